@@ -1,0 +1,180 @@
+"""What a bundle holds, as plain data. The compiler writes these types and the runtime replays them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in device memory: `offset` bytes into an arena block, a weight blob or a state."""
+
+    space: Literal["arena", "weight", "state"]
+    index: int  # into Plan.blocks, the bundle's blobs or Plan.states
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Block:
+    """A range of the arena that is in use from launch `first_step` up to, not including, `end_step`."""
+
+    name: str
+    offset: int
+    size: int
+    first_step: int
+    end_step: int
+
+
+@dataclass(frozen=True)
+class State:
+    """Memory of one model instance that lasts between runs. Plans share states of equal name and size."""
+
+    name: str
+    size: int
+    initial: int | None = None  # a blob; zeros without one
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A port's tensor in its declared format, where that is not the logical order."""
+
+    block: int
+    launch: int  # converts to or from the logical order; not needed when the caller holds device memory
+
+
+@dataclass(frozen=True)
+class Length:
+    """An output's real size along `axis`, computed at run time: one i64 at the start of `block`."""
+
+    axis: int
+    block: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Its elements lie in logical row-major order at the start of `block`."""
+
+    shape: tuple[int, ...]
+    data_type: str  # bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 or f64
+    format: str
+    block: int
+    formatted: Formatted | None = None
+    length: Length | None = None
+    # Per axis, the dimension along which a shorter input is padded and an output trimmed, or "".
+    padded_dims: tuple[str, ...] = ()
+    pad_value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Program:
+    """OpenCL C source. With `substitutions`, the built binary is edited as text and built again."""
+
+    source: str
+    options: str = ""
+    substitutions: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel call. Each argument fills two parameters: a buffer and a `ulong` byte offset into it."""
+
+    program: int
+    kernel: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]  # empty leaves it to the driver
+    arguments: tuple[Place, ...]
+    template: str = ""
+    parameters: dict[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where a fused group's tensor lies once its launches have run, for bisecting."""
+
+    name: str
+    shape: tuple[int, ...]
+    data_type: str
+    format: str
+    block: int
+    # The block may hold a larger tensor, a concatenation, with this one at `origin` inside it.
+    whole_shape: tuple[int, ...]
+    origin: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Layers fused into one unit of work: launches `first_launch` up to, not including, `end_launch`."""
+
+    layers: tuple[str, ...]
+    operation: str
+    first_launch: int
+    end_launch: int
+    result: Result | None = None
+    flops: int = 0
+    bytes_moved: int = 0
+    notes: tuple[str, ...] = ()  # why a likely fusion did not happen
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a plan asks of a device."""
+
+    work_group_size: int = 1
+    local_memory: int = 0
+    extensions: tuple[str, ...] = ()
+    # Inclusive range of NVIDIA compute capabilities, as major * 10 + minor, for plans with inline PTX.
+    compute_capability: tuple[int, int] | None = None
+    # Plans for the other kind of device still run, but only when the bundle has nothing better.
+    prefers: Literal["cpu", "gpu", "any"] = "any"
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A golden output. An element passes when |actual - expected| <= atol + rtol * |expected|."""
+
+    blob: int
+    shape: tuple[int, ...]
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Golden:
+    """Sample inputs (blobs in logical order) and the outputs they must give from the initial state."""
+
+    inputs: dict[str, int]
+    outputs: dict[str, Expected]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The model compiled for one target and one set of input shapes."""
+
+    target: str
+    precision: str
+    dims: dict[str, int]
+    needs: Needs
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    arena_bytes: int
+    arena_lower_bound: int
+    blocks: tuple[Block, ...]
+    launches: tuple[Launch, ...]
+    groups: tuple[Group, ...]
+    states: tuple[State, ...] = ()
+    # A state whose first u32 a kernel sets when a bounded wait expires.
+    status: int | None = None
+    golden: Golden | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A whole bundle. Plans are in order of preference; equal blobs and programs stand once."""
+
+    plans: tuple[Plan, ...]
+    programs: tuple[Program, ...]
+    blobs: tuple[memoryview, ...]
+    metadata: dict[str, str] = field(default_factory=dict)
