@@ -1,0 +1,1 @@
+"""Front ends: each lowers one kind of model to the core operations."""

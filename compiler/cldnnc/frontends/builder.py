@@ -1,0 +1,197 @@
+"""Builds a graph one operation at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnnc import limits
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Array, DType, Shape
+from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Tensor, cast, position
+from cldnnc.ir.graph import Graph, Node, Output, State
+from cldnnc.ir.index import Index, axes
+from cldnnc.ir.layout import Layout
+from cldnnc.reference import evaluate_node
+
+Point = tuple[Index, ...]
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(
+            f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
+        ) from None
+
+
+def broadcast_load(tensor: Tensor, point: Sequence[Index]) -> Expr:
+    """The element that numpy's broadcasting puts at `point`."""
+    tail = point[len(point) - tensor.rank :]
+    return tensor[tuple(index if extent > 1 else 0 for index, extent in zip(tail, tensor.shape, strict=True))]
+
+
+def checked_shape(shape: Sequence[int], dtype: DType) -> Shape:
+    sizes = tuple(int(size) for size in shape)
+    if len(sizes) > limits.MAX_RANK:
+        raise ShapeError(f"a tensor has {len(sizes)} axes; the limit is {limits.MAX_RANK}")
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"the shape {list(sizes)} has a negative size")
+    if math.prod(max(size, 1) for size in sizes) * dtype.size > limits.MAX_TENSOR_BYTES:
+        raise ShapeError(
+            f"a tensor of shape {list(sizes)} exceeds the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
+        )
+    return sizes
+
+
+class Builder:
+    """Methods return the new tensor. One with no elements is a constant, and needs no node."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Tensor] = {}
+        self._nodes: dict[Tensor, Node] = {}
+        self._states: dict[Tensor, State] = {}
+        self._formats: dict[Tensor, Layout] = {}
+        self._labelled: set[Tensor] = set()
+        self._computable: set[Tensor] = set()
+        self._values: dict[Tensor, Array] = {}
+        self._layer = ""
+        self._count = 0
+
+    @contextmanager
+    def layer(self, name: str) -> Iterator[None]:
+        """Nodes made inside belong to the user's layer `name`."""
+        outer, self._layer = self._layer, name
+        try:
+            yield
+        finally:
+            self._layer = outer
+
+    def label(self, tensor: Tensor, name: str) -> None:
+        """Give a tensor the user's name for it. Its first name stays."""
+        if tensor not in self._labelled:
+            self._labelled.add(tensor)
+            tensor.name = name
+
+    def declare_format(self, tensor: Tensor, layout: Layout) -> None:
+        if layout.rank != tensor.rank:
+            raise ShapeError(
+                f"the format {layout.name} has {layout.rank} axes, but the shape is {list(tensor.shape)}"
+            )
+        self._formats[tensor] = layout
+
+    def input(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
+        tensor = self._inputs[name] = self._tensor(shape, dtype)
+        self.label(tensor, name)
+        return tensor
+
+    def constant(self, values: ArrayLike, dtype: DType | None = None) -> Tensor:
+        """A constant that shares the array's memory."""
+        data = np.asarray(values, dtype.numpy if dtype else None)
+        return self._tensor(data.shape, DType.of(data.dtype), data)
+
+    def state(self, name: str, initial: Array) -> Tensor:
+        tensor = self._tensor(initial.shape, DType.of(initial.dtype))
+        self.label(tensor, name)
+        self._states[tensor] = State(tensor, initial)
+        return tensor
+
+    def update_state(self, state: Tensor, value: Tensor) -> None:
+        """From the next run on, `state` holds this run's `value`."""
+        if (value.shape, value.dtype) != (state.shape, state.dtype):
+            found, wanted = (f"{t.dtype.name}{list(t.shape)}" for t in (value, state))
+            raise ShapeError(f"{found} cannot be written to a state of {wanted}")
+        self._states[state] = replace(self._states[state], update=value)
+
+    def emit(self, op: ops.Op, dtype: DType, value: Expr | None = None) -> Tensor:
+        """Add a node that stores `value`, or else the operation's result, as `dtype`."""
+        output = self._tensor(op.shape, dtype)
+        if output.size == 0:
+            return self.constant(np.zeros(output.shape, dtype.numpy))
+        if len(self._nodes) >= limits.MAX_NODES:
+            raise ShapeError(f"the model needs more than the limit of {limits.MAX_NODES:,} operations")
+        stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
+        node = self._nodes[output] = Node(op, stored, output, (self._layer,))
+        if all(map(self.is_constant, node.inputs)) and not isinstance(op, ops.Custom):
+            self._computable.add(output)
+        return output
+
+    def compute(self, shape: Sequence[int], dtype: DType, element: Callable[[Point], Scalar]) -> Tensor:
+        """The tensor whose element at each point is `element(point)`, converted to `dtype`."""
+        sizes = checked_shape(shape, dtype)
+        if 0 in sizes:
+            return self.emit(ops.Map(sizes), dtype)
+        return self.emit(ops.Map(sizes), dtype, cast(element(axes(sizes)), dtype.widened))
+
+    def elementwise(
+        self, function: Callable[..., Expr], *tensors: Tensor, dtype: DType | None = None
+    ) -> Tensor:
+        """`function` of the broadcast elements. The type is the expression's, but f16 inputs give f16."""
+        shape = checked_shape(broadcast_shape(*(tensor.shape for tensor in tensors)), DType.u8)
+        point = axes(tuple(max(size, 1) for size in shape))
+        value = function(*(broadcast_load(tensor, point) for tensor in tensors))
+        if dtype is None:
+            floats = [tensor.dtype for tensor in tensors if tensor.dtype.is_float]
+            dtype = DType.f16 if value.dtype is DType.f32 and floats[:1] == [DType.f16] else value.dtype
+        return self.emit(ops.Map(shape), dtype, value)
+
+    def fold(
+        self,
+        kind: ops.FoldKind,
+        shape: Sequence[int],
+        extents: Sequence[int],
+        term: Callable[[Point, Point], Expr | Index],
+    ) -> Tensor:
+        """Combine `term(point, step)` over every step in `extents`. The result has the term's type, never f16."""
+        sizes, steps = checked_shape(shape, DType.u8), tuple(int(extent) for extent in extents)
+        body = term(
+            axes(tuple(max(size, 1) for size in sizes)), axes(tuple(max(step, 1) for step in steps), "r")
+        )
+        fold = ops.Fold(kind, position(body) if isinstance(body, Index) else body)
+        if math.prod(steps) <= 1:
+            return self.emit(ops.Map(sizes), fold.body.dtype, fold.identity if 0 in steps else fold.body)
+        return self.emit(ops.Reduce(sizes, steps, fold), fold.body.dtype)
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        """Whether the tensor's value follows from constants alone."""
+        return tensor.data is not None or tensor in self._computable
+
+    def value_of(self, tensor: Tensor) -> Array:
+        """The value of a tensor for which `is_constant` holds."""
+        if not self.is_constant(tensor):
+            raise ShapeError(f"{tensor.name!r} must be known at compile time, but it depends on an input")
+        pending = [tensor]
+        while pending:
+            current = pending[-1]
+            if current.data is not None or current in self._values:
+                pending.pop()
+                continue
+            node = self._nodes[current]
+            missing = [source for source in node.inputs if source.data is None and source not in self._values]
+            if current.nbytes > limits.MAX_EVALUATED_BYTES:
+                raise ShapeError(
+                    f"{current.name!r}, of shape {list(current.shape)}, is too large to evaluate"
+                )
+            if not missing:
+                self._values[current] = evaluate_node(node, self._values)
+            pending += missing
+        return tensor.data if tensor.data is not None else self._values[tensor]
+
+    def finish(
+        self, outputs: Mapping[str, Tensor | Output], metadata: Mapping[str, str] | None = None
+    ) -> Graph:
+        results = {name: item if isinstance(item, Output) else Output(item) for name, item in outputs.items()}
+        graph = Graph(
+            self._inputs, results, (), tuple(self._states.values()), self._formats, dict(metadata or {})
+        )
+        return graph.with_nodes(self._nodes.values())
+
+    def _tensor(self, shape: Sequence[int], dtype: DType, data: Array | None = None) -> Tensor:
+        self._count += 1
+        return Tensor(f"{self._layer}#{self._count}", checked_shape(shape, dtype), dtype, data)

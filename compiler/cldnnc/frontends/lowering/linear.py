@@ -1,0 +1,38 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from cldnnc.frontends.builder import Builder, broadcast_load, broadcast_shape
+from cldnnc.frontends.lowering.views import permute, reshape
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.index import axes
+
+
+def transposed(builder: Builder, matrices: Tensor) -> Tensor:
+    if matrices.rank < 2:
+        raise ShapeError(f"a tensor of shape {list(matrices.shape)} cannot be transposed")
+    return permute(builder, matrices, [*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
+
+
+def matmul(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """numpy's matmul. Sums, like the result, have the type of `left` (f32 for f16)."""
+    if not left.rank or not right.rank or left.shape[-1] != right.shape[-min(2, right.rank)]:
+        raise ShapeError(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied as matrices")
+    rows = left if left.rank > 1 else reshape(builder, left, (1, left.size))
+    columns = right if right.rank > 1 else reshape(builder, right, (right.size, 1))
+    batch = broadcast_shape(rows.shape[:-2], columns.shape[:-2])
+    shape = (*batch, rows.shape[-2], columns.shape[-1])
+
+    def operand(tensor: Tensor) -> ops.Operand:
+        full = (*batch, *tensor.shape[-2:])
+        return ops.Operand(full, fn.cast(broadcast_load(tensor, axes(full)), left.dtype.widened))
+
+    if left.size and right.size:
+        product = builder.emit(ops.MatMul(shape, operand(rows), operand(columns)), left.dtype)
+    else:
+        product = builder.compute(shape, left.dtype, lambda _: 0)
+    return reshape(
+        builder, product, (*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.rank > 1 else ()))
+    )

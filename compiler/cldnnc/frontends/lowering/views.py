@@ -1,0 +1,182 @@
+"""Operations that move elements without changing them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Scalar, ShapeError, Subscript, Tensor
+from cldnnc.ir.index import Index, flatten, unflatten
+
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """A numpy-style axis, made positive."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} does not exist in a tensor of {rank} axes")
+    return int(axis) % rank
+
+
+def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    positive = sorted(checked_axis(axis, rank) for axis in axes)
+    if len(set(positive)) < len(positive):
+        raise ShapeError(f"the axes {list(axes)} name one axis twice")
+    return tuple(positive)
+
+
+def with_axis(point: Sequence[Subscript], axis: int, index: Subscript) -> tuple[Subscript, ...]:
+    return (*point[:axis], index, *point[axis + 1 :])
+
+
+def copy(builder: Builder, source: Tensor) -> Tensor:
+    """A tensor of its own, which can have another name or format."""
+    return builder.compute(source.shape, source.dtype, source.__getitem__)
+
+
+def convert(builder: Builder, source: Tensor, dtype: DType) -> Tensor:
+    if source.dtype is dtype:
+        return source
+    return builder.compute(source.shape, dtype, lambda point: fn.cast(source[point], dtype))
+
+
+def reshape(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
+    """One size may be -1, to be inferred."""
+    sizes = [int(size) for size in shape]
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0 and source.size % known == 0:
+        sizes[sizes.index(-1)] = source.size // known
+    if math.prod(sizes) != source.size or any(size < 0 for size in sizes):
+        raise ShapeError(f"the {source.size} elements of {list(source.shape)} do not fill the shape {sizes}")
+    if tuple(sizes) == source.shape:
+        return source
+    return builder.compute(
+        sizes, source.dtype, lambda point: source[unflatten(flatten(point, sizes), source.shape)]
+    )
+
+
+def permute(builder: Builder, source: Tensor, order: Sequence[int]) -> Tensor:
+    """Output axis i is input axis `order[i]`."""
+    if sorted(order) != list(range(source.rank)):
+        raise ShapeError(f"the order {list(order)} is not a permutation of the {source.rank} axes")
+    inverse = sorted(range(source.rank), key=order.__getitem__)
+    shape = [source.shape[axis] for axis in order]
+    return builder.compute(shape, source.dtype, lambda point: source[tuple(point[axis] for axis in inverse)])
+
+
+def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range]) -> Tensor:
+    """The elements at `ranges`, one per axis, which must lie inside the source."""
+    for axis, (cells, extent) in enumerate(zip(ranges, source.shape, strict=True)):
+        if cells and not (0 <= cells[0] < extent and 0 <= cells[-1] < extent):
+            raise ShapeError(f"{cells[0]} to {cells[-1]} lies outside axis {axis} of {list(source.shape)}")
+
+    def element(point: Point) -> Expr:
+        return source[
+            tuple(index * cells.step + cells.start for index, cells in zip(point, ranges, strict=True))
+        ]
+
+    return builder.compute([len(cells) for cells in ranges], source.dtype, element)
+
+
+def narrow(builder: Builder, source: Tensor, axis: int, cells: range) -> Tensor:
+    ranges = [cells if at == axis else range(extent) for at, extent in enumerate(source.shape)]
+    return strided_slice(builder, source, ranges)
+
+
+def expand(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
+    """Broadcast both ways, as numpy does."""
+    full = broadcast_shape(source.shape, tuple(shape))
+    return builder.compute(full, source.dtype, lambda point: broadcast_load(source, point))
+
+
+def tile(builder: Builder, source: Tensor, repeats: Sequence[int]) -> Tensor:
+    if len(repeats) != source.rank:
+        raise ShapeError(f"{len(repeats)} repeats were given for the shape {list(source.shape)}")
+
+    def element(point: Point) -> Expr:
+        return source[tuple(index % extent for index, extent in zip(point, source.shape, strict=True))]
+
+    shape = [extent * int(count) for extent, count in zip(source.shape, repeats, strict=True)]
+    return builder.compute(shape, source.dtype, element)
+
+
+def pad(
+    builder: Builder,
+    source: Tensor,
+    before: Sequence[int],
+    after: Sequence[int],
+    mode: PadMode = "constant",
+    fill: Scalar = 0,
+) -> Tensor:
+    """numpy's pad. A negative width crops."""
+    shape = [extent + low + high for extent, low, high in zip(source.shape, before, after, strict=True)]
+
+    def element(point: Point) -> Expr:
+        shifted = [index - int(low) for index, low in zip(point, before, strict=True)]
+        if mode == "constant":
+            return fn.where(
+                fn.inside(shifted, source.shape), source[tuple(shifted)], fn.cast(fill, source.dtype)
+            )
+        return source[
+            tuple(_fold_back(index, size, mode) for index, size in zip(shifted, source.shape, strict=True))
+        ]
+
+    return builder.compute(shape, source.dtype, element)
+
+
+def _fold_back(index: Index, extent: int, mode: PadMode) -> Subscript:
+    if index.within(extent) or mode == "edge" or extent <= 1:
+        return index
+    if mode == "wrap":
+        return index % extent
+    period, mirror = (2 * extent - 2, 2 * extent - 2) if mode == "reflect" else (2 * extent, 2 * extent - 1)
+    return fn.minimum(index % period, mirror - index % period)
+
+
+def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    first = parts[0]
+    axis = checked_axis(axis, first.rank)
+    for part in parts:
+        if part.rank != first.rank or with_axis(part.shape, axis, 0) != with_axis(first.shape, axis, 0):
+            raise ShapeError(f"{list(first.shape)} and {list(part.shape)} differ on another axis than {axis}")
+        if part.dtype is not first.dtype:
+            raise ShapeError(f"{first.dtype.name} and {part.dtype.name} cannot be joined")
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    filled = [part for part in parts if part.size]
+    if len(filled) == 1:
+        return copy(builder, filled[0])
+    return builder.emit(ops.Concat(shape, tuple(map(ops.Operand.of, filled)), axis), first.dtype)
+
+
+def wrapped(index: Expr, extent: int) -> Expr:
+    """A negative index counts from the end."""
+    wide = fn.cast(index, DType.i64 if index.dtype.size == 8 else DType.i32)
+    return fn.where(wide < 0, wide + extent, wide)
+
+
+def take(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """numpy's take. An index that is out of range gives the nearest element."""
+    axis = checked_axis(axis, source.rank)
+    end = axis + indices.rank
+
+    def element(point: Point) -> Expr:
+        return source[(*point[:axis], wrapped(indices[point[axis:end]], source.shape[axis]), *point[end:])]
+
+    return builder.compute(
+        (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]), source.dtype, element
+    )
+
+
+def take_along(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """numpy's take_along_axis; the result has the shape of `indices`."""
+    axis = checked_axis(axis, source.rank)
+
+    def element(point: Point) -> Expr:
+        return source[with_axis(point, axis, wrapped(indices[point], source.shape[axis]))]
+
+    return builder.compute(indices.shape, source.dtype, element)

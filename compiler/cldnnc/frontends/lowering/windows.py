@@ -1,0 +1,235 @@
+"""Sliding windows over the axes after b and f: convolution, its transpose, pooling and LRN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering.reductions import as_float
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import Index, flatten, unflatten
+
+PoolMode = Literal["max", "average", "average_no_padding"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """One axis of a window."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.size, self.stride, self.dilation) < 1:
+            raise ShapeError("a window's size, stride and dilation must be at least 1")
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, extent: int, ceil: bool = False) -> int:
+        """How many windows fit. With `ceil` the last may overhang, but never starts beyond the input."""
+        room = extent + self.before + self.after - self.span
+        if room < 0:
+            raise ShapeError(f"a window of {self.span} is larger than its padded input of {room + self.span}")
+        if not ceil:
+            return room // self.stride + 1
+        return min(-(-room // self.stride) + 1, -(-(extent + self.before) // self.stride))
+
+    def cell(self, output: Index, tap: Index) -> Index:
+        return output * self.stride + tap * self.dilation - self.before
+
+
+def window_counts(source: Tensor, windows: Sequence[Window], ceil: bool = False) -> Shape:
+    if source.rank != len(windows) + 2:
+        raise ShapeError(
+            f"a window of {len(windows)} axes does not fit an input of shape {list(source.shape)}"
+        )
+    return tuple(window.count(extent, ceil) for window, extent in zip(windows, source.shape[2:], strict=True))
+
+
+def window_cells(windows: Sequence[Window], point: Sequence[Index], tap: Sequence[Index]) -> Point:
+    """The input's spatial indices for an output `point` (with b and f) and a `tap`. They may be out of range."""
+    return tuple(window.cell(*pair) for window, *pair in zip(windows, point[2:], tap, strict=True))
+
+
+def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return source
+    if bias.size != source.shape[1]:
+        raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit {source.shape[1]} output features")
+    return builder.compute(
+        source.shape, source.dtype, lambda at: source[at] + bias[unflatten(at[1], bias.shape)]
+    )
+
+
+def _check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
+    if weights.rank != source.rank or source.rank < 3:
+        raise ShapeError(
+            f"weights of shape {list(weights.shape)} do not fit an input of shape {list(source.shape)}"
+        )
+    if groups < 1 or source.shape[1] % groups or weights.shape[0] % groups:
+        raise ShapeError(
+            f"{groups} groups do not divide {source.shape[1]} input and {weights.shape[0]} output features"
+        )
+    if weights.shape[1] * groups != source.shape[1]:
+        raise ShapeError(
+            f"weights of shape {list(weights.shape)} in {groups} group(s) take {weights.shape[1] * groups} "
+            f"features, but the input of shape {list(source.shape)} has {source.shape[1]}"
+        )
+
+
+def contraction_operand(tensor: Tensor, like: Tensor) -> ops.Operand:
+    """Both operands of a product have the type of the first."""
+    operand = ops.Operand.of(tensor)
+    return ops.Operand(tensor.shape, fn.cast(operand.value, like.dtype.widened))
+
+
+def convolution(
+    builder: Builder, source: Tensor, weights: Tensor, windows: Sequence[Window], groups: int = 1
+) -> Tensor:
+    """Weights are `[o, i / groups, ...]`. Sums, like the result, have the source's type (f32 for f16)."""
+    _check_weights(source, weights, groups)
+    if tuple(window.size for window in windows) != weights.shape[2:]:
+        raise ShapeError(f"the window does not match weights of shape {list(weights.shape)}")
+    if any(window.before < 0 or window.after < 0 for window in windows):
+        raise ShapeError("a convolution's padding cannot be negative")
+    shape = (source.shape[0], weights.shape[0], *window_counts(source, windows))
+    if source.size == 0:
+        return builder.compute(shape, source.dtype, lambda _: 0)
+    strides, dilations, pads = zip(
+        *((window.stride, window.dilation, window.before) for window in windows), strict=True
+    )
+    op = ops.Conv(
+        shape, ops.Operand.of(source), contraction_operand(weights, source), strides, dilations, pads, groups
+    )
+    return builder.emit(op, source.dtype)
+
+
+def deconvolution(
+    builder: Builder,
+    source: Tensor,
+    weights: Tensor,
+    windows: Sequence[Window],
+    sizes: Sequence[int],
+    groups: int = 1,
+) -> Tensor:
+    """Input i and tap j add to output `i * stride + j * dilation - before`; the output's extents are `sizes`.
+
+    Weights are `[o, i / groups, ...]`. Each phase of the stride is an ordinary convolution with its share
+    of the taps, so no product is spent on inserted zeros.
+    """
+    _check_weights(source, weights, groups)
+    if min(sizes) < 1:
+        raise ShapeError(f"the padding leaves an output of size {list(sizes)}")
+    strides = [window.stride for window in windows]
+    phases = math.prod(strides)
+    taps = [(window.span - 1) // window.stride + 1 for window in windows]
+
+    def phase_weight(point: Point) -> Expr:
+        phase = unflatten(point[0] % phases, strides)
+        reach = [
+            (n - 1 - tap) * s + at for n, tap, s, at in zip(taps, point[2:], strides, phase, strict=True)
+        ]
+        original = [offset // window.dilation for offset, window in zip(reach, windows, strict=True)]
+        on_grid = [
+            fn.equal(at % w.dilation, 0) for at, w in zip(reach, windows, strict=True) if w.dilation > 1
+        ]
+        exists = fn.all_of([fn.inside(original, weights.shape[2:]), *on_grid])
+        return fn.where(exists, weights[(point[0] // phases, point[1], *original)], 0)
+
+    split = builder.compute((weights.shape[0] * phases, weights.shape[1], *taps), weights.dtype, phase_weight)
+    # A negative `before` puts outputs ahead of the first input.
+    leads = [max(0, -(window.before // window.stride)) for window in windows]
+    padded = [
+        Window(
+            count,
+            before=count - 1 + lead,
+            after=max(0, (size - 1 + window.before) // window.stride + 1 - extent),
+        )
+        for window, count, lead, size, extent in zip(
+            windows, taps, leads, sizes, source.shape[2:], strict=True
+        )
+    ]
+    phased = convolution(builder, source, split, padded, groups)
+
+    def element(point: Point) -> Expr:
+        shifted = [index + window.before for index, window in zip(point[2:], windows, strict=True)]
+        phase = flatten([index % stride for index, stride in zip(shifted, strides, strict=True)], strides)
+        cells = [index // stride + lead for index, stride, lead in zip(shifted, strides, leads, strict=True)]
+        return phased[(point[0], point[1] * phases + phase, *cells)]
+
+    return builder.compute((source.shape[0], weights.shape[0], *sizes), source.dtype, element)
+
+
+def pool(
+    builder: Builder, source: Tensor, mode: PoolMode, windows: Sequence[Window], sizes: Sequence[int]
+) -> Tensor:
+    """`average` counts padding but not overhang; `average_no_padding` counts real cells. `max` ignores padding."""
+    shape = (*source.shape[:2], *sizes)
+    extents = [window.size for window in windows]
+    # Without dilation, a clamped index repeats a cell of the same window, which no maximum notices.
+    clamps = all(
+        window.dilation == 1
+        and window.before < window.size
+        and (size - 1) * window.stride - window.before < extent
+        for window, size, extent in zip(windows, sizes, source.shape[2:], strict=True)
+    )
+
+    def term(point: Point, tap: Point) -> Expr:
+        cells = window_cells(windows, point, tap)
+        value, real = source[(*point[:2], *cells)], fn.inside(cells, source.shape[2:])
+        if mode == "max":
+            return value if clamps else fn.where(real, value, fn.constant(value.dtype.lowest, value.dtype))
+        return fn.where(real, as_float(value), 0)
+
+    folded = builder.fold("max" if mode == "max" else "add", shape, extents, term)
+
+    def element(point: Point) -> Expr:
+        if mode == "max":
+            return folded[point]
+        count: Expr | int = 1
+        for window, index, extent in zip(windows, point[2:], source.shape[2:], strict=True):
+            low, high = (-window.before, extent + window.after) if mode == "average" else (0, extent)
+            count = count * _cells_between(window, index, low, high)
+        return folded[point] / count
+
+    return builder.compute(shape, source.dtype, element)
+
+
+def _cells_between(window: Window, output: Index, low: int, high: int) -> Expr | int:
+    """How many of a window's cells lie in `range(low, high)`."""
+    start = window.cell(output, Index())
+    if start.low >= low and start.high + window.span <= high:
+        return window.size
+    first = ((low - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
+    end = ((high - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
+    return fn.maximum(end - first, 1)
+
+
+def local_response_norm(
+    builder: Builder, source: Tensor, axes: Sequence[int], size: int, k: float, alpha: float, beta: float
+) -> Tensor:
+    """`x * (k + alpha * mean of squares) ** -beta`, over a window of `size` on each of `axes`."""
+
+    def square(point: Point, tap: Point) -> Expr:
+        cells = list(point)
+        for axis, step in zip(axes, tap, strict=True):
+            cells[axis] += step - (size - 1) // 2
+        value = source[tuple(cells)]
+        return fn.where(fn.inside(cells, source.shape), value * value, 0)
+
+    total = builder.fold("add", source.shape, [size] * len(axes), square)
+    weight = float(alpha) / size ** len(axes)
+    return builder.elementwise(
+        lambda x, squares: x * fn.power(squares * weight + k, -float(beta)), source, total
+    )

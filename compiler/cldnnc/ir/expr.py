@@ -1,0 +1,254 @@
+"""Tensors, and typed scalar expressions over their elements.
+
+Expressions compare by identity and may share subexpressions. Python's arithmetic, ordering and bitwise
+operators build them; `ir.functions` has the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cldnnc.ir.dtypes import Array, DType, Shape
+from cldnnc.ir.index import Index, Lookup, as_index, of_atom
+
+FLOAT_FUNCTIONS = frozenset({
+    "exp", "expm1", "log", "log1p", "log2", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "floor", "ceil", "rint", "pow", "round_half",
+})  # fmt: skip
+ARITHMETIC = frozenset({"add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+BITWISE = frozenset({"and", "or", "xor", "not", "shl", "shr"})
+
+
+class ShapeError(ValueError):
+    """Operands or parameters do not fit. Front ends add the place to the message."""
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A value of the graph, in logical shape. Only its name, which is for people, ever changes."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    data: Array | None = field(default=None, repr=False)  # set on constants
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
+    def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> Expr:
+        """One element. Every index is forced into range, so a load never leaves its tensor."""
+        subscripts = key if isinstance(key, tuple) else (key,)
+        if len(subscripts) != self.rank:
+            raise ShapeError(f"a tensor of shape {list(self.shape)} cannot take {len(subscripts)} indices")
+        if self.size == 0:
+            return constant(0, self.dtype)
+        indices = tuple(subscript(item, extent) for item, extent in zip(subscripts, self.shape, strict=True))
+        return Load(self.dtype.widened, self, indices)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Expr:
+    dtype: DType  # never f16
+
+    __array_ufunc__ = None  # so that `numpy_scalar * expression` reaches __rmul__
+
+    def __add__(self, other: Scalar) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Scalar) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Scalar) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Scalar) -> Expr:
+        """Integers truncate toward zero, and give 0 for a divisor of 0."""
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
+    def __lt__(self, other: Scalar) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Scalar) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Scalar) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Scalar) -> Expr:
+        return apply("le", other, self)
+
+    def __and__(self, other: Scalar) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Scalar) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Scalar) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value at compile time; use functions.where")
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Const(Expr):
+    value: float
+
+    def __repr__(self) -> str:
+        return f"{self.value:.6g}" if self.dtype.is_float else str(self.value)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Position(Expr):
+    """The value of an index."""
+
+    index: Index
+
+    def __repr__(self) -> str:
+        return f"({self.index!r})"
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Load(Expr):
+    tensor: Tensor
+    indices: tuple[Index, ...]
+
+    def __repr__(self) -> str:
+        return f"%{self.tensor.name}{list(self.indices)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Result(Expr):
+    """What the node's operation computed: a convolution's sum, or the value of fold number `slot`."""
+
+    slot: int = 0
+
+    def __repr__(self) -> str:
+        return f"${self.slot}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Apply(Expr):
+    function: str
+    arguments: tuple[Expr, ...]
+
+    def __repr__(self) -> str:
+        name = self.dtype.name if self.function == "cast" else self.function
+        return f"{name}({', '.join(map(repr, self.arguments))})"
+
+
+Scalar = Expr | Index | float
+Subscript = Expr | Index | int
+
+
+def subscript(item: Subscript, extent: int) -> Index:
+    """`item` as an index forced into `range(extent)`."""
+    if isinstance(item, Position):
+        item = item.index
+    if not isinstance(item, Expr):
+        return as_index(item).clamp(extent)
+    if not item.dtype.is_integer:
+        raise ShapeError(f"indices must be integers, not {item.dtype.name}")
+    if isinstance(item, Const):
+        return Index(int(item.value)).clamp(extent)
+    return of_atom(Lookup(item, extent))
+
+
+def constant(value: float, dtype: DType) -> Const:
+    with np.errstate(over="ignore"):
+        return Const(dtype.widened, np.asarray(value).astype(dtype.numpy).item())
+
+
+def position(index: Index) -> Expr:
+    dtype = DType.i32 if max(-index.low, index.high) < 1 << 30 else DType.i64
+    return Position(dtype, index) if index.terms else Const(dtype, index.constant)
+
+
+def convert(values: Array, dtype: DType) -> Array:
+    """The meaning of a cast: floats truncate toward zero and saturate, NaN gives 0, integers wrap."""
+    with np.errstate(all="ignore"):
+        if values.dtype.kind != "f" or not dtype.is_integer:
+            return values.astype(dtype.numpy, copy=False)
+        wide = np.nan_to_num(values.astype(np.float64))
+        too_high = wide >= float(dtype.highest)
+        inside = np.where(too_high, 0, np.maximum(wide, dtype.lowest)).astype(dtype.numpy)
+        return np.where(too_high, dtype.numpy.type(dtype.highest), inside)
+
+
+def cast(value: Scalar, dtype: DType) -> Expr:
+    """Convert as `convert` does. A cast to f16 rounds, and its result is an f32 like every f16 value."""
+    if isinstance(value, Index):
+        value = position(value)
+    if not isinstance(value, Expr):
+        return constant(value, dtype)
+    if isinstance(value, Const):
+        return constant(convert(np.asarray(value.value, value.dtype.numpy), dtype).item(), dtype)
+    if dtype is DType.f16:
+        return Apply(DType.f32, "round_half", (cast(value, DType.f32),))
+    return value if value.dtype is dtype else Apply(dtype, "cast", (value,))
+
+
+def _common_type(values: tuple[Scalar, ...]) -> DType:
+    """The widest float if there is one, else the widest integer. Python numbers take the others' type."""
+    types = [value.dtype for value in values if isinstance(value, Expr)]
+    types += [position(value).dtype for value in values if isinstance(value, Index)]
+    if any(isinstance(value, float | np.floating) for value in values):
+        types.append(DType.f32)
+    if not types:
+        return DType.bool if all(isinstance(value, bool) for value in values) else DType.i32
+    return max(types, key=lambda dtype: (dtype.is_float, dtype.size, dtype.is_signed, dtype.is_integer))
+
+
+def apply(function: str, *values: Scalar) -> Expr:
+    """`function` of `values`, which are first brought to one type."""
+    dtype = _common_type(values)
+    if function in FLOAT_FUNCTIONS and not dtype.is_float:
+        raise ShapeError(f"{function} needs floating-point values, not {dtype.name}")
+    if function in BITWISE and dtype.is_float:
+        raise ShapeError(f"bitwise {function} needs integers or booleans, not {dtype.name}")
+    if function in ARITHMETIC - {"min", "max"} and dtype is DType.bool:
+        raise ShapeError(f"{function} needs numbers, not booleans")
+    arguments = tuple(cast(value, dtype) for value in values)
+    return Apply(DType.bool if function in COMPARISONS else dtype, function, arguments)
+
+
+def where(condition: Expr, then: Scalar, otherwise: Scalar) -> Expr:
+    """Both branches are evaluated; the one not taken does not reach the result, even as NaN."""
+    dtype = _common_type((then, otherwise))
+    if isinstance(condition, Const):
+        return cast(then if condition.value else otherwise, dtype)
+    return Apply(dtype, "where", (cast(condition, DType.bool), cast(then, dtype), cast(otherwise, dtype)))

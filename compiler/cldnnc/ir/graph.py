@@ -1,0 +1,128 @@
+"""The typed graph that every front end builds and every pass rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.layout import Layout
+from cldnnc.ir.ops import Map, Op
+from cldnnc.ir.rewrite import loads, replace_loads
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Stores `value`, an expression over the axes and results of `op`, in each element of `output`."""
+
+    op: Op
+    value: Expr
+    output: Tensor
+    layers: tuple[str, ...]  # the user's names for the work done here
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return loads(*self.op.expressions(), self.value)
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(load.tensor for load in self.loads))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the node only moves elements, to places known at compile time."""
+        moves = isinstance(self.op, Map) and isinstance(self.value, Load) and len(self.loads) == 1
+        return moves and self.inputs[0].dtype is self.output.dtype
+
+    def map(self, change: Callable[[Expr], Expr]) -> Node:
+        return replace(self, op=self.op.map(change), value=change(self.value))
+
+    def reading(self, replacements: Mapping[Tensor, Tensor]) -> Node:
+        """The same node on other tensors of the same shapes."""
+        if not any(tensor in replacements for tensor in self.inputs):
+            return self
+
+        def swap(load: Load) -> Expr | None:
+            return replacements[load.tensor][load.indices] if load.tensor in replacements else None
+
+        return self.map(lambda expr: replace_loads(expr, swap))
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{item.name}={getattr(self.op, item.name)}" for item in fields(self.op)[1:])
+        output = f"%{self.output.name}: {self.output.dtype.name}{list(self.output.shape)}"
+        return (
+            f"{output} = {type(self.op).__name__}({settings}) -> {self.value!r}  # {', '.join(self.layers)}"
+        )
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result. With `length`, a scalar i64, the runtime trims `length_axis` to that size."""
+
+    tensor: Tensor
+    length: Tensor | None = None
+    length_axis: int = 0
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that lasts between runs. Nodes read its old value; `update` is its value for the next run."""
+
+    tensor: Tensor
+    initial: Array
+    update: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Output]
+    nodes: tuple[Node, ...]  # each after those it reads
+    states: tuple[State, ...] = ()
+    # Formats that the model declares. Inputs and outputs keep theirs; without one they are plain.
+    formats: dict[Tensor, Layout] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def producers(self) -> dict[Tensor, Node]:
+        return {node.output: node for node in self.nodes}
+
+    @cached_property
+    def readers(self) -> dict[Tensor, list[Node]]:
+        readers: dict[Tensor, list[Node]] = {node.output: [] for node in self.nodes}
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers.setdefault(tensor, []).append(node)
+        return readers
+
+    @cached_property
+    def results(self) -> dict[Tensor, None]:
+        """The tensors that must exist when a run ends, as an ordered set."""
+        return dict.fromkeys(self._results())
+
+    def _results(self) -> Iterator[Tensor]:
+        for output in self.outputs.values():
+            yield output.tensor
+            if output.length is not None:
+                yield output.length
+        yield from (state.update for state in self.states if state.update is not None)
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
+        """The graph with other nodes, less those that no result needs."""
+        needed, kept = set(self.results), []
+        for node in reversed(list(nodes)):
+            if node.output in needed:
+                needed.update(node.inputs)
+                kept.append(node)
+        return replace(self, nodes=tuple(reversed(kept)))
+
+    def __str__(self) -> str:
+        inputs = [f"input %{name}: {t.dtype.name}{list(t.shape)}" for name, t in self.inputs.items()]
+        outputs = [f"output {name} = %{output.tensor.name}" for name, output in self.outputs.items()]
+        return "\n".join([*inputs, *map(str, self.nodes), *outputs])
+
+
+def merged_layers(*nodes: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(layer for node in nodes for layer in node.layers))

@@ -1,0 +1,208 @@
+"""The core operations. Passes, the reference and the templates know only these.
+
+An operation has a `shape`, whose axes are the variables `i0, i1, ...`. It yields `Result` values, which
+its node's expression turns into the stored element. It reads tensors only through expressions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
+
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr, Load, Tensor, constant
+from cldnnc.ir.index import Index, axes
+from cldnnc.ir.rewrite import at
+
+FoldKind = Literal["add", "mul", "max", "min"]
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor as an operation sees it: `value` is an expression over the axes of `shape`."""
+
+    shape: Shape
+    value: Expr
+
+    @staticmethod
+    def of(tensor: Tensor) -> Operand:
+        return Operand(tensor.shape, tensor[axes(tensor.shape)])
+
+    def at(self, indices: Sequence[Index]) -> Expr:
+        return at(self.value, self.shape, indices)
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The tensor, if the operand is all of one, unchanged."""
+        load = self.value
+        if isinstance(load, Load) and load.tensor.shape == self.shape and load.indices == axes(self.shape):
+            return load.tensor
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Combines the values of `body` with the function `kind`."""
+
+    kind: FoldKind
+    body: Expr
+
+    @property
+    def identity(self) -> Expr:
+        dtype = self.body.dtype
+        return constant({"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[self.kind], dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    shape: Shape
+
+    def expressions(self) -> Iterator[Expr]:
+        for field in fields(self):
+            yield from _expressions(getattr(self, field.name))
+
+    def map(self, change: Callable[[Expr], Expr]) -> Self:
+        """The same operation with each of its expressions passed through `change`."""
+        return replace(
+            self, **{field.name: _map(getattr(self, field.name), change) for field in fields(self)}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Op):
+    """Yields nothing: the node's expression is all. Elementwise work, views, padding and gathers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """Folds over `r0, r1, ...` in `extents`. Reductions, and windows such as pooling."""
+
+    extents: Shape
+    fold: Fold
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Op):
+    """Folds over `along`, axes that the output keeps: softmax, layer norm. A fold may use earlier ones."""
+
+    along: tuple[int, ...]
+    folds: tuple[Fold, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Op):
+    """Cross-correlation of `[b, f, ...]` with `[o, f / groups, ...]`. Outside the source lie zeros."""
+
+    source: Operand
+    weights: Operand
+    strides: Shape
+    dilations: Shape
+    pads: Shape  # before each axis; those after follow from `shape`
+    groups: int
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul(Op):
+    """`[..., m, k]` times `[..., k, n]`, with equal leading axes."""
+
+    left: Operand
+    right: Operand
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Op):
+    """`softmax(score) @ value`, where `score` is over `[..., m, s]` and `Result` in it is `query @ key`."""
+
+    query: Operand  # [..., m, d]
+    key: Operand  # [..., d, s]
+    value: Operand  # [..., s, n]
+    score: Operand
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Op):
+    parts: tuple[Operand, ...]
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cumulative(Op):
+    """The fold of every element up to and including this one along `axis`."""
+
+    fold: Fold
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Op):
+    """The i32 positions of the first `shape[-1]` keys in sorted order. Stable; NaN is the largest key."""
+
+    keys: Operand
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Op):
+    """`base`, with `update` written at `indices` for each point `r0, r1, ...` of `extents`, in order.
+
+    Points whose indices are out of range are skipped. `unique` promises that no two points collide.
+    """
+
+    base: Operand
+    extents: Shape
+    indices: tuple[Expr, ...]
+    update: Expr
+    combine: FoldKind | None
+    unique: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Suppress(Op):
+    """Greedy non-maximum suppression along the last axis, best first. Yields whether an element is kept.
+
+    A `candidate` is kept unless its `overlap` (over `[..., kept, this]`) with a kept element exceeds the
+    threshold. At most `limit` are kept. After each, a threshold above 0.5 is multiplied by `eta`.
+    """
+
+    candidate: Expr
+    overlap: Operand
+    threshold: Expr  # the same along the last axis
+    eta: float
+    limit: int
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Op):
+    """A user's kernel. It takes pointers to row-major tensors, in the order of `arguments`."""
+
+    inputs: tuple[Operand, ...]
+    input_types: tuple[DType, ...]
+    source: str
+    entry_point: str
+    arguments: tuple[int, ...]  # an input's number, or -1 for the output
+    build_options: str
+    global_size: Shape
+    local_size: Shape
+
+
+def _expressions(item: Any) -> Iterator[Expr]:
+    if isinstance(item, Expr):
+        yield item
+    elif isinstance(item, Operand):
+        yield item.value
+    elif isinstance(item, Fold):
+        yield item.body
+    elif isinstance(item, tuple):
+        for part in item:
+            yield from _expressions(part)
+
+
+def _map(item: Any, change: Callable[[Expr], Expr]) -> Any:
+    if isinstance(item, Expr):
+        return change(item)
+    if isinstance(item, Operand):
+        return Operand(item.shape, change(item.value))
+    if isinstance(item, Fold):
+        return Fold(item.kind, change(item.body))
+    return tuple(_map(part, change) for part in item) if isinstance(item, tuple) else item

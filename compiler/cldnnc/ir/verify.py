@@ -1,0 +1,89 @@
+"""Checks the rules that every pass must keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import variables, walk
+
+
+class BrokenGraphError(Exception):
+    """A fault of the compiler, not of the model."""
+
+
+def verify(graph: Graph) -> None:
+    defined = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
+    for node in graph.nodes:
+        faults = [
+            f"{t.name} is read before it is written"
+            for t in node.inputs
+            if t.data is None and t not in defined
+        ]
+        if node.output in defined or node.output.data is not None:
+            faults.append("its output is written twice")
+        faults += _node_faults(node)
+        if faults:
+            raise BrokenGraphError(f"{node}: {'; '.join(faults)}")
+        defined.add(node.output)
+    for tensor in graph.results:
+        if tensor.data is None and tensor not in defined:
+            raise BrokenGraphError(f"nothing writes the result {tensor.name}")
+
+
+def _node_faults(node: Node) -> Iterator[str]:
+    op = node.op
+    if op.shape != node.output.shape:
+        yield "its output has another shape than its operation"
+    if node.value.dtype is not node.output.dtype.widened:
+        yield "its output has another type than its expression"
+    if isinstance(op, ops.Map) and any(isinstance(expr, Result) for expr in walk([node.value])):
+        yield "a map has no result to use"
+    if isinstance(op, ops.Concat | ops.Custom | ops.Scatter) and not isinstance(node.value, Result):
+        yield "nothing can be fused into this operation"
+    if isinstance(op, ops.MatMul) and (
+        op.left.shape[:-1] != op.shape[:-1]
+        or op.right.shape != (*op.shape[:-2], op.left.shape[-1], op.shape[-1])
+    ):
+        yield "its matrices do not fit"
+    if isinstance(op, ops.Conv) and op.source.shape[1] != op.weights.shape[1] * op.groups:
+        yield "its weights do not fit its source"
+    yield from _scope_faults(node.value, op.shape)
+    for field in fields(op):
+        item = getattr(op, field.name)
+        for part in item if isinstance(item, tuple) else (item,):
+            if isinstance(part, ops.Operand):
+                yield from _scope_faults(part.value, part.shape)
+            elif isinstance(part, ops.Fold | Expr):
+                body = part.body if isinstance(part, ops.Fold) else part
+                yield from _scope_faults(body, op.shape, getattr(op, "extents", ()))
+    for expr in walk([*op.expressions(), node.value]):
+        yield from _expression_faults(expr)
+
+
+def _scope_faults(expr: Expr, shape: Shape, extents: Shape = ()) -> Iterator[str]:
+    strangers = variables(expr) - {axis.atom for axis in (*axes(shape), *axes(extents, "r"))}
+    if strangers:
+        yield f"it uses the unbound {strangers}"
+
+
+def _expression_faults(expr: Expr) -> Iterator[str]:
+    if expr.dtype is DType.f16:
+        yield "f16 is for storage only"
+    if isinstance(expr, Load):
+        if expr.dtype is not expr.tensor.dtype.widened:
+            yield f"{expr!r} has another type than its tensor"
+        if not all(
+            index.within(extent) for index, extent in zip(expr.indices, expr.tensor.shape, strict=True)
+        ):
+            yield f"{expr!r} may leave its tensor"
+    if isinstance(expr, Apply) and expr.function != "cast":
+        operands = expr.arguments[1:] if expr.function == "where" else expr.arguments
+        expected = operands[0].dtype if expr.function in COMPARISONS else expr.dtype
+        if any(operand.dtype is not expected for operand in operands):
+            yield f"{expr.function} mixes types"

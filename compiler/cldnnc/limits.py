@@ -1,0 +1,9 @@
+"""The sizes past which a model is refused, in one place."""
+
+MAX_RANK = 16
+MAX_TENSOR_BYTES = 1 << 36
+MAX_NODES = 1_000_000
+# Constants larger than this, and than their sources, are computed on the device instead of being stored.
+MAX_EXPANDED_CONSTANT_BYTES = 1 << 16
+# What a front end may evaluate to learn a shape or an attribute.
+MAX_EVALUATED_BYTES = 1 << 28

@@ -1,0 +1,115 @@
+"""Evaluates an expression at every point of a grid at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert
+from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, flatten
+from cldnnc.ir.rewrite import walk
+
+Values = Mapping[Tensor, Array]
+
+
+def _remainder(left: Array, right: Array) -> Array:
+    return np.asarray(np.fmod(left, right))
+
+
+def _divide(left: Array, right: Array) -> Array:
+    return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sqrt", "abs", "where")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "rint")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": _remainder,
+    "min": np.minimum, "max": np.maximum, "neg": np.negative, "pow": np.power,
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": np.left_shift, "shr": np.right_shift,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "round_half": lambda values: values.astype(np.float16),
+}  # fmt: skip
+
+
+class Grid:
+    """The points of some axes. Arrays here have one dimension per axis, of length 1 where they are constant."""
+
+    def __init__(self, axes: Sequence[Index], values: Values, results: Sequence[Array] = ()) -> None:
+        self.shape = tuple(axis.high + 1 for axis in axes)
+        self._dimensions = {axis.atom: dimension for dimension, axis in enumerate(axes)}
+        self._values = values
+        self._known: dict[Expr, Array] = {}
+        self.results = list(results)
+
+    def full(self, root: Expr) -> Array:
+        return np.broadcast_to(self.evaluate(root), self.shape)
+
+    def evaluate(self, root: Expr) -> Array:
+        with np.errstate(all="ignore"):
+            for expr in walk([root]):
+                self._known[expr] = np.asarray(self._compute(expr)).astype(expr.dtype.numpy, copy=False)
+        result = self._known[root]
+        self._known.clear()
+        return result
+
+    def _compute(self, expr: Expr) -> Array:
+        if isinstance(expr, Const):
+            return np.asarray(expr.value, expr.dtype.numpy)
+        if isinstance(expr, Position):
+            return self._index(expr.index)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if isinstance(expr, Result):
+            return self.results[expr.slot]
+        assert isinstance(expr, Apply)
+        arguments = [self._known[argument] for argument in expr.arguments]
+        return (
+            convert(arguments[0], expr.dtype)
+            if expr.function == "cast"
+            else FUNCTIONS[expr.function](*arguments)
+        )
+
+    def load(self, load: Load) -> Array:
+        """The loaded elements in their stored type, as a view of the tensor where strides can describe them."""
+        data = load.tensor.data if load.tensor.data is not None else self._values[load.tensor]
+        if all(index.is_affine for index in load.indices):
+            return self._strided(data, load.indices)
+        position = flatten(load.indices, data.shape)
+        if position.is_affine:
+            return self._strided(data.reshape(-1), [position])
+        return np.asarray(data[tuple(self._index(index) for index in load.indices)])
+
+    def _strided(self, data: Array, indices: Sequence[Index]) -> Array:
+        shape, strides = [1] * len(self.shape), [0] * len(self.shape)
+        for index, stride in zip(indices, data.strides, strict=True):
+            for atom, factor in index.terms.items():
+                dimension = self._dimensions[atom]
+                shape[dimension] = self.shape[dimension]
+                strides[dimension] += factor * stride
+        origin = data[(*(slice(index.constant, None) for index in indices), ...)]
+        return np.lib.stride_tricks.as_strided(origin, shape, strides, writeable=False)
+
+    def _index(self, index: Index) -> Array:
+        total = np.asarray(index.constant, np.int64)
+        for atom, factor in index.terms.items():
+            total = total + self._atom(atom) * factor
+        return total
+
+    def _atom(self, atom: Atom) -> Array:
+        if isinstance(atom, Var):
+            dimension = self._dimensions[atom]
+            return np.arange(atom.extent).reshape(
+                [-1 if at == dimension else 1 for at in range(len(self.shape))]
+            )
+        if isinstance(atom, Lookup):
+            return np.asarray(np.clip(self._known[atom.value].astype(np.int64), 0, atom.extent - 1))
+        inner = self._index(atom.of)
+        if isinstance(atom, Clamped):
+            return np.asarray(np.clip(inner, 0, atom.extent - 1))
+        return inner // atom.by if isinstance(atom, Quotient) else inner % atom.by

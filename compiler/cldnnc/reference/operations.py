@@ -1,0 +1,168 @@
+"""The core operations in numpy."""
+
+from __future__ import annotations
+
+import math
+from functools import singledispatch
+
+import numpy as np
+
+from cldnnc.errors import CompileError
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes
+from cldnnc.reference.expressions import Grid, Values
+
+_FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def evaluate_node(node: Node, values: Values) -> Array:
+    """The node's output, which may be a view of an input. `values` need not hold constants."""
+    with np.errstate(all="ignore"):
+        grid = Grid(axes(node.op.shape), values, _results(node.op, values))
+        return np.broadcast_to(
+            _stored(grid, node.value).astype(node.output.dtype.numpy, copy=False), grid.shape
+        )
+
+
+def evaluate_operand(operand: ops.Operand, values: Values) -> Array:
+    return Grid(axes(operand.shape), values).full(operand.value)
+
+
+def _stored(grid: Grid, value: Expr) -> Array:
+    # A view of f16 weights stays a view, without a trip through f32.
+    if isinstance(value, Load) and all(index.is_affine for index in value.indices):
+        return grid.load(value)
+    return grid.evaluate(value)
+
+
+def _accumulator(fold: ops.Fold) -> type | np.dtype[np.generic]:
+    return np.float64 if fold.body.dtype.is_float and fold.kind in ("add", "mul") else fold.body.dtype.numpy
+
+
+def _fold(fold: ops.Fold, grid: Grid, along: tuple[int, ...], keep: bool) -> Array:
+    folded = _FOLDS[fold.kind].reduce(grid.full(fold.body), along, _accumulator(fold), keepdims=keep)
+    return np.asarray(folded).astype(fold.body.dtype.numpy)
+
+
+@singledispatch
+def _results(op: ops.Op, values: Values) -> list[Array]:
+    return []
+
+
+@_results.register
+def _reduce(op: ops.Reduce, values: Values) -> list[Array]:
+    grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
+    return [_fold(op.fold, grid, tuple(range(len(op.shape), len(grid.shape))), keep=False)]
+
+
+@_results.register
+def _row(op: ops.Row, values: Values) -> list[Array]:
+    grid = Grid(axes(op.shape), values)
+    for fold in op.folds:
+        grid.results.append(_fold(fold, grid, op.along, keep=True))
+    return grid.results
+
+
+@_results.register
+def _convolution(op: ops.Conv, values: Values) -> list[Array]:
+    source, weights = evaluate_operand(op.source, values), evaluate_operand(op.weights, values)
+    batch, features, *sizes = op.shape
+    window = weights.shape[2:]
+    spans = [(size - 1) * stride + 1 for size, stride in zip(sizes, op.strides, strict=True)]
+    reach = [span + (taps - 1) * step for span, taps, step in zip(spans, window, op.dilations, strict=True)]
+    pads = [
+        (pad, max(0, far - pad - size))
+        for pad, far, size in zip(op.pads, reach, source.shape[2:], strict=True)
+    ]
+    padded = np.pad(source, [(0, 0), (0, 0), *pads])
+    total = np.zeros((batch, op.groups, features // op.groups, math.prod(sizes)), source.dtype)
+    for tap in np.ndindex(*window):
+        starts = [at * step for at, step in zip(tap, op.dilations, strict=True)]
+        cells = [
+            slice(start, start + span, step)
+            for start, span, step in zip(starts, spans, op.strides, strict=True)
+        ]
+        columns = padded[:, :, *cells].reshape(batch, op.groups, weights.shape[1], -1)
+        total += np.ascontiguousarray(weights[:, :, *tap]).reshape(op.groups, -1, weights.shape[1]) @ columns
+    return [total.reshape(op.shape)]
+
+
+def _matrices(operand: ops.Operand, values: Values) -> Array:
+    """The operand in a form that BLAS takes, without copies along the axes over which it is broadcast."""
+    full = evaluate_operand(operand, values)
+    return np.ascontiguousarray(full[tuple(slice(None if stride else 1) for stride in full.strides[:-2])])
+
+
+@_results.register
+def _matmul(op: ops.MatMul, values: Values) -> list[Array]:
+    return [_matrices(op.left, values) @ _matrices(op.right, values)]
+
+
+@_results.register
+def _attention(op: ops.Attention, values: Values) -> list[Array]:
+    products = _matrices(op.query, values) @ _matrices(op.key, values)
+    scores = Grid(axes(op.score.shape), values, [products]).full(op.score.value)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return [(weights / weights.sum(-1, keepdims=True)) @ _matrices(op.value, values)]
+
+
+@_results.register
+def _concat(op: ops.Concat, values: Values) -> list[Array]:
+    return [np.concatenate([evaluate_operand(part, values) for part in op.parts], op.axis)]
+
+
+@_results.register
+def _cumulative(op: ops.Cumulative, values: Values) -> list[Array]:
+    elements = Grid(axes(op.shape), values).full(op.fold.body)
+    return [_FOLDS[op.fold.kind].accumulate(elements, op.axis, _accumulator(op.fold))]
+
+
+@_results.register
+def _sort(op: ops.Sort, values: Values) -> list[Array]:
+    keys = evaluate_operand(op.keys, values)
+    if op.descending:
+        order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+    else:
+        order = np.argsort(keys, kind="stable")
+    return [order[..., : op.shape[-1]]]
+
+
+@_results.register
+def _scatter(op: ops.Scatter, values: Values) -> list[Array]:
+    result = evaluate_operand(op.base, values).copy()
+    grid = Grid(axes(op.extents, "r"), values)
+    indices = np.stack([grid.full(index).astype(np.int64).reshape(-1) for index in op.indices])
+    valid = ((indices >= 0) & (indices < np.array(op.shape)[:, None])).all(0)
+    places, updates = tuple(indices[:, valid]), grid.full(op.update).reshape(-1)[valid]
+    if op.combine is None:
+        result[places] = updates
+    else:
+        _FOLDS[op.combine].at(result, places, updates)
+    return [result]
+
+
+@_results.register
+def _suppress(op: ops.Suppress, values: Values) -> list[Array]:
+    grid = Grid(axes(op.shape), values)
+    candidates, thresholds = grid.full(op.candidate), grid.full(op.threshold)
+    kept = np.zeros(op.shape, bool)
+    for row in np.ndindex(*op.shape[:-1]):
+        threshold, chosen = thresholds[row][0], 0
+        dropped_by = np.full(op.shape[-1], -np.inf, np.float32)
+        for element in np.flatnonzero(candidates[row]):
+            if chosen < op.limit and not dropped_by[element] > threshold:
+                kept[row][element], chosen = True, chosen + 1
+                line = axes(op.shape[-1:])
+                overlaps = Grid(line, values).full(op.overlap.at([*map(Index, (*row, element)), *line]))
+                dropped_by = np.fmax(dropped_by, overlaps)
+                if threshold > 0.5:
+                    threshold = threshold * np.float32(op.eta)
+    return [kept]
+
+
+@_results.register
+def _custom(op: ops.Custom, values: Values) -> list[Array]:
+    raise CompileError(f"the custom kernel {op.entry_point!r} can only be evaluated on a device")
