@@ -1,43 +1,185 @@
-"""Gives buffers with known lifetimes their offsets in one arena."""
+"""Gives buffers with known lifetimes their offsets in one arena.
 
+Greedy passes come first and usually meet the lower bound. Where they do not, a search goes on for a counted
+amount of work, so the result depends neither on the clock nor on the order of the buffers.
+"""
+
+import heapq
 import operator
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+import reprlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, SupportsIndex
+
+import numpy as np
+
+from cldnnc.memory.problem import UNREACHABLE, Integers, Problem
+from cldnnc.memory.search import Budget, Search, node_cost
+from cldnnc.memory.skyline import pack_skyline, rankings
+
+Buffers = Iterable[Iterable[SupportsIndex]]
 
 
-def plan_offsets(buffers: Iterable[Sequence[int]], alignment: int = 1) -> list[int]:
-    """Return an offset for each `(first_step, end_step, size)`; `end_step` is exclusive."""
-    return pack(buffers, alignment)
+class Effort(NamedTuple):
+    """How much work to spend at most (see `Budget`), and what fraction above the bound is good enough."""
+
+    work: int
+    tolerance: float
 
 
-def pack(buffers: Iterable[Sequence[int]], alignment: int = 1) -> list[int]:
-    """The compiler's entry: like `plan_offsets`, with a small budget."""
-    rows = _rounded(buffers, alignment)
+QUICK = Effort(work=600_000, tolerance=0.005)
+THOROUGH = Effort(work=10_000_000, tolerance=0.0)
+
+_GREEDY_WORK_PER_BUFFER = 20
+# The search cannot close the gap on larger problems, so they get a budget that shrinks with their size.
+_FULL_EFFORT_BUFFERS = 2000
+
+
+class _Buffer(NamedTuple):
+    first: int
+    end: int
+    size: int
+
+
+def plan_offsets(buffers: Buffers, alignment: int = 1) -> list[int]:
+    """Return an offset for each buffer, such that no two live buffers overlap and the arena is small.
+
+    A buffer is `(first_step, end_step, size)`, and `end_step` is exclusive. Offsets are multiples of
+    `alignment`. A buffer with no size or no lifetime gets offset 0. The call returns as soon as the arena is
+    no larger than the most bytes alive at one step; a hard problem can take some ten seconds.
+
+    Raises `ValueError` for malformed input, and for sizes that add up to 2**60 or more.
+    """
+    return pack(buffers, alignment, THOROUGH)
+
+
+def pack(buffers: Buffers, alignment: int = 1, effort: Effort = QUICK) -> list[int]:
+    """`plan_offsets` with a chosen effort. The default suits the compiler: under a second."""
+    rows, alignment = _validate(buffers, alignment)
     offsets = [0] * len(rows)
-    placed: list[int] = []
-    for index in sorted(range(len(rows)), key=lambda index: -rows[index][2]):
-        first, end, size = rows[index]
-        if first >= end or not size:
-            continue
-        rivals = [other for other in placed if rows[other][0] < end and first < rows[other][1]]
-        for other in sorted(rivals, key=offsets.__getitem__):
-            if offsets[other] - offsets[index] >= size:
-                break
-            offsets[index] = max(offsets[index], offsets[other] + rows[other][2])
-        placed.append(index)
+    order = sorted((index for index, row in enumerate(rows) if _takes_room(row)), key=rows.__getitem__)
+    if order:
+        problem, unit = _to_problem([rows[index] for index in order], alignment)
+        for index, offset in zip(order, _solve(problem, effort).tolist(), strict=True):
+            offsets[index] = offset * unit
     return offsets
 
 
-def lower_bound(buffers: Iterable[Sequence[int]], alignment: int = 1) -> int:
-    """The most bytes alive at one step."""
-    change: Counter[int] = Counter()
-    for first, end, size in _rounded(buffers, alignment):
-        change[first] += size
-        change[end] -= size
-    return max(accumulate(change[step] for step in sorted(change)), default=0)
+def lower_bound(buffers: Buffers, alignment: int = 1) -> int:
+    """The most bytes alive at one step, with the padding that all but the topmost buffer must have."""
+    rows, alignment = _validate(buffers, alignment)
+    endings: list[tuple[int, int]] = []
+    paddings: list[tuple[int, int]] = []
+    alive = bound = 0
+    for first, end, size in sorted(filter(_takes_room, rows)):
+        padding = -size % alignment
+        alive += size + padding
+        heapq.heappush(endings, (end, size + padding))
+        heapq.heappush(paddings, (-padding, end))
+        while endings[0][0] <= first:
+            alive -= heapq.heappop(endings)[1]
+        while paddings[0][1] <= first:
+            heapq.heappop(paddings)
+        largest_padding = -paddings[0][0]
+        bound = max(bound, alive - largest_padding)
+    return bound
 
 
-def _rounded(buffers: Iterable[Sequence[int]], alignment: int) -> list[tuple[int, int, int]]:
-    rows = [tuple(map(operator.index, row)) for row in buffers]
-    return [(first, end, -(-size // alignment) * alignment) for first, end, size in rows]
+def _takes_room(buffer: _Buffer) -> bool:
+    return buffer.size > 0 and buffer.first < buffer.end
+
+
+def _validate(buffers: Buffers, alignment: int) -> tuple[list[_Buffer], int]:
+    if not isinstance(alignment, int | np.integer) or alignment < 1:
+        raise ValueError(f"alignment must be a positive integer, not {reprlib.repr(alignment)}")
+    if not isinstance(buffers, Iterable):
+        raise ValueError(
+            f"buffers must be a list of (first_step, end_step, size), not {reprlib.repr(buffers)}"
+        )
+    rows = []
+    for index, entry in enumerate(buffers):
+        try:
+            row = _Buffer(*map(operator.index, entry))
+        except TypeError:
+            raise ValueError(
+                f"buffer {index} must be three integers (first_step, end_step, size), not {reprlib.repr(entry)}"
+            ) from None
+        if row.size < 0:
+            raise ValueError(f"buffer {index} has the negative size {row.size}")
+        if row.end < row.first:
+            raise ValueError(f"buffer {index} ends at step {row.end}, before its first step {row.first}")
+        rows.append(row)
+    return rows, int(alignment)
+
+
+def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[Problem, int]:
+    """Return the problem with sizes in the largest unit that divides them all, and that unit in bytes."""
+    blocks = [-(-row.size // alignment) for row in rows]
+    if sum(blocks) >= UNREACHABLE // 2:
+        raise ValueError("the sizes add up to 2**60 or more, which is above the limit")
+    divisor = int(np.gcd.reduce(blocks))
+    # Only the order of the steps matters, and they may not fit a machine word.
+    steps = sorted({row.first for row in rows} | {row.end for row in rows})
+    position = {step: index for index, step in enumerate(steps)}
+    first = np.array([position[row.first] for row in rows], np.int64)
+    end = np.array([position[row.end] for row in rows], np.int64)
+    return Problem.from_steps(first, end, np.array(blocks, np.int64) // divisor), divisor * alignment
+
+
+def _solve(problem: Problem, effort: Effort) -> Integers:
+    offsets = np.zeros(len(problem), np.int64)
+    # Buffers that live throughout lose nothing by lying at the bottom, and may hide cuts between the others.
+    lasting = (problem.first == 0) & (problem.end == problem.sections)
+    offsets[lasting] = np.cumsum(problem.size[lasting]) - problem.size[lasting]
+    if not lasting.all():
+        base = int(problem.size[lasting].sum())
+        bound = int(problem.load.max())
+        goal = bound + int(bound * effort.tolerance) - base
+        work = max(effort.work * _FULL_EFFORT_BUFFERS // len(problem), QUICK.work * 4)
+        offsets[~lasting] = base + _solve_parts(
+            problem.subset(~lasting), goal, Budget(min(work, effort.work))
+        )
+    return offsets
+
+
+def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
+    """Pack the independent parts, and keep improving whichever is the tallest."""
+    offsets = np.zeros(len(problem), np.int64)
+    tallest_first = [
+        (-UNREACHABLE, part.start, part, _improvements(problem.subset(part), goal, budget))
+        for part in problem.independent_parts()
+    ]
+    while -tallest_first[0][0] > goal:
+        _, start, part, improvements = tallest_first[0]
+        if (better := next(improvements, None)) is None:
+            break
+        offsets[part] = better
+        height = int((better + problem.size[part]).max())
+        heapq.heapreplace(tallest_first, (-height, start, part, improvements))
+    return offsets
+
+
+def _improvements(problem: Problem, goal: int, budget: Budget) -> Iterator[Integers]:
+    """Yield ever lower packings while the budget lasts, and one at least."""
+    height = UNREACHABLE
+    for rank in rankings(problem):
+        offsets = pack_skyline(problem, rank)
+        budget.left -= _GREEDY_WORK_PER_BUFFER * len(problem)
+        if problem.height(offsets) < height:
+            height = problem.height(offsets)
+            yield offsets
+        if budget.left < 0:
+            return
+
+    entries = int((problem.end - problem.first).sum())
+    if len(problem) * node_cost(entries, problem.sections) > 2 * budget.left:
+        return  # Not even one dive would reach the end.
+    search = Search(problem, budget)
+    stride = 0.5
+    while budget.left > 0:
+        # The goal may be out of reach, so every other dive settles for a part of the way there.
+        compromise = max(goal, height - 1 - int((height - goal) * stride))
+        if (found := search.dive(compromise if search.dives % 2 else goal)) is not None:
+            height = problem.height(found)
+            yield found
+        elif search.dives % 2 == 0:
+            stride = stride * 0.8 if stride > 0.05 else 0.5
