@@ -125,6 +125,7 @@ def networks() -> dict[str, Network]:
 def large_problems(count: int) -> Iterator[tuple[str, Buffers]]:
     chance = random.Random(0)
     yield "chain", [(step, step + 2, chance.randint(1, 1 << 20)) for step in range(count)]
+    yield "transformer", transformer(count // 15).buffers()
     for name, longest in (("short lives", 20), ("dense lives", count)):
         firsts = [chance.randrange(count) for _ in range(count)]
         yield name, [(step, step + chance.randint(1, longest), chance.randint(1, 1 << 20)) for step in firsts]
@@ -166,9 +167,11 @@ def main() -> None:
         for name, net in (networks() | irregular).items():
             report_packing(name, net.buffers(), pack)
     if "large" in suites:
-        for count in (10_000, 50_000):
+        for name, buffers in large_problems(10_000):
+            report_packing(f"{name}, thorough", buffers, plan_offsets)
+        for count in (20_000, 100_000):
             for name, buffers in large_problems(count):
-                report_packing(name, buffers, plan_offsets)
+                report_packing(name, buffers, pack)
     if "order" in suites:
         long = {"Inception, long": inception((600, 600, 600)), "randomly wired, long": randomly_wired(20_000)}
         for name, net in (networks() | irregular | long).items():

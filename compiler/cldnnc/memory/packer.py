@@ -30,8 +30,11 @@ QUICK = Effort(work=600_000, tolerance=0.005)
 THOROUGH = Effort(work=10_000_000, tolerance=0.0)
 
 _GREEDY_WORK_PER_BUFFER = 20
-# The search cannot close the gap on larger problems, so they get a budget that shrinks with their size.
+# These run whatever the budget: each alone is far off on some kind of problem, and their time is near-linear.
+_GUARANTEED_PASSES = 3
+_WORK_PER_PAIR_OF_BUFFERS = 1000
 _FULL_EFFORT_BUFFERS = 2000
+_WORK_FOR_LARGE_PROBLEMS = 2_400_000
 
 
 class _Buffer(NamedTuple):
@@ -53,7 +56,7 @@ def plan_offsets(buffers: Buffers, alignment: int = 1) -> list[int]:
 
 
 def pack(buffers: Buffers, alignment: int = 1, effort: Effort = QUICK) -> list[int]:
-    """`plan_offsets` with a chosen effort. The default suits the compiler: under a second."""
+    """`plan_offsets` with a chosen effort. The default suits the compiler: under a second for most plans."""
     rows, alignment = _validate(buffers, alignment)
     offsets = [0] * len(rows)
     order = sorted((index for index, row in enumerate(rows) if _takes_room(row)), key=rows.__getitem__)
@@ -100,9 +103,8 @@ def _validate(buffers: Buffers, alignment: int) -> tuple[list[_Buffer], int]:
         try:
             row = _Buffer(*map(operator.index, entry))
         except TypeError:
-            raise ValueError(
-                f"buffer {index} must be three integers (first_step, end_step, size), not {reprlib.repr(entry)}"
-            ) from None
+            expected = "three integers (first_step, end_step, size)"
+            raise ValueError(f"buffer {index} must be {expected}, not {reprlib.repr(entry)}") from None
         if row.size < 0:
             raise ValueError(f"buffer {index} has the negative size {row.size}")
         if row.end < row.first:
@@ -134,11 +136,15 @@ def _solve(problem: Problem, effort: Effort) -> Integers:
         base = int(problem.size[lasting].sum())
         bound = int(problem.load.max())
         goal = bound + int(bound * effort.tolerance) - base
-        work = max(effort.work * _FULL_EFFORT_BUFFERS // len(problem), QUICK.work * 4)
-        offsets[~lasting] = base + _solve_parts(
-            problem.subset(~lasting), goal, Budget(min(work, effort.work))
-        )
+        offsets[~lasting] = base + _solve_parts(problem.subset(~lasting), goal, _budget(len(problem), effort))
     return offsets
+
+
+def _budget(buffers: int, effort: Effort) -> Budget:
+    """Spend less on a small problem, which is soon exhausted, and on a large one, which is out of reach."""
+    if_small = _WORK_PER_PAIR_OF_BUFFERS * buffers**2
+    if_large = max(effort.work * _FULL_EFFORT_BUFFERS // buffers, _WORK_FOR_LARGE_PROBLEMS)
+    return Budget(min(effort.work, if_small, if_large))
 
 
 def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
@@ -161,13 +167,13 @@ def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
 def _improvements(problem: Problem, goal: int, budget: Budget) -> Iterator[Integers]:
     """Yield ever lower packings while the budget lasts, and one at least."""
     height = UNREACHABLE
-    for rank in rankings(problem):
+    for passes, rank in enumerate(rankings(problem), 1):
         offsets = pack_skyline(problem, rank)
         budget.left -= _GREEDY_WORK_PER_BUFFER * len(problem)
         if problem.height(offsets) < height:
             height = problem.height(offsets)
             yield offsets
-        if budget.left < 0:
+        if budget.left < 0 and passes >= _GUARANTEED_PASSES:
             return
 
     entries = int((problem.end - problem.first).sum())
