@@ -1,0 +1,25 @@
+"""Runs bundles made by cldnnc on an OpenCL device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import BundleError, DeviceError, Error, InputError
+
+if TYPE_CHECKING:
+    from .engine import Engine, load
+    from .model import Model
+
+__all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "load"]
+
+# Imported on first use, so that the compiler can write bundles without loading OpenCL.
+_MODULE_OF = {"Engine": ".engine", "load": ".engine", "Model": ".model"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,63 @@
+"""A look inside a run, for the compiler's tools and tests. Not a stable interface."""
+
+from collections.abc import Mapping
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from .format import Plan
+from .model import Model
+from .replay import enqueue
+
+
+def current_plan(model: Model) -> Plan:
+    """The plan of the last upload, or the first before any."""
+    instance = model._open()
+    return instance.plans[instance.upload.plan if instance.upload else 0]
+
+
+def launch_times(model: Model, repeats: int = 10) -> list[float]:
+    """The median seconds that the device spends in each launch of the uploaded plan. Upload inputs first."""
+    with model._turn(None) as instance:
+        upload = instance.current()
+        calls = instance.replay(upload.plan).calls()
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        queue = cl.CommandQueue(model.engine.context, model.device.handle, profiling)
+        rounds = []
+        for _ in range(1 + repeats):  # the first may include compiling
+            events = [cl.enqueue_nd_range_kernel(queue, *call) for call in calls]
+            queue.finish()
+            rounds.append([1e-9 * (event.profile.end - event.profile.start) for event in events])
+        instance.finish(upload)
+        return [median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int) -> None:
+    """Uploads `inputs` and runs the launches before `end_launch`, so that `read_block` sees that moment."""
+    with model._turn(None) as instance:
+        upload = instance.send(inputs)
+        replay = instance.replay(upload.plan)
+        later = frozenset(range(end_launch, len(replay.plan.launches)))
+        enqueue(model.queue, replay.calls(upload.skipped | later))
+        instance.finish(upload)
+        instance.states.reset_scratch()
+
+
+def read_block(model: Model, block: int) -> bytes:
+    """The present bytes of a block of the uploaded plan."""
+    with model._turn(None) as instance:
+        replay = instance.replay(instance.current().plan)
+        data = instance.transfers.read(replay.block(block), (replay.plan.blocks[block].size,), np.dtype("u1"))
+        instance.transfers.finish()
+        return data.tobytes()
+
+
+def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs in an arena filled with 0xFF, so that a read of unwritten memory shows as NaN or -1."""
+    with model._turn(None) as instance:
+        instance.arena.holder = None
+        for part in instance.arena.parts:
+            cl.enqueue_fill_buffer(model.queue, part.buffer, np.uint8(0xFF), 0, part.size)
+        return model.run(inputs)

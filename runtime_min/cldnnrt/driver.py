@@ -1,0 +1,81 @@
+"""The way into OpenCL: its errors as DeviceError, and a guard against using it after a fork."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from .errors import DeviceError
+
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+_opened_by: int | None = None
+
+
+def forked() -> bool:
+    """Whether OpenCL was opened by a parent process. Drivers hang when a child goes on using it."""
+    return _opened_by not in (None, os.getpid())
+
+
+def refuse_after_fork() -> None:
+    if forked():
+        raise DeviceError(
+            "OpenCL was in use before this process was forked, and does not survive a fork; "
+            "start workers with multiprocessing's 'spawn' method, or fork before loading any model"
+        )
+
+
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+
+
+def platforms() -> list[cl.Platform]:
+    global _opened_by
+    refuse_after_fork()
+    if _opened_by is None:
+        _give_pocl_a_cache()
+        _opened_by = os.getpid()
+    try:
+        return list(cl.get_platforms())
+    except cl.Error:  # the loader reports "no driver" as an error
+        return []
+
+
+def _give_pocl_a_cache() -> None:
+    """PoCL shows no device at all when it cannot write to its cache, as under a read-only home."""
+    if "POCL_CACHE_DIR" in os.environ:
+        return
+    folder = user_cache_folder() / "pocl"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="cldnn-pocl-")
+        atexit.register(lambda: forked() or shutil.rmtree(scratch, ignore_errors=True))
+
+
+@cache
+def shared_context(device: cl.Device) -> cl.Context:
+    """One context per device, so that device arrays pass between models."""
+    return cl.Context([device])
+
+
+def device_error(error: cl.Error, doing: str) -> DeviceError:
+    cause = "ran out of memory" if error.code in _OUT_OF_MEMORY else "failed or was lost"
+    return DeviceError(f"the device {cause} while {doing}: {error}")
+
+
+@contextmanager
+def reporting(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise device_error(error, doing) from None

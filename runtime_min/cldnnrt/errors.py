@@ -1,0 +1,17 @@
+"""Everything the runtime raises."""
+
+
+class Error(Exception):
+    """The base of the runtime's errors. Raised itself when calls come in the wrong order."""
+
+
+class BundleError(Error):
+    """The bundle is missing, damaged, too new or inconsistent."""
+
+
+class InputError(Error):
+    """An array's name, shape or type does not fit the model."""
+
+
+class DeviceError(Error):
+    """There is no device that can run the bundle, or the device failed."""

@@ -1,0 +1,87 @@
+"""Builds a bundle's programs, through the cache of binaries."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pyopencl as cl
+
+# The bare program class: pyopencl's wrapper adds a cache of pickles that fails in a read-only home.
+from pyopencl._cl import _Program as Built
+
+from . import cache
+from .devices import Device
+from .errors import DeviceError, Error
+from .format import Program
+
+_POCL = "Portable Computing Language"
+
+
+class Programs:
+    """The programs of one bundle on one device, each built once."""
+
+    def __init__(self, sources: tuple[Program, ...], device: Device, context: cl.Context) -> None:
+        self._sources, self._device, self._context = sources, device, context
+        self._built: dict[int, Built] = {}
+        self._lock = threading.Lock()
+
+    def get(self, indices: Iterable[int]) -> dict[int, Built]:
+        with self._lock:
+            missing = sorted(set(indices) - self._built.keys())
+            sources = [self._sources[index] for index in missing]
+            if len(missing) > 1 and self._device.compute_capability is not None:
+                with ThreadPoolExecutor() as pool:
+                    self._built.update(zip(missing, pool.map(self._build, sources), strict=True))
+            else:
+                self._built.update(zip(missing, map(self._build, sources), strict=True))
+            return dict(self._built)
+
+    def store_all(self) -> None:
+        """Caches every program built so far, with whatever the driver compiled at its launches."""
+        with self._lock:
+            for index, built in self._built.items():
+                path = self._entry(self._sources[index])
+                if cache.fetch(path) is None and not cache.store(path, _binary(built)):
+                    raise Error(f"cannot write to the cache {str(path.parent)!r}; set CLDNN_CACHE_DIR")
+
+    def _entry(self, program: Program) -> Path:
+        return cache.entry(self._device, program.source, program.options, program.substitutions)
+
+    def _build(self, program: Program) -> Built:
+        path = self._entry(program)
+        if binary := cache.fetch(path):
+            with suppress(cl.Error, DeviceError):  # a stale binary is built again from source
+                return self._from_binary(binary, program.options)
+        built = self._finish(Built(self._context, program.source), program.options)
+        if program.substitutions:
+            built = self._from_binary(_substitute(_binary(built), program), program.options)
+        # Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own.
+        if self._device.platform != _POCL:
+            cache.store(path, _binary(built))
+        return built
+
+    def _from_binary(self, binary: bytes, options: str) -> Built:
+        return self._finish(Built(self._context, [self._device.handle], [binary]), options)
+
+    def _finish(self, built: Built, options: str) -> Built:
+        try:
+            built._build(options=options.encode(), devices=[self._device.handle])
+        except cl.Error as error:
+            log = built.get_build_info(self._device.handle, cl.program_build_info.LOG)
+            raise DeviceError(f"the kernels do not build: {error}. The driver's log:\n{log}") from None
+        return built
+
+
+def _binary(built: Built) -> bytes:
+    binaries: list[bytes] = built.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
+    return max(binaries, key=len)  # empty for the context's other devices
+
+
+def _substitute(binary: bytes, program: Program) -> bytes:
+    for old, new in program.substitutions:
+        if not old or old.encode() not in binary:
+            raise DeviceError(f"the driver's binary lacks the text {old!r} that this target must replace")
+        binary = binary.replace(old.encode(), new.encode())
+    return binary

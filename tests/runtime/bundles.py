@@ -1,0 +1,142 @@
+"""Hand-built bundles around one tiny program, so that the runtime is tested without the compiler."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cldnnrt import container
+from cldnnrt.format import (
+    Block,
+    Contents,
+    Expected,
+    Formatted,
+    Golden,
+    Group,
+    Launch,
+    Length,
+    Needs,
+    Place,
+    Plan,
+    Port,
+    Program,
+    State,
+)
+
+PROGRAM = Program(
+    """
+#define ARG(name) __global char* name##_base, ulong name##_offset
+#define AS(type, name) ((__global type*)(name##_base + name##_offset))
+__kernel void scale(ARG(x), ARG(w), ARG(y)) {
+    size_t i = get_global_id(0);
+    AS(float, y)[i] = AS(float, x)[i] * AS(float, w)[i % 4];
+}
+__kernel void accumulate(ARG(x), ARG(total), ARG(y)) {
+    size_t i = get_global_id(0);
+    AS(float, y)[i] = AS(float, total)[i] += AS(float, x)[i];
+}
+__kernel void reverse(ARG(x), ARG(y)) {
+    AS(float, y)[get_global_id(0)] = AS(float, x)[get_global_size(0) - 1 - get_global_id(0)];
+}
+__kernel void positives(ARG(x), ARG(y), ARG(count)) {
+    long found = 0;
+    for (int i = 0; i < 4; i++)
+        if (AS(float, x)[i] > 0) AS(float, y)[found++] = AS(float, x)[i];
+    *AS(long, count) = found;
+}
+__kernel void spin(ARG(x), ARG(status), ARG(y)) {
+    int rounds = *AS(int, x);
+    float value = 0;
+    for (int i = 0; i < rounds; i++) value = value * 0.5f + 1;
+    *AS(float, y) = value;
+    if (rounds < 0) *AS(uint, status) = 7;
+}
+"""
+)
+WEIGHTS = np.array([1, 2, 3, 4], np.float32)
+
+
+def blob(values, dtype=np.float32):
+    return memoryview(np.asarray(values, dtype).tobytes())
+
+
+def arena(index):
+    return Place("arena", index)
+
+
+def launch(kernel, items, *arguments):
+    return Launch(0, kernel, (items,), (1,), arguments)
+
+
+def plan(sizes, inputs, outputs, launches, **changes):
+    """Blocks of `sizes` bytes, one after another."""
+    offsets = np.cumsum([0, *sizes]).tolist()
+    blocks = tuple(Block(f"block{i}", offsets[i], size, 0, len(launches)) for i, size in enumerate(sizes))
+    groups = (Group(("all",), "test", 0, len(launches)),)
+    whole = Plan("generic", "native", {}, Needs(), inputs, outputs, offsets[-1], 0, blocks, launches, groups)
+    return replace(whole, **changes)
+
+
+def square_plan(batch=1, padded=False, **changes):
+    """y = x * w * w, through a block in between."""
+    port = Port((batch, 4), "f32", "bf", 0, padded_dims=("batch", "") if padded else ())
+    weight = Place("weight", 0)
+    launches = (
+        launch("scale", 4 * batch, arena(0), weight, arena(1)),
+        launch("scale", 4 * batch, arena(1), weight, arena(2)),
+    )
+    ports = {"x": port}, {"y": replace(port, block=2)}
+    return plan([16 * batch] * 3, *ports, launches, dims={"batch": batch}, **changes)
+
+
+def contents(*plans, blobs=(), programs=(PROGRAM,), weights=WEIGHTS):
+    return Contents(plans, programs, (blob(weights), *blobs), {"labels": "cat,dog"})
+
+
+def pack(*plans, **options):
+    return container.to_bytes(contents(*plans, **options))
+
+
+GOLDEN = Golden({"x": 1}, {"y": Expected(2, (1, 4), 1e-6, 0.0)})
+GOLDEN_BLOBS = (blob([1, 1, 2, -1]), blob([1, 4, 18, -16]))
+
+
+def vector(block, **changes):
+    return Port((4,), "f32", "b", block, **changes)
+
+
+def counter_plan(**changes):
+    """y = total += x, with a total that starts as the weights."""
+    launches = (launch("accumulate", 4, arena(0), Place("state", 0), arena(1)),)
+    return plan(
+        [16, 16], {"x": vector(0)}, {"y": vector(1)}, launches, states=(State("total", 16, 0),), **changes
+    )
+
+
+def positives_plan():
+    """The positive elements of x."""
+    launches = (launch("positives", 1, arena(0), arena(1), arena(2)),)
+    return plan([16, 16, 8], {"x": vector(0)}, {"y": vector(1, length=Length(0, 2))}, launches)
+
+
+def spin_plan():
+    """Loops `x` times, and sets the status if `x` is negative."""
+    launches = (launch("spin", 1, arena(0), Place("state", 0), arena(1)),)
+    ports = {"x": Port((), "i32", "", 0)}, {"y": Port((), "f32", "", 1)}
+    return plan([4, 4], *ports, launches, states=(State("#status", 4),), status=0)
+
+
+def reversed_format_plan():
+    """Both ports are declared in a format that lies backwards, in which y = x * w."""
+    launches = (
+        launch("reverse", 4, arena(0), arena(1)),
+        launch("scale", 4, arena(1), Place("weight", 0), arena(2)),
+        launch("reverse", 4, arena(2), arena(3)),
+    )
+    ports = {"x": vector(0, formatted=Formatted(1, 0))}, {"y": vector(3, formatted=Formatted(2, 2))}
+    return plan([16] * 4, *ports, launches)
+
+
+def identity_plan(shape, data_type, size):
+    """No launches: the output is the input's block."""
+    port = Port(shape, data_type, "bfyx", 0)
+    return plan([size], {"x": port}, {"y": port}, ())
