@@ -7,3 +7,7 @@ MAX_NODES = 1_000_000
 MAX_EXPANDED_CONSTANT_BYTES = 1 << 16
 # What a front end may evaluate to learn a shape or an attribute.
 MAX_EVALUATED_BYTES = 1 << 28
+# A topology's JSON file, its primitives (those of branches included), and conditions inside conditions.
+MAX_TOPOLOGY_BYTES = 1 << 27
+MAX_PRIMITIVES = 100_000
+MAX_BRANCH_DEPTH = 16

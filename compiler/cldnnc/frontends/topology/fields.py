@@ -1,0 +1,126 @@
+"""The types of parameters. They take what people type: `2.0`, `ReLU`, one number for a whole list."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, PlainValidator, TypeAdapter, WithJsonSchema
+
+from cldnnc.frontends.lowering.views import checked_axis
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.layout import FORMATS
+
+Item = TypeVar("Item")
+_LARGEST = (1 << 31) - 1
+_LETTERS = ("b", "f", "w", "z", "y", "x")
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"a number is needed, not {str(value).lower()}")
+    return value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | range | np.ndarray) else (value,)
+
+
+class _OrOneItem:
+    """Tells editors that a list may be written as its only item."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        whole = handler(schema)
+        return {"anyOf": [whole["items"], whole]}
+
+
+AnyCase = Annotated[Item, BeforeValidator(_lower_case)]
+OneOrMore = Annotated[tuple[Item, ...], _OrOneItem(), BeforeValidator(_as_list)]
+
+Name = Annotated[str, Field(min_length=1)]
+Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_not_boolean)]
+Positive = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(_not_boolean)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+AboveZero = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+DataType = AnyCase[Literal["f32", "f16", "i8", "u8", "i32", "i64"]]
+Format = AnyCase[Literal[(*FORMATS, "bfyx_f16")]]  # type: ignore[valid-type]
+
+_whole_number = TypeAdapter[int](Annotated[int, BeforeValidator(_not_boolean)]).validate_python
+
+
+def _axis(value: Any) -> int | str:
+    if isinstance(value, str) and _lower_case(value) in _LETTERS:
+        return str(_lower_case(value))
+    try:
+        return _whole_number(value)
+    except ValueError:
+        raise ValueError(
+            f"an axis is an integer or one of {', '.join(_LETTERS)}, not {value!r:.40}"
+        ) from None
+
+
+def _size(value: Any) -> int | str:
+    is_name = isinstance(value, str) and value.strip() and not value.strip().lstrip("-").isdecimal()
+    return value if is_name else _whole_number(value)
+
+
+def _values(value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("the lists must have equal lengths, and nest no deeper than the shape") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError("every value must be a number of at most 64 bits")
+    return array
+
+
+_AXIS_SCHEMA = {"anyOf": [{"enum": list(_LETTERS)}, {"type": "integer"}], "title": "axis"}
+_SIZE_SCHEMA = {"type": ["integer", "string"], "title": "size"}
+Axis = Annotated[int | str, PlainValidator(_axis), WithJsonSchema(_AXIS_SCHEMA)]
+AxisOrNone = Annotated[
+    Axis | None, BeforeValidator(lambda axis: None if _lower_case(axis) == "none" else axis)
+]
+Sizes = tuple[Annotated[int | str, PlainValidator(_size), WithJsonSchema(_SIZE_SCHEMA)], ...]
+Values = Annotated[
+    Any, PlainValidator(_values), WithJsonSchema({"type": ["array", "number"], "title": "numbers"})
+]
+
+
+def axis_number(axis: int | str, rank: int) -> int:
+    """Letters count b and f from the left, and w, z, y and x from the right."""
+    if isinstance(axis, int):
+        return checked_axis(axis, rank)
+    number = "bf".index(axis) if axis in "bf" else rank - 1 - "xyzw".index(axis)
+    if number >= rank or (axis not in "bf" and number < 2):
+        raise ShapeError(f"axis {axis} does not exist in a tensor of {rank} axes")
+    return number
+
+
+def axis_numbers(axes: Sequence[int | str], rank: int) -> list[int]:
+    numbers = [axis_number(axis, rank) for axis in axes]
+    if len(set(numbers)) < len(numbers):
+        raise ShapeError(f"the axes {list(axes)} name one axis twice")
+    return numbers
+
+
+def repeated(name: str, values: Sequence[Item], count: int) -> tuple[Item, ...]:
+    """`count` values, from as many or from one."""
+    if len(values) not in (1, count):
+        raise ShapeError(f"{name} has {len(values)} values, but needs {count} or one for all")
+    return tuple(values) * (count // len(values))
+
+
+def per_spatial_axis(name: str, values: Sequence[Item], source: Tensor) -> tuple[Item, ...]:
+    """One value for each axis after b and f."""
+    if source.rank < 3:
+        raise ShapeError(f"the input of shape {list(source.shape)} has no axes after b and f")
+    return repeated(name, values, source.rank - 2)

@@ -1,0 +1,75 @@
+"""Checks and adjustments that several primitives apply to their inputs."""
+
+from __future__ import annotations
+
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.lowering.views import convert, reshape
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import ShapeError, Tensor
+
+
+def describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype.name}{list(tensor.shape)}"
+
+
+def need_floats(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if not tensor.dtype.is_float:
+            raise ShapeError(f"it needs f32 or f16, but gets {describe(tensor)}; convert with a reorder")
+
+
+def need_axes(tensor: Tensor, letters: str, role: str = "input") -> None:
+    if tensor.rank != len(letters):
+        raise ShapeError(f"the {role} must be [{','.join(letters)}], but has the shape {list(tensor.shape)}")
+
+
+def feature_count(tensor: Tensor) -> int:
+    if tensor.rank < 2:
+        raise ShapeError(f"the input of shape {list(tensor.shape)} has no feature axis")
+    return tensor.shape[1]
+
+
+def per_feature(builder: Builder, vector: Tensor, like: Tensor, role: str, shared: bool = False) -> Tensor:
+    """One value per feature (or, if `shared`, one for all), shaped to broadcast against `like`."""
+    features = feature_count(like)
+    if not (features == vector.size and features in (1, *vector.shape)) and not (shared and vector.size == 1):
+        raise ShapeError(
+            f"the {role} of shape {list(vector.shape)} does not fit the features of {list(like.shape)}"
+        )
+    return reshape(builder, vector, (1, vector.size, *[1] * (like.rank - 2)))
+
+
+def stretched(builder: Builder, operand: Tensor, like: Tensor, role: str) -> Tensor:
+    """An operand that broadcasts to `like`: a vector per feature, or of equal rank with axes of size 1."""
+    if operand.size == 1:
+        return reshape(builder, operand, [1] * like.rank)
+    if operand.rank != like.rank:
+        return per_feature(builder, operand, like, role)
+    if any(size not in (1, whole) for size, whole in zip(operand.shape, like.shape, strict=True)):
+        raise ShapeError(
+            f"the {role} of shape {list(operand.shape)} does not broadcast to {list(like.shape)}"
+        )
+    return operand
+
+
+def summable(builder: Builder, source: Tensor, weights: Tensor) -> Tensor:
+    """`source` in a type that holds its products with `weights`: integers become f32, i32 or i64."""
+    if source.dtype.is_float:
+        return source
+    if weights.dtype.is_float:
+        return convert(builder, source, DType.f32)
+    return convert(builder, source, DType.i64 if DType.i64 in (source.dtype, weights.dtype) else DType.i32)
+
+
+def as_integers(builder: Builder, indices: Tensor) -> Tensor:
+    """clDNN keeps indices in floats."""
+    return convert(builder, indices, DType.i32) if indices.dtype.size < 8 else indices
+
+
+def need_positions(count: int, dtype: DType, key: str) -> None:
+    """Refuse a type that would round some of `count` positions."""
+    most = {DType.f16: 1 << 11, DType.f32: 1 << 24}.get(dtype) or int(dtype.highest) + 1
+    if count > most:
+        raise ShapeError(
+            f"{dtype.name} holds only {most} positions, not {count}; set {key!r} to a wider type"
+        )

@@ -1,0 +1,119 @@
+"""What all primitives share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from cldnnc.frontends.builder import Builder, checked_shape
+from cldnnc.frontends.request import Request
+from cldnnc.frontends.topology.fields import Name, OneOrMore
+from cldnnc.frontends.topology.problems import Problems, suggestion
+from cldnnc.frontends.topology.weights import WeightFiles
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import ShapeError, Tensor
+
+TYPES: dict[str, type[Primitive]] = {}
+
+
+class AlreadyReportedError(Exception):
+    """Lowering cannot go on because of a problem that is already on the list."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One side of a condition: the tensor that it works on, and a boolean that says whether it counts."""
+
+    argument: Tensor
+    taken: Tensor
+
+
+class TopologyBuilder(Builder):
+    """A builder that also knows what lies around the primitives."""
+
+    def __init__(self, request: Request, weights: WeightFiles, problems: Problems) -> None:
+        super().__init__()
+        self.request, self.weights, self.problems = request, weights, problems
+        self.dimensions = dict(request.dims)
+        self.branches: list[Branch] = []
+        self.prefix = ""  # of the names inside a branch
+        self.primitive_count = 0
+
+    def sizes(self, shape: Sequence[int | str]) -> Shape:
+        """`shape` with the sizes of its named dimensions."""
+        for size in shape:
+            if isinstance(size, str) and size not in self.dimensions:
+                raise ShapeError(f"no input has a dimension {size!r}{suggestion(size, self.dimensions)}")
+        return tuple(self.dimensions[size] if isinstance(size, str) else size for size in shape)
+
+    def positive_sizes(self, shape: Sequence[int | str]) -> Shape:
+        sizes = self.sizes(shape)
+        if any(size < 1 for size in sizes):
+            raise ShapeError(f"every size must be at least 1, but the shape is {list(sizes)}")
+        return checked_shape(sizes, DType.u8)
+
+
+class Primitive(BaseModel):
+    """A subclass with a `type` is a primitive. Its fields are its JSON keys, its docstring is its
+    entry in the reference, and the parameters of its `lower` are its inputs.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    # Whether the inputs are read only after everything else, so that they may depend on this primitive.
+    closes_loops: ClassVar[bool] = False
+
+    id: Name
+    type: str
+    inputs: OneOrMore[str] = ()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if not cls.model_fields["type"].is_required():
+            TYPES[cls.model_fields["type"].default] = cls
+
+    def result_names(self) -> tuple[str, ...]:
+        """The names by which other primitives read this one, in the order that `lower` gives them."""
+        return (self.id,)
+
+    def lower(self, *builder_and_inputs: Any, **unused: Any) -> Tensor | Sequence[Tensor]:
+        """The result in core operations, or a ShapeError."""
+        raise NotImplementedError
+
+    def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The inputs that a type of primitive takes."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    more: str | None
+
+    def __str__(self) -> str:
+        rest = [*self.optional, *([f"{self.more}..."] if self.more else [])]
+        return ", ".join([*self.required, *(f"[{name}]" for name in rest)]) or "none"
+
+    def fault(self, given: Sequence[str]) -> str | None:
+        """An empty name leaves out an optional input."""
+        least, most = len(self.required), len(self.required) + len(self.optional)
+        if len(given) < least or (len(given) > most and not self.more):
+            return f"it has {len(given)} input(s), but takes: {self}"
+        return "only an optional input can be empty" if "" in (*given[:least], *given[most:]) else None
+
+
+@cache
+def inputs_of(kind: type[Primitive]) -> Inputs:
+    parameters = list(inspect.signature(kind.lower).parameters.values())[2:]
+    single = [item for item in parameters if item.kind is not item.VAR_POSITIONAL]
+    return Inputs(
+        tuple(item.name for item in single if item.default is item.empty),
+        tuple(item.name for item in single if item.default is not item.empty),
+        next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), None),
+    )

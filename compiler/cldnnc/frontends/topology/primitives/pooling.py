@@ -1,0 +1,161 @@
+"""Pooling, unpooling and upsampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering.reductions import as_float
+from cldnnc.frontends.lowering.views import convert, reshape
+from cldnnc.frontends.lowering.windows import Window, pool, window_cells, window_counts
+from cldnnc.frontends.topology.fields import AnyCase, DataType, OneOrMore, Positive, per_spatial_axis
+from cldnnc.frontends.topology.operands import as_integers, need_positions
+from cldnnc.frontends.topology.primitive import Primitive
+from cldnnc.frontends.topology.primitives.sliding import Sliding, spatial_sizes
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import axes, flatten
+
+
+class Pooling(Sliding):
+    """Pools windows of `size` over one to three axes, or with `global_pooling` all of each feature map.
+
+    An axis of size n gives `floor((n + 2*pad - size) / stride) + 1`. With the rounding `ceil` that is
+    rounded up instead, but no window starts beyond the input. `output_size` overrides both.
+
+    - `max` ignores padding.
+    - `average` divides by the window clipped to the padded input: padding counts, overhang does not.
+    - `average_no_padding` divides by the number of real cells.
+    - `max_with_argmax` also gives `id:argmax`, of type `argmax_type`: the position of each window's first
+      maximum in the whole flattened input.
+    """
+
+    type: Literal["pooling"] = "pooling"
+    mode: AnyCase[Literal["max", "average", "average_no_padding", "max_with_argmax"]]
+    size: OneOrMore[Positive] | None = None
+    rounding: AnyCase[Literal["ceil", "floor"]] = "ceil"
+    global_pooling: bool = False
+    argmax_type: DataType = "f32"
+
+    def result_names(self) -> tuple[str, ...]:
+        return (self.id, f"{self.id}:argmax") if self.mode == "max_with_argmax" else (self.id,)
+
+    def lower(self, builder: Builder, x: Tensor) -> Tensor | Sequence[Tensor]:
+        if self.global_pooling == (self.size is not None):
+            raise ShapeError("it needs either the key 'size' or 'global_pooling'")
+        windows = self._windows(x, x.shape[2:] if self.size is None else self.size)
+        sizes = self._forced_sizes(x) or window_counts(x, windows, self.rounding == "ceil")
+        for window, size, extent in zip(windows, sizes, x.shape[2:], strict=True):
+            outside = window.before >= window.span or (size - 1) * window.stride - window.before >= extent
+            if outside and self.mode != "average":
+                raise ShapeError("a window lies wholly in the padding, where it has nothing to pool")
+        if self.mode != "max_with_argmax":
+            return pool(builder, x, self.mode, windows, sizes)
+        best = pool(builder, x, "max", windows, sizes)
+        return best, self._argmax(builder, x, best, windows)
+
+    def _argmax(self, builder: Builder, x: Tensor, best: Tensor, windows: Sequence[Window]) -> Tensor:
+        need_positions(x.size, DType[self.argmax_type], "argmax_type")
+
+        def candidate(point: Point, tap: Point) -> Expr:
+            cells = (*point[:2], *window_cells(windows, point, tap))
+            found = fn.inside(cells, x.shape) & (fn.equal(x[cells], best[point]) | fn.is_nan(x[cells]))
+            return fn.where(found, flatten(cells, x.shape), x.size - 1)
+
+        first = builder.fold("min", best.shape, [window.size for window in windows], candidate)
+        return convert(builder, first, DType[self.argmax_type])
+
+
+class MaxUnpooling(Sliding):
+    """Writes each value at its `argmax`, a position in the whole flattened result, and 0 elsewhere. An axis
+    of size n gives `(n-1)*stride + size - 2*pad`, unless `output_size` is given.
+
+    Positions out of range are skipped. Where windows overlap, the last of equal positions wins; where they
+    do not, positions must differ.
+    """
+
+    type: Literal["max_unpooling"] = "max_unpooling"
+    size: OneOrMore[Positive] | None = None
+
+    def lower(self, builder: Builder, x: Tensor, argmax: Tensor) -> Tensor:
+        if self.size is None and self.output_size is None:
+            raise ShapeError("it needs the key 'size' or 'output_size'")
+        if argmax.shape != x.shape:
+            raise ShapeError(f"argmax has the shape {list(argmax.shape)}, but x has {list(x.shape)}")
+        windows = self._windows(x, self.size or (1,))
+        shape = (*x.shape[:2], *self._spread_sizes(x, windows))
+        flat, step = (math.prod(shape),), axes(x.shape, "r")
+        apart = self.size is not None and all(window.span <= window.stride for window in windows)
+        zeros = ops.Operand(flat, fn.constant(0, x.dtype))
+        scatter = ops.Scatter(
+            flat, zeros, x.shape, (as_integers(builder, argmax)[step],), x[step], None, apart
+        )
+        return reshape(builder, builder.emit(scatter, x.dtype), shape)
+
+
+class AverageUnpooling(Primitive):
+    """Divides each value by the area of its window, clipped to the result, and adds it to every cell there.
+    `output_size` defaults to `(n-1)*stride + size`.
+    """
+
+    type: Literal["average_unpooling"] = "average_unpooling"
+    size: OneOrMore[Positive]
+    stride: OneOrMore[Positive] = (1,)
+    output_size: OneOrMore[Positive] | None = None
+
+    def lower(self, builder: Builder, x: Tensor) -> Tensor:
+        pairs = zip(
+            per_spatial_axis("size", self.size, x), per_spatial_axis("stride", self.stride, x), strict=True
+        )
+        windows = [Window(size, stride) for size, stride in pairs]
+        covered = [
+            (n - 1) * window.stride + window.size for window, n in zip(windows, x.shape[2:], strict=True)
+        ]
+        sizes = spatial_sizes(self.output_size or covered, x)
+
+        def share(point: Point, back: Point) -> Expr:
+            cells, tests, area = [], [], fn.constant(1, DType.f32)
+            for window, index, step, size in zip(windows, point[2:], back, sizes, strict=True):
+                cells.append(index // window.stride - step)
+                tests.append(fn.inside([index % window.stride + step * window.stride], [window.size]))
+                area *= fn.minimum(size - cells[-1] * window.stride, window.size)
+            covers = fn.all_of([*tests, fn.inside(cells, x.shape[2:])])
+            return fn.where(covers, as_float(x[(*point[:2], *cells)]) / area, 0)
+
+        overlaps = [-(-window.size // window.stride) for window in windows]
+        return convert(builder, builder.fold("add", (*x.shape[:2], *sizes), overlaps, share), x.dtype)
+
+
+class Upsampling(Primitive):
+    """Multiplies each axis after b and f by `scale`. `nearest` reads `floor(i / scale)`.
+
+    `bilinear` equals a depthwise deconvolution with a triangular kernel of size `2*scale - scale%2`, so
+    the borders fade toward zero, unlike those of ONNX Resize.
+    """
+
+    type: Literal["upsampling"] = "upsampling"
+    scale: OneOrMore[Positive]
+    mode: AnyCase[Literal["nearest", "bilinear"]] = "nearest"
+
+    def lower(self, builder: Builder, x: Tensor) -> Tensor:
+        scales = (1, 1, *per_spatial_axis("scale", self.scale, x))
+        shape = [extent * scale for extent, scale in zip(x.shape, scales, strict=True)]
+
+        def nearest(point: Point) -> Expr:
+            return x[tuple(index // scale for index, scale in zip(point, scales, strict=True))]
+
+        def weighted(point: Point, back: Point) -> Expr:
+            cells, weight = list(point[:2]), fn.constant(1, DType.f32)
+            for index, step, scale in zip(point[2:], back, scales[2:], strict=True):
+                cells.append((index + scale // 2) // scale - step)
+                twice_distance = fn.position((index - cells[-1] * scale) * 2 + 1 - scale)
+                weight *= 1.0 - abs(twice_distance) / (2.0 * scale)
+            return fn.where(fn.inside(cells, x.shape) & (weight > 0), x[tuple(cells)] * weight, 0)
+
+        if self.mode == "nearest":
+            return builder.compute(shape, x.dtype, nearest)
+        return convert(builder, builder.fold("add", shape, [2] * (x.rank - 2), weighted), x.dtype)

@@ -1,0 +1,94 @@
+"""A topology that has been read, and can be lowered for several sets of dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from cldnnc import limits
+from cldnnc.errors import CompileError
+from cldnnc.frontends.request import DeclaredShape, Request, Source
+from cldnnc.frontends.topology.document import TOO_MANY_PRIMITIVES, read_document
+from cldnnc.frontends.topology.network import Network
+from cldnnc.frontends.topology.primitive import TopologyBuilder
+from cldnnc.frontends.topology.primitives import InputLayout
+from cldnnc.frontends.topology.problems import Problems, explain
+from cldnnc.frontends.topology.topology import Topology
+from cldnnc.frontends.topology.weights import WeightFiles
+from cldnnc.ir.graph import Graph
+
+
+def read(source: str | PathLike[str] | Mapping[str, Any] | Topology) -> Source:
+    """Weights files are found from a file's folder, and otherwise from the working directory.
+
+    Most problems are raised by `lower`, together with the errors of shape.
+    """
+    if isinstance(source, Mapping | Topology):
+        return _TopologySource(source, Path(), Problems("the topology"))
+    problems = Problems(str(source))
+    return _TopologySource(read_document(Path(source), problems), Path(source).parent, problems)
+
+
+def _as_topology(document: Any, problems: Problems) -> Topology:
+    if isinstance(document, Topology):
+        return document
+    if not isinstance(document, Mapping):
+        raise CompileError(
+            f'{problems.origin}: a topology is an object: {{"version": 1, "primitives": [...]}}'
+        )
+    try:
+        return Topology.model_validate(document)
+    except ValidationError as error:
+        for cause in explain(error, Topology):
+            problems.add("", cause)
+        faulty = {detail["loc"][0] for detail in error.errors()}
+    if "version" in faulty:
+        problems.raise_any()
+    return Topology.model_validate({key: value for key, value in document.items() if key not in faulty})
+
+
+class _TopologySource:
+    def __init__(self, document: Any, folder: Path, problems: Problems) -> None:
+        topology = _as_topology(document, problems)
+        self._count = len(topology.primitives)
+        if not 0 < self._count <= limits.MAX_PRIMITIVES:
+            problems.add("", TOO_MANY_PRIMITIVES if self._count else "it has no primitives")
+            problems.raise_any()
+        self._network = Network(topology.primitives, problems)
+        self._outputs = topology.outputs
+        self._weights = WeightFiles(folder)
+        self._problems = problems
+        self._inputs = [item for item in self._network.primitives if isinstance(item, InputLayout)]
+        declared = [item for item in topology.primitives if isinstance(item, Mapping) and "shape" in item]
+        sound = {item.id for item in self._network.primitives}
+        if any("inputs" not in item and str(item.get("id")) not in sound for item in declared):
+            # The inputs are not all known, so the caller's dimensions cannot be judged.
+            self._lower_all(Request(), skip_unsized=True)
+
+    @property
+    def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        return {item.id: item.shape for item in self._inputs}
+
+    def lower(self, request: Request) -> Graph:
+        return self._lower_all(request, skip_unsized=False)
+
+    def _lower_all(self, request: Request, skip_unsized: bool) -> Graph:
+        problems = Problems(self._problems.origin, self._problems.found)
+        builder = TopologyBuilder(request, self._weights, problems)
+        builder.primitive_count = self._count
+        skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
+        tensors = self._network.lower(builder, {}, skipped)
+        names = next(
+            names for names in (request.outputs, self._outputs, self._network.unconsumed) if names is not None
+        )
+        for name in names:
+            if fault := self._network.name_fault(name):
+                problems.add("", f"the output {fault}")
+        if not names and not problems.found:
+            problems.add("", "it has no outputs")
+        problems.raise_any()
+        return builder.finish({name: tensors[name] for name in names})

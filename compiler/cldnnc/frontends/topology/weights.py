@@ -1,0 +1,122 @@
+"""Constants: reading them from files, and bringing them to their declared type and shape."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from cldnnc import limits
+from cldnnc.frontends.topology.problems import suggestion
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import ShapeError
+
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    EOFError,
+    MemoryError,
+    TokenError,
+    SafetensorError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+# The type that a constant takes when none is declared, by numpy's name for its own.
+_NATURAL_TYPES = {
+    "float16": DType.f16, "int8": DType.i8, "uint8": DType.u8, "bool": DType.i8, "int16": DType.i32,
+    "uint16": DType.i32, "int32": DType.i32, "uint32": DType.i64, "int64": DType.i64, "uint64": DType.i64,
+}  # fmt: skip
+
+
+class WeightFiles:
+    """The files below a topology's folder. Each tensor is read once, however many plans use it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._arrays: dict[tuple[str, str | None], Array] = {}
+
+    def read(self, name: str, key: str | None) -> Array:
+        if (name, key) not in self._arrays:
+            try:
+                self._arrays[name, key] = _read(self._locate(name), key)
+            except ShapeError as error:
+                raise ShapeError(f"the weights file {name!r} {error}") from None
+            except (OSError, RuntimeError, *_DAMAGE) as error:
+                raise ShapeError(f"the weights file {name!r} cannot be read: {error}") from None
+        return self._arrays[name, key]
+
+    def _locate(self, name: str) -> Path:
+        given = self._folder / name.replace("\\", "/")
+        if not given.resolve().is_relative_to(self._folder):
+            raise ShapeError(f"lies outside the topology's folder, {self._folder}; move or copy it there")
+        if not given.is_file():
+            neighbours = sorted(path.name for path in given.parent.glob(f"*{given.suffix}"))
+            raise ShapeError(f"does not exist in {self._folder}{suggestion(given.name, neighbours)}")
+        return given
+
+
+def _read(path: Path, key: str | None) -> Array:
+    match path.suffix.lower():
+        case ".npy":
+            if key is not None:
+                raise ShapeError("holds one array, and so takes no 'key'")
+            with path.open("rb") as file:
+                return np.lib.format.read_array(file)
+        case ".npz":
+            with zipfile.ZipFile(path) as archive:
+                members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+                member = members[_known_key(key, members)]
+                if member.file_size > limits.MAX_TENSOR_BYTES:
+                    raise ShapeError(f"holds a tensor past the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB")
+                with archive.open(member) as stream:
+                    return np.lib.format.read_array(stream)
+        case ".safetensors":
+            with safe_open(path, "numpy") as tensors:
+                key = _known_key(key, tensors.keys())
+                if tensors.get_slice(key).get_dtype() == "BF16":
+                    import ml_dtypes  # noqa: F401  (teaches numpy this type)
+
+                    return np.asarray(tensors.get_tensor(key), np.float32)
+                return np.asarray(tensors.get_tensor(key))
+    raise ShapeError("is not a .safetensors, .npz or .npy file")
+
+
+def _known_key(key: str | None, keys: Collection[str]) -> str:
+    if key is None:
+        raise ShapeError(f"needs a 'key' that names one of its tensors{suggestion('', keys)}")
+    if key not in keys:
+        raise ShapeError(f"has no tensor {key!r}{suggestion(key, keys)}")
+    return key
+
+
+def as_type(values: Array, dtype: DType | None) -> Array:
+    """Floats are rounded. A value that the type cannot hold is refused."""
+    if values.dtype.kind not in "biuf":
+        raise ShapeError(f"values of type {values.dtype.name} are not supported")
+    dtype = dtype or _NATURAL_TYPES.get(values.dtype.name, DType.f32)
+    with np.errstate(all="ignore"):
+        converted = np.asarray(values, dtype.numpy, order="C")
+    if values.dtype != converted.dtype:
+        lost = np.isfinite(values) != np.isfinite(converted) if dtype.is_float else converted != values
+        if lost.any():
+            raise ShapeError(f"the value {values[lost][0]} does not fit the type {dtype.name}")
+    return converted
+
+
+def as_shape(values: Array, shape: Sequence[int] | None) -> Array:
+    """Flat values fill any shape. Others only gain or lose axes of size 1, so no transposition goes unseen."""
+    if shape is None:
+        return values
+    if values.size != math.prod(shape):
+        raise ShapeError(
+            f"the shape {list(shape)} needs {math.prod(shape)} values, but there are {values.size}"
+        )
+    if values.ndim > 1 and values.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise ShapeError(f"the shape is declared as {list(shape)}, but the values have {list(values.shape)}")
+    return values.reshape(shape)
