@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,20 @@ DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=DEFAULT_CASES, help="folder of test cases from outside")
+    parser.addoption("--device", help="the OpenCL device to test on; the best one without it")
+    parser.addoption("--targets", default="auto,generic", help="the targets that `target` runs through")
+
+
+def pytest_configure(config):
+    if device := config.getoption("--device"):
+        os.environ["CLDNN_DEVICE"] = device
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `target`, and does not choose its own, runs once for each of --targets."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
+        metafunc.parametrize("target", metafunc.config.getoption("--targets").split(","))
 
 
 @pytest.fixture(scope="session")

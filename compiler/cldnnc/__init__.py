@@ -1,0 +1,33 @@
+"""An ahead-of-time compiler from neural networks to self-contained OpenCL bundles."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cldnnc.bundle import Bundle
+    from cldnnc.driver import compile
+    from cldnnc.errors import CompileError
+    from cldnnc.frontends.topology import Topology, primitives
+    from cldnnc.memory.packer import plan_offsets
+
+__all__ = ["Bundle", "CompileError", "Topology", "compile", "plan_offsets", "primitives"]
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "Bundle": "bundle",
+    "CompileError": "errors",
+    "Topology": "frontends.topology",
+    "compile": "driver",
+    "plan_offsets": "memory.packer",
+    "primitives": "frontends.topology",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cldnnc' has no attribute {name!r}")
+    return getattr(import_module(f"cldnnc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from cldnnc.ir.dtypes import Array
-from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.expr import Apply, Expr, Load, Tensor
+from cldnnc.ir.index import axes
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.ops import Map, Op
-from cldnnc.ir.rewrite import loads, replace_loads
+from cldnnc.ir.rewrite import at, loads, replace_loads, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,24 @@ class Node:
         """Whether the node only moves elements, to places known at compile time."""
         moves = isinstance(self.op, Map) and isinstance(self.value, Load) and len(self.loads) == 1
         return moves and self.inputs[0].dtype is self.output.dtype
+
+    @cached_property
+    def weight(self) -> int:
+        """How many scalar operations its expressions hold."""
+        return sum(isinstance(expr, Apply) for expr in walk([*self.op.expressions(), self.value]))
+
+    def inlining(self, producers: Mapping[Tensor, Node]) -> Node:
+        """The same node, computing the elements of these maps in place of loading them."""
+        used = [producers[tensor] for tensor in self.inputs if tensor in producers]
+        if not used:
+            return self
+
+        def compute(load: Load) -> Expr | None:
+            producer = producers.get(load.tensor)
+            return at(producer.value, producer.op.shape, load.indices) if producer else None
+
+        node = self.map(lambda expr: replace_loads(expr, compute))
+        return replace(node, layers=merged_layers(*used, self))
 
     def map(self, change: Callable[[Expr], Expr]) -> Node:
         return replace(self, op=self.op.map(change), value=change(self.value))
@@ -84,6 +103,7 @@ class Graph:
     # Formats that the model declares. Inputs and outputs keep theirs; without one they are plain.
     formats: dict[Tensor, Layout] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    wide: frozenset[Tensor] = frozenset()  # f32 tensors that no kernel may round to f16
 
     @cached_property
     def producers(self) -> dict[Tensor, Node]:
@@ -118,6 +138,20 @@ class Graph:
                 kept.append(node)
         return replace(self, nodes=tuple(reversed(kept)))
 
+    def with_results(self, replacements: Mapping[Tensor, Tensor]) -> Graph:
+        """The graph with other tensors, of the same shapes and types, as its results."""
+
+        def swap(tensor: Tensor | None) -> Tensor | None:
+            return tensor and replacements.get(tensor, tensor)
+
+        outputs = {
+            name: replace(output, tensor=swap(output.tensor) or output.tensor, length=swap(output.length))
+            for name, output in self.outputs.items()
+        }
+        states = tuple(replace(state, update=swap(state.update)) for state in self.states)
+        formats = {replacements[old]: layout for old, layout in self.formats.items() if old in replacements}
+        return replace(self, outputs=outputs, states=states, formats=self.formats | formats)
+
     def __str__(self) -> str:
         inputs = [f"input %{name}: {t.dtype.name}{list(t.shape)}" for name, t in self.inputs.items()]
         outputs = [f"output {name} = %{output.tensor.name}" for name, output in self.outputs.items()]
@@ -125,4 +159,11 @@ class Graph:
 
 
 def merged_layers(*nodes: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(layer for node in nodes for layer in node.layers))
+    # Bounded, or an endless chain of views would take quadratic time.
+    return tuple(dict.fromkeys(layer for node in nodes for layer in node.layers))[-256:]
+
+
+def copy_node(source: Tensor, layers: tuple[str, ...] = ()) -> Node:
+    """Copies `source` to a new tensor of the same name."""
+    output = Tensor(source.name, source.shape, source.dtype)
+    return Node(Map(source.shape), source[axes(source.shape)], output, layers or (source.name,))

@@ -1,0 +1,175 @@
+"""Builds one kernel: accessors generated from expressions, and a tile template that calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cldnnc.codegen.body import Body, Value, type_name
+from cldnnc.codegen.environment import render, spelling
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.index import Index
+from cldnnc.layouts.storage import Storage
+from cldnnc.options import Parameters
+from cldnnc.targets import Target
+
+# The type and width of each `Result` that an accessor is passed.
+Results = Sequence[tuple[DType, int]]
+
+
+@dataclass
+class Argument:
+    name: str
+    tensor: Tensor  # a root
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A tile function and how often it runs. Layers that differ only in their tensors have equal sources."""
+
+    template: str
+    source: str  # its functions' names begin with KERNEL_
+    arguments: tuple[Argument, ...]
+    tiles: int
+    group_size: int
+    local_bytes: int = 0
+    parameters: Parameters = field(default_factory=dict)
+    # Roots of which each element is read only by the work-item that then writes the same position.
+    overwritable: tuple[Tensor, ...] = ()
+    private: tuple[Tensor, ...] = ()  # scratch that the template walks by itself
+
+    def named(self, name: str) -> str:
+        return self.source.replace("KERNEL_", f"{name}_")
+
+
+@dataclass(frozen=True)
+class Accessor:
+    """A generated function. Called in a template, with C expressions, it gives the C call."""
+
+    name: str
+
+    def __call__(self, *arguments: object) -> str:
+        return str(spelling().call(self.name, arguments))
+
+
+class Code:
+    """An accessor takes the index variables named in `parameters`, then the values of `results`."""
+
+    def __init__(self, storage: Storage, target: Target) -> None:
+        self._storage = storage
+        self._target = target
+        self._arguments: dict[Tensor, Argument] = {}
+        self._accessors: dict[str, str] = {}
+        self._written: set[Index] = set()
+        self._read: dict[Tensor, set[Index | None]] = {}
+        self._private: list[Tensor] = []
+
+    def reader(
+        self,
+        name: str,
+        value: Expr,
+        parameters: Sequence[str],
+        width: int = 1,
+        results: Results = (),
+        at_output: bool = False,
+    ) -> Accessor:
+        """Returns `value`. `at_output` promises one call per stored vector, before the store and with its indices."""
+        body = self._body(width, results, at_output)
+        return self._define(
+            name, body, parameters, results, type_name(value.dtype, width), body.vector(value).text
+        )
+
+    def writer(
+        self,
+        name: str,
+        value: Expr,
+        tensor: Tensor,
+        point: Sequence[Index],
+        parameters: Sequence[str],
+        width: int = 1,
+        results: Results = (),
+    ) -> Accessor:
+        """Stores `value` at `point` of `tensor`. A template must not store an element twice."""
+        body = self._body(width, results, at_output=True)
+        body.store(tensor, point, body.vector(value))
+        return self._define(name, body, parameters, results)
+
+    def pointer(self, name: str, element: Expr, parameters: Sequence[str]) -> Accessor:
+        """Returns the address of a load, for templates that walk memory themselves."""
+        assert isinstance(element, Load)
+        body = self._body(1, (), at_output=False)
+        result_type = spelling().pointer_type(element.tensor.dtype, False)
+        return self._define(name, body, parameters, (), result_type, body.pointer(element))
+
+    def buffer(self, root: Tensor) -> str:
+        """The name of a pointer through which the template may read and write all of `root`."""
+        self._read.setdefault(root, set()).add(None)
+        self._private.append(root)
+        return self._argument(root, written=True)
+
+    def finish(
+        self,
+        template: str,
+        *,
+        tiles: int,
+        group_size: int,
+        local_bytes: int = 0,
+        parameters: Parameters | None = None,
+        **variables: object,
+    ) -> Kernel:
+        """Renders `tiles/<template>`, which sees `parameters`, `variables` and the target."""
+        arguments, parameters = tuple(self._arguments.values()), parameters or {}
+        source = render(
+            f"tiles/{template}",
+            arguments=arguments,
+            accessors=self._accessors.values(),
+            group_size=group_size,
+            target=self._target,
+            **parameters,
+            **variables,
+        )
+        overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
+        return Kernel(
+            template,
+            source,
+            arguments,
+            tiles,
+            group_size,
+            local_bytes,
+            parameters,
+            overwritable,
+            tuple(self._private),
+        )
+
+    def _argument(self, root: Tensor, written: bool) -> str:
+        argument = self._arguments.setdefault(root, Argument(f"t{len(self._arguments)}", root))
+        argument.written |= written
+        return argument.name
+
+    def _body(self, width: int, results: Results, at_output: bool) -> Body:
+        def locate(tensor: Tensor, indices: Sequence[Index], written: bool) -> tuple[str, Index]:
+            root, address = self._storage.root(tensor), self._storage.address(tensor, indices)
+            if written:
+                self._written.add(address)
+            else:
+                self._read.setdefault(root, set()).add(address if at_output else None)
+            return self._argument(root, written), address
+
+        values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
+        return Body(locate, width, values, casts_pointers=self._target.kind == "gpu")
+
+    def _define(
+        self,
+        name: str,
+        body: Body,
+        parameters: Sequence[str],
+        results: Results,
+        result_type: str = "",
+        result: str = "",
+    ) -> Accessor:
+        declared = [(spelling().index_type(index in body.long_variables), index) for index in parameters]
+        declared += [(type_name(*result), f"result{slot}") for slot, result in enumerate(results)]
+        self._accessors[name] = spelling().accessor(name, result_type, declared, body.statements, result)
+        return Accessor(name)

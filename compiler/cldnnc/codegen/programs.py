@@ -1,0 +1,46 @@
+"""Names kernels after their layers and gathers them into programs. Equal kernels stand once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.environment import render
+from cldnnc.targets import Target
+from cldnnrt.format import Program
+
+# Drivers take longer per kernel as a program grows, and each program has a fixed cost.
+_KERNELS_PER_PROGRAM = 48
+# NVIDIA's OpenCL compiler refuses Hopper's own instructions, so they pass through it as comments.
+_HOPPER_MARK = "//sm90a "
+_HOPPER_EDITS = ((_HOPPER_MARK, ""), (".target sm_90", ".target sm_90a"))
+
+
+def kernel_name(number: int, layers: Sequence[str]) -> str:
+    """A C identifier that a person can recognise in a profiler."""
+    label = re.sub(r"[^A-Za-z0-9]+", "_", layers[0] if layers else "")[-40:].strip("_")
+    return f"k{number}_{label}_run" if label else f"k{number}_run"
+
+
+def render_program(template: str, kernels: dict[str, Kernel], target: Target, **variables: object) -> Program:
+    text = "\n".join(kernel.source for kernel in kernels.values())
+    source = render(template, kernels=kernels, target=target, uses=text.__contains__, **variables)
+    return Program(source + "\n", substitutions=_HOPPER_EDITS if _HOPPER_MARK in source else ())
+
+
+def gather_programs(
+    work: Iterable[tuple[Kernel, Sequence[str]]], target: Target
+) -> dict[str, tuple[Program, str]]:
+    """For each source of the kernels, which come with their layers: its program and its name there."""
+    named: dict[str, tuple[str, Kernel]] = {}
+    for kernel, layers in work:
+        if kernel.source not in named:
+            named[kernel.source] = kernel_name(len(named), layers), kernel
+    found = {}
+    pending = iter(named.values())
+    while kernels := dict(islice(pending, _KERNELS_PER_PROGRAM)):
+        program = render_program("program", kernels, target)
+        found.update({kernel.source: (program, name) for name, kernel in kernels.items()})
+    return found

@@ -1,0 +1,45 @@
+"""Chooses the kernels of each node: the tuned candidate of least cost, or else the simple kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.graph import Node
+from cldnnc.kernels.simple import simple_kernels
+from cldnnc.kernels.site import Candidate, Site
+
+# Each yields nothing for a node or a target that it does not serve.
+TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = ()
+
+
+def candidates(node: Node, site: Site) -> list[Candidate]:
+    """Every way to run the node, the cheapest first."""
+    found = [candidate for offer in TUNED if site.options.optimize for candidate in offer(node, site)]
+    found.append(Candidate("simple", {}, math.inf, lambda: simple_kernels(node.op, node, site)))
+    return sorted(found, key=lambda candidate: candidate.seconds)
+
+
+def choice_key(node: Node, site: Site) -> str:
+    """What a tuning file knows a node by: equal for nodes that the same parameters suit."""
+    settings = [getattr(node.op, field.name) for field in fields(node.op)]
+    sizes = [item.shape if isinstance(item, ops.Operand) else item for item in settings]
+    numbers = " ".join(
+        str(size).replace(" ", "") for size in sizes if isinstance(size, int | tuple) and _is_numeric(size)
+    )
+    types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
+    return f"{site.target.name} {site.options.precision} {type(node.op).__name__} {numbers} {types}"
+
+
+def _is_numeric(item: object) -> bool:
+    return all(map(_is_numeric, item)) if isinstance(item, tuple) else isinstance(item, int)
+
+
+def choose_kernels(node: Node, site: Site) -> list[Kernel]:
+    offered = candidates(node, site)
+    tuned = site.options.tuning.get(choice_key(node, site)) if site.options.tuning else None
+    matching = (item for item in offered if {"template": item.template, **item.parameters} == tuned)
+    return next(matching, offered[0]).build()

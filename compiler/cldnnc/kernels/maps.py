@@ -1,0 +1,64 @@
+"""The kernel of a map, and the staging of operands in the form that another kernel needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes
+from cldnnc.ir.layout import Layout
+from cldnnc.ir.rewrite import at, loads
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.space import Point, deal, is_vector, memory_order, widest_vector
+from cldnnc.passes.constants import evaluated, worth_storing
+
+# Packing pads weights and Winograd's transform multiplies them, but neither by more than this.
+_MAX_PACKING_GROWTH = 16
+
+
+def map_kernel(node: Node, site: Site) -> Kernel:
+    output, shape = node.output, node.op.shape
+    written = Load(node.value.dtype, output, axes(shape))
+    bulky = [written, *(load for load in node.loads if 2 * load.tensor.size >= output.size)]
+
+    def stays_vector(point: Point, width: int) -> bool:
+        return all(is_vector(site, loads(at(load, shape, point))[-1], width) for load in bulky)
+
+    space = deal(
+        site, shape, memory_order(site, written, axes(shape)), widest_vector(site, [written]), stays_vector
+    )
+    code, group_size = site.code(), site.target.group_size
+    value = at(node.value, shape, space.point)
+    return code.finish(
+        "map",
+        tiles=-(-space.items // group_size),
+        group_size=group_size,
+        parameters={"width": space.width},
+        space=space,
+        store=code.writer("store", value, output, space.point, ("item", "step"), space.width),
+    )
+
+
+def stage(
+    site: Site,
+    name: str,
+    shape: Sequence[int],
+    dtype: DType,
+    element: Callable[[Point], Expr],
+    layout: Layout | None = None,
+) -> tuple[Tensor, list[Kernel]]:
+    """A tensor of `element(point)`: a constant packed now, or else scratch memory and the launch that fills it."""
+    output = Tensor(name, tuple(shape), dtype)
+    node = Node(ops.Map(output.shape), element(axes(output.shape)), output, ())
+    widens_bytes = dtype.size > 1 and any(source.dtype.size == 1 for source in node.inputs)
+    if layout is None and worth_storing(
+        output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH), node.inputs
+    ):
+        return evaluated(node), []
+    if layout:
+        site.storage.layouts[output] = layout
+    return output, [map_kernel(node, site)]

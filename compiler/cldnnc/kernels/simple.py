@@ -1,0 +1,68 @@
+"""The one kernel of each core operation that is always right: the fallback, and the oracle on a device."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import singledispatch
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes
+from cldnnc.kernels.folds import fold_kernels
+from cldnnc.kernels.maps import map_kernel, stage
+from cldnnc.kernels.site import Site
+
+
+@singledispatch
+def simple_kernels(op: ops.Op, node: Node, site: Site) -> list[Kernel]:
+    raise NotImplementedError(f"{type(op).__name__} has no kernel")
+
+
+@simple_kernels.register
+def _map(op: ops.Map, node: Node, site: Site) -> list[Kernel]:
+    return [map_kernel(node, site)]
+
+
+@simple_kernels.register
+def _fold(op: ops.Reduce | ops.Row, node: Node, site: Site) -> list[Kernel]:
+    return fold_kernels(node, site)
+
+
+@simple_kernels.register
+def _matmul(op: ops.MatMul, node: Node, site: Site) -> list[Kernel]:
+    *batch, row, column = axes(op.shape)
+    extents = op.left.shape[-1:]
+    (step,) = axes(extents, "r")
+    product = op.left.at((*batch, row, step)) * op.right.at((*batch, step, column))
+    return fold_kernels(replace(node, op=ops.Reduce(op.shape, extents, ops.Fold("add", product))), site)
+
+
+@simple_kernels.register
+def _convolution(op: ops.Conv, node: Node, site: Site) -> list[Kernel]:
+    features, *extents = op.weights.shape
+    batch, feature, *pixel = axes(op.shape)
+    channel, *tap = axes(tuple(extents), "r")
+    cells = [
+        index * stride + step * dilation - pad
+        for index, step, stride, dilation, pad in zip(
+            pixel, tap, op.strides, op.dilations, op.pads, strict=True
+        )
+    ]
+    group = feature // (features // op.groups)
+    clamped = [cell.clamp(extent) for cell, extent in zip(cells, op.source.shape[2:], strict=True)]
+    element = op.source.at((batch, group * extents[0] + channel, *clamped))
+    weight: Expr = op.weights.at((feature, channel, *tap))
+    if site.options.optimize and isinstance(weight, Load) and weight.tensor.data is not None:
+        # Features last, so that a vector of them is one load.
+        packed, packing = stage(
+            site, weight.tensor.name, (*extents, features), weight.tensor.dtype,
+            lambda point: op.weights.at((point[-1], *point[:-1])),
+        )  # fmt: skip
+        weight = weight if packing else packed[(channel, *tap, feature)]
+    product = fn.where(fn.inside(cells, op.source.shape[2:]), element, 0) * weight
+    return fold_kernels(
+        replace(node, op=ops.Reduce(op.shape, tuple(extents), ops.Fold("add", product))), site
+    )

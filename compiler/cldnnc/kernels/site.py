@@ -1,0 +1,49 @@
+"""What a kernel choice may know and do, and the form in which it offers its variants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from cldnnc.codegen.code import Code, Kernel
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.layout import Layout
+from cldnnc.layouts.storage import Storage
+from cldnnc.options import Options, Parameters
+from cldnnc.targets import Target
+
+
+@dataclass(frozen=True)
+class Site:
+    target: Target
+    options: Options
+    storage: Storage
+    wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
+    counters: set[Tensor] = field(default_factory=set)
+
+    def code(self) -> Code:
+        return Code(self.storage, self.target)
+
+    def scratch(self, name: str, shape: Sequence[int], dtype: DType, layout: Layout | None = None) -> Tensor:
+        """Arena memory that lives from the first launch that uses it to the last."""
+        tensor = Tensor(name, tuple(shape), dtype)
+        if layout:
+            self.storage.layouts[tensor] = layout
+        return tensor
+
+    def counter(self, count: int) -> Tensor:
+        """i32 values that are 0 when a launch begins. The kernel must leave them so."""
+        tensor = Tensor(f"#counters{len(self.counters)}", (count,), DType.i32)
+        self.counters.add(tensor)
+        return tensor
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to run a node. Nothing is rendered or packed until it is built."""
+
+    template: str
+    parameters: Parameters
+    seconds: float  # an estimate, for comparing the candidates of one node
+    build: Callable[[], list[Kernel]]

@@ -1,0 +1,77 @@
+"""A graph as units of work: each node with its kernels, and what must run before it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Node, State
+from cldnnc.ir.index import axes
+from cldnnc.kernels import choose_kernels
+from cldnnc.kernels.site import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    node: Node
+    kernels: tuple[Kernel, ...]
+    after: tuple[int, ...]  # positions of earlier work
+
+    def roots(self, written: bool | None = None) -> Iterator[Tensor]:
+        for kernel in self.kernels:
+            yield from (item.tensor for item in kernel.arguments if written in (None, item.written))
+
+    @property
+    def flops(self) -> int:
+        """Two for each product that the operation defines, however few a kernel gets by with."""
+        op = self.node.op
+        size = math.prod(op.shape)
+        if isinstance(op, ops.Conv):
+            return 2 * size * math.prod(op.weights.shape[1:])
+        if isinstance(op, ops.MatMul):
+            return 2 * size * op.left.shape[-1]
+        if isinstance(op, ops.Attention):
+            return 2 * math.prod(op.score.shape) * (op.query.shape[-1] + op.shape[-1])
+        return size * (math.prod(getattr(op, "extents", ())) - 1 + self.node.weight)
+
+
+def choose_work(nodes: Sequence[Node], states: Sequence[State], site: Site) -> list[Work]:
+    writers: dict[Tensor, set[int]] = {}
+    readers: dict[Tensor, list[int]] = {state.tensor: [] for state in states}
+    work: list[Work] = []
+
+    def writers_of(tensor: Tensor) -> set[int]:
+        found, pending = set(), [tensor]
+        while pending:
+            part = pending.pop()
+            if part in writers:
+                found |= writers[part]
+            else:
+                pending += site.storage.parts.get(part, ())
+        writers[tensor] = found
+        return found
+
+    # A state changes last of all, once everything has read its old value.
+    updates = [
+        Node(
+            ops.Map(state.tensor.shape),
+            state.update[axes(state.update.shape)],
+            state.tensor,
+            (state.tensor.name,),
+        )
+        for state in states
+        if state.update is not None and state.update.size
+    ]
+    for node in (*nodes, *updates):
+        after = {position for tensor in node.inputs for position in writers_of(tensor)}
+        after.update(readers.get(node.output, ()))
+        for tensor in node.inputs:
+            if tensor in readers:
+                readers[tensor].append(len(work))
+        writers[node.output] = {len(work)}
+        work.append(Work(node, tuple(choose_kernels(node, site)), tuple(sorted(after))))
+    return work

@@ -1,0 +1,1 @@
+"""Decides where the elements of every tensor lie: in which buffer, and in which order."""

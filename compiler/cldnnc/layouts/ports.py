@@ -1,0 +1,58 @@
+"""Gives every input, output and state update a buffer that the runtime can rely on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph, Node, copy_node
+from cldnnc.ir.layout import Layout, plain
+
+
+@dataclass(frozen=True)
+class Ports:
+    layouts: dict[Tensor, Layout]  # of the tensors whose buffer and layout are fixed
+    # For a port with a declared format: its tensor in that format, by its tensor in logical order.
+    formatted: dict[Tensor, Tensor]
+
+
+def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
+    """Adds the copies after which each result is written by a node, and each port is in logical order."""
+    layouts = {
+        tensor: plain(tensor.rank) for tensor in (*graph.inputs.values(), *(s.tensor for s in graph.states))
+    }
+    formatted: dict[Tensor, Tensor] = {}
+    before: list[Node] = []
+    after: list[Node] = []
+
+    def declared(tensor: Tensor) -> Layout | None:
+        layout = graph.formats.get(tensor)
+        return layout if layout and not layout.is_plain and tensor.size else None
+
+    def copied(tensor: Tensor, nodes: list[Node]) -> Tensor:
+        nodes.append(copy_node(tensor))
+        return nodes[-1].output
+
+    def own(tensor: Tensor, layout: Layout | None = None) -> Tensor:
+        if tensor.size and (tensor not in graph.producers or tensor in layouts):
+            tensor = copied(tensor, after)
+        layouts[tensor] = layout or plain(tensor.rank)
+        return tensor
+
+    for tensor in graph.inputs.values():
+        if layout := declared(tensor):
+            formatted[tensor] = copied(tensor, before)
+            layouts[formatted[tensor]] = layout
+    converted = dict(formatted)
+
+    outputs = {}
+    for name, output in graph.outputs.items():
+        layout = declared(output.tensor)
+        tensor = own(output.tensor, layout)
+        if layout:
+            tensor, in_format = copied(tensor, after), tensor
+            formatted[tensor], layouts[tensor] = in_format, plain(tensor.rank)
+        outputs[name] = replace(output, tensor=tensor, length=output.length and own(output.length))
+    states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
+    nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))
+    return replace(graph, outputs=outputs, states=states, nodes=nodes), Ports(layouts, formatted)

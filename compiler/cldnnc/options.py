@@ -1,0 +1,24 @@
+"""The choices that hold for every plan of one compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cldnnc.ir.graph import Graph
+
+Precision = Literal["native", "tf32", "f16"]
+Parameters = dict[str, int | str]
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: Precision = "native"
+    optimize: bool = True
+    keep_f32: tuple[str, ...] = ()  # shell patterns over the names of layers and tensors
+    persistent: bool = True
+    max_memory: int | None = None
+    # The template (under "template") and parameters to take, by the key of a kernel choice.
+    tuning: Mapping[str, Parameters] = field(default_factory=dict)
+    after_pass: Callable[[str, Graph], None] | None = None

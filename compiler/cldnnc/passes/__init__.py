@@ -1,0 +1,42 @@
+"""The optimiser: a list of passes, each from a graph to a graph with the same results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from cldnnc.ir.graph import Graph
+from cldnnc.options import Options
+from cldnnc.passes.constants import fold_constants, precompute_terms
+from cldnnc.passes.epilogues import fuse_epilogues
+from cldnnc.passes.precision import store_as_half
+from cldnnc.passes.producers import fuse_producers, merge_elementwise
+from cldnnc.passes.scales import fold_scales
+from cldnnc.passes.simplify import simplify_arithmetic
+from cldnnc.passes.views import inline_views
+from cldnnc.targets import Target
+
+Pass = Callable[[Graph], Graph]
+
+
+def optimise(graph: Graph, target: Target, options: Options) -> Graph:
+    passes: list[Pass] = []
+    if options.optimize:
+        passes += [
+            fold_constants,
+            simplify_arithmetic,
+            inline_views,
+            fuse_epilogues,
+            merge_elementwise,
+            fuse_epilogues,
+            fuse_producers,
+            fold_scales,
+            precompute_terms,
+        ]
+    if options.precision == "f16":
+        passes.append(partial(store_as_half, keep=options.keep_f32))
+    for step in passes:
+        graph = step(graph)
+        if options.after_pass:
+            options.after_pass(getattr(step, "func", step).__name__, graph)
+    return graph

@@ -1,0 +1,95 @@
+"""Computes at compile time what does not depend on an input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from cldnnc import limits
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor, constant
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import axes, of_atom
+from cldnnc.ir.rewrite import children, loads, replace_loads, rewrite, variables, walk
+from cldnnc.reference import evaluate_node
+
+
+def worth_storing(size: int, sources: Iterable[Tensor]) -> bool:
+    """Whether `size` bytes computed from `sources` belong in the bundle. Dequantised weights do not."""
+    tensors = list(sources)
+    if any(tensor.data is None for tensor in tensors):
+        return False
+    quantised = any(tensor.dtype.size == 1 and tensor.size > 1 << 10 for tensor in tensors)
+    source_bytes = sum(tensor.nbytes for tensor in tensors)
+    return size <= (source_bytes if quantised else max(2 * source_bytes, limits.MAX_EXPANDED_CONSTANT_BYTES))
+
+
+def evaluated(node: Node) -> Tensor:
+    output = node.output
+    return Tensor(output.name, output.shape, output.dtype, evaluate_node(node, {}))
+
+
+def fold_constants(graph: Graph) -> Graph:
+    folded: dict[Tensor, Tensor] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = _with_literals(original.reading(folded))
+        if worth_storing(node.output.nbytes, node.inputs) and _is_quick(node):
+            folded[node.output] = evaluated(node)
+        else:
+            nodes.append(node)
+    return graph.with_results(folded).with_nodes(nodes)
+
+
+def _is_quick(node: Node) -> bool:
+    """The reference holds every term of a fold at once, and a tiny model can ask for very many."""
+    op = node.op
+    terms = math.prod(op.shape) * math.prod(getattr(op, "extents", ()))
+    operands = [item for item in vars(op).values() if isinstance(item, ops.Operand)]
+    largest = max([terms, *(math.prod(operand.shape) for operand in operands)])
+    budget = max([limits.MAX_EVALUATED_BYTES // 8, *(2 * tensor.size for tensor in node.inputs)])
+    return largest <= budget and not isinstance(op, ops.Custom)
+
+
+def _with_literals(node: Node) -> Node:
+    def literal(load: Load) -> Expr | None:
+        data = load.tensor.data
+        if data is None or any(index.terms for index in load.indices):
+            return None
+        return constant(data[tuple(index.constant for index in load.indices)].item(), load.dtype)
+
+    if any(literal(load) is not None for load in node.loads):
+        return node.map(lambda expr: replace_loads(expr, literal))
+    return node
+
+
+def precompute_terms(graph: Graph) -> Graph:
+    """Stores the constant parts of expressions, such as the root of a batch norm's variance."""
+    return graph.with_nodes(
+        node.map(_precomputed) if any(tensor.data is not None for tensor in node.inputs) else node
+        for node in graph.nodes
+    )
+
+
+def _precomputed(root: Expr) -> Expr:
+    fixed: set[Expr] = set()
+    outermost: dict[Expr, None] = {}
+    for expr in walk([root]):
+        varies = isinstance(expr, Result) or (isinstance(expr, Load) and expr.tensor.data is None)
+        if not varies and all(child in fixed for child in children(expr)):
+            fixed.add(expr)
+        else:
+            outermost.update(dict.fromkeys(child for child in children(expr) if child in fixed))
+    terms = {expr: _table(expr) for expr in outermost if isinstance(expr, Apply) and loads(expr)}
+    return rewrite(root, lambda expr: terms.get(expr, expr)) if terms else root
+
+
+def _table(term: Expr) -> Expr:
+    used = sorted(variables(term), key=lambda variable: variable.name)
+    shape = tuple(variable.extent for variable in used)
+    sources = {load.tensor for load in loads(term)}
+    output = Tensor(min(source.name for source in sources), shape, term.dtype)
+    if output.size > max(source.size for source in sources) or not worth_storing(output.nbytes, sources):
+        return term
+    value = rewrite(term, bound=dict(zip(used, axes(shape), strict=True)))
+    return evaluated(Node(ops.Map(shape), value, output, ()))[tuple(map(of_atom, used))]

@@ -1,0 +1,100 @@
+"""Fuses producers into the loads of their consumers, from the outputs back, so that diamonds close."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from cldnnc.ir import ops
+from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply, Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.inverse import inverse
+from cldnnc.ir.rewrite import loads, walk
+from cldnnc.passes.epilogues import fit_together, only_load
+from cldnnc.passes.rows import absorb_reduction
+
+# From a producer and all its readers to the readers with the producer inside, or None.
+Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
+
+
+def merge_elementwise(graph: Graph) -> Graph:
+    """Joins maps that share their elements one to one, and the reductions between them as row operations."""
+    return _absorbing(graph, _merge)
+
+
+def fuse_producers(graph: Graph) -> Graph:
+    """Moves the maps that are left into simple kernels, where that repeats little work."""
+    return _absorbing(graph, _recompute)
+
+
+def _absorbing(graph: Graph, absorb: Absorb) -> Graph:
+    kept: list[Node] = []
+    readers: dict[Tensor, dict[int, None]] = {}
+    for node in reversed(graph.nodes):
+        slots = list(readers.pop(node.output, ()))
+        merged = None if node.output in graph.results else absorb(node, [kept[slot] for slot in slots])
+        if merged is None:
+            slots = [len(kept)]
+            kept.append(node)
+        else:
+            for slot, reader in zip(slots, merged, strict=True):
+                kept[slot] = reader
+        for tensor in node.inputs:
+            readers.setdefault(tensor, {}).update(dict.fromkeys(slots))
+    return graph.with_nodes(reversed(kept))
+
+
+def _merge(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
+    if len(readers) != 1 or not isinstance(readers[0].op, ops.Map | ops.Row):
+        return None
+    (reader,) = readers
+    # Folding constants can leave a reader without its load.
+    if producer.output not in reader.inputs:
+        return readers
+    load = only_load(reader, producer.output)
+    if load is None or not fit_together(producer, reader):
+        return None
+    if isinstance(producer.op, ops.Reduce):
+        row = absorb_reduction(producer, reader, load)
+        return [row] if row else None
+    # Within a row, the values between two folds are computed once per row at most.
+    between_folds = isinstance(reader.op, ops.Row) and producer.output.size < reader.output.size
+    if isinstance(producer.op, ops.Map) and (
+        inverse(load, reader.op.shape) is not None
+        or between_folds
+        or (producer.output.size < reader.output.size and _is_light(producer))
+    ):
+        return [reader.inlining({producer.output: producer})]
+    return None
+
+
+def _is_light(node: Node) -> bool:
+    """Whether computing an element again costs about as much as loading it."""
+    functions = [expr.function for expr in walk([node.value]) if isinstance(expr, Apply)]
+    costly = (FLOAT_FUNCTIONS | {"rem"}) - {"sqrt", "floor", "ceil", "rint"}
+    return len(functions) <= 6 and costly.isdisjoint(functions) and len(node.loads) <= 2
+
+
+def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
+    output = producer.output
+    if not isinstance(producer.op, ops.Map) or not all(fit_together(producer, reader) for reader in readers):
+        return None
+    # Weights that stay 8-bit in the bundle are widened where a kernel packs them.
+    from_constants = all(tensor.data is not None for tensor in producer.inputs)
+    evaluations = 0
+    for reader in readers:
+        in_operands = any(load.tensor is output for load in loads(*reader.op.expressions()))
+        if isinstance(reader.op, ops.Conv | ops.MatMul | ops.Attention) and in_operands:
+            if not from_constants:
+                return None
+            evaluations += output.size
+        elif isinstance(reader.op, ops.Sort | ops.Suppress | ops.Custom | ops.Concat) and in_operands:
+            return None
+        else:
+            places = len({load.indices for load in reader.loads if load.tensor is output})
+            steps = math.prod(getattr(reader.op, "extents", ())) if in_operands else 1
+            evaluations += places * steps * reader.output.size
+    allowed = output.size * (9 if _is_light(producer) and len(readers) <= 2 else 1)
+    if evaluations > allowed and producer.loads:
+        return None
+    return [reader.inlining({output: producer}) for reader in readers]

@@ -1,0 +1,45 @@
+"""Forms row operations: softmax and the normalisations, however an exporter has spelled them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load, Result
+from cldnnc.ir.graph import Node, merged_layers
+from cldnnc.ir.index import axes, flatten, unflatten
+from cldnnc.ir.rewrite import at, binding, rewrite, variables
+
+# A row belongs to one work-group, so a few very long ones are better left to separate reductions.
+_MAX_LONELY_ROW = 1 << 13
+_ENOUGH_ROWS = 128
+
+
+def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
+    """`reader` with the reduction as its first fold, if it spreads the result over the axes that were folded."""
+    assert isinstance(reduction.op, ops.Reduce)
+    shape, point, used = reader.op.shape, axes(reader.op.shape), variables(load)
+    along = tuple(axis for axis, index in enumerate(point) if index.atom and index.atom not in used)
+    extents = [shape[axis] for axis in along]
+    length = math.prod(extents)
+    if length != math.prod(reduction.op.extents) or length * reduction.output.size != reader.output.size:
+        return None
+    if length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS:
+        return None
+    if isinstance(reader.op, ops.Row) and reader.op.along != along:
+        return None
+    step = unflatten(flatten([point[axis] for axis in along], extents), reduction.op.extents)
+    bound = binding(reduction.op.shape, load.indices) | binding(reduction.op.extents, step, "r")
+    first = replace(reduction.op.fold, body=rewrite(reduction.op.fold.body, bound=bound))
+    folded = at(reduction.value, reduction.op.shape, load.indices)
+
+    def shift(expr: Expr) -> Expr:
+        if isinstance(expr, Result):
+            return Result(expr.dtype, expr.slot + 1)
+        return folded if isinstance(expr, Load) and expr.tensor is reduction.output else expr
+
+    shifted = reader.map(lambda expr: rewrite(expr, shift))
+    later = shifted.op.folds if isinstance(shifted.op, ops.Row) else ()
+    row = ops.Row(shape, along, (first, *later))
+    return Node(row, shifted.value, reader.output, merged_layers(reduction, reader))

@@ -1,0 +1,52 @@
+"""Replaces costly scalar functions with cheaper ones of the same meaning."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from cldnnc.ir import functions as fn
+from cldnnc.ir.expr import Apply, Const, Expr
+from cldnnc.ir.graph import Graph
+from cldnnc.ir.rewrite import rewrite, walk
+
+_POWERS: dict[float, Callable[[Expr], Expr]] = {
+    1.0: lambda base: base,
+    2.0: lambda base: base * base,
+    3.0: lambda base: base * base * base,
+    -1.0: lambda base: 1.0 / base,
+    0.5: fn.sqrt,
+    -0.5: lambda base: 1.0 / fn.sqrt(base),
+    -0.75: lambda base: 1.0 / (fn.sqrt(base) * fn.sqrt(fn.sqrt(base))),  # the usual LRN
+}
+
+
+def simplify_arithmetic(graph: Graph) -> Graph:
+    return graph.with_nodes(
+        node.map(lambda expr: rewrite(expr, _simplified))
+        if any(_simplified(expr) is not expr for expr in walk([*node.op.expressions(), node.value]))
+        else node
+        for node in graph.nodes
+    )
+
+
+def _simplified(expr: Expr) -> Expr:
+    if not isinstance(expr, Apply):
+        return expr
+    first, last = expr.arguments[0], expr.arguments[-1]
+    if expr.function == "where" and isinstance(first, Const):
+        return expr.arguments[1] if first.value else last
+    if not isinstance(last, Const):
+        return expr
+    if expr.function == "pow" and last.value in _POWERS:
+        return _POWERS[last.value](first)
+    if expr.function in ("mul", "div") and last.value == 1:
+        return first
+    if expr.function == "div" and expr.dtype.is_float and _has_exact_reciprocal(last.value):
+        return first * fn.constant(1 / last.value, expr.dtype)
+    return expr
+
+
+def _has_exact_reciprocal(value: float) -> bool:
+    mantissa, exponent = math.frexp(value)
+    return abs(mantissa) == 0.5 and abs(exponent) < 100

@@ -1,0 +1,76 @@
+"""The way of a graph to a plan, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.work import choose_work
+from cldnnc.layouts.placement import place_tensors
+from cldnnc.layouts.ports import Ports, separate_ports
+from cldnnc.layouts.selection import select_layouts
+from cldnnc.memory.arena import Boundary, check_memory_limit, plan_arena, schedule
+from cldnnc.options import Options
+from cldnnc.passes import optimise
+from cldnnc.plans.assemble import Assembler
+from cldnnc.plans.pool import Pool
+from cldnnc.targets import Target
+from cldnnrt.format import Plan
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    """An optimised graph whose tensors have their layouts. `nodes` are those that need a kernel."""
+
+    graph: Graph
+    ports: Ports
+    nodes: list[Node]
+    site: Site
+
+
+def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
+    graph, ports = separate_ports(optimise(graph, target, options))
+    nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
+    if options.optimize:
+        storage.layouts = select_layouts(nodes, storage, ports.layouts, target)
+    else:
+        declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
+        storage.layouts = declared | ports.layouts
+    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide))
+
+
+def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
+    graph, ports, site = laid_out.graph, laid_out.ports, laid_out.site
+    work = choose_work(laid_out.nodes, graph.states, site)
+    boundary = _boundary(graph, ports, site)
+    if site.options.optimize:
+        work = schedule(work, boundary, site.storage)
+    kernels = [kernel for item in work for kernel in item.kernels]
+    arena = plan_arena(kernels, boundary, site.storage, reuse=site.options.optimize)
+    plan = Assembler(graph, ports, work, arena, site, pool).plan(dims)
+    if site.options.max_memory is not None:
+        blobs = {
+            place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"
+        }
+        other_bytes = sum(pool.blobs[blob].nbytes for blob in blobs) + sum(
+            state.size for state in plan.states
+        )
+        check_memory_limit(arena, other_bytes, site.options.max_memory)
+    return plan
+
+
+def _boundary(graph: Graph, ports: Ports, site: Site) -> Boundary:
+    inputs = list(graph.inputs.values())
+    outputs = [tensor for item in graph.outputs.values() for tensor in (item.tensor, item.length) if tensor]
+    states = {state.tensor for state in graph.states}
+    return Boundary(
+        dict.fromkeys(
+            [*inputs, *(ports.formatted[tensor] for tensor in inputs if tensor in ports.formatted)]
+        ),
+        dict.fromkeys(
+            [*outputs, *(ports.formatted[tensor] for tensor in outputs if tensor in ports.formatted)]
+        ),
+        lambda root: root.data is None and root not in states and root not in site.counters,
+    )

@@ -1,0 +1,132 @@
+"""Assembles one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.programs import gather_programs
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph
+from cldnnc.ir.layout import plain
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.work import Work
+from cldnnc.layouts.ports import Ports
+from cldnnc.memory.arena import Arena
+from cldnnc.plans.pool import Pool
+from cldnnrt import format as bundle
+
+
+class Assembler:
+    def __init__(
+        self, graph: Graph, ports: Ports, work: Sequence[Work], arena: Arena, site: Site, pool: Pool
+    ) -> None:
+        self._graph, self._ports, self._work, self._arena = graph, ports, work, arena
+        self._site, self._pool = site, pool
+        self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
+        self._places: dict[Tensor, bundle.Place] = {}
+        self._states: list[bundle.State] = []
+        for state in graph.states:
+            self._add_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
+
+    def plan(self, dims: Mapping[str, int]) -> bundle.Plan:
+        graph, target = self._graph, self._site.target
+        kernels = [kernel for item in self._work for kernel in item.kernels]
+        programs = gather_programs(
+            ((k, item.node.layers) for item in self._work for k in item.kernels), target
+        )
+        launches = tuple(self._launch(kernel, *programs[kernel.source]) for kernel in kernels)
+        uses_f64 = any(
+            "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
+        )
+        needs = bundle.Needs(
+            work_group_size=max((kernel.group_size for kernel in kernels), default=1),
+            # NVIDIA reports the limit on `__local` arguments; the capability stands for that on arrays.
+            local_memory=0 if target.ptx else max((kernel.local_bytes for kernel in kernels), default=0),
+            extensions=("cl_khr_fp64",) if uses_f64 else (),
+            compute_capability=target.compute_capability,
+            prefers=target.kind,
+        )
+        outputs = {
+            name: self._port(output.tensor, output.length, output.length_axis)
+            for name, output in graph.outputs.items()
+        }
+        return bundle.Plan(
+            target=target.name,
+            precision=self._site.options.precision,
+            dims=dict(dims),
+            needs=needs,
+            inputs={name: self._port(tensor) for name, tensor in graph.inputs.items()},
+            outputs=outputs,
+            arena_bytes=self._arena.size,
+            arena_lower_bound=self._arena.lower_bound,
+            blocks=self._arena.blocks,
+            launches=launches,
+            groups=tuple(map(self._group, self._work, self._first_launches)),
+            states=tuple(self._states),
+        )
+
+    def _add_state(self, tensor: Tensor, initial: int | None = None) -> bundle.Place:
+        self._places[tensor] = bundle.Place("state", len(self._states))
+        self._states.append(bundle.State(tensor.name, tensor.nbytes, initial))
+        return self._places[tensor]
+
+    def _place(self, root: Tensor) -> bundle.Place:
+        if root not in self._places:
+            if root in self._site.counters:
+                self._add_state(root)
+            elif root.data is not None:
+                self._places[root] = bundle.Place("weight", self._pool.blob(root.data))
+            else:
+                self._places[root] = bundle.Place("arena", self._arena.block_of[root])
+        return self._places[root]
+
+    def _launch(self, kernel: Kernel, program: bundle.Program, name: str) -> bundle.Launch:
+        return bundle.Launch(
+            self._pool.program(program),
+            name,
+            (kernel.tiles * kernel.group_size,),
+            (kernel.group_size,),
+            tuple(self._place(argument.tensor) for argument in kernel.arguments),
+            kernel.template,
+            kernel.parameters,
+        )
+
+    def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:
+        block_of = self._arena.block_of
+        layout, formatted = plain(tensor.rank), None
+        if in_format := self._ports.formatted.get(tensor):
+            written = tensor if tensor in self._graph.producers else in_format
+            position = next(at for at, item in enumerate(self._work) if item.node.output is written)
+            layout = self._ports.layouts[in_format]
+            formatted = bundle.Formatted(block_of[in_format], self._first_launches[position])
+        trimmed = length and bundle.Length(length_axis, block_of[length])
+        return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
+
+    def _group(self, work: Work, first_launch: int) -> bundle.Group:
+        node, storage = work.node, self._site.storage
+        return bundle.Group(
+            node.layers,
+            type(node.op).__name__.lower(),
+            first_launch,
+            first_launch + len(work.kernels),
+            self._result(node.output),
+            work.flops,
+            sum(
+                min(tensor.nbytes, storage.nbytes(storage.root(tensor)))
+                for tensor in (*node.inputs, node.output)
+            ),
+        )
+
+    def _result(self, tensor: Tensor) -> bundle.Result | None:
+        storage = self._site.storage
+        root, origin = storage.root(tensor), storage.origin(tensor)
+        if origin is None and root.size == tensor.size:
+            tensor, origin = root, (0,) * root.rank  # the view that it was written through
+        if origin is None or root not in self._arena.block_of:
+            return None
+        block, layout = self._arena.block_of[root], storage.layout(root)
+        return bundle.Result(
+            tensor.name, tensor.shape, tensor.dtype.name, layout.name, block, root.shape, origin
+        )

@@ -1,0 +1,88 @@
+"""What the compiler knows about each kind of device. Passes and kernels read these facts, never a name."""
+
+from __future__ import annotations
+
+import difflib
+import platform
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cldnnc.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kind: Literal["cpu", "gpu"]
+    vector_width: int  # f32 lanes of one load or arithmetic instruction
+    vector_registers: int
+    group_size: int  # work-items in a work-group
+    local_memory: int
+    compute_units: int  # how many the work is cut for; any number runs it
+    feature_block: int = 0  # of the blocked layout that its convolutions prefer; 0 for features last
+    matrix_instruction: Literal["", "mma", "wgmma"] = ""
+    compute_capability: tuple[int, int] | None = None  # set where kernels hold inline PTX
+    # Whether a running work-group is sure to go on while another waits for it.
+    guarantees_progress: bool = False
+
+    @property
+    def ptx(self) -> bool:
+        return self.compute_capability is not None
+
+
+_AVX2 = Target("cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16)
+_SM80 = Target(
+    "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=96 << 10, compute_units=132,
+    matrix_instruction="mma", compute_capability=(80, 999), guarantees_progress=True,
+)  # fmt: skip
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("generic", "gpu", 4, 128, group_size=64, local_memory=16 << 10, compute_units=128),
+        _AVX2,
+        replace(_AVX2, name="cpu-avx512", vector_width=16, vector_registers=32),
+        replace(_AVX2, name="cpu-neon", vector_width=4, vector_registers=32),
+        _SM80,
+        replace(
+            _SM80,
+            name="nvidia-sm90",
+            local_memory=224 << 10,
+            matrix_instruction="wgmma",
+            compute_capability=(90, 90),
+        ),
+    )
+}
+
+
+def find_target(name: str | Target) -> Target:
+    if isinstance(name, Target):
+        return name
+    key = str(name).strip().lower()
+    if key == "auto":
+        return _local_target()
+    if key not in TARGETS:
+        nearest = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(key, TARGETS, 1))
+        raise CompileError(f"unknown target {name!r}; the targets are auto, {', '.join(TARGETS)}.{nearest}")
+    return TARGETS[key]
+
+
+def _local_target() -> Target:
+    """The target of this machine's best device."""
+    from cldnnrt import DeviceError, devices  # a named target needs no OpenCL
+
+    try:
+        device = devices.best()
+    except DeviceError as error:
+        if devices.list_devices():
+            raise CompileError(str(error)) from None
+        return TARGETS["generic"]
+    if device.kind == "cpu":
+        widths = {16: "cpu-avx512", 8: "cpu-avx2"}
+        is_arm = platform.machine().lower() in ("aarch64", "arm64")
+        return TARGETS["cpu-neon" if is_arm else widths.get(device.float_vector_width, "cpu-avx2")]
+    for target in reversed(TARGETS.values()):
+        low, high = target.compute_capability or (1, 0)
+        if low <= (device.compute_capability or 0) <= high:
+            return target
+    return TARGETS["generic"]

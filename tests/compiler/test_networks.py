@@ -1,0 +1,31 @@
+"""Small networks through the whole compiler, against the reference."""
+
+import pytest
+
+from cldnnc.frontends.lowering import reductions
+from tests.support.graphs import check
+from tests.support.layers import Net
+
+
+def residual_network():
+    net = Net()
+    x = net.pool(net.relu(net.conv(net.image(2, 3, 29, 27), 16, 7, 2)), "max", 3, 2, 1)
+    x = net.bottleneck(net.bottleneck(x, 64), 64)
+    x = net.dense(reductions.reduce(net, net.inception(x, 16), "mean", [2, 3], False), 10)
+    return net.done(reductions.softmax(net, x, [1]))
+
+
+def encoder():
+    net = Net()
+    return net.done(net.encoder_layer(net.image(2, 19, 64), 2, net.image(2, 1, 1, 19, name="mask")))
+
+
+@pytest.mark.parametrize("precision", ["native", "f16"])
+@pytest.mark.parametrize("network", [residual_network, encoder])
+def test_optimised(network, precision, target):
+    check(network(), target, precision=precision)
+
+
+@pytest.mark.parametrize("network", [residual_network, encoder])
+def test_unoptimised(network):
+    check(network(), "auto", optimize=False)

@@ -1,0 +1,55 @@
+"""Compiles a lowered graph, runs it in a poisoned arena, and compares it with the numpy reference."""
+
+import numpy as np
+
+import cldnnrt
+from cldnnc import reference
+from cldnnc.driver import compile_graphs
+from cldnnc.ir.verify import verify
+from cldnnc.options import Options
+from cldnnc.targets import find_target
+from cldnnrt import container, debug
+
+TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3}
+
+
+def compiled(graph, target, **options):
+    chosen = Options(after_pass=lambda _, result: verify(result), **options)
+    return compile_graphs([({}, graph)], [find_target(target)], chosen).to_bytes()
+
+
+def plan_of(graph, target, **options):
+    return container.read(compiled(graph, target, **options)).contents.plans[0]
+
+
+def random_inputs(graph, seed=0):
+    rng = np.random.default_rng(seed)
+
+    def draw(tensor):
+        values = (
+            rng.standard_normal(tensor.shape) if tensor.dtype.is_float else rng.integers(0, 4, tensor.shape)
+        )
+        return np.asarray(values).astype(tensor.dtype.numpy)
+
+    return {name: draw(tensor) for name, tensor in graph.inputs.items()}
+
+
+def relative_error(actual, expected):
+    wanted = expected.astype(np.float64)
+    return np.linalg.norm(actual - wanted) / max(np.linalg.norm(wanted), 1e-30)
+
+
+def check(graph, target, inputs=None, tolerance=None, **options):
+    """Returns the plan that ran."""
+    inputs = random_inputs(graph) if inputs is None else inputs
+    expected = reference.run(graph, inputs)
+    with cldnnrt.load(compiled(graph, target, **options)) as model:
+        actual, plan = debug.run_poisoned(model, inputs), debug.current_plan(model)
+    for name, wanted in expected.items():
+        assert (actual[name].shape, actual[name].dtype) == (wanted.shape, wanted.dtype)
+        if wanted.dtype.kind == "f":
+            usual = TOLERANCES["f16" if wanted.dtype == np.float16 else options.get("precision", "native")]
+            assert relative_error(actual[name], wanted) <= (tolerance or usual), name
+        else:
+            np.testing.assert_array_equal(actual[name], wanted, name)
+    return plan
