@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering.linear import ZeroPoints, factor
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import Index, flatten, unflatten
 
@@ -88,31 +89,32 @@ def _check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
         )
 
 
-def contraction_operand(tensor: Tensor, like: Tensor) -> ops.Operand:
-    """Both operands of a product have the type of the first."""
-    operand = ops.Operand.of(tensor)
-    return ops.Operand(tensor.shape, fn.cast(operand.value, like.dtype.widened))
-
-
 def convolution(
-    builder: Builder, source: Tensor, weights: Tensor, windows: Sequence[Window], groups: int = 1
+    builder: Builder,
+    source: Tensor,
+    weights: Tensor,
+    windows: Sequence[Window],
+    groups: int = 1,
+    zero_points: ZeroPoints | None = None,
 ) -> Tensor:
-    """Weights are `[o, i / groups, ...]`. Sums, like the result, have the source's type (f32 for f16)."""
+    """Weights are `[o, i / groups, ...]`. Sums and the result have the type that they have in `matmul`."""
     _check_weights(source, weights, groups)
     if tuple(window.size for window in windows) != weights.shape[2:]:
         raise ShapeError(f"the window does not match weights of shape {list(weights.shape)}")
     if any(window.before < 0 or window.after < 0 for window in windows):
         raise ShapeError("a convolution's padding cannot be negative")
     shape = (source.shape[0], weights.shape[0], *window_counts(source, windows))
+    dtype = DType.i32 if zero_points else source.dtype
     if source.size == 0:
-        return builder.compute(shape, source.dtype, lambda _: 0)
+        return builder.compute(shape, dtype, lambda _: 0)
     strides, dilations, pads = zip(
         *((window.stride, window.dilation, window.before) for window in windows), strict=True
     )
-    op = ops.Conv(
-        shape, ops.Operand.of(source), contraction_operand(weights, source), strides, dilations, pads, groups
+    image, kernel = (
+        factor(tensor, tensor.shape, dtype, zero)
+        for tensor, zero in zip((source, weights), zero_points or (None, None), strict=True)
     )
-    return builder.emit(op, source.dtype)
+    return builder.emit(ops.Conv(shape, image, kernel, strides, dilations, pads, groups), dtype)
 
 
 def deconvolution(

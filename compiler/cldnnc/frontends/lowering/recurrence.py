@@ -1,0 +1,144 @@
+"""Recurrent layers, unrolled. All steps' inputs are projected by one matmul; each step adds one of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering.linear import matmul, transposed
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+MAX_STEPS = 16_384
+
+Activation = Callable[[Expr], Expr]
+States = Sequence[Tensor]  # each `[batch, hidden]`; the first is the step's output
+Cell = Callable[[Tensor, States], States]  # from a step's projected input and the states, the next states
+
+
+@dataclass(frozen=True)
+class Projection:
+    """`x @ weights.T + bias`, with the gates side by side in the result."""
+
+    weights: Tensor
+    bias: Tensor | None = None
+
+    def bind(self, builder: Builder) -> Callable[[Tensor], Tensor]:
+        columns, bias = transposed(builder, self.weights), self.bias
+
+        def project(x: Tensor) -> Tensor:
+            product = matmul(builder, x, columns)
+            return builder.elementwise(Expr.__add__, product, bias) if bias else product
+
+        return project
+
+    def rows(self, builder: Builder, cells: range) -> Projection:
+        bias = self.bias and views.narrow(builder, self.bias, 0, cells)
+        return Projection(views.narrow(builder, self.weights, 0, cells), bias)
+
+
+def _gates(builder: Builder, joined: Tensor, count: int) -> list[Tensor]:
+    size = joined.shape[-1] // count
+    return [
+        views.narrow(builder, joined, joined.rank - 1, range(at * size, (at + 1) * size))
+        for at in range(count)
+    ]
+
+
+def simple_cell(builder: Builder, recurrent: Projection, activation: Activation) -> Cell:
+    project = recurrent.bind(builder)
+
+    def step(given: Tensor, states: States) -> States:
+        return [builder.elementwise(lambda x, h: activation(x + h), given, project(states[0]))]
+
+    return step
+
+
+def gru_cell(
+    builder: Builder, recurrent: Projection, activations: Sequence[Activation], linear_before_reset: bool
+) -> Cell:
+    """The gates are update, reset and new."""
+    gate, squash = activations
+    size = recurrent.weights.shape[1]
+    project = (recurrent if linear_before_reset else recurrent.rows(builder, range(2 * size))).bind(builder)
+    project_new = recurrent.rows(builder, range(2 * size, 3 * size)).bind(builder)
+
+    def step(given: Tensor, states: States) -> States:
+        (hidden,) = states
+        inputs, past = (
+            _gates(builder, given, 3),
+            _gates(builder, project(hidden), 3 if linear_before_reset else 2),
+        )
+        update, reset = (builder.elementwise(lambda x, h: gate(x + h), inputs[at], past[at]) for at in (0, 1))
+        kept = builder.elementwise(Expr.__mul__, reset, past[2] if linear_before_reset else hidden)
+        memory = kept if linear_before_reset else project_new(kept)
+        new = builder.elementwise(lambda x, h: squash(x + h), inputs[2], memory)
+        return [builder.elementwise(lambda share, n, h: (1 - share) * n + share * h, update, new, hidden)]
+
+    return step
+
+
+def lstm_cell(
+    builder: Builder,
+    recurrent: Projection,
+    activations: Sequence[Activation],
+    peepholes: Tensor | None = None,
+    coupled: bool = False,
+) -> Cell:
+    """The gates are input, output, forget and cell. With `coupled`, forget is one minus input."""
+    gate, squash, emit = activations
+    project = recurrent.bind(builder)
+    peeps = _gates(builder, peepholes, 3) if peepholes else None
+
+    def step(given: Tensor, states: States) -> States:
+        hidden, cell = states
+        sums = _gates(builder, builder.elementwise(Expr.__add__, given, project(hidden)), 4)
+
+        def opened(at: int, seen: Tensor) -> Tensor:
+            if peeps:
+                return builder.elementwise(lambda x, peep, c: gate(x + peep * c), sums[at], peeps[at], seen)
+            return builder.elementwise(gate, sums[at])
+
+        enter = opened(0, cell)
+        keep = builder.elementwise(lambda share: 1 - share, enter) if coupled else opened(2, cell)
+        cell = builder.elementwise(lambda f, c, i, new: f * c + i * squash(new), keep, cell, enter, sums[3])
+        return [builder.elementwise(lambda share, c: share * emit(c), opened(1, cell), cell), cell]
+
+    return step
+
+
+def unroll(
+    builder: Builder,
+    projected: Tensor,
+    cell: Cell,
+    states: States,
+    reverse: bool,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, States]:
+    """The outputs, `[time, batch, hidden]`, and last states. Past its length a row outputs zeros and rests."""
+    steps, batch = projected.shape[:2]
+    if not 1 <= steps <= MAX_STEPS:
+        raise ShapeError(f"a sequence has {steps:,} steps; it must have from 1 to the limit of {MAX_STEPS:,}")
+    running = lengths and builder.compute((steps, batch, 1), DType.bool, lambda at: lengths[at[1]] > at[0])
+
+    def at_time(tensor: Tensor, time: int) -> Tensor:
+        return builder.compute(tensor.shape[1:], tensor.dtype, lambda point: tensor[time, *point])
+
+    outputs = {}
+    for time in reversed(range(steps)) if reverse else range(steps):
+        after = cell(at_time(projected, time), states)
+        if running:
+            active = at_time(running, time)
+            after = [
+                builder.elementwise(fn.where, active, new, old)
+                for new, old in zip(after, states, strict=True)
+            ]
+        states = after
+        outputs[time] = views.reshape(builder, states[0], (1, *states[0].shape))
+    joined = views.concat(builder, [outputs[time] for time in range(steps)], 0)
+    if running:
+        joined = builder.elementwise(lambda active, value: fn.where(active, value, 0), running, joined)
+    return joined, states

@@ -1,0 +1,110 @@
+"""Attention, in the textbook form that the fusion passes look for."""
+
+from __future__ import annotations
+
+import math
+
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.lowering import reductions, views
+from cldnnc.frontends.lowering.linear import matmul, transposed
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+
+def _heads_first(builder: Builder, x: Tensor, heads: int | None) -> Tensor:
+    if x.rank == 4:
+        return x
+    if x.rank != 3 or not heads:
+        raise ShapeError(f"an input of shape {list(x.shape)} needs four axes, or three and a number of heads")
+    return views.permute(builder, views.reshape(builder, x, (*x.shape[:2], heads, -1)), (0, 2, 1, 3))
+
+
+def _shared_by(builder: Builder, x: Tensor, heads: int) -> Tensor:
+    """Keys or values with each head repeated for the queries of its group."""
+    if heads % x.shape[1]:
+        raise ShapeError(f"{heads} query heads cannot share {x.shape[1]} key and value heads")
+    group = heads // x.shape[1]
+    if group == 1:
+        return x
+    return builder.compute(
+        (x.shape[0], heads, *x.shape[2:]), x.dtype, lambda at: x[at[0], at[1] // group, *at[2:]]
+    )
+
+
+def _bias(call: Call, shape: Shape, mask: Tensor | None, past: int, lengths: Tensor | None) -> Tensor | None:
+    """What is added to scores of `shape`: minus infinity where a query may not see a key."""
+    left, right = (
+        call.get("left_window_size", -1),
+        0 if call["is_causal"] else call.get("right_window_size", -1),
+    )
+    if not (mask or lengths or left >= 0 or right >= 0):
+        return None
+    queries, keys = shape[2:]
+    rows = queries if left >= 0 or right >= 0 else 1
+    needed = broadcast_shape(
+        (shape[0] if lengths else 1, 1, rows, keys), (*mask.shape[:-1], 1) if mask else ()
+    )
+    if broadcast_shape(needed, shape) != shape or (mask and mask.shape[-1] > keys):
+        raise ShapeError(f"the mask does not fit scores of shape {list(shape)}")
+
+    def element(point: Point) -> Expr:
+        key = fn.position(point[3])
+        ahead = key - point[2] - (lengths[point[0]] - queries if lengths else past)
+        allowed = [key < lengths[point[0]]] if lengths else []
+        allowed += [ahead >= -left] if left >= 0 else []
+        allowed += [ahead <= right] if right >= 0 else []
+        added: Expr = fn.constant(0, DType.f32)
+        if mask:
+            allowed.append(fn.inside(point[3:], mask.shape[-1:]))
+            if mask.dtype is DType.bool:
+                allowed.append(broadcast_load(mask, point))
+            else:
+                added = reductions.as_float(broadcast_load(mask, point))
+        return fn.where(fn.all_of(allowed), added, -math.inf)
+
+    return call.builder.compute(needed, mask.dtype if mask and mask.dtype.is_float else DType.f32, element)
+
+
+@operator("Attention", qk_matmul_output_mode=(0, 1, 2, 3))
+def attention(
+    call: Call,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> list[Tensor]:
+    builder, cap = call.builder, call["softcap"]
+    queries = _heads_first(builder, query, call["q_num_heads"])
+    keys, values = (_heads_first(builder, tensor, call["kv_num_heads"]) for tensor in (key, value))
+    if past_key and past_value and not lengths:
+        keys, values = (
+            views.concat(builder, [past_key, keys], 2),
+            views.concat(builder, [past_value, values], 2),
+        )
+    elif past_key or past_value:
+        raise ShapeError("past_key and past_value must come together, and without nonpad_kv_seqlen")
+    heads, scale = queries.shape[1], call.get("scale", queries.shape[3] ** -0.5)
+
+    products = matmul(builder, queries, transposed(builder, _shared_by(builder, keys, heads)))
+    scores = builder.elementwise(lambda product: product * scale, products)
+    capped = builder.elementwise(lambda score: cap * fn.apply("tanh", score / cap), scores) if cap else scores
+    bias = _bias(call, scores.shape, mask, past_key.shape[2] if past_key else 0, lengths)
+    biased = builder.elementwise(Expr.__add__, capped, bias, dtype=query.dtype) if bias else capped
+    weights = reductions.softmax(builder, biased, [3])
+    result = matmul(builder, weights, _shared_by(builder, values, heads))
+
+    if bias and (mask or lengths or call.get("left_window_size", -1) >= 0):
+        # A query that sees no key gives zeros. Mending the result, not the weights, keeps attention fusable.
+        peak = reductions.fold_axes(builder, "max", [3], lambda added: added, bias)
+        result, weights = (
+            builder.elementwise(lambda item, top: fn.where(fn.equal(top, -math.inf), 0, item), tensor, peak)
+            for tensor in (result, weights)
+        )
+    if query.rank == 3:
+        result = views.reshape(builder, views.permute(builder, result, (0, 2, 1, 3)), (*query.shape[:2], -1))
+    return [result, keys, values, (scores, capped, biased, weights)[call["qk_matmul_output_mode"]]]

@@ -1,0 +1,94 @@
+"""Control flow, settled at compile time: loops are unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.operators.shapes import entry, stack
+from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError
+from cldnnc.frontends.onnx.registry import Call, Value, operator, single
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import ShapeError, Tensor
+
+MAX_ITERATIONS = 4096
+
+
+def _tensors(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) < len(values):
+        raise UnsupportedError("its subgraph must give tensors of fixed shapes")
+    return tensors
+
+
+def _check_iterations(count: int) -> None:
+    if count > MAX_ITERATIONS:
+        raise UnsupportedError(f"it runs more than the limit of {MAX_ITERATIONS:,} iterations")
+
+
+@operator("If")
+def branch(call: Call, condition: Tensor) -> Sequence[Value]:
+    """On a condition known only at run time, both branches run and the results are chosen between."""
+    if call.builder.is_constant(condition):
+        return call.run(call["then_branch" if call.number(condition) else "else_branch"], [])
+    taken, otherwise = (_tensors(call.run(call[name], [])) for name in ("then_branch", "else_branch"))
+    if [(item.shape, item.dtype) for item in taken] != [(item.shape, item.dtype) for item in otherwise]:
+        raise NotConstantError(condition)
+    flag = views.reshape(call.builder, single(condition), ())
+    return [call.builder.elementwise(fn.where, flag, *pair) for pair in zip(taken, otherwise, strict=True)]
+
+
+@operator("Loop")
+def loop(
+    call: Call, limit: Tensor | None = None, condition: Tensor | None = None, *carried: Value
+) -> Sequence[Value]:
+    builder, count = call.builder, len(carried)
+    going = condition or builder.constant(True)
+    rows: list[list[Tensor]] = []
+    while (not limit or len(rows) < call.number(limit)) and (not condition or call.number(going)):
+        _check_iterations(len(rows) + 1)
+        results = call.run(call["body"], [builder.constant(len(rows), DType.i64), going, *carried])
+        going, *row = _tensors([results[0], *results[1 + count :]])
+        carried = tuple(results[1 : 1 + count])
+        rows.append(row)
+    return [*carried, *(stack(builder, list(parts), 0) for parts in zip(*rows, strict=True))]
+
+
+@operator("Scan")
+def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
+    if call.version < 9:
+        raise UnsupportedError("its form in opset 8 is not supported; convert the model to opset 9 or later")
+    builder, count = call.builder, len(inputs) - call["num_scan_inputs"]
+    states: Sequence[Value] = inputs[:count]
+
+    def setting(name: str, position: int) -> int:
+        return int(call[name][position]) if call[name] else 0
+
+    lengths = {x.shape[setting("scan_input_axes", at)] for at, x in enumerate(inputs[count:])}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ShapeError("its scanned inputs must have one length, of at least 1")
+    length, rows = lengths.pop(), []
+    _check_iterations(length)
+    for time in range(length):
+        slices = [
+            entry(
+                builder,
+                x,
+                setting("scan_input_axes", at),
+                length - 1 - time if setting("scan_input_directions", at) else time,
+            )
+            for at, x in enumerate(inputs[count:])
+        ]
+        results = call.run(call["body"], [*states, *slices])
+        states = results[:count]
+        rows.append(_tensors(results[count:]))
+    stacked = [
+        stack(
+            builder,
+            list(parts[:: -1 if setting("scan_output_directions", at) else 1]),
+            setting("scan_output_axes", at),
+        )
+        for at, parts in enumerate(zip(*rows, strict=True))
+    ]
+    return [*states, *stacked]

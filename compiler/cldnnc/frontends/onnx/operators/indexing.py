@@ -1,0 +1,180 @@
+"""Gathers and scatters. An index out of range reads the nearest element, and writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cldnnc.frontends.builder import Point
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
+from cldnnc.ir.index import axes
+
+REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+
+
+def _check_known(indices: Tensor, extents: int | Shape) -> None:
+    """Indices that are known now can be refused now."""
+    if indices.data is not None and ((indices.data >= extents) | (indices.data < np.negative(extents))).any():
+        raise ShapeError(f"its constant indices are out of range for the size {extents}")
+
+
+@operator("Gather")
+def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
+    _check_known(indices, x.shape[axis])
+    if builder.is_constant(indices) and 0 < indices.size <= x.shape[axis]:
+        # Evenly spaced indices are a view, which costs nothing.
+        cells = [cell + x.shape[axis] if cell < 0 else cell for cell in call.numbers(indices)]
+        step = cells[1] - cells[0] if len(cells) > 1 else 1
+        spaced = range(cells[0], cells[-1] + step, step or 1)
+        if len(spaced) == len(cells) and list(spaced) == cells:
+            shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+            return views.reshape(builder, views.narrow(builder, x, axis, spaced), shape)
+    return views.take(builder, x, indices, axis)
+
+
+def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
+    axis = views.checked_axis(call["axis"], x.rank)
+    pairs = enumerate(zip(indices.shape, x.shape, strict=False))
+    if indices.rank != x.rank or any(at != axis and size > extent for at, (size, extent) in pairs):
+        raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+    _check_known(indices, x.shape[axis])
+    return axis
+
+
+@operator("GatherElements")
+def gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    return views.take_along(call.builder, x, indices, _check_elements(call, x, indices))
+
+
+def _tuple_extents(x: Tensor, indices: Tensor, batch: int) -> Shape:
+    """The sizes of the axes that one tuple of indices addresses."""
+    if not 0 <= batch < indices.rank or batch + indices.shape[-1] > x.rank:
+        raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+    extents = x.shape[batch : batch + indices.shape[-1]]
+    _check_known(indices, extents)
+    return extents
+
+
+def _tuple_at(indices: Tensor, point: Point, extents: Shape) -> list[Expr]:
+    outer = point[: indices.rank - 1]
+    return [views.wrapped(indices[(*outer, part)], extent) for part, extent in enumerate(extents)]
+
+
+@operator("GatherND")
+def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    batch = call.get("batch_dims", 0)
+    extents = _tuple_extents(x, indices, batch)
+
+    def element(point: Point) -> Expr:
+        return x[(*point[:batch], *_tuple_at(indices, point, extents), *point[indices.rank - 1 :])]
+
+    return call.builder.compute((*indices.shape[:-1], *x.shape[batch + len(extents) :]), x.dtype, element)
+
+
+def scatter(
+    call: Call,
+    x: Tensor,
+    updates: Tensor,
+    place: Callable[[Point], Sequence[Subscript]],
+    unique: bool = False,
+) -> Tensor:
+    """`x` with each update combined, as the node's `reduction` says, into the element at `place` of its point."""
+    if not updates.size:
+        return x
+    builder, step = call.builder, axes(updates.shape, "r")
+    places = tuple(item if isinstance(item, Expr) else fn.cast(item, DType.i32) for item in place(step))
+
+    def combined(base: Expr, update: Expr, kind: ops.FoldKind | None, dtype: DType) -> Tensor:
+        op = ops.Scatter(x.shape, ops.Operand(x.shape, base), updates.shape, places, update, kind, unique)
+        return builder.emit(op, dtype)
+
+    reduction, base = call.get("reduction", "none"), x[axes(x.shape)]
+    if x.dtype is DType.bool:
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
+    if reduction != "mean":
+        return combined(base, updates[step], None if reduction == "none" else reduction, x.dtype)
+    wide, one = x.dtype.widened if x.dtype.is_float else DType.i64, fn.constant(1, DType.i32)
+    sums = combined(fn.cast(base, wide), fn.cast(updates[step], wide), "add", wide)
+    return builder.elementwise(_floored_mean, sums, combined(one, one, "add", DType.i32), dtype=x.dtype)
+
+
+def _floored_mean(total: Expr, count: Expr) -> Expr:
+    return (total if total.dtype.is_float else fn.where(total < 0, total - count + 1, total)) / count
+
+
+def _never_collide(call: Call, indices: Tensor, extents: Shape) -> bool:
+    """Whether the tuples in the last axis of `indices` may be written in any order."""
+    if not call.builder.is_constant(indices) or not indices.size:
+        return indices.size == len(extents)
+    tuples = call.value(indices).reshape(-1, len(extents)) % extents
+    return len(np.unique(tuples, axis=0)) == len(tuples)
+
+
+@operator("ScatterElements", "Scatter", reduction=REDUCTIONS)
+def scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    axis = _check_elements(call, x, indices)
+    if updates.shape != indices.shape:
+        raise ShapeError(
+            f"updates of shape {list(updates.shape)} do not fit indices of {list(indices.shape)}"
+        )
+
+    def place(point: Point) -> Sequence[Subscript]:
+        return views.with_axis(point, axis, views.wrapped(indices[point], x.shape[axis]))
+
+    return scatter(call, x, updates, place, unique=indices.shape[axis] == 1)
+
+
+@operator("ScatterND", reduction=REDUCTIONS)
+def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    extents = _tuple_extents(x, indices, 0)
+    if updates.shape != (*indices.shape[:-1], *x.shape[len(extents) :]):
+        raise ShapeError(
+            f"updates of shape {list(updates.shape)} do not fit indices of {list(indices.shape)}"
+        )
+
+    def place(point: Point) -> Sequence[Subscript]:
+        return [*_tuple_at(indices, point, extents), *point[indices.rank - 1 :]]
+
+    return scatter(call, x, updates, place, bool(extents) and _never_collide(call, indices, extents))
+
+
+@operator("TensorScatter", mode=("linear", "circular"))
+def tensor_scatter(call: Call, cache: Tensor, update: Tensor, starts: Tensor | None = None) -> Tensor:
+    axis = views.checked_axis(call["axis"], cache.rank)
+    capacity = cache.shape[axis]
+
+    def element(point: Point) -> Expr:
+        offset = fn.position(point[axis]) - (starts[point[0]] if starts else 0)
+        if call["mode"] == "circular":
+            offset = views.wrapped(fn.apply("rem", offset, capacity), capacity)
+        written = (offset >= 0) & (offset < update.shape[axis])
+        return fn.where(written, update[views.with_axis(point, axis, offset)], cache[point])
+
+    return call.builder.compute(cache.shape, cache.dtype, element)
+
+
+@operator("OneHot")
+def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    count, axis = int(call.number(depth)), views.checked_axis(call["axis"], indices.rank + 1)
+
+    def element(point: Point) -> Expr:
+        index = fn.cast(indices[(*point[:axis], *point[axis + 1 :])], DType.i64)
+        return fn.where(fn.equal(views.wrapped(index, count), point[axis]), values[1], values[0])
+
+    return call.builder.compute((*indices.shape[:axis], count, *indices.shape[axis:]), values.dtype, element)
+
+
+@operator("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
+def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    def element(point: Point) -> Expr:
+        time, length = fn.position(point[call["time_axis"]]), lengths[point[call["batch_axis"]]]
+        return x[views.with_axis(point, call["time_axis"], fn.where(time < length, length - 1 - time, time))]
+
+    return call.builder.compute(x.shape, x.dtype, element)

@@ -1,0 +1,125 @@
+"""Matrix products and Einsum."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering.linear import matmul, transposed
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import Index, unflatten
+
+
+@operator("MatMul")
+def matrix_product(call: Call, left: Tensor, right: Tensor) -> Tensor:
+    return matmul(call.builder, left, right)
+
+
+@operator("Gemm")
+def gemm(call: Call, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    builder = call.builder
+
+    def scaled(tensor: Tensor, factor: float) -> Tensor:
+        return tensor if factor == 1 else builder.elementwise(lambda value: value * factor, tensor)
+
+    rows = transposed(builder, left) if call["transA"] and left.rank > 1 else left
+    result = scaled(
+        matmul(builder, rows, transposed(builder, right) if call["transB"] else right), call["alpha"]
+    )
+    if bias and call["beta"]:
+        if broadcast_shape(result.shape, bias.shape) != result.shape:
+            raise ShapeError(
+                f"a bias of shape {list(bias.shape)} does not fit the product {list(result.shape)}"
+            )
+        result = builder.elementwise(Expr.__add__, result, scaled(bias, call["beta"]))
+    return views.convert(builder, result, left.dtype)
+
+
+@dataclass(frozen=True)
+class _Term:
+    """An operand of Einsum, with a label for each axis. The axes of an ellipsis are labelled by numbers."""
+
+    tensor: Tensor
+    labels: Sequence[str]
+
+    def at(self, indices: Mapping[str, Index]) -> Expr:
+        return broadcast_load(self.tensor, [indices[label] for label in self.labels])
+
+
+def _labels(text: str, dots: int) -> list[str]:
+    if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text):
+        raise ShapeError(f"{text!r} is not a term of an equation")
+    head, ellipsis, tail = text.partition("...")
+    return [*head, *(str(axis) for axis in range(dots if ellipsis else 0, 0, -1)), *tail]
+
+
+@operator("Einsum")
+def einsum(call: Call, *inputs: Tensor) -> Tensor:
+    sources, arrow, result = call["equation"].replace(" ", "").partition("->")
+    texts = sources.split(",")
+    terms = [
+        _Term(tensor, _labels(text, tensor.rank - len(text) + 3))
+        for tensor, text in zip(inputs, texts, strict=False)
+    ]
+    if len(texts) != len(inputs) or any(len(term.labels) != term.tensor.rank for term in terms):
+        raise ShapeError(f"the equation {call['equation']!r} does not fit its inputs")
+    sizes: dict[str, int] = {}
+    for term in terms:
+        for label, size in zip(term.labels, term.tensor.shape, strict=True):
+            (sizes[label],) = broadcast_shape((sizes.get(label, 1),), (size,))
+    if not arrow:
+        uses = Counter(sources)
+        result = "..." + "".join(sorted(label for label in uses if label.isalpha() and uses[label] == 1))
+    wanted = _labels(result, sum(label.isdigit() for label in sizes))
+    if len(set(wanted) & set(sizes)) != len(wanted):
+        raise ShapeError(f"the result of {call['equation']!r} repeats a label or has an unknown one")
+    product = terms[0]
+    for position, term in enumerate(terms[1:], 2):
+        later = {*wanted, *(label for other in terms[position:] for label in other.labels)}
+        product = _contract(call.builder, product, term, later, sizes)
+    return _grouped(call.builder, product, [[label] for label in wanted], sizes)
+
+
+def _grouped(
+    builder: Builder, term: _Term, groups: Sequence[Sequence[str]], sizes: Mapping[str, int]
+) -> Tensor:
+    """One axis for each group of labels, summed over the labels that are in none."""
+    summed = [label for label in dict.fromkeys(term.labels) if not any(label in group for group in groups)]
+
+    def element(point: Point, step: Point) -> Expr:
+        indices = dict(zip(summed, step, strict=True))
+        for group, index in zip(groups, point, strict=True):
+            indices.update(
+                zip(group, unflatten(index, [max(sizes[label], 1) for label in group]), strict=True)
+            )
+        return term.at(indices)
+
+    shape = [math.prod(sizes[label] for label in group) for group in groups]
+    if not summed:
+        return builder.compute(shape, term.tensor.dtype, lambda point: element(point, ()))
+    total = builder.fold("add", shape, [sizes[label] for label in summed], element)
+    return views.convert(builder, total, term.tensor.dtype)
+
+
+def _contract(builder: Builder, left: _Term, right: _Term, kept: set[str], sizes: Mapping[str, int]) -> _Term:
+    shared = [label for label in dict.fromkeys(left.labels) if label in right.labels]
+    batch = [label for label in shared if label in kept]
+    inner = [label for label in shared if label not in kept]
+    rows, columns = (
+        [label for label in dict.fromkeys(term.labels) if label in kept and label not in shared]
+        for term in (left, right)
+    )
+    leading = [[label] for label in batch]
+    product = matmul(
+        builder,
+        _grouped(builder, left, [*leading, rows, inner], sizes),
+        _grouped(builder, right, [*leading, inner, columns], sizes),
+    )
+    labels = [*batch, *rows, *columns]
+    return _Term(views.reshape(builder, product, [sizes[label] for label in labels]), labels)

@@ -1,0 +1,156 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.lowering import reductions, views, windows
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+
+def _axes_from(call: Call, x: Tensor) -> range:
+    return range(views.checked_axis(call["axis"], x.rank), x.rank)
+
+
+@operator("Softmax", "LogSoftmax")
+def softmax(call: Call, x: Tensor) -> Tensor:
+    axes = [call["axis"]] if call.version >= 13 else _axes_from(call, x)
+    return reductions.softmax(call.builder, x, axes, logarithm=call.operator == "LogSoftmax")
+
+
+@operator("Hardmax")
+def hardmax(call: Call, x: Tensor) -> Tensor:
+    builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
+    rows = (
+        x if call.version >= 13 else views.reshape(builder, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    )
+    best = reductions.arg_extreme(builder, rows, "max", axis)
+    marked = builder.compute(
+        rows.shape, x.dtype, lambda at: fn.equal(best[views.with_axis(at, axis, 0)], at[axis])
+    )
+    return views.reshape(builder, marked, x.shape)
+
+
+def _inverse_root(call: Call, variance: Tensor) -> Tensor:
+    return call.builder.elementwise(
+        lambda value: 1.0 / fn.sqrt(value + call["epsilon"]), variance, dtype=variance.dtype.widened
+    )
+
+
+def _standardized(
+    call: Call, x: Tensor, axes: Sequence[int], scale: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, the mean and the inverse of the deviation."""
+    mean, variance = reductions.moments(call.builder, x, axes)
+    inverse = _inverse_root(call, variance)
+
+    def element(value: Expr, centre: Expr, factor: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
+        scaled = (value - centre) * factor * gain
+        return scaled if shift is None else scaled + shift
+
+    return call.builder.elementwise(element, x, mean, inverse, scale, *filter(None, [bias])), mean, inverse
+
+
+def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
+    if x.rank < 2 or values.shape != x.shape[1 : 1 + max(values.rank, 1)]:
+        raise ShapeError(
+            f"a parameter of shape {list(values.shape)} does not fit an input of {list(x.shape)}"
+        )
+    return views.reshape(builder, values, (*values.shape, *[1] * (x.rank - 1 - values.rank)))
+
+
+@operator("LayerNormalization")
+def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    result, *statistics = _standardized(call, x, _axes_from(call, x), scale, bias)
+    stash = dtype_of(call["stash_type"]) if call.output_count > 1 else DType.f32
+    return [result, *(views.convert(call.builder, tensor, stash) for tensor in statistics)]
+
+
+@operator("RMSNormalization")
+def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    mean_square = reductions.mean_of(call.builder, _axes_from(call, x), lambda value: value * value, x)
+    return call.builder.elementwise(
+        lambda value, factor, gain: value * factor * gain,
+        x,
+        _inverse_root(call, mean_square),
+        scale,
+        dtype=scale.dtype,
+    )
+
+
+@operator("InstanceNormalization")
+def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    gain, shift = (_per_channel(call.builder, values, x) for values in (scale, bias))
+    return _standardized(call, x, range(2, x.rank), gain, shift)[0]
+
+
+@operator("GroupNormalization")
+def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    """Before opset 21 the scale and the bias are per group, and from then on per channel."""
+    builder, groups = call.builder, call["num_groups"]
+    grouped = views.reshape(builder, x, (x.shape[0], groups, x.shape[1] // max(groups, 1), *x.shape[2:]))
+    shape = (groups, grouped.shape[2] if call.version >= 21 else 1, *[1] * (x.rank - 2))
+    gain, shift = (views.reshape(builder, values, shape) for values in (scale, bias))
+    return views.reshape(
+        builder, _standardized(call, grouped, range(2, grouped.rank), gain, shift)[0], x.shape
+    )
+
+
+@operator("BatchNormalization")
+def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
+    builder = call.builder
+    source = x if x.rank > 1 else views.reshape(builder, x, (x.size, 1))
+    scale, bias, mean, variance = (_per_channel(builder, values, source) for values in parameters)
+    running = []
+    if call["training_mode"]:
+        mean, variance = reductions.moments(builder, source, [0, *range(2, x.rank)])
+        running = [_running(call, *pair) for pair in zip(parameters[2:], (mean, variance), strict=True)]
+    wide = x.dtype.widened
+    factor = builder.elementwise(Expr.__mul__, scale, _inverse_root(call, variance), dtype=wide)
+    shift = builder.elementwise(
+        lambda offset, centre, gain: offset - centre * gain, bias, mean, factor, dtype=wide
+    )
+    result = builder.elementwise(lambda value, gain, offset: value * gain + offset, source, factor, shift)
+    return [views.reshape(builder, result, x.shape), *running]
+
+
+def _running(call: Call, old: Tensor, current: Tensor) -> Tensor:
+    kept, current = call["momentum"], views.reshape(call.builder, current, old.shape)
+    return call.builder.elementwise(
+        lambda past, now: past * kept + now * (1 - kept), old, current, dtype=old.dtype
+    )
+
+
+@operator("LpNormalization", p=(1, 2))
+def lp_norm(call: Call, x: Tensor) -> Tensor:
+    squared = call["p"] == 2
+    total = reductions.fold_axes(
+        call.builder, "add", [call["axis"]], lambda v: v * v if squared else abs(v), x
+    )
+
+    def element(value: Expr, whole: Expr) -> Expr:
+        return fn.where(fn.equal(whole, 0), 0, value / (fn.sqrt(whole) if squared else whole))
+
+    return call.builder.elementwise(element, x, total)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_norm(call: Call, x: Tensor) -> Tensor:
+    mean, variance = reductions.moments(call.builder, x, call["axes"] or range(x.rank))
+    epsilon = call.get("epsilon", 1e-9)
+    return call.builder.elementwise(
+        lambda value, centre, spread: (value - centre) / (fn.sqrt(spread) + epsilon), x, mean, variance
+    )
+
+
+@operator("LRN")
+def local_response_norm(call: Call, x: Tensor) -> Tensor:
+    return windows.local_response_norm(
+        call.builder, x, [1], call["size"], call["bias"], call["alpha"], call["beta"]
+    )

@@ -1,0 +1,95 @@
+"""Pooling over windows and over whole images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cldnnc.frontends.builder import Point
+from cldnnc.frontends.lowering import reductions, views
+from cldnnc.frontends.lowering.windows import Window, pool, window_cells, window_counts
+from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_windows, windows_over
+from cldnnc.frontends.onnx.operators.indexing import scatter
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import flatten
+
+
+def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Shape]:
+    windows = windows_over(call, x, call["kernel_shape"])
+    return windows, window_counts(x, windows, ceil=bool(call["ceil_mode"]))
+
+
+@operator("AveragePool", auto_pad=AUTO_PADS)
+def average_pool(call: Call, x: Tensor) -> Tensor:
+    return pool(
+        call.builder, x, "average" if call["count_include_pad"] else "average_no_padding", *_geometry(call, x)
+    )
+
+
+@operator("MaxPool", auto_pad=AUTO_PADS, storage_order=(0, 1))
+def max_pool(call: Call, x: Tensor) -> list[Tensor]:
+    builder, image = call.builder, x.shape[2:]
+    windows, sizes = _geometry(call, x)
+    best = pool(builder, x, "max", windows, sizes)
+    if call.output_count == 1:
+        return [best]
+
+    def candidate(point: Point, tap: Point) -> Expr:
+        cells = window_cells(windows, point, tap)
+        value = x[(*point[:2], *cells)]
+        found = fn.inside(cells, image) & (fn.equal(value, best[point]) | fn.is_nan(value))
+        return fn.where(found, fn.cast(flatten((*point[:2], *cells), x.shape), DType.i64), x.size)
+
+    positions = builder.fold("min", best.shape, call["kernel_shape"], candidate)
+    if call["storage_order"]:
+        column_major = (*x.shape[:2], *image[::-1])
+        numbers = builder.compute(x.shape, DType.i64, lambda at: flatten((*at[:2], *at[:1:-1]), column_major))
+        positions = views.take(builder, views.reshape(builder, numbers, [-1]), positions, 0)
+    return [best, positions]
+
+
+@operator("MaxUnpool")
+def max_unpool(call: Call, x: Tensor, positions: Tensor, output_shape: Tensor | None = None) -> Tensor:
+    windows = zip(declared_windows(call, call["kernel_shape"]), x.shape[2:], strict=True)
+    image = [
+        (size - 1) * window.stride + window.size - window.before - window.after for window, size in windows
+    ]
+    if positions.shape != x.shape:
+        raise ShapeError(f"indices of shape {list(positions.shape)} do not fit an input of {list(x.shape)}")
+    shape = call.numbers(output_shape) if output_shape else [*x.shape[:2], *image]
+    zeros = views.reshape(call.builder, call.builder.compute(shape, x.dtype, lambda _: 0), [-1])
+    return views.reshape(call.builder, scatter(call, zeros, x, lambda point: [positions[point]]), shape)
+
+
+def _norm(call: Call, x: Tensor, summed: Callable[[Callable[[Expr], Expr]], Tensor]) -> Tensor:
+    """The p-norm, given a function that sums a term of each element."""
+    order = call["p"]
+    total = summed(lambda value: value * value if order == 2 else fn.power(abs(value), float(order)))
+    return call.builder.elementwise(lambda value: fn.power(value, 1 / order), total, dtype=x.dtype)
+
+
+@operator("LpPool", auto_pad=AUTO_PADS)
+def lp_pool(call: Call, x: Tensor) -> Tensor:
+    windows, sizes = _geometry(call, x)
+
+    def summed(term: Callable[[Expr], Expr]) -> Tensor:
+        def cell(point: Point, tap: Point) -> Expr:
+            cells = window_cells(windows, point, tap)
+            return fn.where(fn.inside(cells, x.shape[2:]), term(x[(*point[:2], *cells)]), 0)
+
+        return call.builder.fold("add", (*x.shape[:2], *sizes), call["kernel_shape"], cell)
+
+    return _norm(call, x, summed)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(call: Call, x: Tensor) -> Tensor:
+    return _norm(call, x, lambda term: reductions.fold_axes(call.builder, "add", range(2, x.rank), term, x))
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(call: Call, x: Tensor) -> Tensor:
+    mode: reductions.ReduceMode = "max" if call.operator == "GlobalMaxPool" else "mean"
+    return reductions.reduce(call.builder, x, mode, range(2, x.rank), keep_dims=True)

@@ -1,0 +1,145 @@
+"""Quantisation. Products read their 8-bit operands as they are stored, and sum in i32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cldnnc.frontends.builder import Builder, Point, broadcast_shape
+from cldnnc.frontends.lowering import reductions, views
+from cldnnc.frontends.lowering.linear import matmul
+from cldnnc.frontends.lowering.windows import add_per_feature, convolution
+from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, windows_over
+from cldnnc.frontends.onnx.operators.shapes import scalar
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
+
+
+def _quantized(steps: Expr, zero: Scalar, dtype: DType) -> Expr:
+    """The cast saturates."""
+    return fn.cast(fn.apply("rint", steps) + zero, dtype)
+
+
+def _nonzero(call: Call, zero: Tensor | None) -> Tensor | None:
+    return None if not zero or (call.builder.is_constant(zero) and not call.value(zero).any()) else zero
+
+
+def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point], Scalar]:
+    """The scale or zero point of each element: one for all, one for each slice, or one for each block."""
+    if not values or values.size == 1:
+        return lambda _: scalar(values) if values else 0
+    axis, block = views.checked_axis(call.get("axis", 1), x.rank), call["block_size"]
+    expected = views.with_axis(x.shape, axis, -(-x.shape[axis] // block)) if block else (x.shape[axis],)
+    if values.shape != expected:
+        raise ShapeError(f"a scale or zero point has the shape {list(values.shape)}, not {list(expected)}")
+    return lambda point: values[views.with_axis(point, axis, point[axis] // block) if block else point[axis]]
+
+
+@operator("QuantizeLinear")
+def quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = zero.dtype if zero else dtype_of(call["output_dtype"]) if call["output_dtype"] else DType.u8
+    precision = dtype_of(call["precision"]) if call["precision"] else DType.f32
+    scale_at, zero_at = _parameter(call, x, scale), _parameter(call, x, _nonzero(call, zero))
+
+    def element(point: Point) -> Expr:
+        steps = fn.cast(x[point], precision) / fn.cast(scale_at(point), precision)
+        return _quantized(fn.cast(steps, precision), zero_at(point), dtype)
+
+    return call.builder.compute(x.shape, dtype, element)
+
+
+@operator("DequantizeLinear")
+def dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = dtype_of(call["output_dtype"]) if call["output_dtype"] else scale.dtype
+    zero = _nonzero(call, zero)
+    scale_at, zero_at = _parameter(call, x, scale), _parameter(call, x, zero)
+
+    def element(point: Point) -> Expr:
+        steps = fn.cast(x[point], DType.f32)
+        return (steps - zero_at(point) if zero else steps) * scale_at(point)
+
+    return call.builder.compute(x.shape, dtype, element)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize(call: Call, x: Tensor) -> list[Tensor]:
+    builder = call.builder
+    low = reductions.reduce(builder, x, "min", range(x.rank), keep_dims=False)
+    high = reductions.reduce(builder, x, "max", range(x.rank), keep_dims=False)
+
+    def step(least: Expr, most: Expr) -> Expr:
+        span = fn.maximum(most, 0) - fn.minimum(least, 0)
+        return fn.where(fn.equal(span, 0), 1.0, span / 255)
+
+    scale = builder.elementwise(step, low, high)
+    zero = builder.elementwise(lambda least, size: _quantized(-least / size, 0, DType.u8), low, scale)
+    result = builder.elementwise(
+        lambda value, size, offset: _quantized(value / size, offset, DType.u8), x, scale, zero
+    )
+    return [result, scale, zero]
+
+
+def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tensor:
+    """A scale or zero point shaped to broadcast to `target`. A vector runs along `axis`, counted from the end."""
+    if values.size == 1:
+        return views.reshape(builder, values, ())
+    shaped = views.reshape(builder, values, (-1, *[1] * (-axis - 1))) if values.rank == 1 else values
+    if broadcast_shape(shaped.shape, target.shape) != target.shape:
+        raise ShapeError(
+            f"a scale or zero point of shape {list(values.shape)} does not fit {list(target.shape)}"
+        )
+    return shaped
+
+
+def _zero_along(call: Call, zero: Tensor | None, target: Tensor, axis: int) -> Tensor | None:
+    zero = _nonzero(call, zero)
+    return zero and _along(call.builder, zero, target, axis)
+
+
+def _requantized(builder: Builder, sums: Tensor, scales: list[Tensor], zero: Tensor) -> Tensor:
+    ratio = builder.elementwise(lambda left, right, result: left * right / result, *scales, dtype=DType.f32)
+    return builder.elementwise(
+        lambda total, factor, offset: _quantized(total * factor, offset, zero.dtype), sums, ratio, zero
+    )
+
+
+@operator("MatMulInteger")
+def integer_matmul(
+    call: Call, left: Tensor, right: Tensor, left_zero: Tensor | None = None, right_zero: Tensor | None = None
+) -> Tensor:
+    zeros = _zero_along(call, left_zero, left, -2), _zero_along(call, right_zero, right, -1)
+    return matmul(call.builder, left, right, zeros)
+
+
+@operator("QLinearMatMul")
+def linear_matmul(call: Call, *inputs: Tensor) -> Tensor:
+    left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = inputs
+    builder, sums = call.builder, integer_matmul(call, left, right, left_zero, right_zero)
+    scales = [
+        _along(builder, values, sums, axis)
+        for values, axis in ((left_scale, -2), (right_scale, -1), (scale, -2))
+    ]
+    return _requantized(builder, sums, scales, _along(builder, zero, sums, -2))
+
+
+@operator("ConvInteger", auto_pad=AUTO_PADS)
+def integer_conv(
+    call: Call, x: Tensor, weights: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None
+) -> Tensor:
+    zeros = _zero_along(call, x_zero, x, 1 - x.rank), _zero_along(call, weight_zero, weights, -weights.rank)
+    return convolution(
+        call.builder, x, weights, windows_over(call, x, weights.shape[2:]), call["group"], zeros
+    )
+
+
+@operator("QLinearConv", auto_pad=AUTO_PADS)
+def linear_conv(call: Call, *inputs: Tensor) -> Tensor:
+    x, x_scale, x_zero, weights, weight_scale, weight_zero, scale, zero, *bias = inputs
+    builder, sums = call.builder, integer_conv(call, x, weights, x_zero, weight_zero)
+    sums = add_per_feature(builder, sums, bias[0] if bias else None)
+    *scales, zero = (
+        _along(builder, values, sums, 1 - x.rank) for values in (x_scale, weight_scale, scale, zero)
+    )
+    return _requantized(builder, sums, scales, zero)

@@ -1,0 +1,116 @@
+"""LSTM, GRU and RNN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from cldnnc.frontends.lowering import recurrence, views
+from cldnnc.frontends.lowering.recurrence import Activation, Projection
+from cldnnc.frontends.onnx.operators.elementwise import FUNCTIONS
+from cldnnc.frontends.onnx.operators.shapes import entry, split_into, stack
+from cldnnc.frontends.onnx.problems import UnsupportedError
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import functions as fn
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+# Each with the defaults of the parameters that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
+    **{name.lower(): (FUNCTIONS[name], {}) for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")},
+    "leakyrelu": (FUNCTIONS["LeakyRelu"], {"alpha": 0.01}),
+    "thresholdedrelu": (FUNCTIONS["ThresholdedRelu"], {"alpha": 1.0}),
+    "elu": (FUNCTIONS["Elu"], {"alpha": 1.0}),
+    "hardsigmoid": (FUNCTIONS["HardSigmoid"], {"alpha": 0.2, "beta": 0.5}),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "scaledtanh": (lambda x, alpha, beta: alpha * fn.apply("tanh", beta * x), {"alpha": 1.0, "beta": 1.0}),
+}
+
+
+def _activations(call: Call, directions: int) -> list[list[Activation]]:
+    """The functions of each direction. Those that take an alpha or a beta use up the lists in order."""
+    count = len(_USUAL[call.operator])
+    names = call["activations"] or _USUAL[call.operator] * directions
+    if len(names) < count * directions:
+        raise ShapeError(f"it needs {count * directions} activations, not {len(names)}")
+    given = {name: iter(call.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
+    functions: list[Activation] = []
+    for position, name in enumerate(names):
+        if name.lower() not in _ACTIVATIONS:
+            raise UnsupportedError(f"the activation {name!r} is not supported")
+        function, defaults = _ACTIVATIONS[name.lower()]
+        bound = partial(function, **{key: next(given[key], default) for key, default in defaults.items()})
+        # The clip applies to the gates, not to an LSTM's cell on its way out.
+        functions.append(_clipped(bound, call["clip"]) if call["clip"] and position % count < 2 else bound)
+    return [functions[at * count : (at + 1) * count] for at in range(directions)]
+
+
+def _clipped(function: Activation, limit: float) -> Activation:
+    return lambda x: function(fn.clip(x, -limit, limit))
+
+
+def _cell(
+    call: Call, recurrent: Projection, activations: list[Activation], peepholes: Tensor | None
+) -> recurrence.Cell:
+    if call.operator == "LSTM":
+        return recurrence.lstm_cell(
+            call.builder, recurrent, activations, peepholes, bool(call["input_forget"])
+        )
+    if call.operator == "GRU":
+        return recurrence.gru_cell(call.builder, recurrent, activations, bool(call["linear_before_reset"]))
+    return recurrence.simple_cell(call.builder, recurrent, activations[0])
+
+
+@operator(*_GATES, direction=("forward", "reverse", "bidirectional"), layout=(0, 1))
+def recurrent_layer(
+    call: Call,
+    x: Tensor,
+    weights: Tensor,
+    recurrent: Tensor,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    memory: Tensor | None = None,
+    peepholes: Tensor | None = None,
+) -> list[Tensor]:
+    builder, batch_first = call.builder, call.get("layout", 0)
+    x = views.permute(builder, x, (1, 0, 2)) if batch_first else x
+    directions, size = 2 if call["direction"] == "bidirectional" else 1, recurrent.shape[-1]
+    width, (steps, batch, features) = _GATES[call.operator] * size, x.shape
+    state_shape = (batch, directions, size) if batch_first else (directions, batch, size)
+    for tensor, shape in (
+        (weights, (directions, width, features)), (recurrent, (directions, width, call.get("hidden_size", size))),
+        (biases, (directions, 2 * width)), (lengths, (batch,)), (hidden, state_shape), (memory, state_shape),
+        (peepholes, (directions, 3 * size)),
+    ):  # fmt: skip
+        if tensor and tensor.shape != shape:
+            raise ShapeError(
+                f"its input {tensor.name!r} has the shape {list(tensor.shape)}, not {list(shape)}"
+            )
+    if lengths and builder.is_constant(lengths) and set(call.numbers(lengths)) == {steps}:
+        lengths = None
+    zeros = builder.compute(state_shape, x.dtype, lambda _: 0)
+    initial = [hidden or zeros, memory or zeros] if call.operator == "LSTM" else [hidden or zeros]
+
+    results = []
+    for side, activations in enumerate(_activations(call, directions)):
+        halves = (
+            split_into(builder, entry(builder, biases, 0, side), 0, [width] * 2) if biases else (None, None)
+        )
+        project, recur = (
+            Projection(entry(builder, matrix, 0, side), bias)
+            for matrix, bias in zip((weights, recurrent), halves, strict=True)
+        )
+        cell = _cell(call, recur, activations, peepholes and entry(builder, peepholes, 0, side))
+        states = [entry(builder, state, batch_first, side) for state in initial]
+        reverse = side == 1 or call["direction"] == "reverse"
+        outputs, last = recurrence.unroll(builder, project.bind(builder)(x), cell, states, reverse, lengths)
+        results.append([outputs, *last])
+    sequences, *finals = zip(*results, strict=True)
+    joined = stack(builder, list(sequences), 1)
+    return [
+        views.permute(builder, joined, (2, 0, 1, 3)) if batch_first else joined,
+        *(stack(builder, list(parts), batch_first) for parts in finals),
+    ]

@@ -1,0 +1,140 @@
+"""Operators whose results have a length that depends on the data: a bounded buffer and a count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import reductions, views
+from cldnnc.frontends.onnx.operators.shapes import scalar
+from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
+from cldnnc.ir.graph import Output
+from cldnnc.ir.index import axes, strides_of
+
+
+def _chosen(call: Call, flags: Tensor, capacity: int) -> tuple[Tensor, Tensor | None]:
+    """The row-major positions of the set flags, and how many there are unless that is known now."""
+    builder = call.builder
+    flat = views.convert(builder, views.reshape(builder, flags, [flags.size]), DType.bool)
+    if builder.is_constant(flat) or not capacity:
+        return builder.constant(np.flatnonzero(call.value(flat)) if capacity else [], DType.i32), None
+    if flat.size >= 1 << 31:
+        raise ShapeError(f"it selects from {flat.size:,} elements; the limit is 2**31")
+    counts = reductions.cumulative(builder, views.convert(builder, flat, DType.i32), "add", 0)
+    (source,) = axes(flat.shape, "r")
+    place, unused = (
+        fn.where(flat[source], counts[source] - 1, -1),
+        ops.Operand((capacity,), fn.constant(0, DType.i32)),
+    )
+    op = ops.Scatter((capacity,), unused, flat.shape, (place,), fn.cast(source, DType.i32), None, unique=True)
+    return builder.emit(op, DType.i32), builder.compute((), DType.i64, lambda _: counts[flat.size - 1])
+
+
+def _bounded(tensor: Tensor, count: Tensor | None, axis: int) -> Tensor | Output:
+    return Output(tensor, count, axis) if count else tensor
+
+
+def _coordinates(position: Expr, shape: tuple[int, ...]) -> list[Expr]:
+    return [
+        fn.apply("rem", position / stride, size)
+        for stride, size in zip(strides_of(shape), shape, strict=True)
+    ]
+
+
+def _one_of(options: list[Expr], which: Scalar) -> Expr:
+    result = options[0]
+    for position, option in enumerate(options[1:], 1):
+        result = fn.where(fn.equal(which, position), option, result)
+    return result
+
+
+@operator("NonZero")
+def non_zero(call: Call, x: Tensor) -> Tensor | Output:
+    positions, count = _chosen(call, x, x.size)
+    found = call.builder.compute(
+        (x.rank, positions.size),
+        DType.i64,
+        lambda at: _one_of(_coordinates(positions[at[1]], x.shape), at[0]),
+    )
+    return _bounded(found, count, 1)
+
+
+@operator("Compress")
+def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor | Output:
+    source = views.reshape(call.builder, x, [x.size]) if call["axis"] is None else x
+    axis = views.checked_axis(call.get("axis", 0), source.rank)
+    flags = views.narrow(call.builder, condition, 0, range(min(condition.size, source.shape[axis])))
+    positions, count = _chosen(call, flags, flags.size)
+    return _bounded(views.take(call.builder, source, positions, axis), count, axis)
+
+
+def _corners(builder: Builder, boxes: Tensor, centred: bool) -> Tensor:
+    """`[batch, box, axis, end]`: each box's low and high edge on both axes."""
+
+    def edge(point: Point) -> Expr:
+        batch, box, axis, end = point
+        first, second = boxes[batch, box, axis], boxes[batch, box, axis + 2]
+        if centred:
+            return fn.where(fn.equal(end, 0), first - second * 0.5, first + second * 0.5)
+        return fn.where(fn.equal(end, 0), fn.minimum(first, second), fn.maximum(first, second))
+
+    return builder.compute((*boxes.shape[:2], 2, 2), DType.f32, edge)
+
+
+def _overlap(one: Callable[[int, int], Expr], other: Callable[[int, int], Expr]) -> Expr:
+    """Intersection over union of two boxes, each given as its edge for an axis and an end."""
+    height, width = (
+        fn.maximum(fn.minimum(one(axis, 1), other(axis, 1)) - fn.maximum(one(axis, 0), other(axis, 0)), 0)
+        for axis in (0, 1)
+    )
+    first, second = ((box(0, 1) - box(0, 0)) * (box(1, 1) - box(1, 0)) for box in (one, other))
+    shared = height * width
+    return fn.where(shared > 0, shared / (first + second - shared), 0)
+
+
+@operator("NonMaxSuppression", center_point_box=(0, 1))
+def suppress(
+    call: Call,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap_limit: Tensor | None = None,
+    least_score: Tensor | None = None,
+) -> Tensor | Output:
+    builder, shape = call.builder, scores.shape
+    if scores.rank != 3 or boxes.shape != (shape[0], shape[2], 4):
+        raise ShapeError(f"boxes of shape {list(boxes.shape)} do not fit scores of shape {list(shape)}")
+    known = not most or builder.is_constant(most)
+    limit = max(0, min(call.number(most) if most else 0, shape[2])) if known else shape[2]
+    if not limit or not scores.size:
+        return builder.constant(np.zeros((0, 3)), DType.i64)
+    order = reductions.top_positions(builder, scores, 2, shape[2], descending=True)
+    corners = _corners(builder, boxes, bool(call["center_point_box"]))
+
+    def box_at(point: Point) -> Callable[[int, int], Expr]:
+        box = order[point]
+        return lambda axis, end: corners[point[0], box, axis, end]
+
+    pairs = (*shape, shape[2])
+    batch, label, better, worse = axes(pairs)
+    overlap = ops.Operand(pairs, _overlap(box_at((batch, label, better)), box_at((batch, label, worse))))
+    score = scores[batch, label, order[axes(shape)]]
+    candidate = score > scalar(least_score) if least_score else fn.constant(True, DType.bool)
+    threshold = scalar(overlap_limit) if overlap_limit else fn.constant(0, DType.f32)
+    kept = builder.emit(ops.Suppress(shape, candidate, overlap, threshold, 1.0, limit), DType.bool)
+    if most and not known:
+        ranks = reductions.cumulative(builder, views.convert(builder, kept, DType.i32), "add", 2)
+        kept = builder.elementwise(lambda flag, rank: flag & (rank <= scalar(most)), kept, ranks)
+    positions, count = _chosen(call, kept, shape[0] * shape[1] * limit)
+
+    def selected(point: Point) -> Expr:
+        image, label, rank = _coordinates(positions[point[0]], shape)
+        return _one_of([image, label, order[image, label, rank]], point[1])
+
+    return _bounded(builder.compute((positions.size, 3), DType.i64, selected), count, 0)

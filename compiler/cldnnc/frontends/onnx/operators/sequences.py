@@ -1,0 +1,55 @@
+"""Sequences inside a graph, as exporters write them for Python's lists. Positions must be constants."""
+
+from __future__ import annotations
+
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.operators.shapes import entry, split_into, stack
+from cldnnc.frontends.onnx.registry import Call, TensorList, operator
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+
+
+@operator("SequenceConstruct", "SequenceEmpty")
+def construct(call: Call, *items: Tensor) -> TensorList:
+    return TensorList(items)
+
+
+@operator("SequenceAt")
+def item_at(call: Call, sequence: TensorList, position: Tensor) -> Tensor:
+    return sequence.items[int(call.number(position))]
+
+
+@operator("SequenceLength")
+def length(call: Call, sequence: TensorList) -> Tensor:
+    return call.builder.constant(len(sequence.items), DType.i64)
+
+
+@operator("SequenceInsert")
+def insert(call: Call, sequence: TensorList, item: Tensor, position: Tensor | None = None) -> TensorList:
+    at = call.number(position) if position else len(sequence.items)
+    return TensorList((*sequence.items[:at], item, *sequence.items[at:]))
+
+
+@operator("SequenceErase")
+def erase(call: Call, sequence: TensorList, position: Tensor | None = None) -> TensorList:
+    items = list(sequence.items)
+    del items[call.number(position) if position else -1]
+    return TensorList(tuple(items))
+
+
+@operator("SplitToSequence")
+def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
+    axis = views.checked_axis(call["axis"], x.rank)
+    extent = x.shape[axis]
+    if not sizes and not call["keepdims"]:
+        return TensorList(tuple(entry(call.builder, x, axis, position) for position in range(extent)))
+    if sizes and sizes.rank:
+        return TensorList(tuple(split_into(call.builder, x, axis, call.numbers(sizes))))
+    size = call.number(sizes) if sizes else 1
+    parts = [min(size, extent - start) for start in range(0, extent, size)]
+    return TensorList(tuple(split_into(call.builder, x, axis, parts)))
+
+
+@operator("ConcatFromSequence")
+def concat(call: Call, sequence: TensorList) -> Tensor:
+    return (stack if call["new_axis"] else views.concat)(call.builder, list(sequence.items), call["axis"])

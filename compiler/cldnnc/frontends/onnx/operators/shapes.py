@@ -1,0 +1,197 @@
+"""Views: operators that move elements to places known at compile time."""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering.reductions import drop_axes
+from cldnnc.frontends.onnx.registry import Call, Value, operator, single
+from cldnnc.ir import functions as fn
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+
+def scalar(tensor: Tensor) -> Expr:
+    """The only element of a tensor."""
+    return single(tensor)[(0,) * tensor.rank]
+
+
+def with_new_axes(builder: Builder, x: Tensor, axes: list[int]) -> Tensor:
+    rank = x.rank + len(axes)
+    new, sizes = views.checked_axes(axes, rank), iter(x.shape)
+    return views.reshape(builder, x, [1 if axis in new else next(sizes) for axis in range(rank)])
+
+
+def stack(builder: Builder, parts: list[Tensor], axis: int) -> Tensor:
+    return views.concat(builder, [with_new_axes(builder, part, [axis]) for part in parts], axis)
+
+
+def entry(builder: Builder, x: Tensor, axis: int, position: int) -> Tensor:
+    """The slice at one position of an axis, without that axis."""
+    axis = views.checked_axis(axis, x.rank)
+    return drop_axes(builder, views.narrow(builder, x, axis, range(position, position + 1)), [axis])
+
+
+def split_into(builder: Builder, x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+    axis = views.checked_axis(axis, x.rank)
+    if sum(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
+        raise ShapeError(f"axis {axis} of {list(x.shape)} cannot be split into {sizes}")
+    ends = accumulate(sizes)
+    return [
+        views.narrow(builder, x, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)
+    ]
+
+
+@operator("Identity")
+def identity(call: Call, x: Value) -> Value:
+    return x
+
+
+@operator("Reshape")
+def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = call.numbers(shape)
+    if not call["allowzero"]:
+        if 0 in sizes[x.rank :]:
+            raise ShapeError(f"the shape {sizes} copies an axis that {list(x.shape)} does not have")
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return views.reshape(call.builder, x, sizes)
+
+
+@operator("Flatten")
+def flatten(call: Call, x: Tensor) -> Tensor:
+    axis = x.rank if call["axis"] == x.rank else views.checked_axis(call["axis"], x.rank)
+    return views.reshape(call.builder, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@operator("Squeeze")
+def squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    dropped = call.setting("axes", axes) or [axis for axis, size in enumerate(x.shape) if size == 1]
+    return drop_axes(call.builder, x, dropped)
+
+
+@operator("Unsqueeze")
+def unsqueeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    return with_new_axes(call.builder, x, call.setting("axes", axes) or [])
+
+
+@operator("Transpose")
+def transpose(call: Call, x: Tensor) -> Tensor:
+    return views.permute(call.builder, x, call.get("perm", range(x.rank)[::-1]))
+
+
+@operator("Expand")
+def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+    return views.expand(call.builder, x, call.numbers(shape))
+
+
+@operator("Tile")
+def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
+    return views.tile(call.builder, x, call.numbers(repeats))
+
+
+@operator("Concat")
+def concat(call: Call, *parts: Tensor) -> Tensor:
+    # PyTorch exports an empty cache as a tensor of shape [0], whatever the rank of the others.
+    return views.concat(call.builder, [part for part in parts if part.shape != (0,)] or parts, call["axis"])
+
+
+@operator("Split")
+def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
+    sizes, count = call.setting("split", given), call.output_count
+    if not sizes:
+        extent = x.shape[views.checked_axis(call["axis"], x.rank)]
+        size = -(-extent // count)
+        sizes = [max(0, min(size, extent - part * size)) for part in range(count)]
+    if len(sizes) != count or call.get("num_outputs", count) != count:
+        raise ShapeError(f"the number of parts is not that of its {count} outputs")
+    return split_into(call.builder, x, call["axis"], sizes)
+
+
+@operator("Slice")
+def strided_slice(
+    call: Call,
+    x: Tensor,
+    starts: Tensor | None = None,
+    ends: Tensor | None = None,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    firsts, stops = call.setting("starts", starts) or [], call.setting("ends", ends) or []
+    along = call.setting("axes", axes) or list(range(len(firsts)))
+    strides = call.setting("steps", steps) or [1] * len(firsts)
+    if (
+        not len(firsts) == len(stops) == len(views.checked_axes(along, x.rank)) == len(strides)
+        or 0 in strides
+    ):
+        raise ShapeError("its starts, ends, axes and steps must be equally many, and no step may be 0")
+    ranges = [range(extent) for extent in x.shape]
+    for axis, start, stop, step in zip(along, firsts, stops, strides, strict=True):
+        # Unlike Python, ONNX moves a start before the beginning onto the first element even going backwards.
+        ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : stop : step]
+    return views.strided_slice(call.builder, x, ranges)
+
+
+@operator("Pad", mode=("constant", "reflect", "edge", "wrap"))
+def pad(
+    call: Call, x: Tensor, pads: Tensor | None = None, fill: Tensor | None = None, axes: Tensor | None = None
+) -> Tensor:
+    widths = call.setting("pads", pads) or []
+    along = call.numbers(axes) if axes else range(x.rank)
+    if len(widths) != 2 * len(views.checked_axes(along, x.rank)):
+        raise ShapeError(f"{len(widths)} pads were given for {len(along)} axes")
+    before, after = [0] * x.rank, [0] * x.rank
+    for position, axis in enumerate(along):
+        before[axis], after[axis] = widths[position], widths[position + len(along)]
+    if call["mode"] != "constant" and min(widths, default=0) < 0:
+        # What is cropped away is not reflected or wrapped around.
+        kept = [
+            range(max(-low, 0), size + min(high, 0))
+            for size, low, high in zip(x.shape, before, after, strict=True)
+        ]
+        x = views.strided_slice(call.builder, x, kept)
+        before, after = [max(width, 0) for width in before], [max(width, 0) for width in after]
+    value = call.get("value", 0)
+    if fill and fill.size:
+        value = call.number(fill) if call.builder.is_constant(fill) else scalar(fill)
+    return views.pad(call.builder, x, before, after, call["mode"], value)
+
+
+def _image_shape(call: Call, x: Tensor) -> tuple[int, ...]:
+    if x.rank != 4 or call["blocksize"] < 1:
+        raise ShapeError(f"blocks of {call['blocksize']} do not fit an input of shape {list(x.shape)}")
+    return x.shape
+
+
+@operator("DepthToSpace", mode=("DCR", "CRD"))
+def depth_to_space(call: Call, x: Tensor) -> Tensor:
+    block = call["blocksize"]
+    batch, depth, height, width = _image_shape(call, x)
+    channels = depth // block**2
+    if call["mode"] == "CRD":
+        parts, order = (channels, block, block), (0, 1, 4, 2, 5, 3)
+    else:
+        parts, order = (block, block, channels), (0, 3, 4, 1, 5, 2)
+    moved = views.permute(call.builder, views.reshape(call.builder, x, (batch, *parts, height, width)), order)
+    return views.reshape(call.builder, moved, (batch, channels, height * block, width * block))
+
+
+@operator("SpaceToDepth", mode=("DCR", "CRD"))
+def space_to_depth(call: Call, x: Tensor) -> Tensor:
+    block = call["blocksize"]
+    batch, channels, height, width = _image_shape(call, x)
+    rows, columns = height // block, width // block
+    blocks = views.reshape(call.builder, x, (batch, channels, rows, block, columns, block))
+    order = (0, 1, 3, 5, 2, 4) if call["mode"] == "CRD" else (0, 3, 5, 1, 2, 4)
+    moved = views.permute(call.builder, blocks, order)
+    return views.reshape(call.builder, moved, (batch, channels * block**2, rows, columns))
+
+
+@operator("Trilu")
+def triangle(call: Call, x: Tensor, diagonal: Tensor | None = None) -> Tensor:
+    def element(point: Point) -> Expr:
+        above, offset = fn.position(point[-1] - point[-2]), scalar(diagonal) if diagonal else 0
+        return fn.where(above >= offset if call["upper"] else above <= offset, x[point], 0)
+
+    return call.builder.compute(x.shape, x.dtype, element)

@@ -1,0 +1,89 @@
+"""The table of operators, and what a lowering is given.
+
+A lowering takes a `Call` and the node's inputs, with None for one that is left out, and returns the
+node's output or a sequence of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.onnx.model import Body
+from cldnnc.frontends.onnx.problems import NotConstantError
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.graph import Output
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """An ONNX sequence. It exists at compile time only."""
+
+    items: tuple[Tensor, ...]
+
+
+# An Output is a tensor of which only a leading part, of a length known at run time, is valid.
+Value = Tensor | TensorList | Output
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node. `call[name]` is an attribute, or its default, or None."""
+
+    builder: Builder
+    operator: str
+    version: int  # the opset in which the operator got the meaning that it has in this model
+    attributes: Mapping[str, Any]
+    output_count: int
+    run: Callable[[Body, Sequence[Value]], list[Value]]  # lowers a subgraph
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes.get(name)
+
+    def get(self, name: str, default: Any) -> Any:
+        return self.attributes.get(name, default)
+
+    def value(self, tensor: Tensor) -> Array:
+        """The value of an input that must be known at compile time."""
+        if not self.builder.is_constant(tensor):
+            raise NotConstantError(tensor)
+        return self.builder.value_of(tensor)
+
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        return list(self.value(tensor).reshape(-1).tolist())
+
+    def number(self, tensor: Tensor) -> Any:
+        return self.numbers(single(tensor))[0]
+
+    def setting(self, name: str, tensor: Tensor | None) -> list[Any] | None:
+        """A list that is an attribute in older opsets and an input in newer ones."""
+        return self.numbers(tensor) if tensor else self.attributes.get(name)
+
+
+def single(tensor: Tensor) -> Tensor:
+    if tensor.size != 1:
+        raise ShapeError(f"one value is needed, not a tensor of shape {list(tensor.shape)}")
+    return tensor
+
+
+@dataclass(frozen=True)
+class Operator:
+    lower: Callable[..., Value | Sequence[Value]]
+    choices: Mapping[str, Collection[Any]]
+
+
+OPERATORS: dict[str, Operator] = {}
+Lowering = TypeVar("Lowering", bound=Callable[..., Value | Sequence[Value]])
+
+
+def operator(*names: str, **choices: Collection[Any]) -> Callable[[Lowering], Lowering]:
+    """Register the lowering of operators. Each keyword lists the values that it supports for an attribute."""
+
+    def register(lower: Lowering) -> Lowering:
+        OPERATORS.update(dict.fromkeys(names, Operator(lower, choices)))
+        return lower
+
+    return register

@@ -1,0 +1,141 @@
+"""An ONNX model as a source of graphs: its inputs, its outputs and the message when it cannot be compiled."""
+
+from __future__ import annotations
+
+import difflib
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from cldnnc.errors import CompileError
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.onnx.loading import load_model
+from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
+from cldnnc.frontends.onnx.problems import NeedsInputsError, Problems, UnsupportedError
+from cldnnc.frontends.onnx.registry import Value
+from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
+from cldnnc.frontends.onnx.walker import Scope, Walker
+from cldnnc.frontends.request import DeclaredShape, Request, Source
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph, Output
+
+
+def read(source: Path | onnx.ModelProto) -> Source:
+    if isinstance(source, onnx.ModelProto):
+        return OnnxSource(source, None)
+    return OnnxSource(load_model(Path(source)), Path(source))
+
+
+class OnnxSource:
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        self._title = str(path or "the model")
+        self._opsets = opsets_of(model.opset_import)
+        opset, known = self._opsets.get("", 0), onnx.defs.onnx_opset_version()
+        if opset > known:
+            raise CompileError(
+                f"{self._title} uses opset {opset}, but the installed onnx package knows only up to {known}"
+            )
+        files = ExternalFiles(path)
+        self._body = parse_graph(model.graph, files)
+        self._functions = {
+            (domain_of(function.domain), text(function.name), text(function.overload)): parse_function(
+                function, files
+            )
+            for function in model.functions
+        }
+        types = {text(item.name): item.type for item in model.graph.input}
+        self._input_types = {
+            name: kind for name, kind in types.items() if name not in self._body.initializers
+        }
+        self._metadata = {text(item.key): text(item.value) for item in model.metadata_props}
+
+    @property
+    def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        return {name: _declared_shape(kind.tensor_type) for name, kind in self._input_types.items()}
+
+    def lower(self, request: Request) -> Graph:
+        wanted = list(self._body.outputs if request.outputs is None else request.outputs)
+        self._check_outputs(wanted)
+        builder, problems = Builder(), Problems()
+        scope = Scope(self._opsets, ChainMap(self._inputs(builder, request, wanted, problems)))
+        Walker(builder, self._functions, problems).lower(self._body, scope, wanted)
+        outputs: dict[str, Tensor | Output] = {}
+        for name in wanted:
+            value = scope.values[name]
+            if isinstance(value, Tensor | Output):
+                outputs[name] = value
+            elif value is not None:
+                problems.add("", "a sequence cannot be an output", "output", name)
+        if problems:
+            raise self._refusal(problems, builder)
+        return builder.finish(outputs, self._metadata)
+
+    def _check_outputs(self, wanted: Sequence[str]) -> None:
+        if not wanted:
+            raise CompileError(f"{self._title} has no outputs")
+        names = {*self._body.producers, *self._body.inputs, *self._body.initializers}
+        for name in wanted:
+            if name not in names:
+                close = difflib.get_close_matches(name, sorted(names))
+                hint = (
+                    f"did you mean {' or '.join(map(repr, close))}?"
+                    if close
+                    else f"its outputs are {list(self._body.outputs)}"
+                )
+                raise CompileError(f"{self._title} has no tensor {name!r} to use as an output; {hint}")
+
+    def _inputs(
+        self, builder: Builder, request: Request, wanted: Sequence[str], problems: Problems
+    ) -> dict[str, Value | None]:
+        """All inputs; for a graph that is cut, those that are still read."""
+        read = {*wanted, *(name for step in self._body.steps_for(wanted) for name in step.reads)}
+        request = replace(request, dims={**self._implied_dims(request), **request.dims})
+        inputs: dict[str, Value | None] = {}
+        for name, declared in self.input_shapes.items():
+            if request.outputs is not None and name not in read:
+                continue
+            kind, inputs[name] = self._input_types[name], None
+            try:
+                if not kind.HasField("tensor_type"):
+                    raise UnsupportedError(
+                        "only tensors are supported as inputs, not sequences, maps or optionals"
+                    )
+                dtype = dtype_of(kind.tensor_type.elem_type)
+                inputs[name] = builder.input(name, request.input_shape(name, declared), dtype)
+            except ValueError as error:
+                problems.add("", error, "input", name)
+        return inputs
+
+    def _implied_dims(self, request: Request) -> dict[str, int]:
+        """Named dimensions on which all the whole shapes that were asked for agree."""
+        sizes: dict[str, set[int]] = {}
+        for name, declared in self.input_shapes.items():
+            for dimension, size in zip(declared or (), request.shapes.get(name, ()), strict=False):
+                if isinstance(dimension, str):
+                    sizes.setdefault(dimension, set()).add(size)
+        return {dimension: found.pop() for dimension, found in sizes.items() if len(found) == 1}
+
+    def _refusal(self, problems: Problems, builder: Builder) -> CompileError:
+        message = "\n  ".join([f"cannot compile {self._title}:", *problems.lines()])
+        if not problems.not_constant:
+            return CompileError(message)
+        sources = builder.finish({str(number): tensor for number, tensor in enumerate(problems.not_constant)})
+        names = [
+            name
+            for name, item in sources.inputs.items()
+            if item in sources.readers or item in sources.results
+        ]
+        advice = f"Shapes depend on the values of the inputs {names}: make those constants, or cut the graph with --output."
+        return NeedsInputsError(f"{message}\n{advice}", names)
+
+
+def _declared_shape(kind: onnx.TypeProto.Tensor) -> DeclaredShape | None:
+    if not kind.HasField("shape"):
+        return None
+    return [
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else text(size.dim_param) or None
+        for size in kind.shape.dim
+    ]

@@ -1,0 +1,103 @@
+"""ONNX's element types and stored tensors. External data is mapped from its file, never copied."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from cldnnc.frontends.builder import checked_shape
+from cldnnc.frontends.onnx.problems import UnsupportedError
+from cldnnc.ir.dtypes import Array, DType
+
+ONNX_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
+_DTYPES = {code: dtype for dtype, code in ONNX_TYPES.items()}
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(code)).lower() if known else f"number {code}"
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        raise UnsupportedError(f"the type {type_name(code)} is not supported")
+    return _DTYPES[code]
+
+
+class ExternalFiles:
+    """The data files beside a model, each mapped once."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._mapped: dict[str, mmap.mmap | bytes] = {}
+
+    def array(self, tensor: TensorProto, dtype: DType) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        if location not in self._mapped:
+            self._mapped[location] = self._map(location)
+        data, count = self._mapped[location], math.prod(tensor.dims)
+        if offset < 0 or int(entries.get("length", count * dtype.size)) < count * dtype.size:
+            raise ValueError(f"its offset or length in the external data file {location!r} is wrong")
+        if offset + count * dtype.size > len(data):
+            raise ValueError(f"the external data file {location!r} is truncated at {len(data):,} bytes")
+        return np.frombuffer(data, dtype.numpy, count, offset).reshape(tensor.dims)
+
+    def _map(self, location: str) -> mmap.mmap | bytes:
+        if self._model_path is None:
+            raise ValueError(f"its external data {location!r} is not loaded: pass the model's path instead")
+        folder = self._model_path.parent
+        path = folder / PurePosixPath(location.replace("\\", "/"))
+        # Download caches keep the model and its data as links into one other folder.
+        homes = (folder.resolve(), self._model_path.resolve().parent)
+        if not any(path.resolve().is_relative_to(home) for home in homes):
+            raise ValueError(f"the external data file {location!r} lies outside the model's folder")
+        if not path.is_file():
+            raise ValueError(
+                f"the external data file {location!r} is missing: it belongs in {folder.absolute()}"
+            )
+        try:
+            with path.open("rb") as file:
+                head = file.read(64)
+                if head.startswith(b"version https://git-lfs"):
+                    raise ValueError(
+                        f"the external data file {location!r} is a Git LFS pointer: run `git lfs pull`"
+                    )
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if head else head
+        except OSError as error:
+            raise ValueError(f"cannot read the external data file {location!r}: {error.strerror}") from None
+
+
+class Stored:
+    """A tensor in the model, read when it is first needed."""
+
+    def __init__(self, proto: TensorProto | onnx.SparseTensorProto, files: ExternalFiles) -> None:
+        self._proto = proto
+        self._files = files
+
+    @cached_property
+    def array(self) -> Array:
+        if isinstance(self._proto, TensorProto):
+            return self._dense(self._proto)
+        values, places = self._dense(self._proto.values), self._dense(self._proto.indices)
+        dense = np.zeros(checked_shape(self._proto.dims, DType.of(values.dtype)), values.dtype)
+        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = (
+            values
+        )
+        return dense
+
+    def _dense(self, tensor: TensorProto) -> Array:
+        dtype = dtype_of(tensor.data_type)
+        shape = checked_shape(tensor.dims, dtype)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._files.array(tensor, dtype)
+        try:
+            return numpy_helper.to_array(tensor)
+        except ValueError:
+            raise ValueError(f"its data does not fill its shape {list(shape)}") from None

@@ -1,0 +1,79 @@
+"""Carries a length that is known only at run time through the operators that usually follow it.
+
+NonZero and NonMaxSuppression give a bounded buffer and a count. An operator that treats the entries along
+that axis one by one can run on the whole buffer, and its result is trimmed to the same count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from cldnnc.frontends.onnx.operators.elementwise import POINTWISE
+from cldnnc.frontends.onnx.problems import UnsupportedError
+from cldnnc.frontends.onnx.registry import Call, Value
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Output
+
+Values = Sequence[Value | None]
+
+
+def lower_trimmed(call: Call, inputs: Values, lower: Callable[[Values], Values]) -> Values:
+    trimmed = {position: value for position, value in enumerate(inputs) if isinstance(value, Output)}
+    whole = [value.tensor if isinstance(value, Output) else value for value in inputs]
+    lengths = {value.length for value in trimmed.values()}
+    axes = {position: value.length_axis for position, value in trimmed.items()}
+    tensors = {position: value for position, value in enumerate(whole) if isinstance(value, Tensor)}
+    axis = _axis_after(call, tensors, axes) if len(lengths) == 1 else None
+    if axis is None:
+        raise UnsupportedError(
+            "it reads a tensor whose size is known only at run time; make that tensor an output with --output"
+        )
+    length = lengths.pop()
+    return [Output(value, length, axis) if isinstance(value, Tensor) else value for value in lower(whole)]
+
+
+def _axis_after(call: Call, tensors: Mapping[int, Tensor], axes: Mapping[int, int]) -> int | None:
+    """Where the trimmed axis of the inputs lies in the result, or None if the operator mixes its entries."""
+    if call.operator in POINTWISE or call.operator in ("Identity", "Cast"):
+        return _broadcast_axis(tensors, axes)
+    if call.operator == "Concat":
+        aligned = len(axes) == len(tensors) and len(set(axes.values())) == 1
+        return axes[0] if aligned and axes[0] != call["axis"] % tensors[0].rank else None
+    if list(axes) == [1] and call.operator == "Gather":
+        return int(call["axis"]) % tensors[0].rank + axes[1]
+    if list(axes) == [1] and call.operator == "GatherND":
+        return axes[1] if call.get("batch_dims", 0) <= axes[1] < tensors[1].rank - 1 else None
+    return _moved_axis(call, tensors, axes[0]) if list(axes) == [0] else None
+
+
+def _broadcast_axis(tensors: Mapping[int, Tensor], axes: Mapping[int, int]) -> int | None:
+    from_end = {axis - tensors[position].rank for position, axis in axes.items()}
+    offset = min(from_end)
+    others = [tensor for position, tensor in tensors.items() if position not in axes]
+    if len(from_end) > 1 or any(tensor.rank >= -offset and tensor.shape[offset] != 1 for tensor in others):
+        return None
+    return max(tensor.rank for tensor in tensors.values()) + offset
+
+
+def _moved_axis(call: Call, tensors: Mapping[int, Tensor], axis: int) -> int | None:
+    rank = tensors[0].rank
+    match call.operator:
+        case "Transpose":
+            return list(call.get("perm", reversed(range(rank)))).index(axis)
+        case "Gather" if call["axis"] % rank != axis:
+            return axis if axis < call["axis"] % rank else axis + tensors[1].rank - 1
+        case "Split" if call["axis"] % rank != axis:
+            return axis
+        case "Slice":
+            sliced = call.setting("axes", tensors.get(3)) or range(
+                len(call.setting("starts", tensors.get(1)) or ())
+            )
+            return None if axis in [at % rank for at in sliced] else axis
+        case "Squeeze":
+            dropped = [at % rank for at in call.setting("axes", tensors.get(1)) or [axis]]
+            return None if axis in dropped else axis - sum(at < axis for at in dropped)
+        case "Unsqueeze":
+            added = call.setting("axes", tensors.get(1)) or []
+            new = {at % (rank + len(added)) for at in added}
+            return [at for at in range(rank + len(added)) if at not in new][axis]
+    return None

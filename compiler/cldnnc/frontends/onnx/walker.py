@@ -1,0 +1,221 @@
+"""Lowers a graph's nodes in order, through subgraphs and functions.
+
+A node that fails is noted and its outputs stay unknown. Nodes that read them are still checked as far as
+they can be, so that one message lists everything.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cldnnc import limits
+from cldnnc.errors import CompileError
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
+from cldnnc.frontends.onnx.model import Attribute, Body, Step
+from cldnnc.frontends.onnx.problems import Problems, UnsupportedError
+from cldnnc.frontends.onnx.registry import Call, Value
+from cldnnc.frontends.onnx.schemas import Signature, signature
+from cldnnc.frontends.onnx.trimmed import lower_trimmed
+from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.graph import Output
+
+MAX_NESTING = 64
+
+Functions = Mapping[tuple[str, str, str], Body]
+
+
+class _UnknownError(Exception):
+    """A value is missing because of a problem that has been noted."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)  # None where it is unknown
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)  # of the function being expanded
+    omitted: frozenset[str] = frozenset()  # that function's inputs which its caller left out
+    caller: str = ""
+    names_steps: bool = True  # False inside ONNX's own functions, whose steps mean nothing to the user
+    depth: int = 0
+
+    def name_of(self, step: Step) -> str:
+        if not self.names_steps:
+            return self.caller
+        return f"{self.caller}/{step.name}" if self.caller else step.name
+
+
+class Walker:
+    def __init__(self, builder: Builder, functions: Functions, problems: Problems) -> None:
+        self._builder = builder
+        self._functions = functions
+        self._problems = problems
+        self._sizes: dict[Body, int] = {}
+        self._lowered = 0
+
+    def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
+        """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
+        steps = body.steps_for(wanted)
+        self._lowered += len(steps)
+        if self._lowered > limits.MAX_NODES or self._size(body, scope.depth) > limits.MAX_NODES:
+            raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
+        for name in dict.fromkeys([*(name for step in steps for name in step.reads), *wanted]):
+            if name in body.initializers and name not in scope.values.maps[0]:
+                scope.values[name] = self._initializer(body, name)
+        for step in steps:
+            results = self._step(step, scope)
+            for position, name in enumerate(step.outputs):
+                value = scope.values[name] = results[position] if position < len(results) else None
+                if name and isinstance(value, Tensor) and not scope.depth:
+                    self._builder.label(value, name)
+
+    def _size(self, body: Body, depth: int) -> int:
+        """The number of nodes once local functions are expanded, found without expanding them."""
+        if depth > MAX_NESTING:
+            raise CompileError(f"functions and subgraphs are recursive, or nested over {MAX_NESTING} deep")
+        if body not in self._sizes:
+            inner = [part for step in body.steps for part in (*step.subgraphs, self._function(step)) if part]
+            self._sizes[body] = len(body.steps) + sum(self._size(part, depth + 1) for part in inner)
+        return self._sizes[body]
+
+    def _function(self, step: Step) -> Body | None:
+        return self._functions.get((step.domain, step.operator, step.overload))
+
+    def _initializer(self, body: Body, name: str) -> Tensor | None:
+        try:
+            tensor = self._builder.constant(body.initializers[name].array)
+        except ValueError as error:
+            self._problems.add("", error, "weight", name)
+            return None
+        self._builder.label(tensor, name)
+        return tensor
+
+    def _step(self, step: Step, scope: Scope) -> Sequence[Value | None]:
+        name = scope.name_of(step)
+        if scope.omitted:
+            step = replace(step, inputs=tuple("" if item in scope.omitted else item for item in step.inputs))
+        try:
+            for read in step.inputs:
+                if read and read not in scope.values:
+                    raise ShapeError(f"nothing in the graph provides its input {read!r}")
+            with self._builder.layer(name), np.errstate(all="ignore"):
+                return self._dispatch(step, scope)
+        except _UnknownError:
+            pass
+        except ValueError as error:
+            self._problems.add(step.title, error, "node", name)
+        except (LookupError, ArithmeticError, AttributeError) as error:
+            # Models can be invalid in more ways than the lowerings test for.
+            inputs = [scope.values.get(read) for read in step.inputs]
+            shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, Tensor))
+            self._problems.add(
+                step.title, f"it is not valid for inputs of shape {shapes} ({error})", "node", name
+            )
+        return ()
+
+    def _dispatch(self, step: Step, scope: Scope) -> Sequence[Value | None]:
+        attributes = _resolved(step.attributes, scope)
+        inputs = [scope.values[name] if name else None for name in step.inputs]
+        if function := self._function(step):
+            return self._expand(
+                function, step, inputs, {**function.defaults, **attributes}, scope, scope.names_steps
+            )
+        meaning = signature(step.domain, step.operator, scope.opsets.get(step.domain))
+        faults = meaning.faults(step, attributes)
+        for fault in faults:
+            self._problems.add(step.title, fault, "node", scope.name_of(step))
+        if faults or any(name and value is None for name, value in zip(step.inputs, inputs, strict=True)):
+            for body in step.subgraphs:
+                self._subgraph(body, [None] * len(body.inputs), scope)
+            return ()
+        return self._standard(step, meaning, attributes, inputs, scope)
+
+    def _standard(
+        self,
+        step: Step,
+        meaning: Signature,
+        attributes: Mapping[str, Attribute],
+        inputs: Sequence[Value | None],
+        scope: Scope,
+    ) -> Sequence[Value | None]:
+        settings = {**meaning.defaults, **attributes}
+
+        def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
+            results = self._subgraph(body, arguments, scope)
+            if any(value is None for value in results):
+                raise _UnknownError
+            return [value for value in results if value is not None]
+
+        def lower(values: Sequence[Value | None]) -> Sequence[Value | None]:
+            meaning.check_types(values)
+            if not meaning.operator:
+                function = meaning.function(step, attributes, values)
+                return self._expand(function, step, values, settings, scope, names_steps=False)
+            made = meaning.operator.lower(call, *values)
+            results = made if isinstance(made, Sequence) else [made]
+            if any(step.outputs[len(results) :]):
+                raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
+            return results
+
+        plain: dict[str, Any] = {name: item.value for name, item in settings.items()}
+        call = Call(self._builder, step.operator, meaning.version, plain, len(step.outputs), run)
+        if any(isinstance(value, Output) for value in inputs):
+            return lower_trimmed(call, inputs, lower)
+        return lower(inputs)
+
+    def _subgraph(self, body: Body, arguments: Sequence[Value | None], scope: Scope) -> list[Value | None]:
+        names = [name for name in body.inputs if name not in body.initializers]
+        if not len(names) <= len(arguments) <= len(body.inputs):
+            raise ShapeError(f"a subgraph takes {len(names)} inputs, but is given {len(arguments)}")
+        values = scope.values.new_child(dict(zip(body.inputs, arguments, strict=False)))
+        return self._results(body, replace(scope, values=values, depth=scope.depth + 1))
+
+    def _expand(
+        self,
+        function: Body,
+        step: Step,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Attribute],
+        scope: Scope,
+        names_steps: bool,
+    ) -> list[Value | None]:
+        if len(inputs) > len(function.inputs) or any(step.outputs[len(function.outputs) :]):
+            raise ShapeError("it has more inputs or outputs than its function")
+        given = {
+            formal: value
+            for formal, name, value in zip(function.inputs, step.inputs, inputs, strict=False)
+            if name
+        }
+        inner = Scope(
+            {**scope.opsets, **function.opsets},
+            ChainMap(given),
+            attributes,
+            frozenset(function.inputs) - set(given),
+            scope.name_of(step),
+            names_steps,
+            scope.depth + 1,
+        )
+        used = [formal if name else "" for formal, name in zip(function.outputs, step.outputs, strict=False)]
+        return self._results(function, inner, used)
+
+    def _results(self, body: Body, scope: Scope, outputs: Sequence[str] | None = None) -> list[Value | None]:
+        outputs = body.outputs if outputs is None else outputs
+        self.lower(body, scope, outputs)
+        for name in outputs:
+            if name and name not in scope.values:
+                raise ShapeError(f"nothing provides the output {name!r} of its function or subgraph")
+        return [scope.values[name] if name else None for name in outputs]
+
+
+def _resolved(attributes: Mapping[str, Attribute], scope: Scope) -> dict[str, Attribute]:
+    """The attributes, with those that refer to the enclosing function's replaced or, if unset, dropped."""
+    found = {
+        name: scope.attributes.get(item.proto.ref_attr_name) if item.proto.ref_attr_name else item
+        for name, item in attributes.items()
+    }
+    return {name: item for name, item in found.items() if item}

@@ -1,0 +1,151 @@
+"""ONNX's standard backend interface, so that `onnx.backend.test` runs against cldnnc.
+
+A model is compiled when it first runs, for the shapes that it is given. Inputs whose values set a shape,
+such as Reshape's second, are compiled in as constants, and other values compile it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+import cldnnc
+import cldnnrt
+from cldnnc.errors import CompileError
+from cldnnc.frontends.onnx import read
+from cldnnc.frontends.onnx.problems import NeedsInputsError
+from cldnnc.frontends.request import Request
+from cldnnc.ir.dtypes import Array, Shape
+
+__all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
+_Build = Callable[[onnx.ModelProto, Mapping[str, Shape]], _Run]
+
+
+class _Prepared(BackendRep):
+    def __init__(self, model: onnx.ModelProto, build: _Build) -> None:
+        self._model = model
+        self._build = build
+        self._names = list(read(model).input_shapes)
+        self._weights = {tensor.name for tensor in model.graph.initializer}
+        self._constants: list[str] = []
+        self._built: tuple[object, _Run] | None = None
+
+    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+        """`inputs` is a list in the model's order, a dict by name, or one array."""
+        feeds = self._feeds(inputs)
+        if not self._built or self._built[0] != self._signature(feeds):
+            run = self._build(*self._specialised(feeds))
+            self._built = self._signature(feeds), run
+        results = self._built[1](self._variable(feeds))
+        names = [output.name for output in self._model.graph.output]
+        return namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _feeds(self, inputs: Any) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            if len(values) != len(self._names):
+                raise cldnnrt.InputError(f"the model takes the inputs {self._names}, but got {len(values)}")
+            inputs = dict(zip(self._names, values, strict=True))
+        if missing := [name for name in self._names if name not in inputs]:
+            raise cldnnrt.InputError(f"the inputs {missing} are missing")
+        for name, value in inputs.items():
+            if value is None or (
+                isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
+            ):
+                raise CompileError(f"input {name!r}: only tensors are supported, not sequences or optionals")
+        return {
+            name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+            for name, value in inputs.items()
+        }
+
+    def _variable(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return {
+            name: value
+            for name, value in feeds.items()
+            if name not in self._constants and name not in self._weights
+        }
+
+    def _signature(self, feeds: Mapping[str, Array]) -> object:
+        variable = self._variable(feeds)
+        return {name: (value.shape, name in variable or value.tobytes()) for name, value in feeds.items()}
+
+    def _specialised(self, feeds: Mapping[str, Array]) -> tuple[onnx.ModelProto, dict[str, Shape]]:
+        """The model with the inputs that it needs at compile time made constants, and the others' shapes."""
+        while True:
+            shapes = {name: value.shape for name, value in self._variable(feeds).items()}
+            model = _with_constants(self._model, {name: feeds[name] for name in feeds if name not in shapes})
+            try:
+                read(model).lower(Request(shapes=shapes))
+            except NeedsInputsError as error:
+                self._constants += error.inputs
+            else:
+                return model, shapes
+
+
+def _with_constants(model: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
+    if not values:
+        return model
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    types = {item.name: item.type.tensor_type.elem_type for item in model.graph.input}
+    for name, value in values.items():
+        typed = value.astype(helper.tensor_dtype_to_np_dtype(types[name])) if name in types else value
+        copy.graph.initializer.append(numpy_helper.from_array(typed, name))  # the last of a name counts
+    return copy
+
+
+class CldnncBackend(Backend):
+    """`device` is ONNX's name for it: "CPU" is the runtime's default device, and "CUDA" is a GPU."""
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
+        """`options` may hold `target`, `precision` and `optimize`, and `opencl_device` for `cldnnrt.load`."""
+        chosen = options.get("opencl_device", None if device == "CPU" else "gpu")
+        settings = {name: options[name] for name in ("target", "precision", "optimize") if name in options}
+
+        def build(specialised: onnx.ModelProto, shapes: Mapping[str, Shape]) -> _Run:
+            bundle = cldnnc.compile(specialised, shapes=shapes, **settings)
+            return cldnnrt.load(bundle.to_bytes(), device=chosen).run
+
+        return _Prepared(model, build)
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
+    ) -> tuple[Any, ...]:
+        names: Sequence[str] = [name for name in node.input if name]
+        feeds = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
+        declared = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype), None
+            )
+            for name, value in feeds.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))
+        model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
+        return cls.prepare(model, device, **options).run(feeds)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        if device.startswith("CUDA"):
+            try:
+                cldnnrt.Engine(device="gpu")
+            except cldnnrt.DeviceError:
+                return False
+            return True
+        return device == "CPU"
+
+
+is_compatible = CldnncBackend.is_compatible
+prepare = CldnncBackend.prepare
+run_model = CldnncBackend.run_model
+run_node = CldnncBackend.run_node
+supports_device = CldnncBackend.supports_device
