@@ -168,6 +168,9 @@ class Plan:
     # A state whose first u32 a kernel sets when a bounded wait expires.
     status: int | None = None
     golden: Golden | None = None
+    # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
+    # Blocks and groups then count these. A runtime never needs them.
+    stepwise: tuple[Launch, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -61,14 +61,14 @@ def _check_plan(plan: Plan, contents: Contents) -> None:
     _require(plan.status is None or _holds(sizes["state"], plan.status, 4), "the status is in no state")
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         _require(_port_fits(port, sizes["arena"], len(plan.launches)), f"{name!r} does not fit its block")
-    for number, launch in enumerate(plan.launches):
+    for number, launch in enumerate((*plan.launches, *plan.stepwise)):
         _require(launch.program < len(contents.programs), f"launch {number} names a missing program")
         _require(launch.kernel.isidentifier(), f"launch {number} names no kernel")
         _require(_has_valid_range(launch), f"launch {number} has impossible work sizes")
         inside = all(_holds(sizes[place.space], place.index, place.offset) for place in launch.arguments)
         _require(inside, f"launch {number} has an argument outside its memory")
     for number, group in enumerate(plan.groups):
-        launches_exist = group.first_launch <= group.end_launch <= len(plan.launches)
+        launches_exist = group.first_launch <= group.end_launch <= len(plan.stepwise or plan.launches)
         block_exists = group.result is None or group.result.block < len(plan.blocks)
         _require(launches_exist and block_exists, f"group {number} names a missing launch or block")
     if plan.golden is not None:
