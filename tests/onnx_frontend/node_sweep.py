@@ -159,8 +159,8 @@ def table(result):
             whole.append(f"| {name} | {passed} of {passed} | |")
     return "\n".join([
         f"Of the {len(result['cases']):,} node cases of onnx {result['onnx']}, on {result['device']}, "
-        f"**{totals['passed']:,} pass**, {totals['refused']:,} raise `CompileError`, {totals['wrong']} give a "
-        f"wrong answer and {totals['crashed']} crash.",
+        f"**{totals['passed']:,} pass**, {totals['refused']:,} raise `CompileError`, {totals['wrong']} "
+        f"give a wrong answer and {totals['crashed']} crash.",
         "",
         "| Operator | Cases that pass | Why the others are refused |",
         "|---|---|---|",

@@ -28,15 +28,21 @@ def factor(tensor: Tensor, shape: Shape, dtype: DType, zero: Tensor | None = Non
     return ops.Operand(shape, value)
 
 
-def matmul(builder: Builder, left: Tensor, right: Tensor, zero_points: ZeroPoints | None = None) -> Tensor:
-    """numpy's matmul. Sums, like the result, have the type of `left` (f32 for f16), or i32 with zero points."""
+def matmul(
+    builder: Builder,
+    left: Tensor,
+    right: Tensor,
+    zero_points: ZeroPoints | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    """numpy's matmul. `dtype` defaults to that of `left`, or i32 with zero points. f16 is summed in f32."""
     if not left.rank or not right.rank or left.shape[-1] != right.shape[-min(2, right.rank)]:
         raise ShapeError(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied as matrices")
     rows = left if left.rank > 1 else reshape(builder, left, (1, left.size))
     columns = right if right.rank > 1 else reshape(builder, right, (right.size, 1))
     batch = broadcast_shape(rows.shape[:-2], columns.shape[:-2])
     shape = (*batch, rows.shape[-2], columns.shape[-1])
-    dtype = DType.i32 if zero_points else left.dtype
+    dtype = dtype or (DType.i32 if zero_points else left.dtype)
     if left.size and right.size:
         first, second = (
             factor(tensor, (*batch, *tensor.shape[-2:]), dtype, zero)

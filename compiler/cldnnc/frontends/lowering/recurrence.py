@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled. All steps' inputs are projected by one matmul; each step adds one of its own."""
+"""Recurrent layers, unrolled. One matmul projects the inputs of all steps; each step adds its own."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def unroll(
     reverse: bool,
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, States]:
-    """The outputs, `[time, batch, hidden]`, and last states. Past its length a row outputs zeros and rests."""
+    """The outputs, `[time, batch, hidden]`, and last states. Past its length, a row gives zeros."""
     steps, batch = projected.shape[:2]
     if not 1 <= steps <= MAX_STEPS:
         raise ShapeError(f"a sequence has {steps:,} steps; it must have from 1 to the limit of {MAX_STEPS:,}")

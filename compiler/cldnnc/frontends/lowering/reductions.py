@@ -88,22 +88,30 @@ def reduce(
     return result if keep_dims else drop_axes(builder, result, axes)
 
 
+def _log_of_shares(builder: Builder, source: Tensor, peak: Tensor, axes: Sequence[int]) -> Tensor:
+    """`log(sum(exp(source - peak)))`. The peak's own 1 stays out of the sum, lest it swamp the rest."""
+
+    def share(value: Expr, top: Expr) -> Expr:
+        return fn.where(fn.equal(value, top), 0, fn.exp(as_float(value) - top))
+
+    rest = fold_axes(builder, "add", axes, share, source, peak)
+    ties = fold_axes(builder, "add", axes, lambda value, top: as_float(fn.equal(value, top)), source, peak)
+    return builder.elementwise(lambda small, count: fn.apply("log1p", small + (count - 1)), rest, ties)
+
+
 def _log_sum_exp(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
     peak = fold_axes(builder, "max", axes, as_float, source)
-    shift = builder.elementwise(lambda top: fn.where(abs(top) < math.inf, top, 0.0), peak)
-    total = fold_axes(builder, "add", axes, lambda value, top: fn.exp(as_float(value) - top), source, shift)
-    return builder.elementwise(lambda value, top: fn.log(value) + top, total, shift)
+    return builder.elementwise(Expr.__add__, _log_of_shares(builder, source, peak, axes), peak)
 
 
 def softmax(builder: Builder, source: Tensor, axes: Sequence[int], logarithm: bool = False) -> Tensor:
     """Jointly over all of `axes`."""
     peak = fold_axes(builder, "max", axes, lambda value: value, source)
+    if logarithm:
+        shares = _log_of_shares(builder, source, peak, axes)
+        return builder.elementwise(lambda value, top, whole: value - top - whole, source, peak, shares)
     total = fold_axes(builder, "add", axes, lambda value, top: fn.exp(value - top), source, peak)
-
-    def normalised(value: Expr, top: Expr, whole: Expr) -> Expr:
-        return value - top - fn.log(whole) if logarithm else fn.exp(value - top) / whole
-
-    return builder.elementwise(normalised, source, peak, total)
+    return builder.elementwise(lambda value, top, whole: fn.exp(value - top) / whole, source, peak, total)
 
 
 def moments(builder: Builder, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

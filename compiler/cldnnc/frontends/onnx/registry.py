@@ -39,12 +39,18 @@ class Call:
     attributes: Mapping[str, Any]
     output_count: int
     run: Callable[[Body, Sequence[Value]], list[Value]]  # lowers a subgraph
+    origins: Mapping[Tensor, tuple[Call, Sequence[Any]]]  # the call that made a tensor, and its inputs
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)
 
     def get(self, name: str, default: Any) -> Any:
         return self.attributes.get(name, default)
+
+    def origin(self, tensor: Tensor, operator: str) -> tuple[Call, Sequence[Any]] | None:
+        """The call that made `tensor`, with its inputs, if that was `operator`."""
+        found = self.origins.get(tensor)
+        return found if found and found[0].operator == operator else None
 
     def value(self, tensor: Tensor) -> Array:
         """The value of an input that must be known at compile time."""

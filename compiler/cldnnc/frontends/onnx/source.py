@@ -128,7 +128,7 @@ class OnnxSource:
             for name, item in sources.inputs.items()
             if item in sources.readers or item in sources.results
         ]
-        advice = f"Shapes depend on the values of the inputs {names}: make those constants, or cut the graph with --output."
+        advice = f"Make the inputs {names} constants of the model, or cut the graph with --output."
         return NeedsInputsError(f"{message}\n{advice}", names)
 
 

@@ -56,6 +56,7 @@ class Walker:
         self._functions = functions
         self._problems = problems
         self._sizes: dict[Body, int] = {}
+        self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
         self._lowered = 0
 
     def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
@@ -157,13 +158,17 @@ class Walker:
                 function = meaning.function(step, attributes, values)
                 return self._expand(function, step, values, settings, scope, names_steps=False)
             made = meaning.operator.lower(call, *values)
+            if isinstance(made, Tensor):
+                self._origins.setdefault(made, (call, values))
             results = made if isinstance(made, Sequence) else [made]
             if any(step.outputs[len(results) :]):
                 raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
             return results
 
         plain: dict[str, Any] = {name: item.value for name, item in settings.items()}
-        call = Call(self._builder, step.operator, meaning.version, plain, len(step.outputs), run)
+        call = Call(
+            self._builder, step.operator, meaning.version, plain, len(step.outputs), run, self._origins
+        )
         if any(isinstance(value, Output) for value in inputs):
             return lower_trimmed(call, inputs, lower)
         return lower(inputs)

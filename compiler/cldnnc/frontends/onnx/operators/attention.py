@@ -90,13 +90,14 @@ def attention(
         raise ShapeError("past_key and past_value must come together, and without nonpad_kv_seqlen")
     heads, scale = queries.shape[1], call.get("scale", queries.shape[3] ** -0.5)
 
-    products = matmul(builder, queries, transposed(builder, _shared_by(builder, keys, heads)))
+    columns = transposed(builder, _shared_by(builder, keys, heads))
+    products = matmul(builder, queries, columns, dtype=query.dtype.widened)
     scores = builder.elementwise(lambda product: product * scale, products)
     capped = builder.elementwise(lambda score: cap * fn.apply("tanh", score / cap), scores) if cap else scores
     bias = _bias(call, scores.shape, mask, past_key.shape[2] if past_key else 0, lengths)
-    biased = builder.elementwise(Expr.__add__, capped, bias, dtype=query.dtype) if bias else capped
+    biased = builder.elementwise(Expr.__add__, capped, bias, dtype=scores.dtype) if bias else capped
     weights = reductions.softmax(builder, biased, [3])
-    result = matmul(builder, weights, _shared_by(builder, values, heads))
+    result = matmul(builder, weights, _shared_by(builder, values, heads), dtype=query.dtype)
 
     if bias and (mask or lengths or call.get("left_window_size", -1) >= 0):
         # A query that sees no key gives zeros. Mending the result, not the weights, keeps attention fusable.
@@ -107,4 +108,5 @@ def attention(
         )
     if query.rank == 3:
         result = views.reshape(builder, views.permute(builder, result, (0, 2, 1, 3)), (*query.shape[:2], -1))
-    return [result, keys, values, (scores, capped, biased, weights)[call["qk_matmul_output_mode"]]]
+    shown = (scores, capped, biased, weights)[call["qk_matmul_output_mode"]]
+    return [result, keys, values, views.convert(builder, shown, query.dtype)]

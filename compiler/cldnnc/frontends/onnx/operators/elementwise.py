@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.operators import reductions
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
@@ -48,7 +50,7 @@ def _shift(x: Expr, count: Expr, direction: str) -> Expr:
 
 
 _SAME_NAME = (
-    "Abs", "Neg", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Floor", "Ceil", "Sin", "Cos", "Tan", "Asin", "Acos",
+    "Abs", "Neg", "Exp", "Expm1", "Log1p", "Sqrt", "Floor", "Ceil", "Sin", "Cos", "Tan", "Asin", "Acos",
     "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Erf", "Add", "Sub", "Mul", "Div", "And", "Or",
     "Xor", "Not",
 )  # fmt: skip
@@ -91,12 +93,22 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
         fn.where(x < -lambd, x + bias, fn.where(x > lambd, x - bias, 0)), x.dtype
     ),
 }
-POINTWISE = frozenset({*FUNCTIONS, "Pow", "Clip"})
+POINTWISE = frozenset({*FUNCTIONS, "Log", "Pow", "Clip"})
 
 
 @operator(*FUNCTIONS, direction=("LEFT", "RIGHT"), approximate=("none", "tanh"), fmod=(0, 1))
 def pointwise(call: Call, *inputs: Tensor) -> Tensor:
     return call.builder.elementwise(partial(FUNCTIONS[call.operator], **call.attributes), *inputs)
+
+
+@operator("Log")
+def logarithm(call: Call, x: Tensor) -> Tensor:
+    summed = call.origin(x, "ReduceSum")
+    raised = summed and call.origin(summed[1][0], "Exp")
+    if summed and raised:
+        # Spelled out, a log-sum-exp overflows, and loses terms far below the largest.
+        return reductions.reduce(replace(summed[0], operator="ReduceLogSumExp"), raised[1][0], *summed[1][1:])
+    return call.builder.elementwise(fn.log, x)
 
 
 @operator("Clip")

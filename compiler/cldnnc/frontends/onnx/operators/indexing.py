@@ -85,7 +85,7 @@ def scatter(
     place: Callable[[Point], Sequence[Subscript]],
     unique: bool = False,
 ) -> Tensor:
-    """`x` with each update combined, as the node's `reduction` says, into the element at `place` of its point."""
+    """`x` with each update combined, by the node's `reduction`, into the element at its `place`."""
     if not updates.size:
         return x
     builder, step = call.builder, axes(updates.shape, "r")

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import reductions, views
-from cldnnc.frontends.lowering.windows import Window, pool, window_cells, window_counts
+from cldnnc.frontends.lowering.windows import PoolMode, Window, pool, window_cells, window_counts
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_windows, windows_over
 from cldnnc.frontends.onnx.operators.indexing import scatter
+from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape
@@ -23,9 +24,15 @@ def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Shape]:
 
 @operator("AveragePool", auto_pad=AUTO_PADS)
 def average_pool(call: Call, x: Tensor) -> Tensor:
-    return pool(
-        call.builder, x, "average" if call["count_include_pad"] else "average_no_padding", *_geometry(call, x)
-    )
+    windows, sizes = _geometry(call, x)
+    dilated = any(window.dilation > 1 for window in windows)
+    unpadded = not any(window.before or window.after for window in windows)
+    if call["count_include_pad"] and dilated and unpadded and sizes != window_counts(x, windows):
+        raise UnsupportedError(
+            "ONNX and ONNX Runtime disagree on count_include_pad with ceil_mode, dilations and no pads"
+        )
+    mode: PoolMode = "average" if call["count_include_pad"] else "average_no_padding"
+    return pool(call.builder, x, mode, windows, sizes)
 
 
 @operator("MaxPool", auto_pad=AUTO_PADS, storage_order=(0, 1))

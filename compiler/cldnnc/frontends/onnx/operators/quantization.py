@@ -82,7 +82,7 @@ def dynamic_quantize(call: Call, x: Tensor) -> list[Tensor]:
 
 
 def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tensor:
-    """A scale or zero point shaped to broadcast to `target`. A vector runs along `axis`, counted from the end."""
+    """A scale or zero point that broadcasts to `target`. A vector runs along the negative `axis`."""
     if values.size == 1:
         return views.reshape(builder, values, ())
     shaped = views.reshape(builder, values, (-1, *[1] * (-axis - 1))) if values.rank == 1 else values

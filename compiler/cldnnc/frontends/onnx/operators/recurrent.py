@@ -81,10 +81,14 @@ def recurrent_layer(
     width, (steps, batch, features) = _GATES[call.operator] * size, x.shape
     state_shape = (batch, directions, size) if batch_first else (directions, batch, size)
     for tensor, shape in (
-        (weights, (directions, width, features)), (recurrent, (directions, width, call.get("hidden_size", size))),
-        (biases, (directions, 2 * width)), (lengths, (batch,)), (hidden, state_shape), (memory, state_shape),
+        (weights, (directions, width, features)),
+        (recurrent, (directions, width, call.get("hidden_size", size))),
+        (biases, (directions, 2 * width)),
+        (lengths, (batch,)),
+        (hidden, state_shape),
+        (memory, state_shape),
         (peepholes, (directions, 3 * size)),
-    ):  # fmt: skip
+    ):
         if tensor and tensor.shape != shape:
             raise ShapeError(
                 f"its input {tensor.name!r} has the shape {list(tensor.shape)}, not {list(shape)}"

@@ -1,4 +1,4 @@
-"""Resize. Which cells each output reads, and with what weights, is tabulated for each axis at compile time."""
+"""Resize. The cells that each output reads, and their weights, are tabulated for each axis."""
 
 from __future__ import annotations
 
