@@ -22,6 +22,11 @@ def plan_of(graph, target, **options):
     return container.read(compiled(graph, target, **options)).contents.plans[0]
 
 
+def run(graph, target, inputs, **options):
+    with cldnnrt.load(compiled(graph, target, **options)) as model:
+        return debug.run_poisoned(model, inputs)
+
+
 def random_inputs(graph, seed=0):
     rng = np.random.default_rng(seed)
 

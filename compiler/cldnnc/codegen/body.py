@@ -85,15 +85,12 @@ class Body:
 
     def vector(self, root: Expr) -> Value:
         """The expression's value, at the full width even where every lane is the same."""
-        terms = list(walk([root]))
-        self._divides_exactly = any(map(_rounds, terms))
-        for expr in terms:
-            if expr not in self._values:
-                self._values[expr] = self._evaluate(expr)
+        self._compute([root])
         return self._spread(self._values[root], self._width)
 
     def store(self, tensor: Tensor, indices: Sequence[Index], value: Value) -> None:
         buffer, address = self._locate(tensor, indices, True)
+        self._compute(_lookups(address))
         start = self._vector_start(address)
         if start is not None:
             aligned = self._is_aligned(start, tensor.dtype)
@@ -107,7 +104,16 @@ class Body:
             )
 
     def pointer(self, load: Load) -> str:
-        return self._pointer(*self._locate(load.tensor, load.indices, False))
+        buffer, address = self._locate(load.tensor, load.indices, False)
+        self._compute(_lookups(address))
+        return self._pointer(buffer, address)
+
+    def _compute(self, roots: Sequence[Expr]) -> None:
+        terms = list(walk(roots))
+        self._divides_exactly = any(map(_rounds, terms))
+        for expr in terms:
+            if expr not in self._values:
+                self._values[expr] = self._evaluate(expr)
 
     def _evaluate(self, expr: Expr) -> Value:
         if isinstance(expr, Const):
@@ -213,6 +219,10 @@ class Body:
             self._names[key] = f"v{len(self._names)}"
             self.statements.append(self._c.declare(key[0], self._names[key], text))
         return Value(self._names[key], dtype, width)
+
+
+def _lookups(address: Index) -> list[Expr]:
+    return [leaf.value for leaf in address.leaves() if isinstance(leaf, Lookup)]
 
 
 def _rounds(expr: Expr) -> bool:

@@ -26,6 +26,16 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Foreign:
+    """How to build and launch a source that is a whole program, and no tile function."""
+
+    name: str
+    options: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A tile function and how often it runs. Layers that differ only in their tensors have equal sources."""
 
@@ -39,6 +49,7 @@ class Kernel:
     # Roots of which each element is read only by the work-item that then writes the same position.
     overwritable: tuple[Tensor, ...] = ()
     private: tuple[Tensor, ...] = ()  # scratch that the template walks by itself
+    foreign: Foreign | None = None
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")
@@ -75,7 +86,7 @@ class Code:
         results: Results = (),
         at_output: bool = False,
     ) -> Accessor:
-        """Returns `value`. `at_output` promises one call per stored vector, before the store and with its indices."""
+        """Returns `value`. `at_output` promises one call per stored vector, before it and with its indices."""
         body = self._body(width, results, at_output)
         return self._define(
             name, body, parameters, results, type_name(value.dtype, width), body.vector(value).text

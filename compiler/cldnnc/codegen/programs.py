@@ -33,10 +33,10 @@ def render_program(template: str, kernels: dict[str, Kernel], target: Target, **
 def gather_programs(
     work: Iterable[tuple[Kernel, Sequence[str]]], target: Target
 ) -> dict[str, tuple[Program, str]]:
-    """For each source of the kernels, which come with their layers: its program and its name there."""
+    """For each tile function of the kernels, which come with their layers: its program and its name there."""
     named: dict[str, tuple[str, Kernel]] = {}
     for kernel, layers in work:
-        if kernel.source not in named:
+        if kernel.source not in named and not kernel.foreign:
             named[kernel.source] = kernel_name(len(named), layers), kernel
     found = {}
     pending = iter(named.values())

@@ -148,7 +148,7 @@ class Builder:
         extents: Sequence[int],
         term: Callable[[Point, Point], Expr | Index],
     ) -> Tensor:
-        """Combine `term(point, step)` over every step in `extents`. The result has the term's type, never f16."""
+        """Combine `term(point, step)` over each step in `extents`, in the term's type and never in f16."""
         sizes, steps = checked_shape(shape, DType.u8), tuple(int(extent) for extent in extents)
         body = term(
             axes(tuple(max(size, 1) for size in sizes)), axes(tuple(max(step, 1) for step in steps), "r")

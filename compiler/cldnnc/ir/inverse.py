@@ -10,7 +10,7 @@ from cldnnc.ir.index import Atom, Index, Quotient, Remainder, Var, axes, flatten
 
 
 def inverse(load: Load, shape: Shape) -> tuple[Index, ...] | None:
-    """For each element of the loaded tensor, the one point of `shape` that loads it; None if there is none."""
+    """For each element of the loaded tensor, the one point of `shape` that loads it, if there is one."""
     source = load.tensor.shape
     if source == shape and load.indices == axes(shape):
         return load.indices

@@ -51,7 +51,7 @@ class _Loops:
 
 @dataclass(frozen=True)
 class _Cut:
-    """How the work is shared. Vectors of `width` run along the kept axes (as in `space`) or the folded ones."""
+    """How the work is shared. Vectors of `width` run along the kept axes (see `space`) or the folded."""
 
     space: Space
     folded_runs: list[Run]

@@ -51,7 +51,7 @@ def stage(
     element: Callable[[Point], Expr],
     layout: Layout | None = None,
 ) -> tuple[Tensor, list[Kernel]]:
-    """A tensor of `element(point)`: a constant packed now, or else scratch memory and the launch that fills it."""
+    """A tensor of `element(point)`: a constant packed now, or scratch memory and a launch to fill it."""
     output = Tensor(name, tuple(shape), dtype)
     node = Node(ops.Map(output.shape), element(axes(output.shape)), output, ())
     widens_bytes = dtype.size > 1 and any(source.dtype.size == 1 for source in node.inputs)

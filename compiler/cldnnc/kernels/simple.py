@@ -11,14 +11,30 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
+from cldnnc.kernels.custom import custom_kernels
 from cldnnc.kernels.folds import fold_kernels
 from cldnnc.kernels.maps import map_kernel, stage
+from cldnnc.kernels.scans import scan_kernels
+from cldnnc.kernels.scatter import scatter_kernels
 from cldnnc.kernels.site import Site
+from cldnnc.kernels.sorting import sort_kernels
+from cldnnc.kernels.suppress import suppress_kernel
 
 
 @singledispatch
 def simple_kernels(op: ops.Op, node: Node, site: Site) -> list[Kernel]:
     raise NotImplementedError(f"{type(op).__name__} has no kernel")
+
+
+simple_kernels.register(ops.Cumulative, scan_kernels)
+simple_kernels.register(ops.Sort, sort_kernels)
+simple_kernels.register(ops.Scatter, scatter_kernels)
+simple_kernels.register(ops.Custom, custom_kernels)
+
+
+@simple_kernels.register
+def _suppress(op: ops.Suppress, node: Node, site: Site) -> list[Kernel]:
+    return [suppress_kernel(op, node, site)]
 
 
 @simple_kernels.register

@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Space:
-    """`point` in terms of `item`, `step` and `lane`: each item loops over `steps` vectors of `width` points."""
+    """`point` in terms of `item`, `step` and `lane`: an item has `steps` vectors of `width` points."""
 
     point: Point
     items: int
@@ -97,7 +97,7 @@ def deal(
     stays_vector: Callable[[Point, int], bool],
     work_per_point: int = 1,
 ) -> Space:
-    """Vectors lie within the innermost run, or cross runs where `stays_vector` finds the accesses still whole."""
+    """Vectors lie within the innermost run, or cross runs where `stays_vector` finds accesses whole."""
     count = math.prod(shape)
 
     def space(width: int) -> Space:

@@ -1,4 +1,4 @@
-"""Chooses layouts for the whole graph. Tensors that meet element by element share one, the cheapest for all."""
+"""Chooses layouts for the whole graph. Tensors that meet element by element share the cheapest one."""
 
 from __future__ import annotations
 

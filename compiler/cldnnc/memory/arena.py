@@ -69,7 +69,8 @@ def plan_arena(kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, 
         lives = [_Life(life.name, life.size, 0, max(1, len(kernels))) for life in lives]
     rows = [(life.first, life.end, life.size) for life in lives]
     is_large = any(life.size >= _LARGE_BLOCK_BYTES for life in lives)
-    alignment = CACHE_LINE_BYTES if is_large else VECTOR_BYTES
+    # A user's kernel may take a pointer to OpenCL's widest vector, which is as long as a cache line.
+    alignment = CACHE_LINE_BYTES if is_large or any(kernel.foreign for kernel in kernels) else VECTOR_BYTES
     offsets = pack(rows, alignment)
     check_no_overlap(rows, offsets)
     blocks = tuple(
@@ -117,7 +118,7 @@ def _lifetimes(
 
 
 def check_memory_limit(arena: Arena, other_bytes: int, limit: int) -> None:
-    """Raises a CompileError that lists the tensors of the peak, if the arena and `other_bytes` exceed `limit`."""
+    """Lists the tensors of the peak in a CompileError, if the arena and `other_bytes` exceed `limit`."""
     if arena.size + other_bytes <= limit:
         return
     change: Counter[int] = Counter()
@@ -135,7 +136,7 @@ def check_memory_limit(arena: Arena, other_bytes: int, limit: int) -> None:
     listing = "".join(f"\n  {block.size:>15,}  {block.name!r}" for block in blocks[:20])
     more = f"\n  and {len(blocks) - 20} smaller ones" if len(blocks) > 20 else ""
     raise CompileError(
-        f"the model needs {arena.size + other_bytes:,} bytes of device memory (an arena of {arena.size:,}, and "
-        f"{other_bytes:,} of weights and state), but the limit is {limit:,}. The arena's peak, at launch "
-        f"{peak_step}, is formed by these tensors:{listing}{more}"
+        f"the model needs {arena.size + other_bytes:,} bytes of device memory (an arena of {arena.size:,}, "
+        f"and {other_bytes:,} of weights and state), but the limit is {limit:,}. The arena's peak, at "
+        f"launch {peak_step}, is formed by these tensors:{listing}{more}"
     )

@@ -80,7 +80,9 @@ def _precomputed(root: Expr) -> Expr:
             fixed.add(expr)
         else:
             outermost.update(dict.fromkeys(child for child in children(expr) if child in fixed))
-    terms = {expr: _table(expr) for expr in outermost if isinstance(expr, Apply) and loads(expr)}
+    terms: dict[Expr, Expr] = {
+        expr: _table(expr) for expr in outermost if isinstance(expr, Apply) and loads(expr)
+    }
     return rewrite(root, lambda expr: terms.get(expr, expr)) if terms else root
 
 

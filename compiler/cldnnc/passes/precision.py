@@ -89,7 +89,7 @@ def _half_activations(
                 half |= parts - masks
             else:
                 half -= parts - multiplied
-    return half
+    return half - {node.output for node in graph.nodes if isinstance(node.op, ops.Custom)}
 
 
 def _has_huge_literal(node: Node) -> bool:

@@ -17,7 +17,7 @@ _ENOUGH_ROWS = 128
 
 
 def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
-    """`reader` with the reduction as its first fold, if it spreads the result over the axes that were folded."""
+    """`reader` with the reduction as its first fold, if it spreads the result over the folded axes."""
     assert isinstance(reduction.op, ops.Reduce)
     shape, point, used = reader.op.shape, axes(reader.op.shape), variables(load)
     along = tuple(axis for axis, index in enumerate(point) if index.atom and index.atom not in used)

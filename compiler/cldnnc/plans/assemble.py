@@ -36,7 +36,7 @@ class Assembler:
         programs = gather_programs(
             ((k, item.node.layers) for item in self._work for k in item.kernels), target
         )
-        launches = tuple(self._launch(kernel, *programs[kernel.source]) for kernel in kernels)
+        launches = tuple(self._launch(kernel, programs) for kernel in kernels)
         uses_f64 = any(
             "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
         )
@@ -82,12 +82,18 @@ class Assembler:
                 self._places[root] = bundle.Place("arena", self._arena.block_of[root])
         return self._places[root]
 
-    def _launch(self, kernel: Kernel, program: bundle.Program, name: str) -> bundle.Launch:
+    def _launch(self, kernel: Kernel, programs: Mapping[str, tuple[bundle.Program, str]]) -> bundle.Launch:
+        if foreign := kernel.foreign:
+            program, name = bundle.Program(kernel.source + "\n", foreign.options), foreign.name
+            global_size, local_size = foreign.global_size, foreign.local_size
+        else:
+            program, name = programs[kernel.source]
+            global_size, local_size = (kernel.tiles * kernel.group_size,), (kernel.group_size,)
         return bundle.Launch(
             self._pool.program(program),
             name,
-            (kernel.tiles * kernel.group_size,),
-            (kernel.group_size,),
+            global_size,
+            local_size,
             tuple(self._place(argument.tensor) for argument in kernel.arguments),
             kernel.template,
             kernel.parameters,
@@ -101,7 +107,7 @@ class Assembler:
             position = next(at for at, item in enumerate(self._work) if item.node.output is written)
             layout = self._ports.layouts[in_format]
             formatted = bundle.Formatted(block_of[in_format], self._first_launches[position])
-        trimmed = length and bundle.Length(length_axis, block_of[length])
+        trimmed = bundle.Length(length_axis, block_of[length]) if length else None
         return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
 
     def _group(self, work: Work, first_launch: int) -> bundle.Group:

@@ -25,7 +25,8 @@ def _divide(left: Array, right: Array) -> Array:
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sqrt", "abs", "where")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "rint")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "floor": np.floor, "ceil": np.ceil, "rint": np.rint,
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": _remainder,
     "min": np.minimum, "max": np.maximum, "neg": np.negative, "pow": np.power,
@@ -38,7 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 
 class Grid:
-    """The points of some axes. Arrays here have one dimension per axis, of length 1 where they are constant."""
+    """The points of some axes. Arrays have one dimension per axis, of length 1 where they are constant."""
 
     def __init__(self, axes: Sequence[Index], values: Values, results: Sequence[Array] = ()) -> None:
         self.shape = tuple(axis.high + 1 for axis in axes)
@@ -76,7 +77,7 @@ class Grid:
         )
 
     def load(self, load: Load) -> Array:
-        """The loaded elements in their stored type, as a view of the tensor where strides can describe them."""
+        """The loaded elements in their stored type, as a view of the tensor where strides allow."""
         data = load.tensor.data if load.tensor.data is not None else self._values[load.tensor]
         if all(index.is_affine for index in load.indices):
             return self._strided(data, load.indices)
@@ -92,7 +93,7 @@ class Grid:
                 dimension = self._dimensions[atom]
                 shape[dimension] = self.shape[dimension]
                 strides[dimension] += factor * stride
-        origin = data[(*(slice(index.constant, None) for index in indices), ...)]
+        origin = data[*(slice(index.constant, None) for index in indices), np.newaxis]
         return np.lib.stride_tricks.as_strided(origin, shape, strides, writeable=False)
 
     def _index(self, index: Index) -> Array:

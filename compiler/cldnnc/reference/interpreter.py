@@ -45,7 +45,7 @@ class Interpreter:
         outputs = {name: result(output.tensor) for name, output in graph.outputs.items()}
         for name, output in graph.outputs.items():
             if output.length is not None:
-                outputs[name] = outputs[name].take(np.arange(result(output.length)), output.length_axis)
+                outputs[name] = outputs[name].take(np.arange(int(result(output.length))), output.length_axis)
         return outputs
 
 

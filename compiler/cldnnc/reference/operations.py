@@ -156,7 +156,7 @@ def _suppress(op: ops.Suppress, values: Values) -> list[Array]:
             if chosen < op.limit and not dropped_by[element] > threshold:
                 kept[row][element], chosen = True, chosen + 1
                 line = axes(op.shape[-1:])
-                overlaps = Grid(line, values).full(op.overlap.at([*map(Index, (*row, element)), *line]))
+                overlaps = Grid(line, values).full(op.overlap.at([*map(Index, (*row, int(element))), *line]))
                 dropped_by = np.fmax(dropped_by, overlaps)
                 if threshold > 0.5:
                     threshold = threshold * np.float32(op.eta)

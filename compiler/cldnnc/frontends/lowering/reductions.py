@@ -125,7 +125,7 @@ def moments(builder: Builder, source: Tensor, axes: Sequence[int]) -> tuple[Tens
 def arg_extreme(
     builder: Builder, source: Tensor, kind: Literal["max", "min"], axis: int, last: bool = False
 ) -> Tensor:
-    """The i32 position of the first (or last) extreme along `axis`, which stays with size 1. NaN is extreme."""
+    """The i32 position of the first (or last) extreme along `axis`, kept with size 1. NaN is extreme."""
     axis = checked_axis(axis, source.rank)
     length = source.shape[axis]
     best = fold_axes(builder, kind, [axis], lambda value: value, source)
@@ -139,7 +139,7 @@ def arg_extreme(
 
 
 def top_positions(builder: Builder, source: Tensor, axis: int, count: int, descending: bool) -> Tensor:
-    """The i32 positions of the `count` largest (or smallest) elements along `axis`, in order; ties by position."""
+    """The i32 positions of the `count` largest (or smallest) along `axis`, in order; ties by position."""
     axis = checked_axis(axis, source.rank)
     if not 0 <= count <= source.shape[axis]:
         raise ShapeError(f"{count} elements cannot be taken from axis {axis} of {list(source.shape)}")
