@@ -70,7 +70,7 @@ def write(folder: Path, batch: int | str = "batch", height: int | str = 224, wid
 
 
 def cat(size: int = 224) -> NDArray[np.float32]:
-    """The middle of the photograph (Stefan van der Walt, CC0), prepared as in training: [1, 3, size, size]."""
+    """The photograph's middle (Stefan van der Walt, CC0), prepared as in training: [1, 3, size, size]."""
     from skimage import data, transform
 
     photograph = data.chelsea()

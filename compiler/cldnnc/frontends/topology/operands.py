@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.views import convert, reshape
+from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 
 def describe(tensor: Tensor) -> str:
@@ -59,6 +60,13 @@ def summable(builder: Builder, source: Tensor, weights: Tensor) -> Tensor:
     if weights.dtype.is_float:
         return convert(builder, source, DType.f32)
     return convert(builder, source, DType.i64 if DType.i64 in (source.dtype, weights.dtype) else DType.i32)
+
+
+def comparable(left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    """Neither of i8 and u8 holds the other."""
+    if {left.dtype, right.dtype} == {DType.i8, DType.u8}:
+        return fn.cast(left, DType.i32), fn.cast(right, DType.i32)
+    return left, right
 
 
 def as_integers(builder: Builder, indices: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -43,6 +44,15 @@ class TopologyBuilder(Builder):
         self.branches: list[Branch] = []
         self.prefix = ""  # of the names inside a branch
         self.primitive_count = 0
+
+    @contextmanager
+    def inside(self, prefix: str, branch: Branch) -> Iterator[None]:
+        outer = self.prefix, self.branches
+        self.prefix, self.branches = self.prefix + prefix, [*self.branches, branch]
+        try:
+            yield
+        finally:
+            self.prefix, self.branches = outer
 
     def sizes(self, shape: Sequence[int | str]) -> Shape:
         """`shape` with the sizes of its named dimensions."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from cldnnc.frontends.topology.primitive import TYPES, inputs_of
@@ -12,7 +13,8 @@ from cldnnc.frontends.topology.topology import Topology
 
 def json_schema() -> dict[str, Any]:
     """Names are listed in lower case, though the compiler takes any."""
-    _, schema = models_json_schema([(model, "validation") for model in (Topology, *TYPES.values())])
+    models: list[type[BaseModel]] = [Topology, *TYPES.values()]
+    _, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     for kind in TYPES.values():
         definition, inputs = definitions[kind.__name__], inputs_of(kind)

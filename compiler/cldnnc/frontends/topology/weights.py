@@ -110,7 +110,7 @@ def as_type(values: Array, dtype: DType | None) -> Array:
 
 
 def as_shape(values: Array, shape: Sequence[int] | None) -> Array:
-    """Flat values fill any shape. Others only gain or lose axes of size 1, so no transposition goes unseen."""
+    """Flat values fill any shape. Others only gain or lose axes of size 1, so a transposition shows."""
     if shape is None:
         return values
     if values.size != math.prod(shape):

@@ -10,7 +10,7 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.frontends.lowering.views import narrow, reshape, strided_slice
 from cldnnc.frontends.topology.fields import AnyCase, Finite, Number, OneOrMore, Positive, per_spatial_axis
-from cldnnc.frontends.topology.operands import describe, feature_count, per_feature, stretched
+from cldnnc.frontends.topology.operands import comparable, describe, feature_count, per_feature, stretched
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -108,13 +108,6 @@ def _parameters_per_feature(builder: Builder, parameters: Tensor, x: Tensor) -> 
     return [per_feature(builder, column, x, "parameter input", shared=True) for column in columns]
 
 
-def _comparable(left: Expr, right: Expr) -> tuple[Expr, Expr]:
-    """Neither of i8 and u8 holds the other."""
-    if {left.dtype, right.dtype} == {DType.i8, DType.u8}:
-        return fn.cast(left, DType.i32), fn.cast(right, DType.i32)
-    return left, right
-
-
 class Eltwise(Primitive):
     """Combines the inputs from left to right. They have equal ranks, and axes of size 1 are broadcast.
 
@@ -156,7 +149,7 @@ class Eltwise(Primitive):
         )
 
     def _combine(self, left: Expr, right: Expr) -> Expr:
-        left, right = _comparable(left, right)
+        left, right = comparable(left, right)
         if self.mode in _ARITHMETIC:
             return fn.apply(_ARITHMETIC[self.mode], left, right)
         if self.mode in ("logic_and", "logic_or"):

@@ -118,7 +118,7 @@ class AverageUnpooling(Primitive):
         sizes = spatial_sizes(self.output_size or covered, x)
 
         def share(point: Point, back: Point) -> Expr:
-            cells, tests, area = [], [], fn.constant(1, DType.f32)
+            cells, tests, area = [], [], fn.cast(1, DType.f32)
             for window, index, step, size in zip(windows, point[2:], back, sizes, strict=True):
                 cells.append(index // window.stride - step)
                 tests.append(fn.inside([index % window.stride + step * window.stride], [window.size]))
@@ -149,7 +149,7 @@ class Upsampling(Primitive):
             return x[tuple(index // scale for index, scale in zip(point, scales, strict=True))]
 
         def weighted(point: Point, back: Point) -> Expr:
-            cells, weight = list(point[:2]), fn.constant(1, DType.f32)
+            cells, weight = list(point[:2]), fn.cast(1, DType.f32)
             for index, step, scale in zip(point[2:], back, scales[2:], strict=True):
                 cells.append((index + scale // 2) // scale - step)
                 twice_distance = fn.position((index - cells[-1] * scale) * 2 + 1 - scale)

@@ -1,0 +1,134 @@
+"""Boxes: their overlap, non-maximum suppression, and packing the survivors into rows of a fixed number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cldnnc.frontends.builder import Builder, Point, broadcast_load
+from cldnnc.frontends.lowering.reductions import top_positions
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Scalar, Subscript, Tensor
+from cldnnc.ir.index import Index, axes
+
+
+class Box(NamedTuple):
+    x0: Expr
+    y0: Expr
+    x1: Expr
+    y1: Expr
+
+
+def box_at(boxes: Tensor, point: Sequence[Subscript]) -> Box:
+    """The box at `point` of a tensor whose last axis holds the four corners."""
+    return Box(*(boxes[(*point, corner)] for corner in range(4)))
+
+
+def pick(index: Index, choices: Sequence[Scalar]) -> Expr:
+    """`choices[index]`, as f32."""
+    result = fn.cast(choices[-1], DType.f32)
+    for number in reversed(range(len(choices) - 1)):
+        result = fn.where(fn.equal(index, number), fn.cast(choices[number], DType.f32), result)
+    return result
+
+
+def compute_boxes(builder: Builder, shape: Sequence[int], box: Callable[[Point], Box]) -> Tensor:
+    return builder.compute((*shape, 4), DType.f32, lambda point: pick(point[-1], box(point[:-1])))
+
+
+def moved(anchor: Box, deltas: Sequence[Expr], pixel: float = 0.0) -> Box:
+    """Shift the centre by `deltas[:2]` sizes, and scale the size by `exp(deltas[2:])`.
+
+    `pixel` is 1 where the far corner is a pixel that belongs to the box.
+    """
+    width, height = anchor.x1 - anchor.x0 + pixel, anchor.y1 - anchor.y0 + pixel
+    x, y = anchor.x0 + width * (deltas[0] + 0.5), anchor.y0 + height * (deltas[1] + 0.5)
+    reach_x, reach_y = fn.exp(deltas[2]) * width * 0.5, fn.exp(deltas[3]) * height * 0.5
+    return Box(x - reach_x, y - reach_y, x + reach_x, y + reach_y)
+
+
+def clipped(box: Box, right: Scalar, bottom: Scalar) -> Box:
+    return Box(*(fn.clip(corner, 0.0, far) for corner, far in zip(box, (right, bottom) * 2, strict=True)))
+
+
+def overlap(first: Box, second: Box, pixel: float = 0.0) -> Expr:
+    """Intersection over union."""
+
+    def area(box: Box) -> Expr:
+        return fn.maximum(box.x1 - box.x0 + pixel, 0.0) * fn.maximum(box.y1 - box.y0 + pixel, 0.0)
+
+    near = map(fn.maximum, first[:2], second[:2])
+    shared = area(Box(*near, *map(fn.minimum, first[2:], second[2:])))
+    return fn.where(shared > 0, shared / (area(first) + area(second) - shared), 0.0)
+
+
+def suppress(
+    builder: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    *,
+    candidates: int,
+    limit: int,
+    threshold: float,
+    eta: float = 1.0,
+    pixel: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Non-maximum suppression among the best `candidates` along the last axis of `scores`.
+
+    Gives their boxes and scores, best first. A score of -inf marks a box that is out, before and after.
+    `boxes` is `[..., n, 4]`, and its leading axes broadcast against those of `scores`.
+    """
+    order = top_positions(builder, scores, -1, min(candidates, scores.shape[-1]), descending=True)
+
+    def ranked_corner(point: Point) -> Expr:
+        return boxes[(*point[:-2], order[point[:-1]], point[-1])]
+
+    ranked = builder.compute((*order.shape, 4), DType.f32, ranked_corner)
+    best = builder.compute(order.shape, DType.f32, lambda point: scores[(*point[:-1], order[point])])
+    pairs = (*order.shape, order.shape[-1])
+    *row, earlier, later = axes(pairs)
+    overlaps = ops.Operand(
+        pairs, overlap(box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later)), pixel)
+    )
+    is_candidate = broadcast_load(best, axes(order.shape)) > -math.inf
+    choice = ops.Suppress(order.shape, is_candidate, overlaps, fn.constant(threshold, DType.f32), eta, limit)
+    kept = builder.emit(choice, DType.bool)
+    return ranked, builder.elementwise(lambda keep, score: fn.where(keep, score, -math.inf), kept, best)
+
+
+def best_detections(
+    builder: Builder, rows: Tensor, images: int, classes: int, keep: int, dtype: DType
+) -> Tensor:
+    """The `keep` best rows of each image, packed in the order of image, label and falling score.
+
+    `rows` is `[images or 1, n, 7]`: image, label, score and corners. The result is
+    `[1, 1, images * keep, 7]`, and its unused rows are -1 and then zeros.
+    """
+
+    def score(point: Point) -> Expr:
+        value = rows[(*point, 2)]
+        return fn.where(fn.equal(rows[(*point, 0)], point[0]) & ~fn.is_nan(value), value, -math.inf)
+
+    scores = builder.compute((images, rows.shape[1]), DType.f32, score)
+    count = min(keep, rows.shape[1])
+    best = top_positions(builder, scores, 1, count, descending=True)
+    unused = images * (classes + 1)
+
+    def rank(point: Point) -> Expr:
+        image, row = point[0] // count, best[point[0] // count, point[0] % count]
+        label = fn.clip(fn.cast(rows[image, row, 1], DType.i32), -1, classes - 1) + 1
+        return fn.where(scores[image, row] > -math.inf, label + image * (classes + 1), unused)
+
+    ranks = builder.compute((images * count,), DType.i32, rank)
+    order = top_positions(builder, ranks, 0, ranks.size, descending=False)
+
+    def element(point: Point) -> Expr:
+        slot, column = order[point[2]], point[3]
+        image = slot / count
+        used = fn.inside([point[2]], order.shape) & (ranks[slot] < unused)
+        return fn.where(used, rows[image, best[image, slot - image * count], column], pick(column, (-1, 0)))
+
+    return builder.compute((1, 1, images * keep, 7), dtype, element)

@@ -1,0 +1,156 @@
+"""Primitives that hold a program of their own: another topology, or a kernel."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from cldnnc import limits
+from cldnnc.frontends.lowering.reductions import fold_axes
+from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.topology.document import TOO_MANY_PRIMITIVES
+from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
+from cldnnc.frontends.topology.network import Network
+from cldnnc.frontends.topology.operands import comparable, describe
+from cldnnc.frontends.topology.primitive import AlreadyReportedError, Branch, Primitive, TopologyBuilder
+from cldnnc.frontends.topology.primitives.shapes import cropped
+from cldnnc.frontends.topology.topology import Topology
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+
+class Condition(Primitive):
+    """Tests the part of x at `offsets` that has the shape of `compare`: `greater` asks whether x is greater.
+    The result is that of `topology_true` on x if the test holds for every element, else that of
+    `topology_false`.
+
+    A branch reads x through one `input_layout`, or as in clDNN by the condition's id. It has one output, of
+    the same shape and type as the other's. Both branches are computed, so the time is their sum; the one not
+    taken reaches neither the result nor its own `mutable_data`.
+    """
+
+    type: Literal["condition"] = "condition"
+    function: AnyCase[Literal["equal", "greater", "less"]]
+    offsets: tuple[Count, ...] | None = None
+    topology_true: Topology
+    topology_false: Topology
+
+    def lower(self, builder: TopologyBuilder, x: Tensor, compare: Tensor) -> Tensor:
+        if len(builder.branches) >= limits.MAX_BRANCH_DEPTH:
+            raise ShapeError(f"conditions are nested deeper than the limit of {limits.MAX_BRANCH_DEPTH}")
+        if compare.size == 1:
+            compare = reshape(builder, compare, [1] * x.rank)
+        window = cropped(builder, x, self.offsets, compare.shape)
+        holds = reshape(builder, fold_axes(builder, "min", range(x.rank), self._test, window, compare), ())
+        then = self._branch(builder, "topology_true", Branch(x, holds))
+        otherwise = self._branch(
+            builder, "topology_false", Branch(x, builder.elementwise(Expr.__invert__, holds))
+        )
+        if then is None or otherwise is None:
+            raise AlreadyReportedError
+        if (then.shape, then.dtype) != (otherwise.shape, otherwise.dtype):
+            raise ShapeError(
+                f"its branches give {describe(then)} and {describe(otherwise)}, which must be alike"
+            )
+        return builder.elementwise(fn.where, holds, then, otherwise, dtype=then.dtype)
+
+    def _test(self, value: Expr, other: Expr) -> Expr:
+        value, other = comparable(value, other)
+        return {"equal": fn.equal, "greater": Expr.__gt__, "less": Expr.__lt__}[self.function](value, other)
+
+    def _branch(self, builder: TopologyBuilder, key: str, branch: Branch) -> Tensor | None:
+        topology: Topology = getattr(self, key)
+        builder.primitive_count += len(topology.primitives)
+        if builder.primitive_count > limits.MAX_PRIMITIVES:
+            builder.problems.add("", TOO_MANY_PRIMITIVES)
+            builder.problems.raise_any()
+        outside = dict.fromkeys((self.id, self.inputs[0]), branch.argument)
+        with builder.inside(f"{self.id}/{key}/", branch):
+            network = Network(topology.primitives, builder.problems, builder.prefix, outside)
+            tensors = network.lower(builder, outside)
+        if sum(item.type == "input_layout" for item in network.primitives) > 1:
+            raise ShapeError(f"{key} has more than one input_layout")
+        outputs = network.unconsumed if topology.outputs is None else topology.outputs
+        if len(network.primitives) < len(topology.primitives):
+            return None
+        if len(outputs) != 1:
+            raise ShapeError(f"{key} must have one output, but has {list(outputs)}")
+        if fault := network.name_fault(outputs[0]):
+            raise ShapeError(f"in {key} the output {fault}")
+        return tensors.get(outputs[0])
+
+
+class _OutputLayout(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, title="OutputLayout")
+
+    data_type: DataType = "f32"
+    format: AnyCase[Literal["bfyx", "bfzyx", "bfwzyx"]] | None = None
+    shape: Sizes
+
+
+def _argument(value: Any) -> Any:
+    return f"input{value}" if isinstance(value, int) else value
+
+
+Argument = Annotated[
+    AnyCase[Annotated[str, Field(pattern=r"^(output|input[0-9]{1,5})$")]], BeforeValidator(_argument)
+]
+WorkSize = Annotated[OneOrMore[Positive], Field(max_length=3)]
+
+
+class CustomGpuPrimitive(Primitive):
+    """Runs the OpenCL kernel `entry_point` of `source`, which is text or a list of lines. `output_layout`
+    declares the result: `{"data_type": "f32", "shape": [1, 8]}`.
+
+    The kernel takes `__global` pointers to plain row-major tensors in their declared types. `arguments` gives
+    their order, as `"input0"`, `"input1"`, ... and `"output"`; by default the inputs come first.
+    `global_size` defaults to the result's number of elements, and `local_size` to the driver's choice.
+    The kernel must write every element of the result and nothing else. The numpy reference cannot run it.
+    """
+
+    type: Literal["custom_gpu_primitive"] = "custom_gpu_primitive"
+    source: OneOrMore[str]
+    entry_point: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    output_layout: _OutputLayout
+    arguments: tuple[Argument, ...] | None = None
+    build_options: str = ""
+    global_size: WorkSize = ()
+    local_size: WorkSize = ()
+
+    def lower(self, builder: TopologyBuilder, *inputs: Tensor) -> Tensor:
+        shape, source = builder.positive_sizes(self.output_layout.shape), "\n".join(self.source)
+        if self.entry_point not in source:
+            raise ShapeError(f"its source has no kernel {self.entry_point!r}")
+        grid, group = self.global_size or (math.prod(shape),), self.local_size
+        if group and (
+            len(group) != len(grid) or any(whole % part for whole, part in zip(grid, group, strict=True))
+        ):
+            raise ShapeError(f"the local size {list(group)} does not divide the global size {list(grid)}")
+        kernel = ops.Custom(
+            shape,
+            tuple(map(ops.Operand.of, inputs)),
+            tuple(tensor.dtype for tensor in inputs),
+            source,
+            self.entry_point,
+            self._argument_numbers(len(inputs)),
+            self.build_options,
+            grid,
+            group,
+        )
+        return builder.emit(kernel, DType[self.output_layout.data_type])
+
+    def _argument_numbers(self, count: int) -> tuple[int, ...]:
+        if self.arguments is None:
+            return (*range(count), -1)
+        numbers = tuple(
+            -1 if name == "output" else int(name.removeprefix("input")) for name in self.arguments
+        )
+        if -1 not in numbers or max(numbers) >= count:
+            raise ShapeError(
+                f"the arguments {list(self.arguments)} must name the output, and only its {count} input(s)"
+            )
+        return numbers

@@ -1,0 +1,170 @@
+"""Finding positions, and reading at them."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from cldnnc import limits
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering.reductions import arg_extreme, top_positions
+from cldnnc.frontends.topology.fields import (
+    AnyCase,
+    Axis,
+    AxisOrNone,
+    DataType,
+    OneOrMore,
+    Positive,
+    Sizes,
+    axis_number,
+    axis_numbers,
+)
+from cldnnc.frontends.topology.operands import as_integers, feature_count, need_positions
+from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+
+def _along(builder: Builder, x: Tensor, axis: int | str | None) -> tuple[Tensor, int]:
+    """With no axis, each batch is one row."""
+    if axis is not None:
+        return x, axis_number(axis, x.rank)
+    feature_count(x)
+    return views.reshape(builder, x, (x.shape[0], 1, 1, -1)), 3
+
+
+def _positions(builder: Builder, indices: Tensor, extent: int) -> Tensor:
+    """Integer indices. Stored ones are checked now."""
+    if indices.data is not None and indices.nbytes <= limits.MAX_EVALUATED_BYTES:
+        outside = ~((indices.data >= -extent) & (indices.data < extent))
+        if outside.any():
+            raise ShapeError(f"the index {indices.data[outside][0]} lies outside an axis of size {extent}")
+    return as_integers(builder, indices)
+
+
+class ArgMaxMin(Primitive):
+    """The positions of the `top_k` largest or smallest values along `axis`, best first; of equal values the
+    first wins. With no axis it searches each flattened batch, and gives `[b,1,1,top_k]`.
+
+    Positions have the input's float type (`i32` for integers) unless `data_type` says otherwise. A type
+    that cannot hold them all, such as f16 past 2048, is an error.
+    """
+
+    type: Literal["arg_max_min"] = "arg_max_min"
+    mode: AnyCase[Literal["max", "min"]] = "max"
+    top_k: Positive = 1
+    axis: AxisOrNone = None
+    data_type: DataType | None = None
+
+    def lower(self, builder: Builder, x: Tensor) -> Tensor:
+        rows, axis = _along(builder, x, self.axis)
+        dtype = DType[self.data_type] if self.data_type else x.dtype if x.dtype.is_float else DType.i32
+        need_positions(rows.shape[axis], dtype, "data_type")
+        if self.top_k == 1:
+            return views.convert(builder, arg_extreme(builder, rows, self.mode, axis), dtype)
+        return views.convert(
+            builder, top_positions(builder, rows, axis, self.top_k, self.mode == "max"), dtype
+        )
+
+
+class LookupTable(Primitive):
+    """The values that the positions from `arg_max_min` point at, in the shape of `indices`. With no axis
+    they address each flattened batch. Indices behave as in `index_select`.
+    """
+
+    type: Literal["lookup_table"] = "lookup_table"
+    axis: AxisOrNone = None
+
+    def lower(self, builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
+        rows, axis = _along(builder, x, self.axis)
+        places, _ = _along(builder, _positions(builder, indices, rows.shape[axis]), self.axis)
+        if views.with_axis(places.shape, axis, 0) != views.with_axis(rows.shape, axis, 0):
+            raise ShapeError(
+                f"indices of shape {list(indices.shape)} do not fit an input of shape {list(x.shape)}"
+            )
+        return views.reshape(builder, views.take_along(builder, rows, places, axis), indices.shape)
+
+
+class IndexSelect(Primitive):
+    """Gathers along `axis`, as numpy's take does; indices of shape `[1,1,1,n]` count as `[n]`. A negative
+    index counts from the end. One out of range is an error in `data`, and at run time reads the nearest
+    element.
+
+    With `reverse` there are no indices, and `axes` (or `axis`) are flipped.
+    """
+
+    type: Literal["index_select"] = "index_select"
+    axis: Axis = "b"
+    axes: OneOrMore[Axis] | None = None
+    reverse: bool = False
+
+    def lower(self, builder: Builder, x: Tensor, indices: Tensor | None = None) -> Tensor:
+        along = axis_numbers([self.axis] if self.axes is None else self.axes, x.rank)
+        if self.reverse == (indices is not None):
+            raise ShapeError("it needs either indices as its second input, or 'reverse'")
+        if indices is None:
+            cells = [range(size)[:: -1 if axis in along else 1] for axis, size in enumerate(x.shape)]
+            return views.strided_slice(builder, x, cells)
+        if len(along) != 1:
+            raise ShapeError("indices select along one axis only")
+        places = _positions(builder, indices, x.shape[along[0]])
+        if places.shape[:-1] == (1, 1, 1):
+            places = views.reshape(builder, places, (-1,))
+        return views.take(builder, x, places, along[0])
+
+
+class Embed(Primitive):
+    """Looks up a vector for each of the n indices of a batch, adds the bias `[e]`, and gives `[b,n,1,e]`.
+    Weights are `[vocabulary,e]`; clDNN's `[e,1,1,vocabulary]` is read as that too, without transposing.
+    Indices may be floats, and behave as in `index_select`.
+    """
+
+    type: Literal["embed"] = "embed"
+
+    def lower(self, builder: Builder, indices: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        feature_count(indices)
+        if weights.rank == 4 and weights.shape[1:3] == (1, 1):
+            weights = views.reshape(builder, weights, (weights.shape[3], weights.shape[0]))
+        if weights.rank != 2:
+            raise ShapeError(f"the weights must be [vocabulary,e], but have the shape {list(weights.shape)}")
+        places = views.reshape(
+            builder, _positions(builder, indices, weights.shape[0]), (indices.shape[0], -1, 1)
+        )
+        vectors = views.take(builder, weights, places, 0)
+        if bias is None:
+            return vectors
+        if bias.size != weights.shape[1]:
+            raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit vectors of {weights.shape[1]}")
+        return builder.elementwise(
+            Expr.__add__, vectors, views.reshape(builder, bias, (-1,)), dtype=weights.dtype
+        )
+
+
+class OneHot(Primitive):
+    """Has a new axis at `axis`, which holds 1 where the position equals the index. The indices have the
+    other axes of `shape`, after any leading 1. An index that is negative or too large gives all zeros.
+    The type is that of the indices unless `data_type` is given.
+    """
+
+    type: Literal["one_hot"] = "one_hot"
+    shape: Sizes
+    axis: Axis
+    data_type: DataType | None = None
+
+    def lower(self, builder: TopologyBuilder, indices: Tensor) -> Tensor:
+        shape = builder.positive_sizes(self.shape)
+        axis = axis_number(self.axis, len(shape))
+        others = shape[:axis] + shape[axis + 1 :]
+        padded = (*[1] * len(others), *indices.shape)
+        if padded[indices.rank :] != others or indices.size != math.prod(others):
+            raise ShapeError(
+                f"{list(shape)} without axis {axis} is not the indices' shape, {list(indices.shape)}"
+            )
+        places = views.reshape(builder, indices, others)
+
+        def element(point: Point) -> Expr:
+            return fn.equal(places[point[:axis] + point[axis + 1 :]], point[axis])
+
+        return builder.compute(shape, DType[self.data_type] if self.data_type else indices.dtype, element)

@@ -1,0 +1,131 @@
+"""Faster R-CNN's region proposals."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import detection
+from cldnnc.frontends.lowering.detection import Box
+from cldnnc.frontends.lowering.reductions import as_float, top_positions
+from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.topology.fields import AboveZero, Count, Finite, NotNegative, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import need_axes, need_floats
+from cldnnc.frontends.topology.primitive import Primitive
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import unflatten
+
+Factors = Annotated[OneOrMore[AboveZero], Field(min_length=1, max_length=100)]
+
+
+class Proposal(Primitive):
+    """Shifts an anchor for each ratio and scale at each cell, clips to the image, drops small boxes, and
+    suppresses overlaps among the `pre_nms_topn` best. It runs on the device.
+
+    With a anchors, scores are `[b,2a,y,x]`, background first, and deltas are `[b,4a,y,x]`. The image info,
+    for all batches or for each, is the height and width, then optionally one scale or those of y and x, by
+    which `min_bbox_size` is multiplied; clDNN's rounding of that scale to an integer is not followed.
+
+    The result is `[b*post_nms_topn,5,1,1]`: rows of batch, x0, y0, x1, y1, best first in each batch.
+    Unused rows have the batch -1. `max_proposals` above 0 also limits the rows used.
+    """
+
+    type: Literal["proposal"] = "proposal"
+    max_proposals: Count = 0
+    iou_threshold: NotNegative = 0.7
+    base_bbox_size: Positive = 16
+    min_bbox_size: NotNegative = 16
+    feature_stride: Positive = 16
+    pre_nms_topn: Positive = 6000
+    post_nms_topn: Positive = 300
+    ratios: Factors = (0.5, 1.0, 2.0)
+    scales: Factors = (8.0, 16.0, 32.0)
+    coordinates_offset: Finite = 1.0
+    box_coordinate_scale: AboveZero = 1.0
+    box_size_scale: AboveZero = 1.0
+    swap_xy: bool = False
+    initial_clip: bool = False
+    round_ratios: bool = True
+    shift_anchors: bool = False
+
+    def lower(self, builder: Builder, scores: Tensor, deltas: Tensor, image_info: Tensor) -> Tensor:
+        need_floats(scores, deltas)
+        need_axes(scores, "bfyx", "scores")
+        anchors = builder.constant(self._anchors(), DType.f32)
+        (batch, _, *cells), count = scores.shape, anchors.shape[0]
+        if scores.shape[1] != 2 * count or deltas.shape != (batch, 4 * count, *cells):
+            raise ShapeError(
+                f"{count} anchors need scores {[batch, 2 * count, *cells]} and deltas "
+                f"{[batch, 4 * count, *cells]}, not {list(scores.shape)} and {list(deltas.shape)}"
+            )
+        info = reshape(builder, image_info, (batch if image_info.shape[:-1][:1] == (batch,) else 1, -1))
+        if not 2 <= info.shape[1] <= 4:
+            raise ShapeError(
+                f"the image info needs 2 to 4 values for an image, but is {list(image_info.shape)}"
+            )
+        grid = (batch, *cells, count)
+        boxes = detection.compute_boxes(builder, grid, lambda point: self._box(anchors, deltas, info, point))
+
+        def score(point: Point) -> Expr:
+            y, x, anchor = unflatten(point[1], grid[1:])
+            value = scores[point[0], count + anchor, y, x]
+            large = self._is_large(detection.box_at(boxes, (point[0], y, x, anchor)), info, point)
+            return fn.where(large & ~fn.is_nan(value), value, -math.inf)
+
+        ranked, kept = detection.suppress(
+            builder,
+            reshape(builder, boxes, (batch, -1, 4)),
+            builder.compute((batch, math.prod(grid[1:])), DType.f32, score),
+            candidates=self.pre_nms_topn,
+            limit=min(self.post_nms_topn, self.max_proposals or self.post_nms_topn),
+            threshold=self.iou_threshold,
+            pixel=self.coordinates_offset,
+        )
+        return self._rows(builder, ranked, kept, scores.dtype)
+
+    def _anchors(self) -> Array:
+        ratios, side = np.array(self.ratios)[:, None], self.base_bbox_size
+        widths = np.floor(side / np.sqrt(ratios) + 0.5) if self.round_ratios else side / np.sqrt(ratios)
+        heights = np.floor(widths * ratios + 0.5) if self.round_ratios else widths * ratios
+        reach = (np.stack([widths * self.scales, heights * self.scales], -1) - self.coordinates_offset) / 2
+        centre = (side - self.coordinates_offset) / 2 - (side / 2 if self.shift_anchors else 0)
+        return np.concatenate([centre - reach, centre + reach], -1).reshape(-1, 4)
+
+    def _box(self, anchors: Tensor, deltas: Tensor, info: Tensor, point: Point) -> Box:
+        image, y, x, number = point
+        shifts, sizes = (x, y), (as_float(info[image, 1]), as_float(info[image, 0]))
+        if self.swap_xy:
+            shifts, sizes = shifts[::-1], sizes[::-1]
+        corners = zip(detection.box_at(anchors, (number,)), shifts * 2, strict=True)
+        anchor = Box(*(corner + shift * self.feature_stride for corner, shift in corners))
+        scales = (self.box_coordinate_scale,) * 2 + (self.box_size_scale,) * 2
+        changes = [deltas[image, number * 4 + at, y, x] / scale for at, scale in enumerate(scales)]
+        pixel = self.coordinates_offset
+        box = detection.moved(
+            detection.clipped(anchor, *sizes) if self.initial_clip else anchor, changes, pixel
+        )
+        return detection.clipped(box, sizes[0] - pixel, sizes[1] - pixel)
+
+    def _is_large(self, box: Box, info: Tensor, point: Point) -> Expr:
+        length = info.shape[1]
+        scale_y, scale_x = (as_float(info[point[0], at]) if length > 2 else 1.0 for at in (2, length - 1))
+        wide = box.x1 - box.x0 + self.coordinates_offset >= scale_x * self.min_bbox_size
+        return wide & (box.y1 - box.y0 + self.coordinates_offset >= scale_y * self.min_bbox_size)
+
+    def _rows(self, builder: Builder, boxes: Tensor, scores: Tensor, dtype: DType) -> Tensor:
+        best = top_positions(builder, scores, 1, min(self.post_nms_topn, scores.shape[1]), descending=True)
+
+        def field(point: Point) -> Expr:
+            image, slot = point[0] // self.post_nms_topn, point[0] % self.post_nms_topn
+            found = (image, best[image, slot])
+            used = fn.inside([slot], best.shape[1:]) & (scores[found] > -math.inf)
+            value = detection.pick(point[1], (image, boxes[(*found, point[1] - 1)]))
+            return fn.where(used, value, detection.pick(point[1], (-1, 0)))
+
+        return builder.compute((scores.shape[0] * self.post_nms_topn, 5, 1, 1), dtype, field)

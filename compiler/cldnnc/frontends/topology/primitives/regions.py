@@ -1,0 +1,199 @@
+"""Pooling regions of interest."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering.detection import box_at
+from cldnnc.frontends.lowering.ranges import RangeFold
+from cldnnc.frontends.lowering.reductions import as_float
+from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.topology.fields import AboveZero, AnyCase, Count, OneOrMore, Positive, repeated
+from cldnnc.frontends.topology.operands import need_axes, need_floats
+from cldnnc.frontends.topology.primitive import Primitive
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
+from cldnnc.ir.index import Index
+
+
+def _rows(builder: Builder, boxes: Tensor, width: int, role: str) -> Tensor:
+    if [size for size in boxes.shape if size > 1][-1:] != [width]:
+        raise ShapeError(f"the {role} are rows of {width} values, but have the shape {list(boxes.shape)}")
+    return reshape(builder, boxes, (-1, width))
+
+
+def _spread(near: Expr, far: Expr, index: Index, count: int) -> Expr:
+    """Point `index` of `count` that lie evenly from `near` to `far`, both exactly."""
+    if count == 1:
+        return (near + far) * 0.5
+    return fn.where(fn.position(index) < count - 1, near + (far - near) * index / (count - 1.0), far)
+
+
+def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr) -> Expr:
+    """Bilinear interpolation at a place between 0 and 1 on each axis; 0 outside."""
+    row, column = y * (source.shape[2] - 1.0), x * (source.shape[3] - 1.0)
+    top, left = fn.apply("floor", row), fn.apply("floor", column)
+
+    def along_x(at: Expr) -> Expr:
+        near, far = (
+            source[(*plane, fn.cast(at, DType.i32), fn.cast(cell, DType.i32))] for cell in (left, left + 1)
+        )
+        return near + (far - near) * (column - left)
+
+    upper, lower = along_x(top), along_x(top + 1)
+    return fn.where((y >= 0) & (y <= 1) & (x >= 0) & (x <= 1), upper + (lower - upper) * (row - top), 0)
+
+
+class RoiPooling(Primitive):
+    """Pools each of the r rows of batch, x0, y0, x1, y1 to `[r,f,pooled y,pooled x]`. Corners are multiplied
+    by `spatial_scale` and rounded, and the end is inclusive. Bins run from floor to ceil; an empty one is 0.
+
+    With a `group_size` g above 0 it is position-sensitive: of each g*g features, a bin reads the one at its
+    own place in a g by g grid. `bilinear` takes corners between 0 and 1, and samples a grid that
+    includes them.
+
+    Each region reads its own batch, not always the first as in clDNN. One whose batch does not exist, like
+    an unused row of `proposal`, gives zeros.
+    """
+
+    type: Literal["roi_pooling"] = "roi_pooling"
+    mode: AnyCase[Literal["max", "average", "bilinear"]] = "max"
+    pooled_size: OneOrMore[Positive]
+    spatial_scale: AboveZero = 1.0
+    group_size: Count = 0
+
+    def lower(self, builder: Builder, x: Tensor, rois: Tensor) -> Tensor:
+        need_floats(x)
+        need_axes(x, "bfyx")
+        rows, groups = _rows(builder, rois, 5, "rois"), max(self.group_size, 1)
+        if x.shape[1] % groups**2:
+            raise ShapeError(
+                f"the group size {groups} needs a multiple of {groups**2} features, not {x.shape[1]}"
+            )
+        shape = (rows.shape[0], x.shape[1] // groups**2, *repeated("pooled_size", self.pooled_size, 2))
+        pooled = None if self.mode == "bilinear" else self._folded(builder, x, rows, shape)
+
+        def element(point: Point) -> Expr:
+            batch, x0, y0, x1, y1 = (as_float(rows[point[0], column]) for column in range(5))
+            if pooled is None:
+                place = _spread(y0, y1, point[2], shape[2]), _spread(x0, x1, point[3], shape[3])
+                value = _sample(x, self._plane(rows, point, shape), *place)
+            else:
+                value = pooled[point]
+            return fn.where((batch >= 0) & (batch < x.shape[0]), value, 0)
+
+        return builder.compute(shape, x.dtype, element)
+
+    def _plane(self, rows: Tensor, point: Point, shape: Sequence[int]) -> tuple[Subscript, Subscript]:
+        """The batch and the feature that a bin reads."""
+        groups = max(self.group_size, 1)
+        row, column = (point[axis] * groups // shape[axis] for axis in (2, 3))
+        return fn.cast(rows[point[0], 0], DType.i32), (point[1] * groups + row) * groups + column
+
+    def _bin(self, rows: Tensor, axis: int, extent: int, bins: int, point: Point) -> tuple[Expr, Expr]:
+        """The first cell and the end, along y (axis 2) or x, of the bin `point[1]` of region `point[0]`."""
+
+        def rounded(column: int) -> Expr:
+            scaled = fn.clip(rows[point[0], column] * self.spatial_scale, -1e9, 1e9)
+            return fn.cast(scaled + fn.where(scaled < 0, -0.5, 0.5), DType.i64)
+
+        start = rounded(4 - axis)
+        length = fn.maximum(rounded(6 - axis) - start + 1, 1)
+        first, end = length * point[1] / bins, (length * (point[1] + 1) + bins - 1) / bins
+        return fn.cast(fn.clip(start + first, 0, extent), DType.i32), fn.cast(
+            fn.clip(start + end, 0, extent), DType.i32
+        )
+
+    def _folded(self, builder: Builder, x: Tensor, rows: Tensor, shape: Sequence[int]) -> Tensor:
+        table, runs, bounds = x, [], []
+        for axis in (2, 3):
+            fold = RangeFold("max" if self.mode == "max" else "add", x.shape[axis])
+            bounds.append(functools.partial(self._bin, rows, axis, x.shape[axis], shape[axis]))
+            runs.append(fold.runs(builder, (shape[0], shape[axis]), bounds[-1]))
+            table = fold.table(builder, table, axis)
+
+        def term(point: Point, step: Point) -> Expr:
+            row, column = (
+                run[point[0], at, number] for run, at, number in zip(runs, point[2:], step, strict=True)
+            )
+            value = table[(*self._plane(rows, point, shape), row, column)]
+            return fn.where((row >= 0) & (column >= 0), value, fold.identity(value))
+
+        def area(point: Point) -> Expr:
+            (top, bottom), (left, right) = (
+                bound((point[0], at)) for bound, at in zip(bounds, point[2:], strict=True)
+            )
+            return (bottom - top) * (right - left)
+
+        total = builder.fold(fold.kind, shape, [run.shape[-1] for run in runs], term)
+        areas = builder.compute((shape[0], 1, *shape[2:]), DType.f32, area)
+        return builder.elementwise(
+            lambda value, cells: fn.where(cells > 0, value if self.mode == "max" else value / cells, 0),
+            total,
+            areas,
+        )
+
+
+class PyramidRoiAlign(Primitive):
+    """Samples each box from one of four feature maps `[1,f,y,x]`, bilinearly on a grid that includes its
+    corners, and gives `[boxes,f,pool y,pool x]`. Boxes are rows of y0, x0, y1, x1 between 0 and 1. A box
+    takes the level `clamp(4 + round(log2(sqrt(box area * image area) / 224)), 2, 5)`.
+
+    The image meta is the image's height and width, or Mask R-CNN's vector, which has them at 4 and 5. The
+    pool size is a constant of one or two values, or as in clDNN a tensor whose own y,x size counts.
+    """
+
+    type: Literal["pyramid_roi_align"] = "pyramid_roi_align"
+
+    def lower(
+        self,
+        builder: Builder,
+        boxes: Tensor,
+        image_meta: Tensor,
+        p2: Tensor,
+        p3: Tensor,
+        p4: Tensor,
+        p5: Tensor,
+        pool_size: Tensor,
+    ) -> Tensor:
+        maps = (p2, p3, p4, p5)
+        need_floats(boxes, *maps)
+        if any(level.rank != 4 or level.shape[:2] != (1, *p2.shape[1:2]) for level in maps):
+            raise ShapeError(
+                f"the four maps must be [1,f,y,x] with equal f, not {[list(level.shape) for level in maps]}"
+            )
+        if image_meta.size in (1, 4, 5):
+            raise ShapeError(
+                f"the image meta of shape {list(image_meta.shape)} does not hold a height and width"
+            )
+        rows, meta = _rows(builder, boxes, 4, "boxes"), reshape(builder, image_meta, (-1,))
+        height, width = (as_float(meta[at + (4 if meta.size > 5 else 0)]) for at in (0, 1))
+        pool_y, pool_x = self._pool_size(builder, pool_size)
+
+        def element(point: Point) -> Expr:
+            y0, x0, y1, x1 = box_at(rows, point[:1])
+            y, x = _spread(y0, y1, point[2], pool_y), _spread(x0, x1, point[3], pool_x)
+            area, value = (y1 - y0) * (x1 - x0) * height * width, _sample(p2, (0, point[1]), y, x)
+            for level, features in enumerate(maps[1:], 3):
+                least = (224 * 2 ** (level - 4.5)) ** 2
+                value = fn.where(area >= least, _sample(features, (0, point[1]), y, x), value)
+            return value
+
+        return builder.compute((rows.shape[0], p2.shape[1], pool_y, pool_x), p2.dtype, element)
+
+    @staticmethod
+    def _pool_size(builder: Builder, pool_size: Tensor) -> Sequence[int]:
+        if pool_size.rank == 4 and not (pool_size.size <= 2 and builder.is_constant(pool_size)):
+            return pool_size.shape[2:]
+        if pool_size.size > 2:
+            raise ShapeError(f"the pool size has one or two values, not the shape {list(pool_size.shape)}")
+        sizes = builder.value_of(pool_size).ravel()
+        if not (np.isfinite(sizes) & (sizes >= 1) & (sizes == np.floor(sizes))).all():
+            raise ShapeError(f"the pool size must be whole and at least 1, not {sizes.tolist()}")
+        return repeated("the pool size", [int(size) for size in sizes], 2)
