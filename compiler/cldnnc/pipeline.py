@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.kernels.site import Site
-from cldnnc.kernels.work import choose_work
+from cldnnc.kernels.work import Work, choose_work
 from cldnnc.layouts.placement import place_tensors
 from cldnnc.layouts.ports import Ports, separate_ports
 from cldnnc.layouts.selection import select_layouts
-from cldnnc.memory.arena import Boundary, check_memory_limit, plan_arena, schedule
+from cldnnc.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
 from cldnnc.options import Options
 from cldnnc.passes import optimise
 from cldnnc.plans.assemble import Assembler
@@ -41,15 +41,21 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide))
 
 
-def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
+def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
+    """The kernels of every node in the order to run them, and the memory that they use."""
     graph, ports, site = laid_out.graph, laid_out.ports, laid_out.site
     work = choose_work(laid_out.nodes, graph.states, site)
     boundary = _boundary(graph, ports, site)
     if site.options.optimize:
         work = schedule(work, boundary, site.storage)
     kernels = [kernel for item in work for kernel in item.kernels]
-    arena = plan_arena(kernels, boundary, site.storage, reuse=site.options.optimize)
-    plan = Assembler(graph, ports, work, arena, site, pool).plan(dims)
+    return work, plan_arena(kernels, boundary, site.storage, reuse=site.options.optimize)
+
+
+def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
+    site = laid_out.site
+    work, arena = arrange(laid_out)
+    plan = Assembler(laid_out.graph, laid_out.ports, work, arena, site, pool).plan(dims)
     if site.options.max_memory is not None:
         blobs = {
             place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"

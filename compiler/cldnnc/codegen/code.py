@@ -86,7 +86,7 @@ class Code:
         results: Results = (),
         at_output: bool = False,
     ) -> Accessor:
-        """Returns `value`. `at_output` promises one call per stored vector, before it and with its indices."""
+        """Returns `value`. `at_output` promises a call per stored vector, before it and with its indices."""
         body = self._body(width, results, at_output)
         return self._define(
             name, body, parameters, results, type_name(value.dtype, width), body.vector(value).text
