@@ -11,6 +11,5 @@ MAX_EVALUATED_BYTES = 1 << 28
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000
 MAX_BRANCH_DEPTH = 16
-MAX_LSTM_STEPS = 4096  # each step is lowered on its own
 # Combinations of dimensions in one compile.
 MAX_PLANS = 256

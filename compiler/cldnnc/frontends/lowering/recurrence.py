@@ -88,26 +88,38 @@ def lstm_cell(
     peepholes: Tensor | None = None,
     coupled: bool = False,
 ) -> Cell:
-    """The gates are input, output, forget and cell. With `coupled`, forget is one minus input."""
-    gate, squash, emit = activations
     project = recurrent.bind(builder)
-    peeps = _gates(builder, peepholes, 3) if peepholes else None
 
     def step(given: Tensor, states: States) -> States:
         hidden, cell = states
-        sums = _gates(builder, builder.elementwise(Expr.__add__, given, project(hidden)), 4)
-
-        def opened(at: int, seen: Tensor) -> Tensor:
-            if peeps:
-                return builder.elementwise(lambda x, peep, c: gate(x + peep * c), sums[at], peeps[at], seen)
-            return builder.elementwise(gate, sums[at])
-
-        enter = opened(0, cell)
-        keep = builder.elementwise(lambda share: 1 - share, enter) if coupled else opened(2, cell)
-        cell = builder.elementwise(lambda f, c, i, new: f * c + i * squash(new), keep, cell, enter, sums[3])
-        return [builder.elementwise(lambda share, c: share * emit(c), opened(1, cell), cell), cell]
+        joined = builder.elementwise(Expr.__add__, given, project(hidden))
+        return lstm_update(builder, joined, cell, activations, peepholes, coupled)
 
     return step
+
+
+def lstm_update(
+    builder: Builder,
+    joined: Tensor,
+    cell: Tensor,
+    activations: Sequence[Activation],
+    peepholes: Tensor | None = None,
+    coupled: bool = False,
+) -> States:
+    """The gates are input, output, forget and cell. With `coupled`, forget is one minus input."""
+    gate, squash, emit = activations
+    sums = _gates(builder, joined, 4)
+    peeps = _gates(builder, peepholes, 3) if peepholes else None
+
+    def opened(at: int, seen: Tensor) -> Tensor:
+        if peeps:
+            return builder.elementwise(lambda x, peep, c: gate(x + peep * c), sums[at], peeps[at], seen)
+        return builder.elementwise(gate, sums[at])
+
+    enter = opened(0, cell)
+    keep = builder.elementwise(lambda share: 1 - share, enter) if coupled else opened(2, cell)
+    cell = builder.elementwise(lambda f, c, i, new: f * c + i * squash(new), keep, cell, enter, sums[3])
+    return [builder.elementwise(lambda share, c: share * emit(c), opened(1, cell), cell), cell]
 
 
 def unroll(
@@ -139,6 +151,11 @@ def unroll(
         states = after
         outputs[time] = views.reshape(builder, states[0], (1, *states[0].shape))
     joined = views.concat(builder, [outputs[time] for time in range(steps)], 0)
-    if running:
-        joined = builder.elementwise(lambda active, value: fn.where(active, value, 0), running, joined)
-    return joined, states
+    if not running:
+        return joined, states
+
+    def masked(flags: Tensor, tensor: Tensor) -> Tensor:
+        return builder.elementwise(lambda flag, value: fn.where(flag, value, 0), flags, tensor)
+
+    # A row with no steps at all ends in zero states, as in ONNX Runtime.
+    return masked(running, joined), [masked(at_time(running, 0), state) for state in states]

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, PlainValidator, TypeAdapter, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
 
 from cldnnc.frontends.lowering.views import checked_axis
 from cldnnc.ir.dtypes import Array
@@ -28,8 +37,19 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple | range | np.ndarray) else (value,)
+class _Single(tuple[Any, ...]):
+    """A list that was written as its only item."""
+
+
+def _one_or_more(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    is_list = isinstance(value, list | tuple | range | np.ndarray)
+    return validate(value) if is_list else _Single(validate((value,)))
+
+
+def as_written(value: Any) -> Any:
+    if isinstance(value, _Single):
+        return as_written(value[0])
+    return [as_written(item) for item in value] if isinstance(value, tuple) else value
 
 
 class _OrOneItem:
@@ -41,7 +61,7 @@ class _OrOneItem:
 
 
 AnyCase = Annotated[Item, BeforeValidator(_lower_case)]
-OneOrMore = Annotated[tuple[Item, ...], _OrOneItem(), BeforeValidator(_as_list)]
+OneOrMore = Annotated[tuple[Item, ...], _OrOneItem(), WrapValidator(_one_or_more)]
 
 Name = Annotated[str, Field(min_length=1)]
 Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(_not_boolean)]

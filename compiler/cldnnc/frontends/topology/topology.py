@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
-from safetensors.numpy import save_file
 
-from cldnnc.frontends.topology.fields import Name, OneOrMore
+from cldnnc.frontends.topology.fields import Name, OneOrMore, as_written
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir.dtypes import Array
 
@@ -42,7 +42,9 @@ class Topology(BaseModel):
             if isinstance(item, Topology):
                 outputs = {} if item.outputs is None else {"outputs": item.outputs}
                 return {"version": item.version, "primitives": item.primitives, **outputs}
-            keys = {key: value for key, value in item if key == "type" or key in item.model_fields_set}
+            keys = {
+                key: as_written(value) for key, value in item if key == "type" or key in item.model_fields_set
+            }
             if weights is not None and keys.get("values") is not None:
                 key = f"{item.id}#{len(arrays)}" if item.id in arrays else item.id
                 arrays[key] = np.asarray(keys.pop("values"), order="C")
@@ -56,5 +58,5 @@ class Topology(BaseModel):
         members = [f'"version": {self.version}', f'"primitives": [\n{lines}\n  ]']
         members += [] if self.outputs is None else [f'"outputs": {text(self.outputs)}']
         if weights is not None:
-            save_file(arrays, Path(path).parent / weights)
+            (Path(path).parent / weights).write_bytes(safetensors.numpy.save(arrays))
         Path(path).write_text("{\n  " + ",\n  ".join(members) + "\n}\n", encoding="utf-8")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Literal
 
-from cldnnc import limits
-from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.lowering.linear import matmul, transposed
-from cldnnc.frontends.lowering.views import concat, convert, narrow, reshape
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.lowering.recurrence import Activation, Projection, lstm_cell, lstm_update, unroll
+from cldnnc.frontends.lowering.views import concat, convert, narrow, permute, reshape
 from cldnnc.frontends.topology.fields import AnyCase, Count, NotNegative
 from cldnnc.frontends.topology.operands import feature_count, need_floats
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+
+_SHARED_ORDER = "iofz"
 
 
 def _shaped(builder: Builder, tensor: Tensor, role: str, **sizes: int) -> Tensor:
@@ -29,43 +30,45 @@ def _only(builder: Builder, tensor: Tensor, axis: int, position: int) -> Tensor:
     return reshape(builder, part, tensor.shape[:axis] + tensor.shape[axis + 1 :])
 
 
-class _Weights:
-    """Computes one direction's gates before their activation, which are f32 `[..., 4 * hidden]`."""
+def _in_shared_order(builder: Builder, gates: Tensor, axis: int, order: str) -> Tensor:
+    if order == _SHARED_ORDER:
+        return gates
+    size = gates.shape[axis] // 4
+    starts = [order.index(gate) * size for gate in _SHARED_ORDER]
+    return concat(builder, [narrow(builder, gates, axis, range(at, at + size)) for at in starts], axis)
 
-    def __init__(
-        self, builder: Builder, width: int, weights: Tensor, recurrent: Tensor, bias: Tensor | None
-    ) -> None:
-        feature_count(recurrent)
-        self._builder = builder
-        self.hidden = recurrent.shape[-1]
-        self.directions = recurrent.shape[-3] if recurrent.rank > 2 else 1
-        if self.directions > 2:
-            raise ShapeError(
-                f"recurrent weights of shape {list(recurrent.shape)} have more than 2 directions"
-            )
-        rows = {"directions": self.directions, "gates": 4 * self.hidden}
-        self._recurrent = _shaped(builder, recurrent, "recurrent", **rows, hidden=self.hidden)
-        self._weights = _shaped(builder, weights, "weights", **rows, inputs=width)
-        self._bias = bias and _shaped(builder, bias, "bias", **rows)
 
-    def _product(self, values: Tensor, matrices: Tensor, direction: int) -> Tensor:
-        matrix = transposed(self._builder, _only(self._builder, matrices, 0, direction))
-        return matmul(self._builder, convert(self._builder, values, DType.f32), matrix)
+def _projections(
+    builder: Builder, width: int, weights: Tensor, recurrent: Tensor, bias: Tensor | None, order: str
+) -> list[tuple[Projection, Projection]]:
+    """For each direction, those of the input and of the hidden state."""
+    feature_count(recurrent)
+    hidden, directions = recurrent.shape[-1], recurrent.shape[-3] if recurrent.rank > 2 else 1
+    if directions > 2:
+        raise ShapeError(f"recurrent weights of shape {list(recurrent.shape)} have more than 2 directions")
 
-    def from_input(self, x: Tensor, direction: int) -> Tensor:
-        product = self._product(x, self._weights, direction)
-        if self._bias is None:
-            return product
-        return self._builder.elementwise(
-            Expr.__add__, product, _only(self._builder, self._bias, 0, direction)
+    def share(direction: int, tensor: Tensor, role: str, **columns: int) -> Tensor:
+        whole = _shaped(builder, tensor, role, directions=directions, gates=4 * hidden, **columns)
+        return _in_shared_order(builder, _only(builder, whole, 0, direction), 0, order)
+
+    return [
+        (
+            Projection(share(way, weights, "weights", inputs=width), bias and share(way, bias, "bias")),
+            Projection(share(way, recurrent, "recurrent", hidden=hidden)),
         )
+        for way in range(directions)
+    ]
 
-    def with_hidden(self, gates: Tensor, hidden: Tensor | None, direction: int) -> Tensor:
-        if hidden is None:
-            return gates
-        return self._builder.elementwise(
-            Expr.__add__, self._product(hidden, self._recurrent, direction), gates
-        )
+
+def _state(
+    builder: Builder, given: Tensor | None, role: str, batch: int, directions: int, hidden: int
+) -> Tensor:
+    """f32 `[b, directions, hidden]`, zero unless given."""
+    if given is None:
+        return builder.compute((batch, directions, hidden), DType.f32, lambda _: 0)
+    return convert(
+        builder, _shaped(builder, given, role, b=batch, directions=directions, hidden=hidden), DType.f32
+    )
 
 
 class _Cell(Primitive):
@@ -73,27 +76,15 @@ class _Cell(Primitive):
     input_forget: bool = False
     gate_order: AnyCase[Literal["iofz", "ifoz", "izof"]] = "iofz"
 
-    def _step(self, builder: Builder, gates: Tensor, cell: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The next hidden and cell states, f32 `[b, hidden]`."""
-        shape = (gates.shape[0], gates.shape[1] // 4)
+    def _activations(self) -> list[Activation]:
+        def bounded(value: Expr) -> Expr:
+            return fn.clip(value, -self.clip, self.clip) if self.clip else value
 
-        def gate(name: str, point: Point) -> Expr:
-            value = gates[point[0], point[1] + self.gate_order.index(name) * shape[1]]
-            value = fn.clip(value, -self.clip, self.clip) if self.clip else value
-            return fn.apply("tanh", value) if name == "z" else fn.sigmoid(value)
-
-        def next_cell(point: Point) -> Expr:
-            admit = gate("i", point)
-            if cell is None:
-                return admit * gate("z", point)
-            return (1.0 - admit if self.input_forget else gate("f", point)) * cell[point] + admit * gate(
-                "z", point
-            )
-
-        memory = builder.compute(shape, DType.f32, next_cell)
-        return builder.compute(
-            shape, DType.f32, lambda at: gate("o", at) * fn.apply("tanh", memory[at])
-        ), memory
+        return [
+            lambda gate: fn.sigmoid(bounded(gate)),
+            lambda new: fn.apply("tanh", bounded(new)),
+            lambda cell: fn.apply("tanh", cell),
+        ]
 
 
 class Lstm(_Cell):
@@ -130,43 +121,25 @@ class Lstm(_Cell):
                 f"the sequence must be [b,n,i] or [b,n,d,i], but has the shape {list(sequence.shape)}"
             )
         batch, steps, *_, width = sequence.shape
-        if steps > limits.MAX_LSTM_STEPS:
-            raise ShapeError(f"the sequence has {steps} steps; the limit is {limits.MAX_LSTM_STEPS}")
-        layer = _Weights(builder, width, weights, recurrent, bias)
-        inputs = reshape(builder, sequence, (batch * steps, -1, width))
-        if inputs.shape[1] > layer.directions:
+        layers = _projections(builder, width, weights, recurrent, bias, self.gate_order)
+        inputs = reshape(builder, convert(builder, sequence, DType.f32), (batch, steps, -1, width))
+        if inputs.shape[2] > len(layers):
             raise ShapeError(f"the sequence {list(sequence.shape)} has more directions than the weights")
-        state = {"b": batch, "directions": layer.directions, "hidden": layer.hidden}
         starts = [
-            given and _shaped(builder, given, role, **state)
+            _state(builder, given, role, batch, len(layers), recurrent.shape[-1])
             for role, given in (("initial_hidden", initial_hidden), ("initial_cell", initial_cell))
         ]
         results = []
-        for direction in range(layer.directions):
-            driven = layer.from_input(_only(builder, inputs, 1, direction % inputs.shape[1]), direction)
-            hidden, cell = (start and _only(builder, start, 1, direction) for start in starts)
-            rows = self._unroll(
-                builder, layer, direction, reshape(builder, driven, (batch, steps, -1)), hidden, cell
-            )
-            results.append(concat(builder, [reshape(builder, row, (batch, 1, 1, -1)) for row in rows], 1))
-        return convert(builder, concat(builder, results, 2), sequence.dtype)
-
-    def _unroll(
-        self,
-        builder: Builder,
-        layer: _Weights,
-        direction: int,
-        driven: Tensor,
-        hidden: Tensor | None,
-        cell: Tensor | None,
-    ) -> list[Tensor]:
-        history, order = [], slice(None, None, -1 if direction else 1)
-        for step in range(driven.shape[1])[order]:
-            gates = layer.with_hidden(_only(builder, driven, 1, step), hidden, direction)
-            hidden, cell = self._step(builder, gates, cell)
-            history.append(hidden)
-        rows = history[order] if self.output.startswith("sequence") else history[-1:]
-        return [*rows, cell] if cell and self.output.endswith("_cell") else rows
+        for way, (of_input, of_hidden) in enumerate(layers):
+            by_time = permute(builder, _only(builder, inputs, 2, way % inputs.shape[2]), (1, 0, 2))
+            step = lstm_cell(builder, of_hidden, self._activations(), coupled=self.input_forget)
+            states = [_only(builder, start, 1, way) for start in starts]
+            history, last = unroll(builder, of_input.bind(builder)(by_time), step, states, reverse=way == 1)
+            hidden, cell = (reshape(builder, state, (1, batch, -1)) for state in last)
+            rows = history if self.output.startswith("sequence") else hidden
+            rows = concat(builder, [rows, cell], 0) if self.output.endswith("_cell") else rows
+            results.append(reshape(builder, rows, (rows.shape[0], batch, 1, -1)))
+        return convert(builder, permute(builder, concat(builder, results, 2), (1, 0, 2, 3)), sequence.dtype)
 
 
 class LstmGemm(Primitive):
@@ -189,15 +162,17 @@ class LstmGemm(Primitive):
         need_floats(x)
         feature_count(x)
         batch = x.shape[0]
-        layer = _Weights(builder, x.size // batch, weights, recurrent, bias)
-        if self.direction >= layer.directions:
-            raise ShapeError(f"direction {self.direction} does not exist in weights of {layer.directions}")
+        layers = _projections(builder, x.size // batch, weights, recurrent, bias, _SHARED_ORDER)
+        if self.direction >= len(layers):
+            raise ShapeError(f"direction {self.direction} does not exist in weights of {len(layers)}")
+        of_input, of_hidden = (projection.bind(builder) for projection in layers[self.direction])
+        gates = of_input(reshape(builder, convert(builder, x, DType.f32), (batch, -1)))
         if hidden is not None:
-            count = 1 if hidden.size == batch * layer.hidden else layer.directions
-            states = _shaped(builder, hidden, "hidden", b=batch, directions=count, hidden=layer.hidden)
-            hidden = _only(builder, states, 1, self.direction % count)
-        driven = layer.from_input(reshape(builder, x, (batch, -1)), self.direction)
-        gates = layer.with_hidden(driven, hidden, self.direction)
+            count = 1 if hidden.size == batch * recurrent.shape[-1] else len(layers)
+            states = _state(builder, hidden, "hidden", batch, count, recurrent.shape[-1])
+            gates = builder.elementwise(
+                Expr.__add__, gates, of_hidden(_only(builder, states, 1, self.direction % count))
+            )
         return convert(builder, reshape(builder, gates, (batch, 1, 1, -1)), x.dtype)
 
 
@@ -215,8 +190,8 @@ class LstmElt(_Cell):
         batch, width = rows.shape
         if width % 4:
             raise ShapeError(f"gates of shape {list(gates.shape)} do not divide into four")
-        states = self._step(
-            builder, rows, cell and _shaped(builder, cell, "cell", b=batch, hidden=width // 4)
-        )
+        joined = _in_shared_order(builder, convert(builder, rows, DType.f32), 1, self.gate_order)
+        memory = _only(builder, _state(builder, cell, "cell", batch, 1, width // 4), 1, 0)
+        states = lstm_update(builder, joined, memory, self._activations(), coupled=self.input_forget)
         both = concat(builder, [reshape(builder, state, (batch, 1, 1, -1)) for state in states], 1)
         return convert(builder, both, gates.dtype)
