@@ -108,7 +108,7 @@ class _Converted:
         return graph
 
     def _model_shape(self, name: str, shape: Shape) -> Shape:
-        """A shape may be given in the frame's order, where the model's number of channels shows that it is."""
+        """A shape may be given in the frame's order, where the number of channels shows that it is."""
         declared, conversion = self.input_shapes.get(name), self.conversions.get(name)
         if conversion and conversion.channels_last and declared and len(shape) == len(declared) >= 3:
             channels = declared[-3]

@@ -41,10 +41,15 @@ def _half_pixel(x: Array, axis: _Axis) -> Array:
     return (x + 0.5) / axis.scale - 0.5
 
 
+def _symmetric(x: Array, axis: _Axis) -> Array:
+    offset = axis.extent / 2 * (1 - axis.size / (np.float32(axis.scale) * axis.extent))
+    return np.asarray(offset + _half_pixel(x.astype(np.float64), axis), np.float32)
+
+
 # Where in the input the outputs `x` lie.
 _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda x, axis: _half_pixel(x, axis) + (axis.extent - axis.size / axis.scale) / 2,
+    "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda x, axis: _half_pixel(x, axis) if axis.size > 1 else x,
     "align_corners": lambda x, axis: x * (axis.extent - 1) / max(axis.size - 1, 1),
     "asymmetric": lambda x, axis: x / axis.scale,
