@@ -9,11 +9,12 @@ from dataclasses import fields
 from cldnnc.codegen.code import Kernel
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
+from cldnnc.kernels.cpu import cpu_candidates
 from cldnnc.kernels.simple import simple_kernels
 from cldnnc.kernels.site import Candidate, Site
 
 # Each yields nothing for a node or a target that it does not serve.
-TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = ()
+TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (cpu_candidates,)
 
 
 def candidates(node: Node, site: Site) -> list[Candidate]:

@@ -1,0 +1,148 @@
+"""Convolution and matrix product: single elements of the source, broadcast against panels of weights.
+
+The source is read where it lies if its addresses allow that. Otherwise each tile packs its own rows, or an
+earlier launch stages all of it with its padding.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
+
+from cldnnc.codegen.body import lanes
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.index import Index, Var, axes, unflatten, variable
+from cldnnc.ir.layout import feature_blocked, plain
+from cldnnc.ir.rewrite import loads
+from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.gemm_cuts import Cut, Problem, best_cuts
+from cldnnc.kernels.cpu.loops import Loop, nest
+from cldnnc.kernels.cpu.machine import ceil_div
+from cldnnc.kernels.cpu.product import Product, epilogue, padded
+from cldnnc.kernels.cpu.weights import pack, stored_type, vector_of_weights
+from cldnnc.kernels.maps import stage
+from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.space import Point, is_vector
+
+_VECTOR_COPY_CYCLES = 0.25  # per element
+_SCALAR_COPY_CYCLES = 2.0
+_UNPACK_CYCLES = 3.0
+_SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
+
+
+def gemm_candidates(product: Product, site: Site) -> Iterator[Candidate]:
+    panel, weight_type = machine.panel_for(site.target, product.columns), stored_type(product.weights)
+    in_place = Problem(
+        product.groups, product.rows, product.columns, product.channels // product.block,
+        product.block * math.prod(product.taps), panel,
+        source_bytes=4 * product.block * min(4, math.prod(product.taps)),
+        pack_cycles=0,
+        unpack_cycles=0 if weight_type else _UNPACK_CYCLES,
+        weight_size=(weight_type or product.dtype).size,
+    )  # fmt: skip
+    copy_cycles = _copy_cycles(product, site)
+    ways = {"packed": (replace(in_place, pack_cycles=copy_cycles), 0.0)}
+    if _source_loops(product, site) is not None:
+        ways["in_place"] = (in_place, 0.0)
+    else:
+        staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
+        ways["staged"] = (in_place, machine.seconds(2 * copy_cycles * staged_size, 64))
+    for way, (problem, before) in ways.items():
+        for seconds, cut in best_cuts(problem):
+            build = partial(_kernels, product, site, way, cut)
+            yield Candidate("cpu_gemm", {"source": way, **asdict(cut)}, before + seconds, build)
+
+
+def _any_term(product: Product) -> Point:
+    """The source's point in terms of `group`, `row`, `block`, `tap0, ...` and `lane`."""
+    channel = variable("block", product.channels // product.block) * product.block + lanes(product.block)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    return product.place(group, row, channel, axes(product.taps, "tap"))
+
+
+def _copy_cycles(product: Product, site: Site) -> float:
+    sources = loads(padded(product.source, _any_term(product)))
+    largest = max(sources, key=lambda load: load.tensor.size, default=None)
+    is_whole = largest is None or is_vector(site, largest, product.block)
+    return max(_VECTOR_COPY_CYCLES, _SCALAR_COPY_CYCLES / (product.block if is_whole else 1))
+
+
+def _source_loops(product: Product, site: Site) -> list[Loop] | None:
+    """The loops over blocks, taps and lanes, if each moves through the source in even steps."""
+    element = padded(product.source, _any_term(product))
+    if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(loads(element)) > 1:
+        return None
+    address = site.storage.address(element.tensor, element.indices)
+    extents = {"block": product.channels // product.block}
+    extents |= {f"tap{axis}": extent for axis, extent in enumerate(product.taps)} | {"lane": product.block}
+    loops = [Loop(extent, address.terms.get(Var(name, extent), 0)) for name, extent in extents.items()]
+    others = Index(0, {atom: 1 for atom in address.terms if not isinstance(atom, Var)})
+    return None if any(isinstance(leaf, Var) and leaf.name in extents for leaf in others.leaves()) else loops
+
+
+def _staged(product: Product, site: Site) -> tuple[Product, list[Kernel]]:
+    """The same product on a copy of its source that has the zeros around it."""
+    reach = _any_term(product)
+    shape = tuple(index.high - index.low + 1 for index in reach)
+    is_blocked = product.taps and product.block == 16
+    layout = feature_blocked(len(shape), 16) if is_blocked else plain(len(shape))
+
+    def element(point: Point) -> Expr:
+        return padded(product.source, [index + edge.low for index, edge in zip(point, reach, strict=True)])
+
+    def place(group: Index, row: Index, channel: Index, tap: Point) -> Point:
+        point = product.place(group, row, channel, tap)
+        return tuple(index - edge.low for index, edge in zip(point, reach, strict=True))
+
+    copy, kernels = stage(site, f"{product.node.output.name}#source", shape, product.dtype, element, layout)
+    return replace(product, source=ops.Operand.of(copy), place=place), kernels
+
+
+def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
+    product, before = _staged(product, site) if way == "staged" else (product, [])
+    code, panel = site.code(), machine.panel_for(site.target, product.columns)
+    strips, panels = ceil_div(product.rows, cut.height), ceil_div(product.columns, panel.columns)
+    blocks, taps = product.channels // product.block, math.prod(product.taps)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    channel = variable("block", blocks) * product.block
+    if way == "packed":
+        tap = unflatten(variable("tap", taps), product.taps)
+        element = padded(product.source, product.place(group, row, channel + lanes(product.block), tap))
+        source = code.reader("source", element, ("group", "row", "block", "tap"), product.block)
+        loops = [Loop(blocks // cut.chunks * taps, cut.height * product.block), Loop(product.block, 1)]
+    else:
+        first = product.source.at(product.place(group, row, channel, (Index(),) * len(product.taps)))
+        source = code.pointer("source", first, ("group", "row", "block"))
+        outermost, *inner = _source_loops(product, site) or ()
+        loops = [Loop(blocks // cut.chunks, outermost.stride), *inner]
+
+    weight_type = stored_type(product.weights)
+    if weight_type:
+        weights = code.pointer("weights", pack(product.weights, product.block, panel)[0, 0, 0, 0], ())
+    else:
+        names = ("group", "panel", "vector", "depth")
+        weights = code.reader("weights", vector_of_weights(product, panel), names, panel.width)
+    kernel = code.finish(
+        "cpu_gemm",
+        tiles=product.groups * cut.row_tiles * cut.column_tiles,
+        group_size=1,
+        parameters={"source": way, **asdict(cut)},
+        product=product,
+        panel=panel,
+        strips=strips,
+        panels=panels,
+        taps=taps,
+        read_source=source,
+        weights=weights,
+        weight_type=weight_type,
+        nest=nest(loops, panel, (weight_type or product.dtype).size, strips // cut.row_tiles),
+        # Neighbouring tiles run on one core, and should share the larger operand.
+        shares_weights=product.columns * taps > product.rows,
+        unrolls_epilogue=product.depth <= _SHORT_SUM and product.node.weight <= 8,
+        epilogue=epilogue(code, product, panel.width, ("group", "row"), partial(product.output, group, row)),
+    )
+    return [*before, kernel]

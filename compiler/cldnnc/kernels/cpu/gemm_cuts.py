@@ -1,0 +1,85 @@
+"""Chooses how a product is cut into tiles, and its sums into chunks that stay in the caches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.machine import Panel, ceil_div
+
+_STRIP_CYCLES = 30  # to set up, save and restore the sums of a strip
+_SHARED_CYCLES_PER_BYTE = 0.03  # what is not hidden of a read from the shared cache
+_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Problem:
+    groups: int
+    rows: int
+    columns: int
+    blocks: int
+    block_depth: int  # terms of a sum for each block of channels
+    panel: Panel
+    source_bytes: int  # that one row adds, for one block
+    pack_cycles: float  # to copy an element of the source into a tile; 0 if it is read where it lies
+    unpack_cycles: float  # to make a vector of weights; 0 if the bundle holds them ready
+    weight_size: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    height: int  # rows of a strip
+    row_tiles: int
+    column_tiles: int
+    chunks: int
+
+
+@lru_cache(maxsize=1024)
+def best_cuts(problem: Problem) -> list[tuple[float, Cut]]:
+    """A few cuts, each with its estimated seconds."""
+    panels, depth = ceil_div(problem.columns, problem.panel.columns), problem.blocks * problem.block_depth
+    divisors = [count for count in range(1, min(problem.blocks, 4096) + 1) if problem.blocks % count == 0]
+    chunkings = {
+        min(divisors, key=lambda count: abs(depth / count - wanted)) for wanted in (128, 256, 512, 1024)
+    }
+    found = []
+    for height in problem.panel.strip_heights(problem.rows):
+        strips = ceil_div(problem.rows, height)
+        counts = product(machine.tile_counts(strips), machine.tile_counts(panels), sorted(chunkings))
+        cuts = (Cut(height, *chosen) for chosen in counts)
+        estimates = [(seconds, cut) for cut in cuts if (seconds := _seconds(problem, cut))]
+        found += sorted(estimates, key=lambda estimate: estimate[0])[:_KEPT]
+    return found
+
+
+def _seconds(problem: Problem, cut: Cut) -> float | None:
+    panel, depth = problem.panel, problem.blocks * problem.block_depth
+    strips, panels = ceil_div(problem.rows, cut.height), ceil_div(problem.columns, panel.columns)
+    tile_rows, tile_panels = ceil_div(strips, cut.row_tiles) * cut.height, ceil_div(panels, cut.column_tiles)
+    chunk_depth = depth // cut.chunks
+    sums = 4 * tile_rows * tile_panels * panel.columns * (cut.chunks > 1)
+    packed = 4 * tile_rows * chunk_depth * bool(problem.pack_cycles)
+    panel_bytes = chunk_depth * panel.columns * problem.weight_size
+    if sums + packed + panel_bytes * bool(problem.unpack_cycles) > machine.PRIVATE_BYTES:
+        return None
+
+    step = panel.step_cycles(cut.height)
+    if 2 * panel_bytes > machine.FIRST_CACHE and strips > 1:
+        step *= 1.03
+    cycles = strips * panels * (depth * step + cut.chunks * _STRIP_CYCLES)
+    chunk_bytes = packed or tile_rows * problem.source_bytes * problem.blocks // cut.chunks
+    stays_cached = 2 * (chunk_bytes + sums + 2 * panel_bytes) <= machine.SECOND_CACHE
+    passes = cut.column_tiles if stays_cached else panels
+    cycles += passes * problem.rows * problem.blocks * problem.source_bytes * _SHARED_CYCLES_PER_BYTE
+    cycles += cut.column_tiles * problem.rows * depth * problem.pack_cycles
+    weight_bytes = depth * panels * panel.columns * problem.weight_size
+    cycles += cut.row_tiles * weight_bytes * _SHARED_CYCLES_PER_BYTE
+    cycles += cut.row_tiles * depth * panels * panel.vectors * problem.unpack_cycles
+    # The first tile of a column streams its weights from memory, with only its own work to hide that.
+    cycles += max(0, weight_bytes * machine.MEMORY_CYCLES_PER_BYTE - cycles / cut.row_tiles)
+    # Short runs of output do not get the hardware's prefetchers going.
+    cycles += cut.row_tiles * panels * 40
+    cycles *= machine.unevenness(strips, cut.row_tiles) * machine.unevenness(panels, cut.column_tiles)
+    return machine.seconds(cycles * problem.groups, problem.groups * cut.row_tiles * cut.column_tiles)

@@ -1,0 +1,143 @@
+"""Convolutions and matrix products in one form: for each group, rows by columns of sums over channels and taps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cldnnc.codegen.body import INT_MAX, lanes
+from cldnnc.codegen.code import Accessor, Code
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, unflatten, variable
+from cldnnc.ir.rewrite import at, variables
+from cldnnc.kernels.space import Point
+
+_FEWEST_COLUMNS = 3  # with fewer, a matrix product is better off with vectors along its sums
+
+
+@dataclass(frozen=True)
+class Product:
+    node: Node
+    groups: int
+    rows: int
+    columns: int
+    channels: int
+    taps: Shape
+    source: ops.Operand
+    # Over `[group, column, channel, *taps]`.
+    weights: ops.Operand
+    # From a group, row, channel and tap to a point of the source, or of the zeros around it.
+    place: Callable[[Index, Index, Index, Point], Point]
+    # From a group, row and column to a point of the output.
+    output: Callable[[Index, Index, Index], Point]
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.value.dtype
+
+    @property
+    def block(self) -> int:
+        """Sums run over blocks of this many channels, then over taps, then within the block."""
+        return math.gcd(self.channels, 16)
+
+    @property
+    def depth(self) -> int:
+        return self.channels * math.prod(self.taps)
+
+
+def padded(source: ops.Operand, point: Sequence[Index]) -> Expr:
+    """The element at `point`, or zero outside."""
+    clamped = [index.clamp(extent) for index, extent in zip(point, source.shape, strict=True)]
+    return fn.where(fn.inside(point, source.shape), source.at(clamped), 0)
+
+
+def as_product(node: Node) -> Product | None:
+    op = node.op
+    if isinstance(op, ops.Conv) and not (op.groups > 1 and op.weights.shape[1] == 1):
+        product = _convolution(node, op)
+    elif isinstance(op, ops.MatMul) and op.shape[-1] >= _FEWEST_COLUMNS:
+        product = _matmul(node, op)
+    else:
+        return None
+    sizes = (product.groups * product.rows, product.columns, product.depth)
+    has_type = product.dtype in (DType.f32, DType.i32) and product.weights.value.dtype is product.dtype
+    return product if has_type and all(0 < size < INT_MAX // 16 for size in sizes) else None
+
+
+def _convolution(node: Node, op: ops.Conv) -> Product:
+    features, channels, *taps = op.weights.shape
+    columns, pixels = features // op.groups, (op.shape[0], *op.shape[2:])
+
+    def place(group: Index, row: Index, channel: Index, tap: Point) -> Point:
+        image, *pixel = unflatten(row, pixels)
+        steps = zip(pixel, tap, op.strides, op.dilations, op.pads, strict=True)
+        cells = (index * stride + step * dilation - pad for index, step, stride, dilation, pad in steps)
+        return (image, group * channels + channel, *cells)
+
+    def output(group: Index, row: Index, column: Index) -> Point:
+        image, *pixel = unflatten(row, pixels)
+        return (image, group * columns + column, *pixel)
+
+    shape = (op.groups, columns, channels, *taps)
+    group, column, *rest = axes(shape)
+    weights = ops.Operand(shape, op.weights.at((group * columns + column, *rest)))
+    return Product(
+        node, op.groups, math.prod(pixels), columns, channels, tuple(taps), op.source, weights, place, output
+    )
+
+
+def _matmul(node: Node, op: ops.MatMul) -> Product:
+    """Leading axes along which the right operand changes form the groups. The others add rows."""
+    used = variables(op.right.value)
+    own = [axis for axis, index in enumerate(axes(op.right.shape)[:-2]) if index.atom in used]
+    shared = [axis for axis in range(len(op.shape) - 1) if axis not in own]
+    group_shape, row_shape = [op.shape[axis] for axis in own], [op.shape[axis] for axis in shared]
+
+    def leading(group: Index, row: Index) -> Point:
+        indices = (*unflatten(group, group_shape), *unflatten(row, row_shape))
+        by_axis = dict(zip((*own, *shared), indices, strict=True))
+        return tuple(by_axis[axis] for axis in sorted(by_axis))
+
+    groups, columns, channels = shape = (math.prod(group_shape), op.shape[-1], op.left.shape[-1])
+    group, column, channel = axes(shape)
+    weights = ops.Operand(shape, op.right.at((*leading(group, Index())[:-1], channel, column)))
+    return Product(
+        node, groups, math.prod(row_shape), columns, channels, (), op.left, weights,
+        place=lambda group, row, channel, _: (*leading(group, row), channel),
+        output=lambda group, row, column: (*leading(group, row), column),
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Stores finished sums: `vectors` whole vectors of columns, then `tail` single columns."""
+
+    vectors: int
+    tail: int
+    store: Accessor | None
+    store_tail: Accessor | None
+
+
+def epilogue(
+    code: Code, product: Product, width: int, names: Sequence[str], point: Callable[[Index], Point]
+) -> Epilogue:
+    """`point` leads from a column to the output, in the variables `names`."""
+    node = product.node
+    vectors, tail = divmod(product.columns, width)
+
+    def writer(name: str, column: Index, count: int) -> Accessor:
+        where = point(column)
+        value = at(node.value, node.op.shape, where)
+        return code.writer(name, value, node.output, where, (*names, "part"), count, [(product.dtype, count)])
+
+    return Epilogue(
+        vectors,
+        tail,
+        writer("store", variable("part", vectors) * width + lanes(width), width) if vectors else None,
+        writer("store_tail", variable("part", tail) + vectors * width, 1) if tail else None,
+    )

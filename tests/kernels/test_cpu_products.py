@@ -1,0 +1,118 @@
+"""The CPU's convolution and matrix product kernels, each way of running them against the numpy reference."""
+
+import numpy as np
+import pytest
+
+from cldnnc import kernels
+from cldnnc.frontends.lowering import linear, views, windows
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.options import Options
+from cldnnc.pipeline import lay_out
+from cldnnc.targets import find_target
+from tests.support.graphs import check
+from tests.support.layers import Net
+
+
+def forcing(graph, template, target="cpu-avx2", precision="native", **wanted):
+    """Options under which every layer that offers `template` with the `wanted` parameters takes it."""
+    laid_out = lay_out(graph, find_target(target), Options(precision))
+    tuning = {}
+    for node in laid_out.nodes:
+        for candidate in reversed(kernels.candidates(node, laid_out.site)):
+            if candidate.template == template and wanted.items() <= candidate.parameters.items():
+                tuning[kernels.choice_key(node, laid_out.site)] = {
+                    "template": template,
+                    **candidate.parameters,
+                }
+    assert tuning, "no layer offers this kernel"
+    return {"target": target, "precision": precision, "tuning": tuning}
+
+
+def one_convolution(shape, features, size, **settings):
+    net = Net()
+    return net.done(net.relu(net.conv(net.image(*shape), features, size, **settings)))
+
+
+@pytest.mark.parametrize(
+    ("source", "shape", "features", "size", "settings"),
+    [
+        ("in_place", (2, 24, 7, 7), 43, 1, {}),
+        ("in_place", (1, 5, 13, 11), 16, (3, 2), {"pad": 0, "stride": 2, "dilation": 2}),
+        ("in_place", (1, 1040, 3, 3), 64, 1, {}),
+        ("staged", (3, 3, 19, 17), 24, 7, {"stride": 2}),
+        ("staged", (1, 32, 5, 6, 7), 7, 3, {"groups": 1}),
+        ("packed", (2, 32, 9, 8), 16, 3, {"groups": 4}),
+        ("packed", (2, 6, 41), 2, 5, {"dilation": 3, "groups": 2}),
+        ("packed", (1, 256, 7, 7), 48, 3, {"stride": 2}),
+    ],
+)
+def test_convolution(source, shape, features, size, settings):
+    graph = one_convolution(shape, features, size, **settings)
+    check(graph, **forcing(graph, "cpu_gemm", source=source))
+
+
+@pytest.mark.parametrize(
+    ("staged", "shape", "features", "size", "settings"),
+    [
+        (0, (2, 32, 23, 18), 43, 3, {}),
+        (1, (1, 48, 14, 14), 32, 3, {"pad": 0}),
+        (0, (1, 24, 17, 17), 32, (1, 7), {}),
+        (1, (3, 16, 17, 9), 16, (7, 1), {}),
+        (0, (1, 20, 12, 12), 8, 5, {"pad": 4}),
+        (1, (2, 16, 101), 24, 4, {}),
+    ],
+)
+def test_winograd(staged, shape, features, size, settings):
+    graph = one_convolution(shape, features, size, **settings)
+    check(graph, **forcing(graph, "cpu_winograd", staged=staged))
+
+
+@pytest.mark.parametrize("precision", ["native", "f16"])
+@pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx512", "cpu-neon"])
+def test_blocked_layers_with_a_residual_sum(target, precision):
+    net = Net()
+    x = net.conv(net.image(2, 3, 15, 13), 128, 3)
+    check(net.done(net.conv(net.bottleneck(x, 128), 20, 3, stride=2)), target, precision=precision)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((1, 300), (300, 100)),
+        ((2, 3, 17, 20), (3, 20, 13)),
+        ((2, 25, 1024), (2, 1024, 32)),
+        ((9, 1031), (1031, 8)),
+    ],
+)
+def test_product_of_two_inputs(left, right):
+    net = Net()
+    check(net.done(linear.matmul(net, net.image(*left), net.image(*right, name="w"))), "cpu-avx2")
+
+
+def test_constant_left_and_transposed_right():
+    net = Net()
+    right = views.permute(net, net.image(2, 21, 48), (0, 2, 1))
+    check(net.done(linear.matmul(net, net.weights(10, 48), right)), "cpu-avx2")
+
+
+def bytes_constant(net, *shape):
+    return net.constant(net.rng.integers(-128, 128, shape).astype(np.int8))
+
+
+def test_integer_convolution_is_exact():
+    net = Net()
+    x = net.elementwise(lambda v: fn.cast(v, DType.i32) - 3, net.image(1, 32, 9, 9, dtype=DType.u8))
+    weights = net.elementwise(lambda v: fn.cast(v, DType.i32), bytes_constant(net, 20, 32, 3, 3))
+    graph = net.done(windows.convolution(net, x, weights, [windows.Window(3, 1, 1, 1, 1)] * 2, 1))
+    inputs = {"x": net.rng.integers(0, 256, (1, 32, 9, 9)).astype(np.uint8)}
+    check(graph, inputs=inputs, **forcing(graph, "cpu_gemm"))
+
+
+def test_dequantised_weights_take_no_scratch():
+    net = Net()
+    weights = net.elementwise(
+        lambda v, scale: fn.cast(v, DType.f32) * scale, bytes_constant(net, 512, 100), net.weights(100)
+    )
+    plan = check(net.done(linear.matmul(net, net.image(7, 512), weights)), "cpu-avx2")
+    assert len(plan.launches) == 1
