@@ -1,0 +1,83 @@
+"""Compares a compiled random graph with the reference, allowing what rounding can explain and no more."""
+
+from functools import cache
+
+import numpy as np
+
+import cldnnrt
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.reference import Interpreter, evaluate_node
+from cldnnrt import debug
+from tests.support.graphs import compiled
+from tests.support.simulation import Simulation
+
+_ROUNDING = {"native": 2e-6, "tf32": 2**-11, "f16": 2**-11}  # f32's allows for long sums and for Winograd
+_NOISY_RUNS = 3
+_MARGIN = 6
+
+
+@cache
+def _engine(device):
+    return cldnnrt.Engine(device)
+
+
+def check_on_device(case, target, device=None):
+    with _engine(device).load(compiled(case.graph, target, **case.options)) as model:
+        compare_runs(case, lambda inputs: debug.run_poisoned(model, inputs))
+
+
+def check_without_device(case, target):
+    """Covers the passes, the places of tensors, the schedule and the arena, and that every kernel renders."""
+    compare_runs(case, Simulation(case.graph, target, **case.options).run)
+
+
+def compare_runs(case, run):
+    reference, state = Interpreter(case.graph), {item.tensor: item.initial for item in case.graph.states}
+    for number in range(2 if state else 1):
+        values = state | {case.graph.inputs[name]: array for name, array in case.inputs.items()}
+        noisy = [_noisy_run(case, values, np.random.default_rng(seed)) for seed in range(_NOISY_RUNS)]
+        actual = run(case.inputs)
+        for name, expected in reference.run(case.inputs).items():
+            tensor = case.graph.outputs[name].tensor
+            spread = max(_distance(other[tensor], expected).max() for other in noisy)
+            _compare(f"run {number}, {name} ({tensor.name})", actual[name], expected, _MARGIN * spread)
+        state = {item.tensor: noisy[0][item.update] for item in case.graph.states}
+
+
+def _distance(first, second):
+    return np.abs(np.asarray(first, np.float64) - second)
+
+
+def _compare(label, actual, expected, allowed):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (
+        f"{label} has another shape or type"
+    )
+    wrong = ~(_distance(actual, expected) <= allowed) if allowed else actual != expected
+    if wrong.any():
+        first = tuple(map(int, np.argwhere(wrong)[0]))
+        raise AssertionError(
+            f"{label}: {wrong.sum()} of {expected.shape} are off by more than {allowed:.2g}, at most by "
+            f"{_distance(actual, expected).max():.2g}; at {first} {actual[first]} should be {expected[first]}"
+        )
+
+
+def _noisy_run(case, inputs, rng):
+    """Every tensor, when each value that is not exact is moved by one rounding error, up or down."""
+    values = dict(inputs)
+    for node in case.graph.nodes:
+        result = evaluate_node(node, values)
+        if node.output not in case.exact:
+            is_half = any(tensor.dtype is DType.f16 for tensor in (node.output, *node.inputs))
+            rounding = _ROUNDING["f16" if is_half else case.options["precision"]]
+            # The error of a sum follows its terms, however they cancel.
+            terms = [values.get(tensor, tensor.data) for tensor in node.inputs if tensor.dtype.is_float]
+            typical = max(map(_magnitude, [result] if isinstance(node.op, ops.Map) else [result, *terms]))
+            size = np.abs(result, dtype=np.float32) + typical + 2**-13
+            result = result + rounding * size * rng.choice(np.float32([-1, 1]), result.shape)
+        values[node.output] = np.asarray(result)
+    return values
+
+
+def _magnitude(values):
+    return float(np.abs(values, dtype=np.float32).mean())
