@@ -92,7 +92,8 @@ def test_opsets_out_of_range(opset, cause):
 def test_functions_that_expand_without_bound_are_refused_at_once(last, cause):
     callees = [*(f"custom.F{level}" for level in range(1, 40)), last]
     functions = "".join(
-        f'<domain: "custom", opset_import: ["": 18]> F{level} (x) => (y) {{ t = {callee}(x)  y = {callee}(t) }}'
+        f'<domain: "custom", opset_import: ["": 18]>'
+        f"F{level} (x) => (y) {{ t = {callee}(x)  y = {callee}(t) }}"
         for level, callee in enumerate(callees)
     )
     start = time.process_time()

@@ -113,7 +113,8 @@ def test_a_loop_with_a_known_count_and_a_sequence():
             rows = SplitToSequence<keepdims = 0>(x)
             count = SequenceLength(rows)
             total, sums = Loop(count, "", start) <
-                body = b (int64 turn, bool going, float[2] before) => (bool still, float[2] after, float[2] seen) {
+                body = b (int64 turn, bool going, float[2] before)
+                    => (bool still, float[2] after, float[2] seen) {
                     row = SequenceAt(rows, turn)
                     after = Add(before, row)
                     seen = Identity(after)

@@ -14,9 +14,6 @@ from cldnnc import onnx_backend
 from tests.onnx_frontend.models import floats, ints, normal, one_node
 from tests.onnx_frontend.node_sweep import node_cases, run_case
 
-# The reference rounds to f16 after each node, which leaves two elements a second ulp away. Kernels do not.
-ROUNDED_TOO_OFTEN_IN_NUMPY = {"test_attention_4d_causal_fp16_expanded"}
-
 
 def outcomes_of(cases, target):
     results = {case.name: run_case(case, target) for case in cases}
@@ -27,7 +24,7 @@ def outcomes_of(cases, target):
 
 
 def test_every_case_is_right_or_refused_in_numpy():
-    cases = [case for case in node_cases() if case.name not in ROUNDED_TOO_OFTEN_IN_NUMPY]
+    cases = node_cases()
     counts, failed = outcomes_of(cases, "reference")
     assert not failed
     assert counts["passed"] > 0.8 * len(cases)

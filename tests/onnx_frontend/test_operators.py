@@ -15,6 +15,7 @@ def bytes_of(dtype, *shape):
     return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
+U8 = bytes_of(np.uint8, 9, 4)
 NODES = [
     ("Clip", 7, [X], {"min": -0.5}),
     ("Clip", 13, [X, floats(1)[0], floats(-1)[0]], {}),
@@ -51,8 +52,8 @@ NODES = [
     ("Einsum", 12, [X, normal(2, 3, 6, 5)], {"equation": "bhqd,bhkd->bhqk"}),
     ("Einsum", 12, [X, normal(5, 2), normal(4, 4)], {"equation": "...ij, jK, ii -> ...K"}),
     ("Einsum", 12, [X, normal(1, 3, 5)], {"equation": "abcd,abe->ea"}),
-    ("MatMulInteger", 10, [bytes_of(np.uint8, 2, 3, 9), bytes_of(np.uint8, 9, 4), np.uint8(7), bytes_of(np.uint8, 4)], {}),
-    ("ConvInteger", 10, [bytes_of(np.uint8, 1, 2, 5, 5), bytes_of(np.uint8, 3, 2, 3, 3), np.uint8(99)], {"pads": [1] * 4}),
+    ("MatMulInteger", 10, [U8.reshape(2, 2, 9), U8, np.uint8(7), U8[:4, 0]], {}),
+    ("ConvInteger", 10, [U8.reshape(1, 2, 3, 6), U8.reshape(2, 2, 3, 3), np.uint8(99)], {"pads": [1] * 4}),
     ("DequantizeLinear", 13, [bytes_of(np.int8, 3, 4), POSITIVE[:, 0, 0], bytes_of(np.int8, 3)], {"axis": 0}),
     ("QuantizeLinear", 10, [X * 40, floats(0.5)[0], np.int8(-9)], {}),
     ("Attention", 23, [X, normal(2, 1, 6, 5), normal(2, 1, 6, 7), normal(4, 6) > -1], {"is_causal": 1}),
@@ -133,7 +134,8 @@ def test_a_run_time_length_survives_gathers_and_arithmetic():
             classes = Cast<to = 1>(labels)
             found = Concat<axis = -1>(scaled, classes)
         }""",
-        most=ints(20), overlap=floats(0.3), least=floats(0.1), two=np.int64(2), zero=ints(0), one=ints(1), ends=ints(2),
+        most=ints(20), overlap=floats(0.3), least=floats(0.1), two=np.int64(2),
+        zero=ints(0), one=ints(1), ends=ints(2),
     )  # fmt: skip
     check(model, {"boxes": normal(1, 30, 4), "scores": normal(1, 2, 30)})
 

@@ -1,5 +1,7 @@
 """Whole networks on the device, against ONNX Runtime."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +68,11 @@ def test_light_model(path):
     expected = onnx.numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
     (result,) = on_device(path, feeds).values()
     np.testing.assert_allclose(result, expected, rtol=2e-3, atol=1e-7)
+
+
+def test_the_minilm_sample_ranks_the_answer_first(tmp_path):
+    script = Path(__file__).resolve().parents[2] / "samples" / "minilm" / "rank.py"
+    ranking = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, check=True, capture_output=True, text=True
+    )
+    assert "Bamboo" in ranking.stdout.splitlines()[0]

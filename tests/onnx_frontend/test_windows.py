@@ -89,12 +89,8 @@ factors = st.lists(st.sampled_from([0.3, 1 / 3, 0.5, 0.7, 1, 1.1, 1.5, 2, 3]), m
 def test_resize(image, size, coordinates, attributes):
     if size[0] is not None:
         # ONNX Runtime may copy an axis whose size does not change, whatever its scale.
-        assume(
-            all(
-                scale == 1 or int(scale * extent) != extent
-                for scale, extent in zip(size[0][2:], image, strict=True)
-            )
-        )
+        scales = size[0][2:]
+        assume(all((scales == 1) | (np.floor(scales * floats(*image)) != image)))
     inputs = [normal(1, 2, *image), None, *size]
     check(*one_node("Resize", inputs, coordinate_transformation_mode=coordinates, **attributes))
 

@@ -104,14 +104,20 @@ def _log_sum_exp(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tenso
     return builder.elementwise(Expr.__add__, _log_of_shares(builder, source, peak, axes), peak)
 
 
-def softmax(builder: Builder, source: Tensor, axes: Sequence[int], logarithm: bool = False) -> Tensor:
+def softmax(
+    builder: Builder, source: Tensor, axes: Sequence[int], logarithm: bool = False, dtype: DType | None = None
+) -> Tensor:
     """Jointly over all of `axes`."""
     peak = fold_axes(builder, "max", axes, lambda value: value, source)
     if logarithm:
         shares = _log_of_shares(builder, source, peak, axes)
-        return builder.elementwise(lambda value, top, whole: value - top - whole, source, peak, shares)
+        return builder.elementwise(
+            lambda value, top, whole: value - top - whole, source, peak, shares, dtype=dtype
+        )
     total = fold_axes(builder, "add", axes, lambda value, top: fn.exp(value - top), source, peak)
-    return builder.elementwise(lambda value, top, whole: fn.exp(value - top) / whole, source, peak, total)
+    return builder.elementwise(
+        lambda value, top, whole: fn.exp(value - top) / whole, source, peak, total, dtype=dtype
+    )
 
 
 def moments(builder: Builder, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from cldnnc.errors import CompileError
 
@@ -37,7 +37,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         _refuse_other_kinds(path, head)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise CompileError(f"{path} is over ONNX's limit of 2 GiB: save its weights as external data")
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:

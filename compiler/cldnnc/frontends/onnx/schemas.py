@@ -33,7 +33,7 @@ class Signature:
         self._schema = schema
         self._opset = opset
         self._inputs = list(schema.inputs)
-        self._attributes = dict(schema.attributes)
+        self._attributes: dict[str, Any] = dict(schema.attributes)
         self._types = {item.type_param_str: set(item.allowed_type_strs) for item in schema.type_constraints}
         self.version = schema.since_version
         self.operator = (

@@ -16,7 +16,7 @@ from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.ir.dtypes import Array, DType
 
 ONNX_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
-_DTYPES = {code: dtype for dtype, code in ONNX_TYPES.items()}
+_DTYPES: dict[int, DType] = {code: dtype for dtype, code in ONNX_TYPES.items()}
 
 
 def type_name(code: int) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 
+from cldnnc.frontends.builder import broadcast_shape
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.operators import reductions
 from cldnnc.frontends.onnx.problems import UnsupportedError
@@ -14,7 +16,7 @@ from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 
 def _elu(x: Expr, alpha: float) -> Expr:
@@ -71,7 +73,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "LessOrEqual": Expr.__le__,
     "Greater": Expr.__gt__,
     "GreaterOrEqual": Expr.__ge__,
-    "Where": fn.where,
     "Max": lambda *values: reduce(fn.maximum, values),
     "Min": lambda *values: reduce(fn.minimum, values),
     "Sum": lambda *values: reduce(Expr.__add__, values),
@@ -93,12 +94,25 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
         fn.where(x < -lambd, x + bias, fn.where(x > lambd, x - bias, 0)), x.dtype
     ),
 }
-POINTWISE = frozenset({*FUNCTIONS, "Log", "Pow", "Clip"})
+POINTWISE = frozenset({*FUNCTIONS, "Log", "Pow", "Clip", "Where"})
 
 
 @operator(*FUNCTIONS, direction=("LEFT", "RIGHT"), approximate=("none", "tanh"), fmod=(0, 1))
 def pointwise(call: Call, *inputs: Tensor) -> Tensor:
     return call.builder.elementwise(partial(FUNCTIONS[call.operator], **call.attributes), *inputs)
+
+
+@operator("Where")
+def where(call: Call, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    """Guards that never fire, such as those for fully masked rows, would stand in the way of fusion."""
+    shape = broadcast_shape(condition.shape, then.shape, otherwise.shape)
+    if call.builder.is_constant(condition):
+        with suppress(ShapeError):  # too large to evaluate
+            flags = call.value(condition)
+            chosen = then if flags.all() else None if flags.any() else otherwise
+            if chosen and chosen.shape == shape:
+                return chosen
+    return call.builder.elementwise(fn.where, condition, then, otherwise)
 
 
 @operator("Log")

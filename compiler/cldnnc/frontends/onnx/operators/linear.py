@@ -11,14 +11,19 @@ from dataclasses import dataclass
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
+from cldnnc.frontends.onnx.operators.normalization import probabilities
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import Index, unflatten
 
 
 @operator("MatMul")
 def matrix_product(call: Call, left: Tensor, right: Tensor) -> Tensor:
-    return matmul(call.builder, left, right)
+    if left.dtype is DType.f16 and (softmax := call.origin(left, "Softmax")):
+        # As in the Attention operator, the weights are not rounded to f16 before they are used.
+        left = probabilities(softmax[0], softmax[1][0], DType.f32)
+    return matmul(call.builder, left, right, dtype=right.dtype)
 
 
 @operator("Gemm")

@@ -18,10 +18,14 @@ def _axes_from(call: Call, x: Tensor) -> range:
     return range(views.checked_axis(call["axis"], x.rank), x.rank)
 
 
+def probabilities(call: Call, x: Tensor, dtype: DType) -> Tensor:
+    axes = [call["axis"]] if call.version >= 13 else _axes_from(call, x)
+    return reductions.softmax(call.builder, x, axes, call.operator == "LogSoftmax", dtype)
+
+
 @operator("Softmax", "LogSoftmax")
 def softmax(call: Call, x: Tensor) -> Tensor:
-    axes = [call["axis"]] if call.version >= 13 else _axes_from(call, x)
-    return reductions.softmax(call.builder, x, axes, logarithm=call.operator == "LogSoftmax")
+    return probabilities(call, x, x.dtype)
 
 
 @operator("Hardmax")

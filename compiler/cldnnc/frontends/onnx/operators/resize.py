@@ -46,6 +46,12 @@ def _symmetric(x: Array, axis: _Axis) -> Array:
     return np.asarray(offset + _half_pixel(x.astype(np.float64), axis), np.float32)
 
 
+def _tied(places: Array) -> Array:
+    """A place that only rounding keeps from lying halfway between two cells is a tie."""
+    halfway = np.floor(places) + 0.5
+    return np.where(np.abs(places - halfway) <= 1e-6, halfway, places)
+
+
 # Where in the input the outputs `x` lie.
 _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "half_pixel": _half_pixel,
@@ -57,8 +63,8 @@ _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "tf_crop_and_resize": _cropped,
 }
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(_tied(x) - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(_tied(x) + 0.5),
     "floor": np.floor,
     "ceil": np.ceil,
 }

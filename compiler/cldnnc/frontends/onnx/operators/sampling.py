@@ -191,7 +191,7 @@ def _separable_average(call: Call, x: Tensor, images: Tensor, rows: _Bins, colum
 
 @operator("MaxRoiPool")
 def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
-    bins = call["pooled_shape"]
+    bins: list[int] = call["pooled_shape"]
     if x.rank != 4 or rois.rank != 2 or rois.shape[1] != 5 or len(bins) != 2:
         raise ShapeError(f"regions of shape {list(rois.shape)} do not fit an input of shape {list(x.shape)}")
 
