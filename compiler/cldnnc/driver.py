@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
+import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cldnnc.bundle import Bundle
-from cldnnc.frontends.request import Request, Source
+from cldnnc import goldens
+from cldnnc.bundle import CONVERSIONS_KEY, Bundle
+from cldnnc.goldens.ranges import out_of_half_range
 from cldnnc.ir.graph import Graph
+from cldnnc.job import Job, arguments, label, log, prepare
+from cldnnc.job.dump import start_dump
+from cldnnc.job.padding import interfaces, with_padding
+from cldnnc.kernels import choice_key
 from cldnnc.options import Options, Precision
 from cldnnc.pipeline import build_plan, lay_out
 from cldnnc.plans.pool import Pool
-from cldnnc.targets import Target, find_target
+from cldnnc.targets import Target
 from cldnnrt.format import Contents
 
 
@@ -26,14 +32,73 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
+    golden: goldens.Arrays | Sequence[goldens.Arrays] | None = None,
+    *,
+    expected: goldens.Arrays | Sequence[goldens.Arrays] | None = None,
+    rtol: float | Mapping[str, float] | None = None,
+    atol: float | Mapping[str, float] | None = None,
+    conversions: Sequence[str] = (),
+    pad: Sequence[str] = (),
+    pad_values: Mapping[str, float] | None = None,
+    keep_f32: Sequence[str] = (),
+    max_memory: int | str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+    persistent: bool = True,
+    dump: str | os.PathLike[str] | None = None,
 ) -> Bundle:
-    targets = [find_target(name) for name in ([target] if isinstance(target, str | Target) else target)]
-    model = _read(source)
-    sizes = {name: [size] if isinstance(size, int) else list(size) for name, size in (dims or {}).items()}
-    fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
-    combinations = [dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values())]
-    graphs = [(chosen, model.lower(Request(chosen, fixed, outputs))) for chosen in combinations]
-    return compile_graphs(graphs, targets, Options(precision, optimize))
+    """Compiles a model, or raises CompileError. What it decides goes to the logger "cldnnc".
+
+    Args:
+        source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.
+        target: a name or several, best first. "auto" is this machine's best device.
+        precision: "native", "tf32", or "f16" for half storage with f32 sums.
+        dims: sizes of named dimensions, as in `{"batch": [1, 8]}`; each combination gets a plan.
+        shapes: whole shapes of inputs.
+        outputs: names of any tensors, to return instead of the model's outputs.
+        optimize: False fuses nothing, keeps declared formats and reuses no buffer.
+        golden: inputs for the self-test: `{name: array}`, an .npz file, "random", or a list of those.
+        expected: outputs from another system, for each of the goldens that is not "random".
+        rtol, atol: the self-test's tolerances, for all outputs or by name, instead of the estimated ones.
+        conversions: inputs to take as a camera gives them, as in "image:u8,nhwc,bgr,scale=1/255".
+        pad: dimensions along which a shorter input is padded to the next plan, and outputs are trimmed.
+        pad_values: what to pad an input with, instead of zeros.
+        keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
+        max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
+        tuning: a file written by `cldnnc tune`.
+        persistent: False gives each kernel its own launch on targets that can join them.
+        dump: a folder that gets the graph after each pass.
+    """
+    job = prepare(
+        source, target, precision, dims, shapes, outputs, optimize,
+        conversions=conversions, keep_f32=keep_f32, persistent=persistent, max_memory=max_memory,
+    )  # fmt: skip
+    ports = interfaces(job, pad, pad_values)
+    samples = goldens.samples_for(job, ports, golden, expected)
+    checks = goldens.expectations(job, samples, rtol, atol)
+    kept_f32 = _overflowing(job, samples)
+    options = replace(job.options, keep_f32=job.options.keep_f32 + kept_f32)
+    if tuning is not None:
+        from cldnnc.tuning.file import read_tuning  # needs pydantic, which ONNX models can do without
+
+        options = replace(options, tuning=read_tuning(tuning).parameters())
+
+    pool, plans, keys = Pool(), [], set()
+    for chosen in job.targets:
+        for graph, interface, check in zip(job.graphs, ports, checks, strict=True):
+            name = label(interface.dims, chosen.name)
+            log.debug("compiling for %s", name)
+            after_pass = None if dump is None else start_dump(Path(dump), name, graph)
+            laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
+            keys.update(choice_key(node, laid_out.site) for node in laid_out.nodes if options.tuning)
+            plan = with_padding(build_plan(laid_out, interface.dims, pool), interface)
+            plans.append(replace(plan, golden=check and check.stored(pool)))
+    if tuning is not None and keys.isdisjoint(options.tuning):
+        log.warning("%s matches no layer: it was tuned for another model, shape, target or precision", tuning)
+
+    metadata = dict(job.graphs[0].metadata)
+    if conversions:
+        metadata[CONVERSIONS_KEY] = json.dumps(arguments.names("conversions", conversions))
+    return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), kept_f32)
 
 
 def compile_graphs(
@@ -49,12 +114,16 @@ def compile_graphs(
     return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), graphs[0][1].metadata))
 
 
-def _read(source: Any) -> Source:
-    is_path = isinstance(source, str | os.PathLike)
-    if Path(source).suffix.lower() != ".json" if is_path else type(source).__name__ == "ModelProto":
-        from cldnnc.frontends import onnx
-
-        return onnx.read(Path(source) if is_path else source)
-    from cldnnc.frontends import topology
-
-    return topology.read(Path(source) if is_path else source)
+def _overflowing(job: Job, samples: Sequence[goldens.Sample | None]) -> tuple[str, ...]:
+    """The tensors that the samples take out of half precision's range."""
+    if job.options.precision != "f16":
+        return ()
+    peaks: dict[str, float] = {}
+    for graph, sample in zip(job.graphs, samples, strict=True):
+        if sample is not None:
+            log.debug("looking for values beyond half precision")
+            peaks |= out_of_half_range(graph, sample.inputs, job.targets, job.options)
+    if peaks:
+        listing = "".join(f"\n  {name!r} reaches {peak:.3g}" for name, peak in peaks.items())
+        log.warning("kept in f32, since they overflow or underflow f16 on the sample inputs:%s", listing)
+    return tuple(peaks)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import difflib
 import platform
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cldnnc.errors import CompileError
+
+if TYPE_CHECKING:
+    from cldnnrt.devices import Device
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Target:
 
 _AVX2 = Target("cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16)
 _SM80 = Target(
-    "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=96 << 10, compute_units=132,
+    "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=48 << 10, compute_units=132,
     matrix_instruction="mma", compute_capability=(80, 999), guarantees_progress=True,
 )  # fmt: skip
 
@@ -77,6 +80,10 @@ def _local_target() -> Target:
         if devices.list_devices():
             raise CompileError(str(error)) from None
         return TARGETS["generic"]
+    return target_for(device)
+
+
+def target_for(device: Device) -> Target:
     if device.kind == "cpu":
         widths = {16: "cpu-avx512", 8: "cpu-avx2"}
         is_arm = platform.machine().lower() in ("aarch64", "arm64")

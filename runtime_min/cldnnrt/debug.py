@@ -34,13 +34,13 @@ def launch_times(model: Model, repeats: int = 10) -> list[float]:
         return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int) -> None:
+def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int, first_launch: int = 0) -> None:
     """Uploads `inputs` and runs the launches before `end_launch`, so that `read_block` sees that moment."""
     with model._turn(None) as instance:
         upload = instance.send(inputs)
         replay = instance.replay(upload.plan)
-        later = frozenset(range(end_launch, len(replay.plan.launches)))
-        enqueue(model.queue, replay.calls(upload.skipped | later))
+        others = frozenset(range(len(replay.plan.launches))).difference(range(first_launch, end_launch))
+        enqueue(model.queue, replay.calls(upload.skipped | others))
         instance.finish(upload)
         instance.states.reset_scratch()
 
@@ -59,5 +59,5 @@ def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     with model._turn(None) as instance:
         instance.arena.holder = None
         for part in instance.arena.parts:
-            cl.enqueue_fill_buffer(model.queue, part.buffer, np.uint8(0xFF), 0, part.size)
+            cl.enqueue_fill_buffer(model.queue, part.buffer, b"\xff", 0, part.size)
         return model.run(inputs)

@@ -9,17 +9,18 @@ import numpy as np
 
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph
+from cldnnc.ir.graph import Graph, Node
 from cldnnc.reference.operations import evaluate_node
 
 Observer = Callable[[Tensor, Array], None]
+Evaluator = Callable[[Node, Mapping[Tensor, Array]], Array]
 
 
 class Interpreter:
     """A graph with its state, which lasts from one run to the next."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, evaluate: Evaluator = evaluate_node) -> None:
+        self._graph, self._evaluate = graph, evaluate
         self._state = {state.tensor: state.initial for state in graph.states}
 
     def run(self, inputs: Mapping[str, Array], observe: Observer | None = None) -> dict[str, Array]:
@@ -30,7 +31,7 @@ class Interpreter:
             values[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(tensor.shape)
         reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
         for node in graph.nodes:
-            values[node.output] = evaluate_node(node, values)
+            values[node.output] = self._evaluate(node, values)
             if observe:
                 observe(node.output, values[node.output])
             for tensor in node.inputs:

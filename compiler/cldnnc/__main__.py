@@ -1,0 +1,3 @@
+from cldnnc.cli import main
+
+main()

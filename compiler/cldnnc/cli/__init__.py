@@ -1,0 +1,74 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from cldnnc.cli import building, checking, running
+from cldnnc.errors import CompileError
+from cldnnrt.errors import Error
+
+app = typer.Typer(
+    name="cldnnc",
+    add_completion=False,
+    rich_markup_mode=None,  # rich's help takes longer to import than all the rest
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    building.compile,
+    running.run,
+    checking.inspect,
+    checking.verify,
+    running.bench,
+    building.tune,
+    checking.diff,
+    running.devices,
+    building.schema,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cldnnc {version('cldnnc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Compiles neural networks ahead of time into self-contained OpenCL bundles."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 for success, 1 for a failed check or refused input, and 2 for wrong usage."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="cldnnc")
+    except (CompileError, Error) as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except MemoryError:
+        message = "this machine has too little memory for that"
+    except Exception as error:
+        if os.environ.get("CLDNN_TRACEBACK"):
+            raise
+        message = f"a fault in cldnnc itself: {error!r}. CLDNN_TRACEBACK=1 shows where; please report it"
+    from cldnnc.tools.text import printable_lines
+
+    print(f"error: {printable_lines(message)}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,133 @@
+"""The commands that read a model."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from cldnnc.cli import flags
+from cldnnc.cli.flags import Texts, repeated
+
+
+def compile(
+    model: flags.ModelFile,
+    out: Annotated[Path, Option("-o", "--out", metavar="FILE", help="The bundle to write.")],
+    target: flags.Targets = None,
+    precision: flags.Precision = "native",
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    output: flags.Outputs = None,
+    level: flags.Level = 1,
+    conversion: flags.Conversions = None,
+    pad: Annotated[
+        Texts,
+        repeated("--pad", metavar="DIM", help="Pad a shorter input to the next plan; trim the outputs."),
+    ] = None,
+    pad_value: Annotated[
+        Texts, repeated("--pad-value", metavar="INPUT=V", help="What to pad with, instead of 0.")
+    ] = None,
+    golden: Annotated[
+        Texts, repeated("--golden", metavar="FILE", help="Inputs for the self-test: an .npz, or random.")
+    ] = None,
+    expected: Annotated[
+        Texts, repeated("--expected", metavar="FILE", help="Another system's outputs for --golden, as .npz.")
+    ] = None,
+    rtol: Annotated[
+        Texts, repeated("--rtol", metavar="[OUTPUT=]X", help="The self-test's relative tolerance.")
+    ] = None,
+    atol: Annotated[
+        Texts, repeated("--atol", metavar="[OUTPUT=]X", help="The self-test's absolute tolerance.")
+    ] = None,
+    keep_f32: flags.KeepF32 = None,
+    max_memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Fail if a plan needs more device memory, such as 512MB.")
+    ] = None,
+    tuning: Annotated[Path | None, Option(metavar="FILE", help="A file written by `cldnnc tune`.")] = None,
+    no_persistent: Annotated[
+        bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
+    ] = False,
+    dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph after each pass.")] = None,
+) -> None:
+    """Compile a model into a bundle."""
+    from cldnnc.cli.terminal import done, reporting
+    from cldnnc.tools.text import size_text
+
+    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
+    pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
+    rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
+    flags.require_writable(out, [model, tuning, *(golden or ()), *(expected or ())])
+    with reporting("starting"):
+        from cldnnc import driver
+
+        bundle = driver.compile(
+            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad or (),
+            pad_values=pad_values, max_memory=max_memory, tuning=tuning, dump=dump,
+            persistent=not no_persistent,
+        )  # fmt: skip
+        bundle.save(out)
+    done(f"wrote {out}: {size_text(out.stat().st_size)} for {', '.join(bundle.targets)}")
+
+
+def tune(
+    model: flags.ModelFile,
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="FILE", help="The tuning file. If it exists, tuning resumes.")
+    ],
+    budget: Annotated[float, Option(metavar="SECONDS", min=0, help="How long to measure.")] = 120,
+    device: flags.Device = None,
+    target: flags.Targets = None,
+    precision: flags.Precision = "native",
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    output: flags.Outputs = None,
+    level: flags.Level = 1,
+    conversion: flags.Conversions = None,
+    keep_f32: flags.KeepF32 = None,
+    # These flags of `compile` change no kernel choice. They are taken so that one list of flags serves both.
+    unused: Annotated[
+        Texts,
+        Option(
+            "--pad", "--pad-value", "--golden", "--expected", "--rtol", "--atol", "--max-memory", "--tuning",
+            "--dump", hidden=True,
+        ),
+    ] = None,
+    no_persistent: Annotated[bool, Option("--no-persistent", hidden=True)] = False,
+) -> None:  # fmt: skip
+    """Measure kernel variants on a device, for `compile --tuning`."""
+    from cldnnc.cli.terminal import reporting
+
+    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
+    flags.require_writable(out, [model])
+    if device is not None:
+        os.environ["CLDNN_DEVICE"] = device  # for the target auto
+    with reporting("starting"):
+        from cldnnc.tuning.session import tune_model
+
+        summary = tune_model(model, settings, out, budget, device)
+    print(summary)
+
+
+def schema() -> None:
+    """Print the JSON schema of a topology, for editors."""
+    import json
+
+    from cldnnc.frontends.topology import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def _settings(
+    target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
+    keep_f32: Texts,
+) -> dict[str, Any]:  # fmt: skip
+    return {
+        "target": [name for item in target or ["auto"] for name in item.split(",")],
+        "precision": precision,
+        "dims": flags.dims(dim),
+        "shapes": flags.shapes(shape),
+        "outputs": output or None,
+        "optimize": level > 0,
+        "conversions": conversion or (),
+        "keep_f32": keep_f32 or (),
+    }

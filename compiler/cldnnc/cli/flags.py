@@ -1,0 +1,111 @@
+"""Flags that several commands take, and the reading of their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from cldnnc.errors import CompileError
+
+T = TypeVar("T")
+
+
+def repeated(*names: str, metavar: str, help: str) -> Any:
+    return Option(*names, metavar=metavar, help=f"{help} May be repeated.", show_default=False)
+
+
+Texts = list[str] | None
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A topology (.json) or an ONNX model.")]
+BundleFile = Annotated[Path, Argument(metavar="BUNDLE", help="A file written by `cldnnc compile`.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[
+    str | None,
+    Option("--device", "-d", metavar="D", help="Part of a name, an index, cpu or gpu. Default: the best."),
+]
+InputFiles = Annotated[Texts, repeated("--input", "-i", metavar="FILE", help="An .npz, or NAME=file.npy.")]
+Targets = Annotated[
+    Texts,
+    repeated(
+        "--target", "-t", metavar="T",
+        help="auto (default), generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90.",
+    ),
+]  # fmt: skip
+Precision = Annotated[
+    str, Option("--precision", metavar="P", help="native, tf32, or f16 (half storage, f32 sums).")
+]
+Dims = Annotated[
+    Texts, repeated("--dim", metavar="NAME=1,8", help="Sizes of a named dimension; each gets a plan.")
+]
+Shapes = Annotated[Texts, repeated("--shape", metavar="INPUT=1x3x224x224", help="An input's whole shape.")]
+Outputs = Annotated[
+    Texts, repeated("--output", metavar="NAME", help="A tensor to return instead of the model's outputs.")
+]
+Level = Annotated[int, Option("-O", metavar="LEVEL", min=0, max=3, help="-O0 turns optimisation off.")]
+Conversions = Annotated[
+    Texts,
+    repeated(
+        "--input", metavar="NAME:OPTIONS",
+        help="Convert frames on the device, as in image:u8,nhwc,bgr,scale=1/255,mean=0.5,std=0.5.",
+    ),
+]  # fmt: skip
+KeepF32 = Annotated[
+    Texts, repeated("--keep-f32", metavar="PATTERN", help="Layers or tensors that f16 leaves in f32.")
+]
+
+
+def dims(items: Texts) -> dict[str, list[int]]:
+    return assignments("--dim", items, "batch=1,8", lambda text: [int(size) for size in text.split(",")])
+
+
+def shapes(items: Texts) -> dict[str, list[int]]:
+    def sizes(text: str) -> list[int]:
+        parts = text.strip("[]() ").lower().replace(",", "x").replace("\N{MULTIPLICATION SIGN}", "x")
+        return [int(size) for size in parts.split("x")] if parts else []
+
+    return assignments("--shape", items, "image=1x3x224x224", sizes)
+
+
+def tolerances(flag: str, items: Texts) -> dict[str, float]:
+    named = [item if "=" in item else f"*={item}" for item in items or ()]
+    return assignments(flag, named, "1e-3 or logits=1e-3", float)
+
+
+def assignments(flag: str, items: Texts, example: str, read: Callable[[str], T]) -> dict[str, T]:
+    """NAME=VALUE pairs. A name may hold `=` itself."""
+    values: dict[str, T] = {}
+    for item in items or ():
+        name, _, text = item.rpartition("=")
+        try:
+            value = read(text)
+        except ValueError:
+            name = ""
+        if not name:
+            raise typer.BadParameter(f"cannot read {item!r}; write it like {example}", param_hint=flag)
+        if name in values and values[name] != value:
+            raise typer.BadParameter(f"{name!r} is given twice; write it like {example}", param_hint=flag)
+        values[name] = value
+    return values
+
+
+def require_writable(path: Path | None, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Fails before the work is done, and keeps a slip of the hand from destroying an input."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise CompileError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise CompileError(f"cannot write {path}: there is no folder {path.parent}")
+    for other in inputs:
+        if other and path.is_file() and Path(other).is_file() and path.samefile(other):
+            raise CompileError(f"cannot write {path}: that would overwrite an input of this command")
+
+
+def write_text(path: Path, text: str) -> None:
+    from cldnnrt.files import replacing
+
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))

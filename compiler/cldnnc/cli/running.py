@@ -1,0 +1,95 @@
+"""The commands that put a bundle to work on a device."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cldnnc.cli import flags
+
+
+def run(
+    bundle: flags.BundleFile,
+    inputs: flags.InputFiles = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="An .npz for the results; else they are printed."),
+    ] = None,
+    device: flags.Device = None,
+    digest: Annotated[
+        str | None, Option(metavar="SHA256", help="Refuse a bundle with another digest.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", min=0, help="Fail if a run takes longer.")
+    ] = None,
+) -> None:
+    """Run a bundle on arrays from files."""
+    import cldnnrt
+    from cldnnc.cli.terminal import reporting
+    from cldnnrt import cli
+
+    flags.require_writable(output, [bundle, *(inputs or ())])
+    with (
+        reporting("building the kernels and running"),
+        cldnnrt.load(bundle, device, digest=digest, timeout=timeout) as model,
+    ):
+        cli.run(model, inputs or (), output)
+
+
+def bench(
+    bundle: flags.BundleFile,
+    profile: Annotated[
+        bool, Option("--profile", help="Add time, FLOP/s and bytes/s for each layer.")
+    ] = False,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Write a trace that Perfetto opens.")] = None,
+    as_json: flags.Json = False,
+    inputs: flags.InputFiles = None,
+    device: flags.Device = None,
+    runs: Annotated[int | None, Option(metavar="N", min=1, help="How many runs to time.")] = None,
+    seconds: Annotated[
+        float, Option(metavar="S", min=0, help="How long to time a plan, without --runs.")
+    ] = 2,
+) -> None:
+    """Measure latency and throughput."""
+    import json
+
+    from cldnnc.cli.terminal import reporting
+    from cldnnc.tools import bench as tool
+    from cldnnc.tools.loading import read_inputs
+
+    flags.require_writable(trace, [bundle, *(inputs or ())])
+    with reporting("starting"):
+        data = tool.bench(bundle, device, read_inputs(bundle, inputs), runs, seconds, profile or bool(trace))
+    if trace:
+        flags.write_text(trace, json.dumps(tool.trace(data)))
+    print(json.dumps(data, indent=2) if as_json else tool.as_text(data, with_layers=profile))
+
+
+def devices(as_json: flags.Json = False) -> None:
+    """List this machine's OpenCL devices, best first."""
+    import json
+
+    from cldnnc.targets import target_for
+    from cldnnc.tools.text import size_text, table
+    from cldnnrt import DeviceError
+    from cldnnrt.devices import NO_DEVICE, list_devices
+
+    keys = ("name", "kind", "platform", "driver_version", "compute_units", "global_memory")
+    found = [
+        {"index": index, "target": target_for(device).name, **{key: getattr(device, key) for key in keys}}
+        for index, device in enumerate(list_devices())
+    ]
+    if as_json:
+        print(json.dumps(found, indent=2))
+    if not found:
+        raise DeviceError(NO_DEVICE)
+    if not as_json:
+        rows = [
+            (
+                *(item[key] for key in ("index", "name", "kind", "target", "compute_units")),
+                size_text(item["global_memory"]),
+                f"{item['platform']} {item['driver_version'].partition(' / ')[0]}",
+            )
+            for item in found
+        ]
+        print("\n".join(table(("#", "device", "kind", "target", "units", "memory", "driver"), rows)))

@@ -1,0 +1,118 @@
+"""The self-test of each plan: its inputs, the outputs to expect and their tolerances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cldnnc.errors import CompileError
+from cldnnc.goldens.samples import Sample
+from cldnnc.goldens.tolerances import Reference, reference_outputs, with_tolerance
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.graph import Graph, Output
+from cldnnc.job import Job, arguments, label, log
+from cldnnc.plans.pool import Pool
+from cldnnrt.format import Expected, Golden
+from cldnnrt.selftest import mismatch
+
+
+@dataclass(frozen=True)
+class Check:
+    inputs: dict[str, Array]
+    outputs: dict[str, Reference]
+
+    def stored(self, pool: Pool) -> Golden:
+        return Golden(
+            {name: pool.blob(values) for name, values in self.inputs.items()},
+            {
+                name: Expected(pool.blob(output.values), output.values.shape, output.rtol, output.atol)
+                for name, output in self.outputs.items()
+            },
+        )
+
+
+def expectations(
+    job: Job, samples: Sequence[Sample | None], rtol: object, atol: object
+) -> list[Check | None]:
+    rtols = arguments.per_output("rtol", rtol, job.graphs[0].outputs)
+    atols = arguments.per_output("atol", atol, job.graphs[0].outputs)
+    if (rtols or atols) and not any(samples):
+        raise CompileError("--rtol and --atol are tolerances of the self-test, which needs --golden")
+
+    def check(graph: Graph, sample: Sample, plan_label: str) -> Check:
+        log.debug("computing golden outputs %s", plan_label)
+        outputs = {
+            name: replace(output, rtol=rtols.get(name, output.rtol), atol=atols.get(name, output.atol))
+            for name, output in _outputs(graph, sample, job.options.precision).items()
+        }
+        for name, output in outputs.items():
+            _warn_if_weak(name, output, is_estimated=name not in atols)
+        return Check(sample.inputs, outputs)
+
+    return [
+        sample and check(graph, sample, label(request.dims))
+        for graph, sample, request in zip(job.graphs, samples, job.requests, strict=True)
+    ]
+
+
+def _outputs(graph: Graph, sample: Sample, precision: str) -> dict[str, Reference]:
+    if any(isinstance(node.op, ops.Custom) for node in graph.nodes):
+        if not sample.expected:
+            raise CompileError(
+                "a custom kernel runs only on a device, so its goldens need --expected outputs"
+            )
+        answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
+        for name, values in answers.items():
+            _require_shape(name, values, graph.outputs[name].tensor.shape, may_be_shorter=False)
+        is_half = precision != "native"
+        return {
+            name: with_tolerance(values, np.zeros(values.shape), is_half or values.dtype == np.float16)
+            for name, values in answers.items()
+        }
+    outputs = reference_outputs(graph, sample.inputs, precision)
+    for name, array in sample.expected.items():
+        own, given = outputs[name], _typed(name, array, graph.outputs[name])
+        if graph.outputs[name].length is not None:
+            values = given
+        else:
+            _require_shape(name, given, own.values.shape, sample.is_padded)
+            values = own.values.copy()
+            values[tuple(map(slice, given.shape))] = given
+        if difference := mismatch(own.values, values, own.rtol, own.atol):
+            log.warning("--expected disagrees with the model, whose output %r %s", name, difference)
+        outputs[name] = replace(own, values=values)
+    return outputs
+
+
+def _typed(name: str, array: Array, output: Output) -> Array:
+    dtype = output.tensor.dtype
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            values = array.astype(dtype.numpy, order="C")
+        if dtype.is_float or np.array_equal(values, array):
+            return values
+    raise CompileError(
+        f"the expected {name!r}, of type {array.dtype}, does not fit the output's {dtype.name}"
+    )
+
+
+def _require_shape(name: str, values: Array, shape: tuple[int, ...], may_be_shorter: bool) -> None:
+    fits = values.ndim == len(shape) and all(np.less_equal(values.shape, shape))
+    if values.shape != shape and not (may_be_shorter and fits):
+        raise CompileError(f"the expected {name!r} has shape {values.shape}, but the output has {shape}")
+
+
+def _warn_if_weak(name: str, output: Reference, is_estimated: bool) -> None:
+    if not output.values.size:
+        return
+    sizes = np.abs(output.values.astype(np.float64))
+    if np.isnan(sizes).any():
+        log.warning("the golden output %r holds NaN; other inputs would make a better self-test", name)
+    elif is_estimated and output.atol > 0.25 * sizes.max() > 0:
+        log.warning(
+            "on the golden inputs, rounding alone moves the output %r by up to %.2g, so the self-test proves "
+            "little about it; try other inputs", name, output.atol,
+        )  # fmt: skip

@@ -1,0 +1,91 @@
+"""Random inputs on which a graph computes something worth checking."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cldnnc import reference
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import Apply, Tensor
+from cldnnc.ir.graph import Graph
+from cldnnc.ir.index import Lookup
+from cldnnc.ir.rewrite import loads, walk
+
+_NEED_POSITIVE = frozenset({"log", "log1p", "log2", "sqrt", "pow", "asin", "acos", "atanh"})
+
+
+def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
+    """Floats are normally distributed, or between 0 and 1 if the graph makes NaN of those."""
+    normal = draw_inputs(graph, seed)
+    if any(isinstance(node.op, ops.Custom) for node in graph.nodes) or not _has_domain(graph):
+        return normal
+    if not (undefined := _count_nan(graph, normal)):
+        return normal
+    positive = draw_inputs(graph, seed, positive=True)
+    return positive if _count_nan(graph, positive) < undefined else normal
+
+
+def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> dict[str, Array]:
+    rng, extents = np.random.default_rng(seed), _index_extents(graph)
+
+    def draw(name: str, tensor: Tensor) -> Array:
+        dtype, shape = tensor.dtype, tensor.shape
+        if dtype is DType.bool or (dtype.is_integer and "mask" in name.lower()):
+            mask = np.asarray(rng.random(shape) < 0.75)
+            mask[(..., slice(1))[: 1 + bool(shape)]] = True  # attention needs something to attend to
+            return mask
+        if dtype.is_float:
+            return rng.uniform(0.05, 0.95, shape) if positive else rng.standard_normal(shape)
+        if tensor in extents:
+            return rng.integers(0, min(extents[tensor], int(dtype.highest) + 1), shape)
+        if dtype.size == 1:
+            return rng.integers(int(dtype.lowest), int(dtype.highest) + 1, shape)
+        return rng.integers(1, 10, shape)
+
+    return {name: np.asarray(draw(name, tensor), tensor.dtype.numpy) for name, tensor in graph.inputs.items()}
+
+
+def _index_extents(graph: Graph) -> dict[Tensor, int]:
+    """For each integer tensor that ends up as an index, the shortest axis that it indexes."""
+    extents: dict[Tensor, int] = {}
+
+    def bound(tensor: Tensor, extent: int) -> None:
+        if tensor.dtype.is_integer:
+            extents[tensor] = min(extent, extents.get(tensor, extent))
+
+    for node in reversed(graph.nodes):
+        if node.output in extents and isinstance(node.op, ops.Map | ops.Concat):
+            for tensor in node.inputs:
+                bound(tensor, extents[node.output])
+        lookups = [
+            (leaf.value, leaf.extent)
+            for load in node.loads
+            for index in load.indices
+            for leaf in index.leaves()
+            if isinstance(leaf, Lookup)
+        ]
+        if isinstance(node.op, ops.Scatter):
+            lookups += zip(node.op.indices, node.op.shape, strict=False)
+        for value, extent in lookups:
+            for load in loads(value):
+                bound(load.tensor, extent)
+    return extents
+
+
+def _has_domain(graph: Graph) -> bool:
+    """Whether a function that is undefined somewhere is applied to more than constants."""
+    varying = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
+    for node in graph.nodes:
+        if varying.isdisjoint(node.inputs):
+            continue
+        varying.add(node.output)
+        for term in walk([*node.op.expressions(), node.value]):
+            is_partial = isinstance(term, Apply) and term.function in _NEED_POSITIVE
+            if is_partial and any(load.tensor in varying for load in loads(term)):
+                return True
+    return False
+
+
+def _count_nan(graph: Graph, inputs: dict[str, Array]) -> int:
+    return sum(int(np.isnan(output).sum()) for output in reference.run(graph, inputs).values())

@@ -1,0 +1,121 @@
+"""Finds the axes of inputs and outputs that a padded dimension sets, by varying its size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+
+from cldnnc.errors import CompileError
+from cldnnc.frontends.request import Request
+from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.graph import Graph
+from cldnnc.job import Job, arguments
+from cldnnrt.format import Needs, Plan, Port
+
+Side = tuple[str, str]  # "input" or "output", and the name
+
+
+def interfaces(job: Job, pad: Sequence[str], pad_values: Mapping[str, float] | None) -> list[Plan]:
+    """For each graph, a plan that has nothing but ports: enough to choose a plan for some inputs."""
+    dims, graph = arguments.names("pad", pad), job.graphs[0]
+    values = arguments.mapping("pad_values", pad_values, "{'input_ids': 1}")
+    for dim in dims:
+        if dim not in job.requests[0].dims:
+            raise CompileError(f"cannot pad {dim!r}, which has no sizes; pass them as in --dim {dim}=32,64")
+    arguments.require_known("input", values, graph.inputs)
+    padded = {side: [""] * len(shape) for side, shape in _shapes(graph).items()}
+    for dim in dims:
+        for side, axis in _axes_of(dim, job):
+            padded[side][axis] = dim
+    for name, value in values.items():
+        if not any(padded["input", name]):
+            raise CompileError(f"a pad value is given for {name!r}, which --pad does not pad")
+        _require_fitting(name, value, graph)
+
+    def port(side: Side, shape: Shape, data_type: str, value: float = 0.0) -> Port:
+        axes = tuple(padded[side]) if any(padded[side]) else ()
+        if axes and len(axes) != len(shape):
+            raise CompileError(f"cannot pad: the rank of the {side[0]} {side[1]!r} differs between plans")
+        return Port(shape, data_type, "", 0, padded_dims=axes, pad_value=float(value))
+
+    plans = []
+    for request, each in zip(job.requests, job.graphs, strict=True):
+        inputs = {
+            name: port(("input", name), tensor.shape, tensor.dtype.name, values.get(name, 0.0))
+            for name, tensor in each.inputs.items()
+        }
+        outputs = {
+            name: port(("output", name), output.tensor.shape, output.tensor.dtype.name)
+            for name, output in each.outputs.items()
+        }
+        plans.append(Plan("", "", dict(request.dims), Needs(), inputs, outputs, 0, 0, (), (), ()))
+    return plans
+
+
+def with_padding(plan: Plan, interface: Plan) -> Plan:
+    def marked(ports: dict[str, Port], marks: dict[str, Port]) -> dict[str, Port]:
+        return {
+            name: replace(port, padded_dims=marks[name].padded_dims, pad_value=marks[name].pad_value)
+            for name, port in ports.items()
+        }
+
+    return replace(
+        plan, inputs=marked(plan.inputs, interface.inputs), outputs=marked(plan.outputs, interface.outputs)
+    )
+
+
+def _shapes(graph: Graph) -> dict[Side, Shape]:
+    inputs = {("input", name): tensor.shape for name, tensor in graph.inputs.items()}
+    return inputs | {("output", name): output.tensor.shape for name, output in graph.outputs.items()}
+
+
+def _axes_of(dim: str, job: Job) -> Iterator[tuple[Side, int]]:
+    first = job.requests[0].dims
+    by_size = {
+        request.dims[dim]: _shapes(graph)
+        for request, graph in zip(job.requests, job.graphs, strict=True)
+        if {**request.dims, dim: first[dim]} == first
+    }
+    if len(by_size) == 1:
+        by_size |= _probe(dim, job, job.requests[0])
+    for side, shape in by_size[first[dim]].items():
+        kind, name = side
+        seen = {size: shapes[side] for size, shapes in by_size.items()}
+        for axis in range(len(shape)):
+            extents = [other[axis] if len(other) == len(shape) else -1 for other in seen.values()]
+            is_trimmed = kind == "output" and _is_length_axis(job.graphs[0], name, axis)
+            if extents == list(seen):
+                yield side, axis
+            elif len(set(extents)) > 1 and not is_trimmed:
+                examples = " and ".join(f"{list(other)} at {dim}={size}" for size, other in seen.items())
+                raise CompileError(
+                    f"cannot pad {dim!r}: the {kind} {name!r} is {examples}, so there is no telling "
+                    "which part of it belongs to a shorter input"
+                )
+
+
+def _is_length_axis(graph: Graph, name: str, axis: int) -> bool:
+    return graph.outputs[name].length is not None and graph.outputs[name].length_axis == axis
+
+
+def _probe(dim: str, job: Job, request: Request) -> dict[int, dict[Side, Shape]]:
+    size = request.dims[dim]
+    for other in (size - 1, size + 1, size // 2, 2 * size):
+        if other > 1:  # axes of size 1 may be squeezed away
+            with suppress(CompileError):
+                return {other: _shapes(job.model.lower(replace(request, dims={**request.dims, dim: other})))}
+    raise CompileError(f"cannot pad {dim!r}: the model and --shape allow no size for it but {size}")
+
+
+def _require_fitting(name: str, value: object, graph: Graph) -> None:
+    dtype = graph.inputs[name].dtype
+    if isinstance(value, Real):
+        with np.errstate(all="ignore"):
+            stored = np.asarray(float(value)).astype(dtype.numpy)
+        if stored == value or (dtype.is_float and np.isfinite(stored)):
+            return
+    raise CompileError(f"the pad value {value!r} does not fit the input {name!r}, which is {dtype.name}")

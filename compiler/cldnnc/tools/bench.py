@@ -1,0 +1,177 @@
+"""Times a bundle as a whole and layer by layer."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cldnnrt
+from cldnnc.ir.dtypes import Array
+from cldnnc.tools.describe import Data, plan_label, steps
+from cldnnc.tools.loading import load_stepwise, plans_to_run
+from cldnnc.tools.text import layers_text, printable, scaled, table, time_text
+from cldnnrt import container, debug
+from cldnnrt.format import Plan
+from cldnnrt.inputs import DTYPES
+
+log = logging.getLogger("cldnnc")
+
+_WARMUP_RUNS = 3
+_FEWEST_RUNS, _MOST_RUNS = 5, 100_000
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+def bench(
+    path: Path,
+    device: str | None,
+    inputs: Mapping[str, Any] | None,
+    runs: int | None,
+    seconds: float,
+    profile: bool,
+) -> Data:
+    bundle = container.read(path)
+    log.debug("building the kernels")
+    with cldnnrt.load(path, device) as model:
+        plans = []
+        for plan, arrays in plans_to_run(bundle.contents, model, inputs):
+            arrays = _any_inputs(plan) if arrays is None else arrays
+            log.debug("timing %s", plan_label(plan))
+            plans.append(_time_plan(model, plan, arrays, runs, seconds))
+            if profile:
+                with load_stepwise(bundle.contents, plan, model) as divided:
+                    divided.upload(arrays)
+                    repeats = min(max(plans[-1]["runs"], 3), 50)
+                    plans[-1]["profile"] = _profile(plan, debug.launch_times(divided, repeats))
+        return {"digest": bundle.digest, "device": model.device.name, "plans": plans}
+
+
+def _any_inputs(plan: Plan) -> dict[str, Array]:
+    rng, inputs = np.random.default_rng(0), {}
+    for name, port in plan.inputs.items():
+        dtype = DTYPES[port.data_type]
+        inputs[name] = np.asarray(rng.random(port.shape) if dtype.kind == "f" else np.ones(port.shape), dtype)
+    return inputs
+
+
+def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None, seconds: float) -> Data:
+    for _ in range(_WARMUP_RUNS):
+        model.run(inputs)
+    whole = _repeat(lambda: model.run(inputs), runs, seconds / 2)
+    # A run may overwrite its inputs, and what is left there could be slower or faster to compute on.
+    on_device = _repeat(model.execute, len(whole), 0, before=lambda: model.upload(inputs))
+    first = next((port.shape for port in plan.inputs.values()), ())
+    batch, rate = plan.dims.get("batch", first[0] if len(first) > 1 else 1), len(whole) / sum(whole)
+    return {
+        "label": plan_label(plan),
+        "target": plan.target,
+        "dims": plan.dims,
+        "runs": len(whole),
+        "batch": batch,
+        "latency_ms": _percentiles(whole),
+        "execute_ms": _percentiles(on_device),
+        "runs_per_second": rate,
+        "throughput": rate * batch,
+    }
+
+
+def _repeat(
+    action: Callable[[], object], runs: int | None, seconds: float, before: Callable[[], None] = lambda: None
+) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < (runs or _FEWEST_RUNS) or (
+        runs is None and len(times) < _MOST_RUNS and time.perf_counter() < deadline
+    ):
+        before()
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _percentiles(times: list[float]) -> dict[str, float]:
+    found = {name: 1e3 * float(np.percentile(times, rank)) for name, rank in _PERCENTILES.items()}
+    return found | {"mean": 1e3 * sum(times) / len(times)}
+
+
+def _profile(plan: Plan, times: list[float]) -> list[Data]:
+    rows = []
+    for group in plan.groups:
+        span = slice(group.first_launch, group.end_launch)
+        seconds = sum(times[span])
+        launches = zip(steps(plan)[span], times[span], strict=True)
+        rows.append({
+            "layers": list(group.layers),
+            "operation": group.operation,
+            "seconds": seconds,
+            "flops": group.flops,
+            "bytes": group.bytes_moved,
+            "flops_per_second": group.flops / seconds if seconds else 0.0,
+            "bytes_per_second": group.bytes_moved / seconds if seconds else 0.0,
+            "kernels": [{"name": launch.kernel, "seconds": spent} for launch, spent in launches],
+        })  # fmt: skip
+    return rows
+
+
+def as_text(data: Data, with_layers: bool) -> str:
+    lines = [f"device {data['device']}"]
+    for plan in data["plans"]:
+        rows = [
+            (title, *(time_text(plan[key][name] / 1e3) for name in _PERCENTILES))
+            for title, key in (("host to host", "latency_ms"), ("on the device", "execute_ms"))
+        ]
+        items = f", {plan['throughput']:,.1f} items/s at batch {plan['batch']}" if plan["batch"] != 1 else ""
+        body = [
+            *table(("", *_PERCENTILES), rows, right=range(1, 6)),
+            f"throughput {plan['runs_per_second']:,.1f} runs/s{items}",
+            *(_profile_table(plan["profile"]) if with_layers else ()),
+        ]
+        lines += [
+            "",
+            f"plan {plan['label']}, {plan['runs']:,} runs",
+            *(f"  {line}".rstrip() for line in body),
+        ]
+    return "\n".join(map(printable, lines))
+
+
+def _profile_table(profile: list[Data]) -> Iterator[str]:
+    total = sum(row["seconds"] for row in profile)
+    rows = [
+        (
+            number,
+            time_text(row["seconds"]),
+            f"{row['seconds'] / (total or 1):.1%}",
+            scaled(row["flops_per_second"], "FLOP/s"),
+            scaled(row["bytes_per_second"], "B/s"),
+            row["operation"],
+            layers_text(row["layers"]),
+        )
+        for number, row in enumerate(profile)
+    ]
+    yield ""
+    yield from table(("#", "time", "share", "compute", "memory", "operation", "layers"), rows, right=range(5))
+    yield f"{time_text(total)} in kernels"
+
+
+def trace(data: Data) -> Data:
+    """Chrome's trace format, which Perfetto opens: each launch's median time, laid end to end."""
+    events: list[Data] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": data["device"]}}]
+    for track, plan in enumerate(data["plans"], 1):
+        place, now = {"pid": 1, "tid": track}, 0
+        events.append({"ph": "M", **place, "name": "thread_name", "args": {"name": plan["label"]}})
+        for row in plan["profile"]:
+            details = {key: row[key] for key in ("layers", "flops_per_second", "bytes_per_second")}
+            for kernel in row["kernels"]:
+                nanoseconds = max(round(1e9 * kernel["seconds"]), 2)
+                events.append({
+                    "ph": "X", **place, "name": layers_text(row["layers"]), "cat": row["operation"],
+                    "ts": now / 1e3, "dur": (nanoseconds - 1) / 1e3,  # so that rounding makes no overlap
+                    "args": {"kernel": kernel["name"], **details},
+                })  # fmt: skip
+                now += nanoseconds
+    return {"traceEvents": events, "displayTimeUnit": "ms"}

@@ -1,0 +1,72 @@
+"""Finds the first fused group whose result on the device differs from the model's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import cldnnrt
+from cldnnc.goldens.tolerances import Reference, reference_outputs
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.job import arguments, log
+from cldnnc.options import Options
+from cldnnc.pipeline import lay_out
+from cldnnc.targets import find_target
+from cldnnc.tools.blocks import read_result
+from cldnnrt import debug
+from cldnnrt.format import Plan, Result
+from cldnnrt.selftest import mismatch
+
+Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
+
+
+def first_divergence(model: cldnnrt.Model, plan: Plan, graph: Graph, inputs: Mapping[str, Array]) -> str:
+    """`model` runs `plan` with a launch for each kernel; `graph` is the unoptimised model."""
+    log.debug("computing every layer's result")
+    expected = _expected_results(plan, graph, inputs)
+    unchecked: list[str] = []
+    for number, group in enumerate(plan.groups):
+        result = group.result
+        if result is None or _key(result) not in expected:
+            unchecked += group.layers
+            continue
+        log.debug("checking group %d of %d", number + 1, len(plan.groups))
+        model.reset()
+        debug.run_until(model, inputs, group.end_launch)
+        actual, wanted = read_result(result, debug.read_block(model, result.block)), expected[_key(result)]
+        if difference := mismatch(actual, wanted.values, wanted.rtol, wanted.atol):
+            layers = " + ".join(map(repr, group.layers))
+            doubt = f" (or the unchecked {unchecked} before it)" if unchecked else ""
+            return f"first diverging layer: {layers}{doubt}: its result {difference}"
+        unchecked = []
+    if unchecked:
+        return f"first diverging layer: probably among {', '.join(map(repr, unchecked))}, which cannot be compared"
+    advice = "; try compiling with --no-persistent" if plan.stepwise else ""
+    return f"no layer diverges from the compiler's reference when each is run by itself{advice}"
+
+
+def _key(result: Result) -> Key:
+    return result.name, result.shape
+
+
+def _expected_results(plan: Plan, graph: Graph, inputs: Mapping[str, Array]) -> dict[Key, Reference]:
+    """From the unoptimised graph. Tensors that only fusion brings about come from the fused one."""
+    wanted = {_key(group.result) for group in plan.groups if group.result}
+    expected = _evaluate(graph, graph.nodes, wanted, inputs, plan.precision)
+    if missing := wanted - expected.keys():
+        options = Options(arguments.precision(plan.precision), keep_f32=("*",))
+        laid_out = lay_out(graph, find_target(plan.target), options)
+        nodes = dict.fromkeys([*laid_out.graph.nodes, *laid_out.nodes])
+        expected |= _evaluate(laid_out.graph, nodes, missing, inputs, plan.precision)
+    return expected
+
+
+def _evaluate(
+    graph: Graph, nodes: Iterable[Node], wanted: set[Key], inputs: Mapping[str, Array], precision: str
+) -> dict[Key, Reference]:
+    nodes = list(nodes)
+    tensors = {(t.name, t.shape): t for t in (*graph.inputs.values(), *(node.output for node in nodes))}
+    keys = {str(number): key for number, key in enumerate(key for key in tensors if key in wanted)}
+    cut = replace(graph, outputs={name: Output(tensors[key]) for name, key in keys.items()}).with_nodes(nodes)
+    return {keys[name]: item for name, item in reference_outputs(cut, inputs, precision).items()}

@@ -1,0 +1,34 @@
+"""From the bytes of a block of the arena to a tensor in logical order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cldnnc.errors import CompileError
+from cldnnc.ir.dtypes import Array, DType, Shape
+from cldnnc.ir.expr import position
+from cldnnc.ir.index import Index, axes
+from cldnnc.ir.layout import FORMATS, Layout, feature_blocked, features_last, plain
+from cldnnc.reference.expressions import Grid
+from cldnnrt.format import Result
+
+
+def positions(address: Index, shape: Shape) -> Array:
+    """The value of `address`, an index over the axes of `shape`, at every point."""
+    return Grid(axes(shape), {}).full(position(address))
+
+
+def read_result(result: Result, block: bytes) -> Array:
+    point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
+    address = _layout(result.format, len(result.shape)).address(result.whole_shape, point)
+    dtype = DType[result.data_type]
+    elements = np.frombuffer(block, dtype.numpy, len(block) // dtype.size)
+    return np.asarray(elements[positions(address, result.shape)])
+
+
+def _layout(name: str, rank: int) -> Layout:
+    blocked = (feature_blocked(rank, block) for block in (4, 8, 16, 32, 64))
+    for layout in (plain(rank), *FORMATS.values(), features_last(rank), *blocked):
+        if (layout.name, layout.rank) == (name, rank):
+            return layout
+    raise CompileError(f"the bundle has a tensor in the layout {name!r}, which this compiler does not know")

@@ -1,0 +1,192 @@
+"""What `inspect` says about a bundle, as JSON data and as text. Needs no device."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cldnnc.tools.text import layers_text, printable, shape_text, size_text, table
+from cldnnrt.container import Container
+from cldnnrt.format import FORMAT_VERSION, Contents, Group, Launch, Plan, Port
+
+Data = dict[str, Any]
+
+
+def plan_label(plan: Plan) -> str:
+    return " ".join([plan.target, *(f"{name}={size}" for name, size in plan.dims.items())])
+
+
+def steps(plan: Plan) -> tuple[Launch, ...]:
+    """The launches that groups and blocks count."""
+    return plan.stepwise or plan.launches
+
+
+def weight_blobs(plan: Plan) -> set[int]:
+    return {place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"}
+
+
+def variant_text(template: str, parameters: Mapping[str, object]) -> str:
+    return " ".join([template, *(f"{name}={value}" for name, value in parameters.items())])
+
+
+def describe(bundle: Container) -> Data:
+    contents = bundle.contents
+    return {
+        "format_version": FORMAT_VERSION,
+        "digest": bundle.digest,
+        "file_bytes": len(bundle.data),
+        "targets": list(dict.fromkeys(plan.target for plan in contents.plans)),
+        "metadata": contents.metadata,
+        "plans": [_plan(plan, contents) for plan in contents.plans],
+    }
+
+
+def _plan(plan: Plan, contents: Contents) -> Data:
+    golden = plan.golden and {
+        name: {"rtol": output.rtol, "atol": output.atol} for name, output in plan.golden.outputs.items()
+    }
+    return {
+        "label": plan_label(plan),
+        "target": plan.target,
+        "precision": plan.precision,
+        "dims": plan.dims,
+        "needs": asdict(plan.needs),
+        "inputs": {name: _port(port) for name, port in plan.inputs.items()},
+        "outputs": {name: _port(port) for name, port in plan.outputs.items()},
+        "launches": len(plan.launches),
+        "steps": len(steps(plan)),
+        "arena_bytes": plan.arena_bytes,
+        "arena_lower_bound": plan.arena_lower_bound,
+        "weight_bytes": sum(contents.blobs[index].nbytes for index in weight_blobs(plan)),
+        "state_bytes": sum(state.size for state in plan.states),
+        "flops": sum(group.flops for group in plan.groups),
+        "golden": golden,
+        "groups": [_group(group, plan) for group in plan.groups],
+        "blocks": [vars(block) for block in plan.blocks],
+    }
+
+
+def _port(port: Port) -> Data:
+    data: Data = {"shape": list(port.shape), "data_type": port.data_type, "format": port.format}
+    if port.padded_dims:
+        value = port.pad_value
+        data |= {
+            "padded_dims": list(port.padded_dims),
+            "pad_value": value if math.isfinite(value) else str(value),
+        }
+    if port.length is not None:
+        data["trimmed_axis"] = port.length.axis
+    return data
+
+
+def _group(group: Group, plan: Plan) -> Data:
+    result = group.result
+    return {
+        "layers": list(group.layers),
+        "operation": group.operation,
+        "result": result
+        and {
+            "name": result.name,
+            "shape": result.shape,
+            "data_type": result.data_type,
+            "format": result.format,
+        },
+        "flops": group.flops,
+        "bytes_moved": group.bytes_moved,
+        "notes": list(group.notes),
+        "first_step": group.first_launch,
+        "kernels": [
+            {
+                "name": launch.kernel,
+                "program": launch.program,
+                "template": launch.template,
+                "parameters": launch.parameters,
+                "global_size": launch.global_size,
+                "local_size": launch.local_size,
+            }
+            for launch in steps(plan)[group.first_launch : group.end_launch]
+        ],
+    }
+
+
+def as_text(data: Data) -> str:
+    lines = [
+        f"format {data['format_version']}, {size_text(data['file_bytes'])}, sha256 {data['digest']}",
+        f"targets: {', '.join(data['targets'])}",
+        *(
+            f"metadata {key}: {value[:100]}{'...' * (len(value) > 100)}"
+            for key, value in data["metadata"].items()
+        ),
+    ]
+    for plan in data["plans"]:
+        lines += ["", f"plan {plan['label']}, precision {plan['precision']}"]
+        lines += [f"  {line}".rstrip() for line in (*_summary(plan), "", *_launch_table(plan))]
+    return "\n".join(map(printable, lines))
+
+
+def port_text(port: Data) -> str:
+    text = f"{shape_text(port['data_type'], port['shape'])} {port['format']}"
+    if padded := [dim for dim in port.get("padded_dims", ()) if dim]:
+        text += f", may be shorter along {', '.join(dict.fromkeys(padded))}"
+    if "trimmed_axis" in port:
+        text += f", at most that long along axis {port['trimmed_axis']}"
+    return text
+
+
+def _summary(plan: Data) -> Iterator[str]:
+    for side in ("input", "output"):
+        yield from (f"{side:<8} {name}: {port_text(port)}" for name, port in plan[f"{side}s"].items())
+    arena, bound = plan["arena_bytes"], plan["arena_lower_bound"]
+    excess = f"{arena / bound - 1:.1%} above" if arena > bound > 0 else "at"
+    yield f"arena    {arena:,} bytes, {excess} the lower bound of {bound:,}"
+    yield f"weights  {plan['weight_bytes']:,} bytes"
+    if plan["state_bytes"]:
+        yield f"state    {plan['state_bytes']:,} bytes"
+    joined = f", which run the {plan['steps']} steps below" if plan["steps"] != plan["launches"] else ""
+    yield f"launches {plan['launches']}{joined}, in {len(plan['groups'])} fused groups"
+    tolerances = [
+        f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in (plan["golden"] or {}).items()
+    ]
+    yield f"goldens  {'; '.join(tolerances) or 'none'}"
+
+
+def _launch_table(plan: Data) -> Iterator[str]:
+    rows, notes = [], {}
+    for group in plan["groups"]:
+        result = group["result"]
+        for step, kernel in enumerate(group["kernels"], group["first_step"]):
+            variant = variant_text(kernel["template"], kernel["parameters"])
+            if step == group["first_step"] + len(group["kernels"]) - 1 and result:
+                stored = shape_text(result["data_type"], result["shape"]), result["format"]
+            else:
+                stored = "", ""
+            rows.append((step, group["operation"], *stored, variant, " + ".join(group["layers"])))
+        notes[len(rows)] = group["notes"]
+    header = ("#", "operation", "result", "layout", "template", "layers")
+    for number, line in enumerate(table(header, rows, right=[0])):
+        yield line
+        yield from (f"     not fused: {note}" for note in notes.get(number, ()))
+
+
+def write_kernels(contents: Contents, folder: Path) -> list[Path]:
+    """Writes each program as a file that builds by itself."""
+    targets = {
+        launch.program: plan.target
+        for plan in reversed(contents.plans)
+        for launch in (*plan.launches, *plan.stepwise)
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for number, program in enumerate(contents.programs):
+        target = re.sub(r"[^\w-]", "_", targets.get(number, "unused"))[:40]
+        paths.append(folder / f"{target}.{number}.cl")
+        paths[-1].write_text(program.source, encoding="utf-8")
+    return paths
+
+
+def group_title(group: Group) -> str:
+    return layers_text(group.layers) or group.operation

@@ -1,0 +1,209 @@
+"""What changed between two bundles."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cldnnc.tools.describe import (
+    describe,
+    group_title,
+    plan_label,
+    port_text,
+    steps,
+    variant_text,
+    weight_blobs,
+)
+from cldnnc.tools.sources import kernel_source
+from cldnnc.tools.text import printable
+from cldnnrt.container import Container
+from cldnnrt.format import Group, Launch, Plan
+
+# Changes by plan and by section.
+Changes = dict[str, dict[str, list[str]]]
+_SHOWN_PER_SECTION = 20
+
+
+@dataclass(frozen=True)
+class _Side:
+    bundle: Container
+    plan: Plan
+    facts: dict[str, Any]  # as `inspect --json` has them
+
+    def groups(self) -> dict[tuple[object, ...], Group]:
+        """By their layers, and a count among those with the same."""
+        seen: Counter[tuple[str, ...]] = Counter()
+        keyed: dict[tuple[object, ...], Group] = {}
+        for group in self.plan.groups:
+            seen[group.layers] += 1
+            keyed[group.layers, seen[group.layers]] = group
+        return keyed
+
+    def launches(self, group: Group) -> tuple[Launch, ...]:
+        return steps(self.plan)[group.first_launch : group.end_launch]
+
+    def variant(self, group: Group) -> str:
+        variants = ", ".join(
+            variant_text(launch.template, launch.parameters) for launch in self.launches(group)
+        )
+        return f"{variants} into {group.result.data_type} {group.result.format}" if group.result else variants
+
+    def source(self, group: Group) -> str:
+        """Without the kernels' names, which count the kernels before them."""
+        contents = self.bundle.contents
+        return "".join(kernel_source(contents, x).replace(x.kernel, "KERNEL") for x in self.launches(group))
+
+    def weights(self, group: Group) -> list[memoryview]:
+        places = (place for launch in self.launches(group) for place in launch.arguments)
+        return [self.bundle.contents.blobs[place.index] for place in places if place.space == "weight"]
+
+    def hash_of(self, blob: int | None) -> str:
+        return "zeros" if blob is None else self.bundle.blob_entries[blob].sha256[:12]
+
+
+def diff(old: Container, new: Container, with_sources: bool = False) -> Changes:
+    """Empty exactly when the files are equal."""
+    if old.digest == new.digest:
+        return {}
+    before, after = _sides(old), _sides(new)
+    gone, come = (
+        [name for name in before if name not in after],
+        [name for name in after if name not in before],
+    )
+    pairs = {name: name for name in before if name in after} | dict(zip(gone, come, strict=False))
+    plans = [f"removed {name}" for name in gone[len(come) :]] + [
+        f"added {name}" for name in come[len(gone) :]
+    ]
+    changes = {
+        "bundle": {
+            "plans": plans,
+            "metadata": list(_compare(old.contents.metadata, new.contents.metadata, repr)),
+        }
+    }
+    for first, second in pairs.items():
+        title = f"plan {first}" if first == second else f"plan {first} -> {second}"
+        changes[title] = _plan_changes(before[first], after[second], with_sources)
+    found = {
+        title: {section: lines for section, lines in sections.items() if lines}
+        for title, sections in changes.items()
+        if any(sections.values())
+    }
+    return found or {"bundle": {"other": [f"digest: {old.digest} -> {new.digest}"]}}
+
+
+def as_text(changes: Changes, shorten: bool) -> str:
+    lines = []
+    for title, sections in changes.items():
+        lines.append(title)
+        for section, entries in sections.items():
+            shown = entries[:_SHOWN_PER_SECTION] if shorten else entries
+            lines += [f"  {section}", *(f"    {entry}" for entry in shown)]
+            if len(shown) < len(entries):
+                lines.append(f"    and {len(entries) - len(shown)} more; --all shows them")
+    return "\n".join(map(printable, lines)) or "no differences: the bundles are identical"
+
+
+def _sides(bundle: Container) -> dict[str, _Side]:
+    pairs = zip(bundle.contents.plans, describe(bundle)["plans"], strict=True)
+    return {plan_label(plan): _Side(bundle, plan, facts) for plan, facts in pairs}
+
+
+def _compare(
+    old: Mapping[str, Any], new: Mapping[str, Any], show: Callable[[Any], str] = str
+) -> Iterator[str]:
+    for name in dict.fromkeys([*old, *new]):
+        if name not in new:
+            yield f"removed {name}: {show(old[name])}"
+        elif name not in old:
+            yield f"added {name}: {show(new[name])}"
+        elif old[name] != new[name]:
+            yield f"{name}: {show(old[name])} -> {show(new[name])}"
+
+
+def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[str]]:
+    def compare(read: Callable[[_Side], Mapping[str, Any]], show: Callable[[Any], str] = str) -> list[str]:
+        return list(_compare(read(old), read(new), show))
+
+    def facts(*keys: str) -> list[str]:
+        return compare(lambda side: {key: side.facts[key] for key in keys})
+
+    before, after = old.groups(), new.groups()
+    common = [(before[key], after[key]) for key in before if key in after]
+    launches = facts("launches") + compare(lambda side: {"fused groups": len(side.plan.groups)})
+    launches += [f"removed {group_title(group)}" for key, group in before.items() if key not in after]
+    launches += [f"added {group_title(group)}" for key, group in after.items() if key not in before]
+    launches += [
+        f"{group_title(second)}: {old.variant(first)} -> {new.variant(second)}"
+        for first, second in common
+        if old.variant(first) != new.variant(second)
+    ]
+    memory = facts("arena_bytes", "arena_lower_bound", "state_bytes")
+    if not memory and not launches and _addresses(old.plan) != _addresses(new.plan):
+        memory.append("tensors lie at other offsets")
+    return {
+        "interface": facts("precision") + compare(_ports) + compare(lambda side: side.facts["needs"]),
+        "launches": launches,
+        "memory": memory,
+        "kernels": [line for pair in common for line in _source_changes(old, new, *pair, with_sources)],
+        "weights": facts("weight_bytes") + _weight_changes(old, new, common) + compare(_states),
+        "goldens": compare(_goldens),
+    }
+
+
+def _ports(side: _Side) -> dict[str, str]:
+    return {
+        f"{kind} {name}": port_text(port)
+        + (f", padded with {port['pad_value']}" if port.get("pad_value") else "")
+        for kind in ("input", "output")
+        for name, port in side.facts[f"{kind}s"].items()
+    }
+
+
+def _addresses(plan: Plan) -> list[int]:
+    places = (place for launch in steps(plan) for place in launch.arguments if place.space == "arena")
+    return [plan.blocks[place.index].offset + place.offset for place in places]
+
+
+def _states(side: _Side) -> dict[str, str]:
+    return {
+        f"state {s.name}": side.hash_of(s.initial) for s in side.plan.states if not s.name.startswith("#")
+    }
+
+
+def _goldens(side: _Side) -> dict[str, str]:
+    golden = side.plan.golden
+    if golden is None:
+        return {}
+    return {f"input {name}": f"sha256 {side.hash_of(blob)}" for name, blob in golden.inputs.items()} | {
+        f"output {name}": f"sha256 {side.hash_of(output.blob)} rtol={output.rtol:g} atol={output.atol:g}"
+        for name, output in golden.outputs.items()
+    }
+
+
+def _source_changes(old: _Side, new: _Side, first: Group, second: Group, with_sources: bool) -> Iterator[str]:
+    before, after = old.source(first).splitlines(), new.source(second).splitlines()
+    if before != after:
+        added, removed = Counter(after) - Counter(before), Counter(before) - Counter(after)
+        yield f"{group_title(second)}: {added.total()} lines added, {removed.total()} removed"
+        if with_sources:
+            yield from (f"  {line}" for line in list(difflib.unified_diff(before, after, lineterm=""))[2:])
+
+
+def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -> list[str]:
+    hashes = [set(map(side.hash_of, weight_blobs(side.plan))) for side in (old, new)]
+    lines = (
+        [f"{len(hashes[1] - hashes[0])} of {len(hashes[1])} tensors are new"] if hashes[1] - hashes[0] else []
+    )
+    for first, second in common:
+        before, after = old.weights(first), new.weights(second)
+        sizes = [[blob.nbytes for blob in blobs] for blobs in (before, after)]
+        if sizes[0] != sizes[1]:
+            lines.append(f"{group_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
+        elif count := sum(np.count_nonzero(np.not_equal(*pair)) for pair in zip(before, after, strict=True)):
+            lines.append(f"{group_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")
+    return lines

@@ -1,0 +1,50 @@
+"""Puts a bundle on a device for the tools that time or bisect it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cldnnrt
+from cldnnc.ir.dtypes import Array
+from cldnnc.plans.stepwise import stepwise
+from cldnnrt import container
+from cldnnrt.arrays import read as read_arrays
+from cldnnrt.format import Contents, Plan
+from cldnnrt.inputs import DTYPES, select
+
+
+def read_inputs(bundle: Path, files: Sequence[str] | None) -> dict[str, Array] | None:
+    return read_arrays(files, list(container.read(bundle).contents.plans[0].inputs)) if files else None
+
+
+def plans_to_run(
+    contents: Contents, model: cldnnrt.Model, inputs: Mapping[str, Any] | None
+) -> list[tuple[Plan, dict[str, Array] | None]]:
+    """The plan that `inputs` fit, or else every plan of the loaded target with its golden inputs, if any."""
+    plans = [plan for plan in contents.plans if plan.target == model.target]
+    if inputs is not None:
+        index, arrays, _ = select(plans, inputs)
+        return [(plans[index], arrays)]
+    return [(plan, _golden_inputs(plan, contents)) for plan in plans]
+
+
+def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnnrt.Model:
+    """The plan on the same device with a launch for each kernel. The caller closes it."""
+    if not plan.stepwise:
+        return model.clone()
+    return cldnnrt.load(container.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
+
+
+def _golden_inputs(plan: Plan, contents: Contents) -> dict[str, Array] | None:
+    if plan.golden is None:
+        return None
+    blobs = {name: contents.blobs[blob] for name, blob in plan.golden.inputs.items()}
+    return {
+        name: np.frombuffer(blobs[name], DTYPES[port.data_type]).reshape(port.shape)
+        for name, port in plan.inputs.items()
+    }

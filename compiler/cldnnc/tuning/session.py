@@ -1,0 +1,119 @@
+"""`cldnnc tune`: spends a budget on the layers that take the most time, a few variants each round."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cldnnc.errors import CompileError
+from cldnnc.job import log, prepare
+from cldnnc.tools.describe import variant_text
+from cldnnc.tools.text import time_text
+from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
+from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
+from cldnnrt import devices, targets
+from cldnnrt.format import Contents, Needs, Plan
+
+# A variant has to be this much faster to be taken, since timings are noisy.
+_MARGIN = 0.98
+_LAUNCH_SECONDS = 3e-6  # which a device's own timer leaves out
+
+
+def tune_model(
+    source: Any, settings: Mapping[str, Any], path: Path, budget: float, device: str | None
+) -> str:
+    """Writes the file after each measurement, so that an interrupted run can go on. Returns a summary."""
+    deadline, chosen = time.monotonic() + budget, devices.best(device)
+    tuning = _resumed(path, chosen.name)
+    job = prepare(source, **settings)
+    for target in job.targets:
+        needs = Needs(compute_capability=target.compute_capability)
+        targets.choose(
+            Contents((Plan(target.name, "", {}, needs, {}, {}, 0, 0, (), (), ()),), (), ()), [chosen]
+        )
+    layers = tunable_layers(job)
+    tried = {key: choice.tried for key, choice in tuning.choices.items()}
+    tuning.save(path)
+    size, measured = batch_size(chosen), 0
+    while time.monotonic() < deadline and (batches := _next_round(layers, tuning, tried, size)):
+        for layer, found in measure(batches, chosen, deadline):
+            before = tried.get(layer.key, 0)
+            tried[layer.key] = min(before + size, len(layer.candidates))
+            measured += tried[layer.key] - before
+            _record(tuning, layer, found, tried[layer.key])
+            tuning.save(path)
+            left = max(deadline - time.monotonic(), 0)
+            log.debug("%s; %d variants measured, %.0f s left", _gain(layers, tuning), measured, left)
+    untried = sum(max(len(layer.candidates) - tried.get(layer.key, 0), 0) for layer in layers)
+    outlook = f"{untried} are left, for another run" if untried else "none is left"
+    return f"{_gain(layers, tuning)} on {chosen.name}\n{measured} variants measured; {outlook}"
+
+
+def _resumed(path: Path, device: str) -> Tuning:
+    if not path.is_file() or not path.stat().st_size:
+        return empty_tuning(device)
+    tuning = read_tuning(path)
+    if tuning.device != device:
+        raise CompileError(f"{path} was tuned on {tuning.device}, not on {device}; write to another file")
+    log.info("resuming from %s, which holds %d layers", path, len(tuning.choices))
+    return tuning
+
+
+def _next_round(layers: Sequence[Layer], tuning: Tuning, tried: Mapping[str, int], size: int) -> list[Batch]:
+    """For the costlier half of the layers that have variants left: the best so far, and the next few."""
+
+    def value(layer: Layer) -> float:
+        choice = tuning.choices.get(layer.key)
+        seconds = choice.seconds if choice else layer.candidates[0].seconds
+        return layer.count * seconds / (1 + tried.get(layer.key, 0) / size) ** 2
+
+    pending = [layer for layer in layers if tried.get(layer.key, 0) < len(layer.candidates)]
+    pending.sort(key=value, reverse=True)
+    batches: list[Batch] = []
+    for layer in pending[: max(len(pending) // 2, 4)]:
+        first, choice = tried.get(layer.key, 0), tuning.choices.get(layer.key)
+        best = [item for item in layer.candidates[:first] if choice and _is_chosen(choice, item)]
+        batches.append((layer, [*best[:1], *layer.candidates[first : first + size]]))
+    return batches
+
+
+def _is_chosen(choice: Choice, variant: Any) -> bool:
+    return (choice.template, choice.parameters) == (variant.template, variant.parameters)
+
+
+def _cost(measurement: Measurement) -> float:
+    return measurement.measured_seconds + _LAUNCH_SECONDS * measurement.launches
+
+
+def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: int) -> None:
+    for item in found:
+        if item.fault:
+            variant = variant_text(item.template, item.parameters)
+            log.warning("left out %s for %r: it %s", variant, layer.node.layers[0], item.fault)
+    sound = [item for item in found if not item.fault]
+    if not sound:
+        return
+    holder, best = sound[0], min(sound, key=_cost)
+    if _cost(best) > _MARGIN * _cost(holder):
+        best = holder
+    # Only times from one batch are compared, so an earlier gain carries over as a ratio.
+    earlier = tuning.choices.get(layer.key)
+    gain = earlier.untuned_seconds / earlier.seconds if earlier and _is_chosen(earlier, holder) else 1.0
+    tuning.choices[layer.key] = Choice(
+        template=best.template,
+        parameters=best.parameters,
+        seconds=float(f"{_cost(best):.4g}"),
+        untuned_seconds=float(f"{_cost(holder) * gain:.4g}"),
+        tried=tried,
+    )
+
+
+def _gain(layers: Sequence[Layer], tuning: Tuning) -> str:
+    known = [(layer.count, tuning.choices[layer.key]) for layer in layers if layer.key in tuning.choices]
+    before = sum(count * choice.untuned_seconds for count, choice in known)
+    after = sum(count * choice.seconds for count, choice in known)
+    return (
+        f"{len(known)} of {len(layers)} distinct layers tuned, from {time_text(before)} to {time_text(after)}"
+    )

@@ -1,0 +1,113 @@
+"""Runs several variants of one node side by side, in a bundle of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+import cldnnrt
+from cldnnc import reference
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import axes
+from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.work import Work
+from cldnnc.layouts.ports import Ports
+from cldnnc.memory.arena import Boundary, plan_arena
+from cldnnc.plans.assemble import Assembler
+from cldnnc.plans.pool import Pool
+from cldnnc.tools.blocks import positions
+from cldnnrt import container, debug
+from cldnnrt.format import Contents, Port
+from cldnnrt.selftest import mismatch
+
+_TIMING_SECONDS = 0.15
+_FEWEST_REPEATS, _MOST_REPEATS = 3, 25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float  # on the device, over all its launches; infinite if it did not run
+    launches: int
+    fault: str | None = None
+
+
+class Trial:
+    """One node with seeded data, in the layouts that it has in its network."""
+
+    def __init__(self, node: Node, site: Site) -> None:
+        self._node, self._site = node, site
+        self._sources = [tensor for tensor in node.inputs if tensor.data is None]
+        self._roots = list(dict.fromkeys(map(site.storage.root, (*self._sources, node.output))))
+
+    def bundle(self, candidates: Sequence[Candidate]) -> bytes:
+        """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
+        site, pool = self._site, Pool()
+        work = [Work(self._node, tuple(candidate.build()), ()) for candidate in candidates]
+        kernels = [kernel for item in work for kernel in item.kernels]
+        boundary = Boundary(self._roots, (), lambda root: root.data is None)
+        arena = plan_arena(kernels, boundary, site.storage, reuse=False)
+        plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, site, pool).plan({})
+        inputs = {
+            str(number): Port((self._length(root),), root.dtype.name, "plain", arena.block_of[root])
+            for number, root in enumerate(self._roots)
+        }
+        plans = (replace(plan, inputs=inputs),)
+        return container.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
+
+    def run(self, model: cldnnrt.Model, check: bool) -> list[Outcome]:
+        """The outcome of each candidate in a loaded `bundle`."""
+        plan = debug.current_plan(model)
+        inputs = {str(number): self._buffers[root] for number, root in enumerate(self._roots)}
+        output = self._site.storage.root(self._node.output)
+        faults: list[str | None] = [None] * len(plan.groups)
+        for number, group in enumerate(plan.groups if check else ()):
+            debug.run_until(model, inputs, group.end_launch, first_launch=group.first_launch)
+            block = debug.read_block(model, plan.inputs[str(self._roots.index(output))].block)
+            faults[number] = self._fault(np.frombuffer(block, output.dtype.numpy))
+        model.upload(inputs)
+        once = sum(debug.launch_times(model, 1))
+        repeats = min(max(int(_TIMING_SECONDS / max(once, 1e-9)), _FEWEST_REPEATS), _MOST_REPEATS)
+        times = debug.launch_times(model, repeats)
+        spans = [times[group.first_launch : group.end_launch] for group in plan.groups]
+        return [Outcome(sum(span), len(span), fault) for span, fault in zip(spans, faults, strict=True)]
+
+    def _length(self, root: Tensor) -> int:
+        return self._site.storage.nbytes(root) // root.dtype.size
+
+    def _positions(self, tensor: Tensor) -> Array:
+        return positions(self._site.storage.address(tensor, axes(tensor.shape)), tensor.shape)
+
+    @cached_property
+    def _buffers(self) -> dict[Tensor, Array]:
+        rng, read = np.random.default_rng(0), set(map(self._site.storage.root, self._sources))
+
+        def fill(root: Tensor) -> Array:
+            length, dtype = self._length(root), root.dtype
+            if root not in read:  # so that an element that is never written shows
+                return np.full(length, np.nan if dtype.is_float else dtype.highest, dtype.numpy)
+            values = rng.random(length, np.float32) * 2 - 1 if dtype.is_float else rng.integers(0, 4, length)
+            return values.astype(dtype.numpy)
+
+        return {root: fill(root) for root in self._roots}
+
+    @cached_property
+    def _expected(self) -> tuple[Array, Array]:
+        """Where the output's elements lie, and their values by the reference."""
+        root = self._site.storage.root
+        values = {tensor: self._buffers[root(tensor)][self._positions(tensor)] for tensor in self._sources}
+        return self._positions(self._node.output), reference.evaluate_node(self._node, values)
+
+    def _fault(self, buffer: Array) -> str | None:
+        places, expected = self._expected
+        output = self._node.output
+        if not output.dtype.is_float:
+            return mismatch(buffer[places], expected, 0, 1)  # a float may have rounded the other way
+        is_single = self._site.options.precision == "native" and output.dtype is not DType.f16
+        tolerance = 1e-4 if is_single else 5e-3
+        peak = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
+        return mismatch(buffer[places], expected, tolerance, tolerance * peak)
