@@ -1,4 +1,4 @@
-"""A network under construction that knows the value of every tensor, and which values no rounding can change."""
+"""A network under construction that knows each tensor's value, and which values no rounding can change."""
 
 import math
 

@@ -204,7 +204,7 @@ def memory(draft):
 
 
 STEPS = {
-    unary: 6, binary: 8, with_own_view: 1, comparison: 1.5, conversion: 2.5, reorder: 2.5, reshape: 3, permute: 3,
-    crop: 3, grow: 2, concatenation: 6, reduction: 3, running_fold: 0.7, ranking: 1, gather: 1, scatter: 0.7,
-    memory: 0.5,
+    unary: 6, binary: 8, with_own_view: 1, comparison: 1.5, conversion: 2.5, reorder: 2.5, reshape: 3,
+    permute: 3, crop: 3, grow: 2, concatenation: 6, reduction: 3, running_fold: 0.7, ranking: 1, gather: 1,
+    scatter: 0.7, memory: 0.5,
 }  # fmt: skip

@@ -74,7 +74,8 @@ def _noisy_run(case, inputs, rng):
             terms = [values.get(tensor, tensor.data) for tensor in node.inputs if tensor.dtype.is_float]
             typical = max(map(_magnitude, [result] if isinstance(node.op, ops.Map) else [result, *terms]))
             size = np.abs(result, dtype=np.float32) + typical + 2**-13
-            result = result + rounding * size * rng.choice(np.float32([-1, 1]), result.shape)
+            moved = result + rounding * size * rng.choice(np.float32([-1, 1]), result.shape)
+            result = np.abs(moved) if result.min() >= 0 else moved  # a sum of squares stays one
         values[node.output] = np.asarray(result)
     return values
 
