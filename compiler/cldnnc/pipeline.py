@@ -14,6 +14,7 @@ from cldnnc.layouts.selection import select_layouts
 from cldnnc.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
 from cldnnc.options import Options
 from cldnnc.passes import optimise
+from cldnnc.persistent.levels import by_levels, is_bound_by_launches, level_spans
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
 from cldnnc.targets import Target
@@ -38,7 +39,9 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     else:
         declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
         storage.layouts = declared | ports.layouts
-    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide))
+    # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
+    persistent = not ports.formatted and is_bound_by_launches(nodes, target, options)
+    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide, persistent))
 
 
 def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
@@ -46,10 +49,14 @@ def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
     graph, ports, site = laid_out.graph, laid_out.ports, laid_out.site
     work = choose_work(laid_out.nodes, graph.states, site)
     boundary = _boundary(graph, ports, site)
-    if site.options.optimize:
+    spans: list[range] = []
+    if site.persistent:
+        levels = by_levels(work)
+        work, spans = [item for level in levels for item in level], level_spans(levels)
+    elif site.options.optimize:
         work = schedule(work, boundary, site.storage)
     kernels = [kernel for item in work for kernel in item.kernels]
-    return work, plan_arena(kernels, boundary, site.storage, reuse=site.options.optimize)
+    return work, plan_arena(kernels, boundary, site.storage, site.options.optimize, spans)
 
 
 def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
@@ -78,5 +85,5 @@ def _boundary(graph: Graph, ports: Ports, site: Site) -> Boundary:
         dict.fromkeys(
             [*outputs, *(ports.formatted[tensor] for tensor in outputs if tensor in ports.formatted)]
         ),
-        lambda root: root.data is None and root not in states and root not in site.counters,
+        lambda root: root.data is None and root not in states,
     )

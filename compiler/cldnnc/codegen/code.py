@@ -50,6 +50,7 @@ class Kernel:
     overwritable: tuple[Tensor, ...] = ()
     private: tuple[Tensor, ...] = ()  # scratch that the template walks by itself
     foreign: Foreign | None = None
+    registers: int = 0  # the most that a work-item may use, where the driver can be told; 0 for any
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")

@@ -13,6 +13,8 @@ from cldnnrt.format import Program
 
 # Drivers take longer per kernel as a program grows, and each program has a fixed cost.
 _KERNELS_PER_PROGRAM = 48
+_KERNELS_PER_PTX_PROGRAM = 8  # the runtime builds these side by side
+_STAND_IN_WORDS = 512  # of local memory, through which the stand-ins for PTX swap registers
 # NVIDIA's OpenCL compiler refuses Hopper's own instructions, so they pass through it as comments.
 _HOPPER_MARK = "//sm90a "
 _HOPPER_EDITS = ((_HOPPER_MARK, ""), (".target sm_90", ".target sm_90a"))
@@ -24,10 +26,16 @@ def kernel_name(number: int, layers: Sequence[str]) -> str:
     return f"k{number}_{label}_run" if label else f"k{number}_run"
 
 
-def render_program(template: str, kernels: dict[str, Kernel], target: Target, **variables: object) -> Program:
+def render_program(
+    template: str, kernels: dict[str, Kernel], target: Target, registers: int = 0, **variables: object
+) -> Program:
     text = "\n".join(kernel.source for kernel in kernels.values())
-    source = render(template, kernels=kernels, target=target, uses=text.__contains__, **variables)
-    return Program(source + "\n", substitutions=_HOPPER_EDITS if _HOPPER_MARK in source else ())
+    spare_words = _STAND_IN_WORDS if target.matrix_instruction and not target.ptx else 0
+    source = render(
+        template, kernels=kernels, target=target, uses=text.__contains__, spare_words=spare_words, **variables
+    )
+    options = f"-cl-nv-maxrregcount={registers}" if registers and target.ptx else ""
+    return Program(source + "\n", options, _HOPPER_EDITS if _HOPPER_MARK in source else ())
 
 
 def gather_programs(
@@ -39,8 +47,11 @@ def gather_programs(
         if kernel.source not in named and not kernel.foreign:
             named[kernel.source] = kernel_name(len(named), layers), kernel
     found = {}
-    pending = iter(named.values())
-    while kernels := dict(islice(pending, _KERNELS_PER_PROGRAM)):
-        program = render_program("program", kernels, target)
-        found.update({kernel.source: (program, name) for name, kernel in kernels.items()})
+    for registers in sorted({kernel.registers for _, kernel in named.values()}):
+        pending = (item for item in named.values() if item[1].registers == registers)
+        while kernels := dict(
+            islice(pending, _KERNELS_PER_PTX_PROGRAM if target.ptx else _KERNELS_PER_PROGRAM)
+        ):
+            program = render_program("program", kernels, target, registers)
+            found.update({kernel.source: (program, name) for name, kernel in kernels.items()})
     return found

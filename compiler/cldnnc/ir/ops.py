@@ -112,12 +112,16 @@ class MatMul(Op):
 
 @dataclass(frozen=True, eq=False)
 class Attention(Op):
-    """`softmax(score) @ value`, where `score` is over `[..., m, s]` and `Result` in it is `query @ key`."""
+    """`softmax(score) @ value`, where `score` is over `[..., m, s]` and `Result` in it is `query @ key`.
+
+    With `zeroes_nan`, a row whose softmax is NaN, as when all of it is masked, weighs every value with 0.
+    """
 
     query: Operand  # [..., m, d]
     key: Operand  # [..., d, s]
     value: Operand  # [..., s, n]
     score: Operand
+    zeroes_nan: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,18 +10,32 @@ from cldnnc.codegen.code import Kernel
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
 from cldnnc.kernels.cpu import cpu_candidates
+from cldnnc.kernels.gpu import attention, fma_tiles, tensor_tiles, tensor_warps
 from cldnnc.kernels.simple import simple_kernels
 from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.unfused import attention_steps
 
 # Each yields nothing for a node or a target that it does not serve.
-TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (cpu_candidates,)
+TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (
+    cpu_candidates,
+    fma_tiles.offer,
+    tensor_tiles.offer,
+    tensor_warps.offer,
+    attention.offer,
+)
 
 
 def candidates(node: Node, site: Site) -> list[Candidate]:
     """Every way to run the node, the cheapest first."""
     found = [candidate for offer in TUNED if site.options.optimize for candidate in offer(node, site)]
-    found.append(Candidate("simple", {}, math.inf, lambda: simple_kernels(node.op, node, site)))
+    found.append(Candidate("simple", {}, math.inf, lambda: _fallback(node, site)))
     return sorted(found, key=lambda candidate: candidate.seconds)
+
+
+def _fallback(node: Node, site: Site) -> list[Kernel]:
+    if isinstance(node.op, ops.Attention):
+        return [kernel for step in attention_steps(node) for kernel in choose_kernels(step, site)]
+    return simple_kernels(node.op, node, site)
 
 
 def choice_key(node: Node, site: Site) -> str:
@@ -32,7 +46,10 @@ def choice_key(node: Node, site: Site) -> str:
         str(size).replace(" ", "") for size in sizes if isinstance(size, int | tuple) and _is_numeric(size)
     )
     types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
-    return f"{site.target.name} {site.options.precision} {type(node.op).__name__} {numbers} {types}"
+    return (
+        f"{site.target.name} {site.options.precision} {type(node.op).__name__} {numbers} {types}"
+        + " persistent" * site.persistent
+    )
 
 
 def _is_numeric(item: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cldnnc.codegen.code import Code, Kernel
 from cldnnc.ir.dtypes import DType
@@ -20,7 +20,7 @@ class Site:
     options: Options
     storage: Storage
     wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
-    counters: set[Tensor] = field(default_factory=set)
+    persistent: bool = False  # whether kernels will share launches, and so one work-group per compute unit
 
     def code(self) -> Code:
         return Code(self.storage, self.target)
@@ -30,12 +30,6 @@ class Site:
         tensor = Tensor(name, tuple(shape), dtype)
         if layout:
             self.storage.layouts[tensor] = layout
-        return tensor
-
-    def counter(self, count: int) -> Tensor:
-        """i32 values that are 0 when a launch begins. The kernel must leave them so."""
-        tensor = Tensor(f"#counters{len(self.counters)}", (count,), DType.i32)
-        self.counters.add(tensor)
         return tensor
 
 

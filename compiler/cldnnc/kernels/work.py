@@ -19,7 +19,8 @@ from cldnnc.kernels.site import Site
 class Work:
     node: Node
     kernels: tuple[Kernel, ...]
-    after: tuple[int, ...]  # positions of earlier work
+    after: tuple[int, ...]  # the positions of earlier work
+    position: int  # as chosen, before any scheduling
 
     def roots(self, written: bool | None = None) -> Iterator[Tensor]:
         for kernel in self.kernels:
@@ -27,16 +28,20 @@ class Work:
 
     @property
     def flops(self) -> int:
-        """Two for each product that the operation defines, however few a kernel gets by with."""
-        op = self.node.op
-        size = math.prod(op.shape)
-        if isinstance(op, ops.Conv):
-            return 2 * size * math.prod(op.weights.shape[1:])
-        if isinstance(op, ops.MatMul):
-            return 2 * size * op.left.shape[-1]
-        if isinstance(op, ops.Attention):
-            return 2 * math.prod(op.score.shape) * (op.query.shape[-1] + op.shape[-1])
-        return size * (math.prod(getattr(op, "extents", ())) - 1 + self.node.weight)
+        return flops_of(self.node)
+
+
+def flops_of(node: Node) -> int:
+    """Two for each product that the operation defines, however few a kernel gets by with."""
+    op = node.op
+    size = math.prod(op.shape)
+    if isinstance(op, ops.Conv):
+        return 2 * size * math.prod(op.weights.shape[1:])
+    if isinstance(op, ops.MatMul):
+        return 2 * size * op.left.shape[-1]
+    if isinstance(op, ops.Attention):
+        return 2 * math.prod(op.score.shape) * (op.query.shape[-1] + op.shape[-1])
+    return size * (math.prod(getattr(op, "extents", ())) - 1 + node.weight)
 
 
 def choose_work(nodes: Sequence[Node], states: Sequence[State], site: Site) -> list[Work]:
@@ -73,5 +78,5 @@ def choose_work(nodes: Sequence[Node], states: Sequence[State], site: Site) -> l
             if tensor in readers:
                 readers[tensor].append(len(work))
         writers[node.output] = {len(work)}
-        work.append(Work(node, tuple(choose_kernels(node, site)), tuple(sorted(after))))
+        work.append(Work(node, tuple(choose_kernels(node, site)), tuple(sorted(after)), len(work)))
     return work

@@ -63,8 +63,15 @@ def schedule(work: Sequence[Work], boundary: Boundary, storage: Storage) -> list
     return [work[position] for position in low_peak_order(steps, list(map(storage.nbytes, roots)), keep)]
 
 
-def plan_arena(kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, reuse: bool) -> Arena:
+def plan_arena(
+    kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, reuse: bool, spans: Sequence[range] = ()
+) -> Arena:
+    """`spans` gives, for each kernel, the launches that may run while it does."""
     lives, block_of = _lifetimes(kernels, boundary, storage, in_place=reuse)
+    if spans:
+        lives = [
+            _Life(life.name, life.size, spans[life.first].start, spans[life.end - 1].stop) for life in lives
+        ]
     if not reuse:
         lives = [_Life(life.name, life.size, 0, max(1, len(kernels))) for life in lives]
     rows = [(life.first, life.end, life.size) for life in lives]

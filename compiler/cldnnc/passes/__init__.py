@@ -7,11 +7,13 @@ from functools import partial
 
 from cldnnc.ir.graph import Graph
 from cldnnc.options import Options
+from cldnnc.passes.attention import form_attention
 from cldnnc.passes.constants import fold_constants, precompute_terms
 from cldnnc.passes.epilogues import fuse_epilogues
 from cldnnc.passes.precision import store_as_half
 from cldnnc.passes.producers import fuse_producers, merge_elementwise
 from cldnnc.passes.scales import fold_scales
+from cldnnc.passes.siblings import merge_siblings
 from cldnnc.passes.simplify import simplify_arithmetic
 from cldnnc.passes.views import inline_views
 from cldnnc.targets import Target
@@ -32,7 +34,9 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             fuse_producers,
             fold_scales,
             precompute_terms,
+            merge_siblings,
         ]
+        passes += [form_attention] if target.matrix_instruction else []
     if options.precision == "f16":
         passes.append(partial(store_as_half, keep=options.keep_f32))
     for step in passes:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from cldnnc.codegen.code import Kernel
 from cldnnc.codegen.programs import gather_programs
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.layout import plain
@@ -14,6 +15,9 @@ from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
 from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Arena
+from cldnnc.persistent.levels import FEWEST_KERNELS
+from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
+from cldnnc.persistent.segments import cut_segments
 from cldnnc.plans.pool import Pool
 from cldnnrt import format as bundle
 
@@ -27,6 +31,7 @@ class Assembler:
         self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
         self._places: dict[Tensor, bundle.Place] = {}
         self._states: list[bundle.State] = []
+        self._status = Tensor("#status", (), DType.u32)
         for state in graph.states:
             self._add_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
@@ -37,6 +42,7 @@ class Assembler:
             ((k, item.node.layers) for item in self._work for k in item.kernels), target
         )
         launches = tuple(self._launch(kernel, programs) for kernel in kernels)
+        joined = tuple(self._joined(launches)) if self._site.persistent else launches
         uses_f64 = any(
             "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
         )
@@ -62,10 +68,33 @@ class Assembler:
             arena_bytes=self._arena.size,
             arena_lower_bound=self._arena.lower_bound,
             blocks=self._arena.blocks,
-            launches=launches,
+            launches=joined,
             groups=tuple(map(self._group, self._work, self._first_launches)),
             states=tuple(self._states),
+            status=self._places[self._status].index if self._status in self._places else None,
+            stepwise=launches if len(joined) < len(launches) else (),
         )
+
+    def _joined(self, launches: Sequence[bundle.Launch]) -> Iterator[bundle.Launch]:
+        """The same work, with each run of brief kernels as one persistent kernel."""
+        target, first = self._site.target, 0
+        for members in cut_segments(self._work, target):
+            first += len(members)
+            if len(members) < FEWEST_KERNELS:
+                yield from launches[first - len(members) : first]
+                continue
+            kernel = persistent_kernel(members, self._arena, target)
+            counters = Tensor(f"#counters{first}", (kernel.counters,), DType.u32)
+            status = self._places.get(self._status) or self._add_state(self._status)
+            yield bundle.Launch(
+                self._pool.program(kernel.program),
+                KERNEL_NAME,
+                (kernel.groups * target.group_size,),
+                (target.group_size,),
+                (self._add_state(counters), status, *map(self._place, kernel.tensors)),
+                "persistent",
+                {"kernels": len(members)},
+            )
 
     def _add_state(self, tensor: Tensor, initial: int | None = None) -> bundle.Place:
         self._places[tensor] = bundle.Place("state", len(self._states))
@@ -74,9 +103,7 @@ class Assembler:
 
     def _place(self, root: Tensor) -> bundle.Place:
         if root not in self._places:
-            if root in self._site.counters:
-                self._add_state(root)
-            elif root.data is not None:
+            if root.data is not None:
                 self._places[root] = bundle.Place("weight", self._pool.blob(root.data))
             else:
                 self._places[root] = bundle.Place("arena", self._arena.block_of[root])

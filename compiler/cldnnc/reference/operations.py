@@ -106,7 +106,8 @@ def _attention(op: ops.Attention, values: Values) -> list[Array]:
     products = _matrices(op.query, values) @ _matrices(op.key, values)
     scores = Grid(axes(op.score.shape), values, [products]).full(op.score.value)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return [(weights / weights.sum(-1, keepdims=True)) @ _matrices(op.value, values)]
+    shares = weights / weights.sum(-1, keepdims=True)
+    return [(np.nan_to_num(shares) if op.zeroes_nan else shares) @ _matrices(op.value, values)]
 
 
 @_results.register

@@ -46,8 +46,8 @@ class Trial:
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
-        site, pool = self._site, Pool()
-        work = [Work(self._node, tuple(candidate.build()), ()) for candidate in candidates]
+        site, pool = replace(self._site, persistent=False), Pool()  # each launch is timed alone
+        work = [Work(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
         boundary = Boundary(self._roots, (), lambda root: root.data is None)
         arena = plan_arena(kernels, boundary, site.storage, reuse=False)

@@ -1,0 +1,1 @@
+"""Tuned kernels for GPUs: local-memory tiles for any vendor, and tensor cores."""

@@ -1,0 +1,123 @@
+"""Convolution and matmul through local-memory tiles, with no vendor's feature and no assumed warp size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product as combinations
+
+from cldnnc.codegen.body import lanes
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import loads
+from cldnnc.kernels.gpu import costs
+from cldnnc.kernels.gpu.product import Product, as_product
+from cldnnc.kernels.gpu.results import exit_of, possible_splits
+from cldnnc.kernels.maps import stage
+from cldnnc.kernels.site import Candidate, Site
+
+DEPTH = 16  # of one step of the sum
+_QUAD = 4
+_GROUPS = ((8, 8), (16, 4), (4, 16), (16, 16))
+_REGISTER_TILES = ((8, 8), (4, 8), (8, 4), (4, 4), (2, 4), (1, 4))
+
+
+@dataclass(frozen=True)
+class FmaTile:
+    row_threads: int
+    column_threads: int
+    thread_rows: int
+    thread_columns: int
+    splits: int
+
+    @property
+    def rows(self) -> int:
+        return self.row_threads * self.thread_rows
+
+    @property
+    def columns(self) -> int:
+        return self.column_threads * self.thread_columns
+
+    @property
+    def threads(self) -> int:
+        return self.row_threads * self.column_threads
+
+    @property
+    def local_bytes(self) -> int:
+        return 4 * (self.rows * (DEPTH + _QUAD) + DEPTH * self.columns)
+
+
+def offer(node: Node, site: Site) -> Iterator[Candidate]:
+    product = as_product(node) if site.target.kind == "gpu" else None
+    if product is None or _sum_type(product).size != 4:
+        return
+    steps = -(-product.depth // DEPTH)
+    for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(product, steps)):
+        tile = FmaTile(*group, *registers, splits)
+        fits = (
+            tile.threads == site.target.group_size
+            if site.persistent
+            else tile.threads <= site.target.group_size
+        )
+        if fits and tile.local_bytes <= site.target.local_memory:
+            seconds = costs.fma_tiles(product, site.target, tile, -(-steps // splits))
+            yield Candidate("fma_tiles", asdict(tile), seconds, partial(_build, product, site, tile))
+
+
+def _any_right(product: Product) -> Expr:
+    return product.right(product.batch, variable("column", product.columns), axes(product.window), Index())
+
+
+def _sum_type(product: Product) -> DType:
+    return _any_right(product).dtype
+
+
+def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
+    code, depth, dtype = site.code(), product.depth, _sum_type(product)
+    depth_quads, column_quads = -(-depth // _QUAD), -(-product.columns // _QUAD)
+
+    position = variable("quad", depth_quads) * _QUAD + lanes(_QUAD)
+    tap, channel = product.tap_and_channel(position.clamp(depth))
+    cell = product.cell(product.batch, product.row, tap)
+    element = product.left(
+        tuple(at.clamp(extent) for at, extent in zip(cell, product.cells, strict=True)), channel
+    )
+    left = fn.where(fn.inside((*cell, position), (*product.cells, depth)), element, 0)
+
+    def right(batch: Index, step: Index, column: Index) -> Expr:
+        return product.right(batch, column.clamp(product.columns), *product.tap_and_channel(step))
+
+    point = (product.batch, variable("step", depth), variable("quad", column_quads) * _QUAD + lanes(_QUAD))
+    sample, packing = _any_right(product), list[Kernel]()
+    if all(load.tensor.data is not None for load in loads(sample)):
+        stored = sample.tensor.dtype if isinstance(sample, Load) else dtype
+        shape = (product.batches, depth, column_quads * _QUAD)
+        packed, packing = stage(
+            site, f"{product.node.output.name}#weights", shape, stored, lambda at: right(*at)
+        )
+        right_quad = packed[point]
+    else:
+        right_quad = right(*point)
+
+    leave = exit_of(product, site, code, dtype, _QUAD, tile.splits)
+    grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
+    kernel = code.finish(
+        "fma_tiles",
+        tiles=grid.tiles,
+        group_size=tile.threads,
+        local_bytes=tile.local_bytes,
+        parameters=asdict(tile),
+        product=product,
+        grid=grid,
+        dtype=dtype,
+        steps=-(-depth // (DEPTH * tile.splits)),
+        left=code.reader("left", left, ("batch", "row", "quad"), _QUAD),
+        right=code.reader("right", right_quad, ("batch", "step", "quad"), _QUAD),
+        exit=leave,
+    )
+    return [*packing, kernel, *leave.then]

@@ -1,0 +1,108 @@
+"""The operands of tensor cores: rows that can be copied in aligned chunks of 16 bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from cldnnc.codegen.body import first_lane, is_multiple, lanes
+from cldnnc.codegen.code import Accessor, Code, Kernel
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import loads
+from cldnnc.kernels.gpu.product import Product, as_product, with_pixels_as_features
+from cldnnc.kernels.maps import stage
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.space import Point
+
+CHUNK_BYTES = 16
+
+Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a position along it
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Accessors for a product's operands, whose sum runs over `count` chunks."""
+
+    count: int
+    left: Accessor  # the address of a batch's row's chunk
+    is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
+    right: Accessor  # the address of a batch's column's chunk
+    right_is_constant: bool
+    staging: list[Kernel]
+
+
+def factor_type(operands: Sequence[Expr], site: Site) -> DType | None:
+    """The type in which tensor cores may take these operands, if any."""
+    if not site.target.matrix_instruction or any(value.dtype is not DType.f32 for value in operands):
+        return None
+    if any(load.tensor in site.wide for load in loads(*operands)):
+        return None
+    are_half = all(isinstance(value, Load) and value.tensor.dtype is DType.f16 for value in operands)
+    if are_half or site.options.precision == "f16":
+        return DType.f16
+    return DType.f32 if site.options.precision == "tf32" else None
+
+
+def tensor_product(node: Node, site: Site) -> tuple[Product, DType] | None:
+    op = node.op
+    dtype = factor_type(list(op.expressions()), site) if isinstance(op, ops.Conv | ops.MatMul) else None
+    if dtype is None:
+        return None
+    is_narrow = isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1
+    product = as_product(with_pixels_as_features(node) if is_narrow else node)
+    return (product, dtype) if product else None
+
+
+def chunk_count(product: Product, dtype: DType) -> int:
+    return product.taps * -(-product.channels * dtype.size // CHUNK_BYTES)
+
+
+def in_chunks(
+    site: Site, name: str, rows: Sequence[int], length: int, dtype: DType, element: Element
+) -> tuple[Element, list[Kernel]]:
+    """The same rows as plain loads of whole chunks, staged and padded with zeros unless they lie so already."""
+    width = CHUNK_BYTES // dtype.size
+    chunks = -(-length // width)
+    if length % width == 0:
+        load = element(axes(tuple(rows)), variable("chunk", chunks) * width + lanes(width))
+        if isinstance(load, Load) and load.tensor.dtype is dtype and len(loads(load)) == 1:
+            start = first_lane(site.storage.address(load.tensor, load.indices), width)
+            if start is not None and is_multiple(start, width):
+                return element, []
+
+    def padded(point: Point) -> Expr:
+        return fn.where(fn.inside(point[-1:], [length]), element(point[:-1], point[-1].clamp(length)), 0)
+
+    staged, kernels = stage(site, name, (*rows, chunks * width), dtype, padded)
+    return lambda row, position: Load(dtype.widened, staged, (*row, position)), kernels
+
+
+def chunks_of(product: Product, dtype: DType, site: Site, code: Code) -> Chunks:
+    name, channels = product.node.output.name, product.channels
+    left, left_staging = in_chunks(site, f"{name}#source", product.cells, channels, dtype, product.left)
+    right, right_staging = in_chunks(
+        site,
+        f"{name}#weights",
+        (product.batches, product.columns, *product.window),
+        channels,
+        dtype,
+        lambda row, channel: product.right(row[0], row[1], row[2:], channel),
+    )
+    count, width = chunk_count(product, dtype), CHUNK_BYTES // dtype.size
+    padded = replace(product, channels=count // product.taps * width)
+    tap, channel = padded.tap_and_channel(variable("chunk", count) * width)
+    cell = product.cell(product.batch, product.row, tap)
+    column = (product.batch, variable("column", product.columns), *tap)
+    return Chunks(
+        count,
+        code.pointer("left", left(cell, channel), ("batch", "row", "chunk")),
+        code.reader("is_inside", fn.inside(cell, product.cells), ("row", "chunk")),
+        code.pointer("right", right(column, channel), ("batch", "column", "chunk")),
+        all(load.tensor.data is not None for load in loads(right(column, channel))),
+        [*left_staging, *right_staging],
+    )

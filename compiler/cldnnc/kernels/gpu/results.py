@@ -1,0 +1,74 @@
+"""How the sums of a product's tile leave it: through the fused work, or as one share of a split sum."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from cldnnc.codegen.body import lanes
+from cldnnc.codegen.code import Accessor, Code, Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Result, Tensor
+from cldnnc.ir.index import axes, variable
+from cldnnc.ir.rewrite import at
+from cldnnc.kernels.folds import fold_kernels
+from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.space import Point
+
+# Shares of a split sum lie in the arena, and must not make it much larger.
+_MAX_PARTIAL_BYTES = 1 << 21
+_PARAMETERS = ("split", "batch", "row", "column")
+
+
+@dataclass(frozen=True)
+class Exit:
+    """`finish` applies the fused work to `width` sums and `store` writes them; `column` counts such vectors.
+
+    They are two, so that a template can have all its loads under way before its first store.
+    """
+
+    finish: Accessor
+    store: Accessor
+    width: int
+    dtype: DType  # of what `finish` returns
+    then: list[Kernel]
+
+
+def possible_splits(product: Product, steps: int) -> list[int]:
+    """Into how many shares a sum of `steps` steps may be cut."""
+    limit = _MAX_PARTIAL_BYTES // (4 * product.node.output.size)
+    wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
+    return [1, *dict.fromkeys(-(-steps // -(-steps // count)) for count in wanted)]
+
+
+def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, splits: int) -> Exit:
+    node, width = product.node, math.gcd(product.columns, widest)
+    column = variable("column", product.columns // width) * width + lanes(width)
+    point = product.output(product.batch, product.row, column)
+    value: Expr = at(node.value, node.op.shape, point)
+    written, then = node.output, []
+    if splits > 1:
+        written, then = _partial_sums(product, site, sums, splits)
+        value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))
+    finish = code.reader("finish", value, _PARAMETERS, width, [(sums, width)], at_output=True)
+    store = code.writer(
+        "store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]
+    )
+    return Exit(finish, store, width, value.dtype, then)
+
+
+def _columns_last(product: Product, point: Point) -> Point:
+    axis = product.column_axis
+    return (*point[:axis], *point[axis + 1 :], point[axis])
+
+
+def _partial_sums(product: Product, site: Site, dtype: DType, splits: int) -> tuple[Tensor, list[Kernel]]:
+    node = product.node
+    point = _columns_last(product, axes(node.op.shape))
+    partial = site.scratch(
+        f"{node.output.name}#partial", (splits, *(index.high + 1 for index in point)), dtype
+    )
+    total = ops.Fold("add", partial[(*axes((splits,), "r"), *point)])
+    return partial, fold_kernels(replace(node, op=ops.Reduce(node.op.shape, (splits,), total)), site)

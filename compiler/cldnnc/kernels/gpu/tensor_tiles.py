@@ -1,0 +1,96 @@
+"""Convolution and matmul on tensor cores, for throughput: large tiles, copied ahead through local memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import product as combinations
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+from cldnnc.kernels.gpu import costs
+from cldnnc.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, chunks_of, tensor_product
+from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.results import exit_of, possible_splits
+from cldnnc.kernels.site import Candidate, Site
+
+WARPS = 8
+_ROWS = (64, 128, 256)
+_COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+# The most sums per work-item that leave room for that many work-groups on a compute unit, and their registers.
+_OCCUPANCIES = {4: (16, 64), 3: (32, 80), 2: (80, 128), 1: (128, 0)}
+
+
+@dataclass(frozen=True)
+class TensorTile:
+    instruction: str
+    rows: int
+    columns: int
+    chunks: int  # in each row of one stage
+    stages: int
+    residents: int  # work-groups on a compute unit at once
+    splits: int
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.rows + self.columns) * self.chunks * CHUNK_BYTES
+
+    @property
+    def column_warps(self) -> int:
+        """Into how many parts the warps, or with wgmma the two groups of four, cut the columns."""
+        if self.instruction == "wgmma":
+            return 1 if self.rows > 64 else 2
+        return 2 if self.columns % 64 == 0 and self.rows <= 2 * self.columns else 1
+
+    @property
+    def is_valid(self) -> bool:
+        return self.columns % (32 * self.column_warps) == 0 and self.rows * self.column_warps >= 16 * WARPS
+
+
+def offer(node: Node, site: Site) -> Iterator[Candidate]:
+    found, target = tensor_product(node, site), site.target
+    if found is None:
+        return
+    product, dtype = found
+    instruction = target.matrix_instruction if dtype is DType.f16 else "mma"
+    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if site.persistent else _OCCUPANCIES):
+        if rows * columns > _OCCUPANCIES[residents][0] * 32 * WARPS or columns >= product.columns + 64:
+            continue
+        room = min(
+            target.local_memory - 4096 * site.persistent, costs.LOCAL_BYTES_PER_UNIT // residents - 1024
+        )
+        is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
+        shape = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
+        all_steps = -(-chunk_count(product, dtype) // shape.chunks)
+        for splits in possible_splits(product, all_steps // 2 or 1) if shape.is_valid else ():
+            steps = -(-all_steps // splits)
+            tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
+            if tile.stages >= min(steps, 2):
+                seconds = costs.tensor_tiles(product, target, tile, steps, dtype)
+                yield Candidate(
+                    "tensor_tiles", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
+                )
+
+
+def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list[Kernel]:
+    code = site.code()
+    operands = chunks_of(product, dtype, site, code)
+    leave = exit_of(product, site, code, DType.f32, 8, tile.splits)
+    grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
+    kernel = code.finish(
+        "tensor_tiles",
+        tiles=grid.tiles,
+        group_size=32 * WARPS,
+        local_bytes=tile.stages * tile.stage_bytes,
+        parameters=asdict(tile),
+        product=product,
+        grid=grid,
+        factors="half" if dtype is DType.f16 else "tf32",
+        column_warps=tile.column_warps,
+        steps=-(-operands.count // (tile.chunks * tile.splits)),
+        operands=operands,
+        exit=leave,
+    )
+    return [*operands.staging, replace(kernel, registers=_OCCUPANCIES[tile.residents][1]), *leave.then]

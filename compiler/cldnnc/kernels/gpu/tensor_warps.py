@@ -1,0 +1,95 @@
+"""Convolution and matmul on tensor cores, for latency: small tiles, whose sum the warps share among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product as combinations
+
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+from cldnnc.kernels.gpu import costs
+from cldnnc.kernels.gpu.matrices import chunk_count, chunks_of, tensor_product
+from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.results import exit_of
+from cldnnc.kernels.site import Candidate, Site
+
+_WARP_GRIDS = ((1, 1, 8), (2, 1, 4), (1, 2, 4), (2, 2, 2), (4, 1, 2), (4, 2, 1), (2, 4, 1), (8, 1, 1))
+_WARP_ROWS = (16, 32, 48, 64)
+_WARP_COLUMNS = (8, 16, 24, 32, 48)
+_MAX_WARP_SUMS = 1536
+_CHUNKS_IN_FLIGHT = 24  # per work-item; each takes four registers
+
+
+@dataclass(frozen=True)
+class WarpTile:
+    row_warps: int
+    column_warps: int
+    depth_warps: int
+    warp_rows: int
+    warp_columns: int
+
+    @property
+    def rows(self) -> int:
+        return self.row_warps * self.warp_rows
+
+    @property
+    def columns(self) -> int:
+        return self.column_warps * self.warp_columns
+
+    @property
+    def pitch(self) -> int:
+        """Of a row of sums in local memory: an odd number of eights, which spreads rows over the banks."""
+        return self.columns | 8
+
+    @property
+    def local_bytes(self) -> int:
+        return 4 * self.depth_warps * self.rows * self.pitch
+
+    def steps(self, chunks: int) -> int:
+        return -(-chunks // (4 * self.depth_warps))
+
+    def steps_ahead(self, chunks: int) -> int:
+        """As many as fit in registers, evened out so that the last round is nearly full."""
+        steps, most = self.steps(chunks), 8 * _CHUNKS_IN_FLIGHT // (self.warp_rows + self.warp_columns)
+        return -(-steps // -(-steps // most))
+
+
+def offer(node: Node, site: Site) -> Iterator[Candidate]:
+    found, target = tensor_product(node, site), site.target
+    if found is None:
+        return
+    product, dtype = found
+    chunks = chunk_count(product, dtype)
+    for warps, warp_rows, warp_columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
+        tile = WarpTile(*warps, warp_rows, warp_columns)
+        if warp_rows * warp_columns <= _MAX_WARP_SUMS and tile.local_bytes <= target.local_memory - 4096:
+            seconds = costs.tensor_warps(product, target, tile, chunks, dtype)
+            yield Candidate(
+                "tensor_warps", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
+            )
+
+
+def _build(product: Product, dtype: DType, site: Site, tile: WarpTile) -> list[Kernel]:
+    code = site.code()
+    operands = chunks_of(product, dtype, site, code)
+    grid = costs.grid(product, tile.rows, tile.columns, splits=1)
+    widest = 8 if tile.rows * tile.columns >= 8 * 256 else 4
+    kernel = code.finish(
+        "tensor_warps",
+        tiles=grid.tiles,
+        group_size=256,
+        local_bytes=tile.local_bytes,
+        parameters=asdict(tile),
+        product=product,
+        grid=grid,
+        factors="half" if dtype is DType.f16 else "tf32",
+        pitch=tile.pitch,
+        steps=tile.steps(operands.count),
+        ahead=tile.steps_ahead(operands.count),
+        operands=operands,
+        exit=exit_of(product, site, code, DType.f32, widest, splits=1),
+    )
+    return [*operands.staging, kernel]

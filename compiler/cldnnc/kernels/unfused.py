@@ -1,0 +1,32 @@
+"""Attention as the three operations that define it, with the scores in scratch memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Result, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes
+
+
+def attention_steps(node: Node) -> list[Node]:
+    op = node.op
+    assert isinstance(op, ops.Attention)
+    shape = op.score.shape
+    scores, weights = (
+        Tensor(f"{node.output.name}#{name}", shape, DType.f32) for name in ("scores", "weights")
+    )
+    score = scores[axes(shape)]
+    power = fn.exp(score - Result(DType.f32, 0))
+    share = power / Result(DType.f32, 1)
+    softmax = ops.Row(shape, (len(shape) - 1,), (ops.Fold("max", score), ops.Fold("add", power)))
+    return [
+        Node(ops.MatMul(shape, op.query, op.key), op.score.value, scores, node.layers),
+        Node(
+            softmax, fn.where(fn.is_nan(share), 0.0, share) if op.zeroes_nan else share, weights, node.layers
+        ),
+        replace(node, op=ops.MatMul(op.shape, ops.Operand.of(weights), op.value)),
+    ]

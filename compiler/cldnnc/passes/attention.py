@@ -1,0 +1,87 @@
+"""Forms attention from a matmul, a softmax and a matmul, so that the scores need not reach memory."""
+
+from __future__ import annotations
+
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.compare import structure
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Result, Tensor
+from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import at, loads, replace_loads
+
+
+def form_attention(graph: Graph) -> Graph:
+    return graph.with_nodes(_attention(node, graph) or node for node in graph.nodes)
+
+
+def _private_producer(tensor: Tensor, graph: Graph) -> Node | None:
+    is_private = tensor not in graph.results and len(graph.readers[tensor]) == 1
+    return graph.producers.get(tensor) if is_private else None
+
+
+def _attention(mixing: Node, graph: Graph) -> Node | None:
+    op = mixing.op
+    if not isinstance(op, ops.MatMul) or not isinstance(weights := op.left.value, Load):
+        return None
+    softmax = _private_producer(weights.tensor, graph)
+    if (
+        softmax is None
+        or not isinstance(softmax.op, ops.Row)
+        or (found := _softmax_argument(softmax)) is None
+    ):
+        return None
+    argument, zeroes_nan = found
+    *heads, query, key = point = axes(op.left.shape)
+    along = [weights.indices[axis] for axis in softmax.op.along]
+    if along != [key] or softmax.op.shape[softmax.op.along[0]] != op.left.shape[-1]:
+        return None
+    if sum(key.atom in set(index.leaves()) for index in weights.indices) != 1:
+        return None
+    score = at(argument, softmax.op.shape, weights.indices)
+    for load in loads(score):
+        matching = _private_producer(load.tensor, graph)
+        if matching is None or not isinstance(matching.op, ops.MatMul) or load.dtype is not DType.f32:
+            continue
+        *batch, row, column = load.indices
+        is_alone = all(other.indices == load.indices for other in loads(score) if other.tensor is load.tensor)
+        moves_with_scores = {query.atom, key.atom} & {leaf for index in batch for leaf in index.leaves()}
+        if (row, column) != point[-2:] or moves_with_scores or not is_alone or len(loads(load)) > 1:
+            continue
+        if matching.op.left.value.dtype is not DType.f32 or weights.tensor in {
+            x.tensor for x in loads(op.right.value, mixing.value)
+        }:
+            continue
+        size = matching.op.left.shape[-1]
+        query_shape, key_shape = (*op.left.shape[:-1], size), (*op.left.shape[:-2], size, op.left.shape[-1])
+        products = {load.tensor: at(matching.value, matching.op.shape, load.indices)}
+        attention = ops.Attention(
+            op.shape,
+            ops.Operand(query_shape, matching.op.left.at((*batch, *axes(query_shape)[-2:]))),
+            ops.Operand(key_shape, matching.op.right.at((*batch, *axes(key_shape)[-2:]))),
+            op.right,
+            ops.Operand(op.left.shape, replace_loads(score, lambda item: products.get(item.tensor))),  # noqa: B023
+            zeroes_nan,
+        )
+        return Node(attention, mixing.value, mixing.output, merged_layers(matching, softmax, mixing))
+    return None
+
+
+def _softmax_argument(row: Node) -> tuple[Expr, bool] | None:
+    """What the row is the softmax of, and whether it turns NaN into 0, as PyTorch does for masked rows."""
+    assert isinstance(row.op, ops.Row)
+    if [fold.kind for fold in row.op.folds] != ["max", "add"] or row.value.dtype is not DType.f32:
+        return None
+    argument = row.op.folds[0].body
+    power = fn.exp(argument - Result(DType.f32, 0))
+    share = power / Result(DType.f32, 1)
+    if structure(row.op.folds[1].body) != structure(power):
+        return None
+    if structure(row.value) == structure(share):
+        return argument, False
+    return (
+        (argument, True)
+        if structure(row.value) == structure(fn.where(fn.is_nan(share), 0.0, share))
+        else None
+    )

@@ -1,0 +1,118 @@
+"""The tiling and indexing of the GPU's convolution, matmul and attention templates."""
+
+import numpy as np
+import pytest
+
+from cldnnc.frontends.lowering import linear, reductions, views
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
+from tests.support.gpu import pinned, runnable
+from tests.support.graphs import check, random_inputs
+from tests.support.layers import Net
+
+
+def first_layer(net):
+    return net.relu(net.conv(net.image(2, 3, 19, 21), 40, 7, 2))
+
+
+def residual(net):
+    x = net.conv(net.image(1, 8, 11, 13), 72)
+    return net.relu(net.add(net.conv(x, 72, 3), x))
+
+
+def odd_groups(net):
+    return net.conv(net.image(2, 18, 9, 8), 3 * 13, (3, 2), 2, groups=3, dilation=2)
+
+
+def volume(net):
+    return net.conv(net.image(1, 16, 4, 5, 6), 12, 3)
+
+
+def dense(net):
+    return net.gelu(net.dense(net.image(3, 23, 328), 100))
+
+
+def batched(net):
+    keys = views.permute(net, net.image(2, 3, 21, 40, name="keys"), (0, 1, 3, 2))
+    return linear.matmul(net, net.image(2, 3, 37, 40), keys)
+
+
+LAYERS = [first_layer, residual, odd_groups, volume, dense, batched]
+KINDS = [
+    ("generic", "native", "fma_tiles"),
+    ("nvidia-sm80", "f16", "tensor_tiles"),
+    ("nvidia-sm90", "f16", "tensor_tiles"),
+    ("nvidia-sm80", "f16", "tensor_warps"),
+    ("nvidia-sm80", "tf32", "tensor_tiles"),
+    ("nvidia-sm80", "tf32", "tensor_warps"),
+    ("nvidia-sm80", "native", "fma_tiles"),
+]
+
+
+def check_layer(layer, name, precision, template, seed, where=lambda _: True):
+    net, target = Net(), runnable(name)
+    graph = net.done(layer(net))
+    options = pinned(graph, target, template, seed, where, precision=precision, persistent=False)
+    assert template in {launch.template for launch in check(graph, target, **options).launches}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("name", "precision", "template"), KINDS[:4])
+def test_products(layer, name, precision, template):
+    check_layer(layer, name, precision, template, LAYERS.index(layer))
+
+
+@pytest.mark.parametrize(("name", "precision", "template"), KINDS[4:])
+def test_products_in_f32(name, precision, template):
+    check_layer(dense, name, precision, template, 0)
+
+
+@pytest.mark.parametrize(("name", "precision", "template"), KINDS[:2])
+def test_split_sums(name, precision, template):
+    check_layer(dense, name, precision, template, 0, lambda parameters: parameters["splits"] > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10, 14))
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("name", "precision", "template"), KINDS)
+def test_more_variants(layer, name, precision, template, seed):
+    check_layer(layer, name, precision, template, 7 * seed + LAYERS.index(layer))
+
+
+def test_integer_products_are_exact():
+    net = Net()
+    left = views.convert(net, net.image(33, 70, dtype=DType.u8), DType.i32)
+    right = views.convert(net, net.constant(net.rng.integers(-128, 128, (70, 19)), DType.i8), DType.i32)
+    plan = check(net.done(linear.matmul(net, left, right)), "generic")
+    assert "fma_tiles" in {launch.template for launch in plan.launches}
+
+
+def attention(queries, length, size, width, zeroes_nan=False):
+    net = Net()
+    query, key = net.image(2, queries, size), net.image(2, size, length, name="key")
+    scores = net.elementwise(
+        lambda score, mask: score * size**-0.5 + mask,
+        linear.matmul(net, query, key),
+        net.image(queries, length, name="mask"),
+    )
+    weights = reductions.softmax(net, scores, [2])
+    if zeroes_nan:
+        weights = net.elementwise(lambda weight: fn.where(fn.is_nan(weight), 0.0, weight), weights)
+    return net.done(linear.matmul(net, weights, net.image(2, length, width, name="value")))
+
+
+@pytest.mark.parametrize("sizes", [(19, 70, 32, 32), (131, 37, 20, 9)])
+def test_attention_is_one_kernel(sizes):
+    graph = attention(*sizes, zeroes_nan=True)
+    inputs = random_inputs(graph)
+    inputs["mask"][1] = inputs["mask"][2, :-1] = -np.inf
+    inputs["mask"][3] = np.finfo(np.float32).min
+    plan = check(graph, runnable("nvidia-sm80"), inputs, precision="f16", persistent=False)
+    assert [group.operation for group in plan.groups] == ["attention"]
+    assert plan.launches[-1].template == "attention"
+
+
+def test_attention_in_f32_takes_three_kernels():
+    plan = check(attention(19, 21, 16, 8), runnable("nvidia-sm80"), persistent=False)
+    assert [launch.template for launch in plan.launches] == ["fma_tiles", "fold", "fma_tiles"]

@@ -1,0 +1,27 @@
+"""Runs NVIDIA's templates on the GPU where there is one, and else on any device, through the PTX stand-ins."""
+
+import random
+from dataclasses import replace
+
+from cldnnc.kernels import candidates, choice_key
+from cldnnc.options import Options
+from cldnnc.pipeline import lay_out
+from cldnnc.targets import TARGETS, find_target
+
+
+def runnable(name):
+    target, local = TARGETS[name], find_target("auto")
+    if not target.ptx or (local.ptx and local.compute_capability >= target.compute_capability):
+        return target
+    return replace(target, compute_capability=None, compute_units=4)
+
+
+def pinned(graph, target, template, seed=0, where=lambda _: True, **options):
+    """Options under which each node takes a seeded choice among the variants of `template`, if it has any."""
+    laid_out, rng, tuning = lay_out(graph, target, Options(**options)), random.Random(seed), {}
+    for node in laid_out.nodes:
+        offered = [item for item in candidates(node, laid_out.site) if item.template == template]
+        if fitting := [item.parameters for item in offered if where(item.parameters)]:
+            tuning[choice_key(node, laid_out.site)] = {"template": template, **rng.choice(fitting)}
+    assert tuning, f"no node can take {template}"
+    return {"tuning": tuning, **options}
