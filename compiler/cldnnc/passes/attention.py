@@ -33,7 +33,7 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
     ):
         return None
     argument, zeroes_nan = found
-    *heads, query, key = point = axes(op.left.shape)
+    *_, query, key = point = axes(op.left.shape)
     along = [weights.indices[axis] for axis in softmax.op.along]
     if along != [key] or softmax.op.shape[softmax.op.along[0]] != op.left.shape[-1]:
         return None
