@@ -32,9 +32,13 @@ def evaluated(node: Node) -> Tensor:
 def fold_constants(graph: Graph) -> Graph:
     folded: dict[Tensor, Tensor] = {}
     nodes = []
+    # Also judged against the model's own constants, or a chain could double its size at every step.
+    stored = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
+    largest = max(2 * stored, limits.MAX_EXPANDED_CONSTANT_BYTES)
     for original in graph.nodes:
         node = _with_literals(original.reading(folded))
-        if worth_storing(node.output.nbytes, node.inputs) and _is_quick(node):
+        size = node.output.nbytes
+        if size <= largest and worth_storing(size, node.inputs) and _is_quick(node):
             folded[node.output] = evaluated(node)
         else:
             nodes.append(node)
@@ -47,6 +51,12 @@ def _is_quick(node: Node) -> bool:
     terms = math.prod(op.shape) * math.prod(getattr(op, "extents", ()))
     operands = [item for item in vars(op).values() if isinstance(item, ops.Operand)]
     largest = max([terms, *(math.prod(operand.shape) for operand in operands)])
+    if isinstance(op, ops.Conv):  # it pads the source out to the last window
+        axes_of_window = zip(op.shape[2:], op.strides, op.weights.shape[2:], op.dilations, strict=True)
+        reach = math.prod(
+            (size - 1) * stride + (taps - 1) * step + 1 for size, stride, taps, step in axes_of_window
+        )
+        largest = max(largest, reach * math.prod(op.source.shape[:2]))
     budget = max([limits.MAX_EVALUATED_BYTES // 8, *(2 * tensor.size for tensor in node.inputs)])
     return largest <= budget and not isinstance(op, ops.Custom)
 
