@@ -61,8 +61,10 @@ def decoded(prior, offsets, code_type):
     [
         {"code_type": "center_size", "keep_top_k": 12, "top_k": 20, "confidence_threshold": 0.3},
         {"code_type": "corner", "keep_top_k": 200, "confidence_threshold": 0.8, "decrease_label_id": True},
-        {"code_type": "corner_size", "keep_top_k": 30, "share_location": False, "background_label_id": -1, "clip": True},
-        {"code_type": "center_size", "keep_top_k": 50, "nms_threshold": 0.7, "eta": 0.8, "background_label_id": 2},
+        {"code_type": "corner_size", "keep_top_k": 30, "share_location": False,
+         "background_label_id": -1, "clip": True},
+        {"code_type": "center_size", "keep_top_k": 50, "nms_threshold": 0.7, "eta": 0.8,
+         "background_label_id": 2},
         {"code_type": "corner_size", "keep_top_k": 9, "variance_encoded_in_target": True},
         {"code_type": "center_size", "keep_top_k": 9, "prior_is_normalized": False, "input_size": [100, 200],
          "prior_info_size": 5, "prior_coordinates_offset": 1},

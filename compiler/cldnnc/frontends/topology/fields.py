@@ -64,7 +64,7 @@ AnyCase = Annotated[Item, BeforeValidator(_lower_case)]
 OneOrMore = Annotated[tuple[Item, ...], _OrOneItem(), WrapValidator(_one_or_more)]
 
 Name = Annotated[str, Field(min_length=1)]
-Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(_not_boolean)]
+CountOrNone = Annotated[int, Field(ge=-1, le=_LARGEST), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean)]
@@ -99,7 +99,10 @@ def _values(value: Any) -> Array:
     except ValueError:
         raise ValueError("the lists must have equal lengths, and nest no deeper than the shape") from None
     if array.dtype.kind not in "biuf":
-        raise ValueError("every value must be a number of at most 64 bits")
+        items = np.asarray(value, object).reshape(-1)
+        for stranger in (item for item in items if not isinstance(item, int | float)):
+            raise ValueError(f"every value must be a number, but one is {stranger!r:.40}")
+        raise ValueError("a value has more than 64 bits")
     return array
 
 
@@ -136,7 +139,7 @@ def repeated(name: str, values: Sequence[Item], count: int) -> tuple[Item, ...]:
     """`count` values, from as many or from one."""
     if len(values) not in (1, count):
         raise ShapeError(f"{name} has {len(values)} values, but needs {count} or one for all")
-    return tuple(values) * (count // len(values))
+    return tuple(values) * count if len(values) == 1 else tuple(values)
 
 
 def per_spatial_axis(name: str, values: Sequence[Item], source: Tensor) -> tuple[Item, ...]:

@@ -62,7 +62,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
                 yield f"unknown key {key!r}{suggestion(key, keys) if len(detail['loc']) == 1 else ''}"
             case "missing":
                 yield f"the key {key!r} is missing"
-            case "literal_error" if isinstance(given, str):
+            case "literal_error" if isinstance(given, str) and "'" in detail["ctx"]["expected"]:
                 choices = re.findall(r"'(\w+)'", detail["ctx"]["expected"])
                 yield f"unknown {key} {reprlib.repr(given)}{suggestion(given, choices)}"
             case "value_error":
@@ -71,4 +71,5 @@ def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
                 yield f"{key}: {cause}" if key else str(cause)
             case _:
                 demand = detail["msg"].removeprefix("Input ").replace("tuple", "list").replace("Tuple", "it")
+                demand = "should be a whole number" if detail["type"] == "int_from_float" else demand
                 yield f"{key} {demand}, but is {reprlib.repr(given)}"

@@ -85,10 +85,10 @@ class _Stored(Primitive):
         """Lists are f32 even if all their numbers are whole. An array has a type of its own."""
         if isinstance(keys, Mapping) and keys.get("data_type") is None and keys.get("values") is not None:
             values = keys["values"]
-            own = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            own = isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "biuf"
             return {
                 **keys,
-                "data_type": DType.of(as_type(values[None][:0], None).dtype).name if own else "f32",
+                "data_type": DType.of(as_type(np.empty(0, values.dtype), None).dtype).name if own else "f32",
             }
         return keys
 

@@ -21,11 +21,11 @@ class Sliding(Primitive):
     output_size: OneOrMore[Positive] | None = None
 
     def _windows(self, x: Tensor, size: Sequence[int]) -> list[Window]:
-        pads = per_spatial_axis("pad", self.pad, x)
-        if any(len(pad) not in (1, 2) for pad in pads):
-            raise ShapeError("the pad of an axis is one number, or a pair [before, after]")
+        size, pads = per_spatial_axis("size", size, x), self.pad
+        if len(pads) not in (1, len(size)) or any(len(pad) not in (1, 2) for pad in pads):
+            raise ShapeError(f"pad needs a number or a pair [before, after] for each of {len(size)} axes")
         columns = (
-            per_spatial_axis("size", size, x),
+            size,
             per_spatial_axis("stride", self.stride, x),
             per_spatial_axis("dilation", self.dilation, x),
             per_spatial_axis("pad_before", self.pad_before or [pad[0] for pad in pads], x),

@@ -17,8 +17,8 @@ from cldnnc.frontends.topology.fields import (
     AboveZero,
     AnyCase,
     Count,
+    CountOrNone,
     Finite,
-    Integer,
     NotNegative,
     OneOrMore,
     Positive,
@@ -29,8 +29,6 @@ from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-
-CountOrAll = Annotated[Integer, Field(ge=-1)]
 
 
 class PriorBox(Primitive):
@@ -91,9 +89,9 @@ class PriorBox(Primitive):
 class _Detections(Primitive):
     num_classes: Positive
     keep_top_k: Positive
-    top_k: CountOrAll = -1
+    top_k: CountOrNone = -1
     share_location: bool = True
-    background_label_id: CountOrAll = 0
+    background_label_id: CountOrNone = 0
 
 
 class DetectionOutput(_Detections):

@@ -1,0 +1,104 @@
+import json
+import tracemalloc
+
+import pytest
+
+import cldnnc
+from cldnnc import limits
+from tests.topology.harness import entry, lowered, refusal, topology
+
+X = entry("x", "input_layout", shape=[1, 4])
+ONE = entry("x", "data", shape=[1, 1, 1, 1], values=[1])
+DOUBLINGS = ["x", *map(str, range(27)), "large"]
+FRUGAL = 300 << 20
+
+
+@pytest.fixture(autouse=True)
+def little_memory():
+    tracemalloc.start()
+    yield
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < FRUGAL
+
+
+def chain(length):
+    return [entry(str(at), "activation", str(at - 1) if at else "x", function="abs") for at in range(length)]
+
+
+def test_file_size(tmp_path):
+    with (tmp_path / "large.json").open("wb") as file:
+        file.truncate(1 << 33)
+    assert "limit of 128 MiB" in refusal(tmp_path / "large.json")
+
+
+@pytest.mark.parametrize("count", [limits.MAX_PRIMITIVES + 1, 10 * limits.MAX_PRIMITIVES])
+def test_number_of_primitives(tmp_path, count):
+    (tmp_path / "many.json").write_text(json.dumps(topology(*[{}] * count)))
+    assert "limit of 100,000 primitives" in refusal(tmp_path / "many.json")
+
+
+def test_nesting_of_lists(tmp_path):
+    (tmp_path / "deep.json").write_text("[" * 1_000_000)
+    assert "nested too deeply" in refusal(tmp_path / "deep.json")
+
+
+def nested(depth):
+    inner = leaf = topology(*chain(1))
+    for _ in range(depth):
+        inner = topology(
+            entry("c", "condition", "x", "x", function="less", topology_true=inner, topology_false=leaf)
+        )
+    return topology(X, *inner["primitives"])
+
+
+def test_nesting_of_conditions():
+    assert list(lowered(nested(limits.MAX_BRANCH_DEPTH)).outputs) == ["c"]
+    assert "deeper than the limit of 16" in refusal(nested(limits.MAX_BRANCH_DEPTH + 1))
+
+
+@pytest.mark.parametrize(
+    ("primitives", "cause"),
+    [
+        ([entry("x", "input_layout", shape=[1] * 17)], "the limit is 16"),
+        ([X, entry("y", "reshape", "x", shape=[1] * 100_000 + [4])], "the limit is 16"),
+        ([entry("x", "input_layout", shape=[1 << 20, 1 << 20])], "limit of 64 GiB"),
+        ([entry("x", "data", shape=[1 << 20, 1 << 20], values=[1])], "limit of 64 GiB"),
+        ([entry("x", "mutable_data", shape=[1 << 15, 1 << 15], fill="xavier")], "limit of 256 MiB"),
+        ([ONE, entry("y", "broadcast", "x", shape=[1 << 10] * 4)], "limit of 64 GiB"),
+        ([ONE, entry("y", "border", "x", after=1 << 30)], "limit of 64 GiB"),
+        ([ONE, entry("y", "upsampling", "x", scale=1 << 20)], "limit of 64 GiB"),
+        ([ONE, entry("y", "deconvolution", "x", "x", stride=1 << 20)], "limit of 64 GiB"),
+        (
+            [
+                entry("x", "input_layout", shape=[1, 1, 1 << 15, 1 << 15]),
+                entry("y", "prior_box", "x", image_size=9, min_sizes=1),
+            ],
+            "limit of 128 MiB",
+        ),
+    ],
+)
+def test_rank_and_size(primitives, cause):
+    assert cause in refusal(topology(*primitives))
+
+
+@pytest.mark.parametrize(
+    "growth",
+    [
+        [entry("large", "broadcast", "x", shape=[1, 256, 1024, 1024])],
+        [entry("large", "convolution", "x", "x", stride=1 << 14, pad=1 << 14)],
+        [entry(DOUBLINGS[at + 1], "concatenation", name, name) for at, name in enumerate(DOUBLINGS[:-1])],
+    ],
+)
+def test_large_constants_are_not_evaluated(growth):
+    source = topology(ONE, *growth, entry("total", "reduce", "large", mode="l2", axes=["f", "y", "x"]))
+    assert len(cldnnc.compile(source, target="generic").to_bytes()) < 1 << 20
+
+
+def test_a_long_chain_in_reverse_order_needs_no_recursion():
+    assert len(lowered(topology(*reversed(chain(1500)), X)).nodes) == 1500
+
+
+def test_a_flood_of_problems_is_cut_short():
+    message = refusal(topology(*[entry(str(at), "sotfmax") for at in range(5000)]))
+    assert "at least 100 problems" in message and len(message.splitlines()) == 101
