@@ -37,7 +37,7 @@ def not_equal(left: Scalar, right: Scalar) -> Expr:
 
 
 def is_nan(value: Expr) -> Expr:
-    return not_equal(value, value)
+    return not_equal(value, value) if value.dtype.is_float else constant(False, DType.bool)
 
 
 def exp(value: Scalar) -> Expr:
