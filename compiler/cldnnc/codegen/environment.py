@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+# An installed package holds its templates; a checkout has them at its top.
+TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parents[1] / "templates")
 
 
 @cache
 def _environment() -> jinja2.Environment:
-    # An installed package holds its templates; a checkout has them at its top.
-    loader = jinja2.FileSystemLoader([_PACKAGE / "templates", _PACKAGE.parents[1] / "templates"])
     return jinja2.Environment(
-        loader=loader,
+        loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

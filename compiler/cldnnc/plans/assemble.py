@@ -18,6 +18,7 @@ from cldnnc.memory.arena import Arena
 from cldnnc.persistent.levels import FEWEST_KERNELS
 from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
 from cldnnc.persistent.segments import cut_segments
+from cldnnc.plans.notes import missed_fusions
 from cldnnc.plans.pool import Pool
 from cldnnrt import format as bundle
 
@@ -150,6 +151,7 @@ class Assembler:
                 min(tensor.nbytes, storage.nbytes(storage.root(tensor)))
                 for tensor in (*node.inputs, node.output)
             ),
+            missed_fusions(node, self._graph, self._ports, self._site.options.optimize),
         )
 
     def _result(self, tensor: Tensor) -> bundle.Result | None:

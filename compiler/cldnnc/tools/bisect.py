@@ -41,7 +41,7 @@ def first_divergence(model: cldnnrt.Model, plan: Plan, graph: Graph, inputs: Map
             return f"first diverging layer: {layers}{doubt}: its result {difference}"
         unchecked = []
     if unchecked:
-        return f"first diverging layer: probably among {', '.join(map(repr, unchecked))}, which cannot be compared"
+        return f"first diverging layer: probably among {unchecked}, which cannot be compared"
     advice = "; try compiling with --no-persistent" if plan.stepwise else ""
     return f"no layer diverges from the compiler's reference when each is run by itself{advice}"
 

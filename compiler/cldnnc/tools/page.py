@@ -1,0 +1,73 @@
+"""`inspect --html`: one page that needs no other file."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import jinja2
+from pydantic import BaseModel, Field
+
+from cldnnc.codegen.environment import TEMPLATE_FOLDERS
+from cldnnc.errors import CompileError
+from cldnnc.tools import describe, figures, text
+from cldnnc.tools.sources import kernel_source
+from cldnnrt.container import Container
+from cldnnrt.format import Plan
+
+
+class _GroupTime(BaseModel):
+    seconds: float = Field(ge=0, allow_inf_nan=False)
+
+
+class _PlanTimes(BaseModel):
+    label: str
+    profile: list[_GroupTime]
+
+
+class _Profile(BaseModel):
+    digest: str
+    device: str
+    plans: list[_PlanTimes]
+
+    def seconds(self, plan: Plan) -> list[float] | None:
+        for item in self.plans:
+            if item.label == describe.plan_label(plan) and len(item.profile) == len(plan.groups):
+                return [group.seconds for group in item.profile]
+        return None
+
+
+def render_page(bundle: Container, title: str, profile_file: Path | None) -> str:
+    profile = profile_file and _read_profile(profile_file, bundle)
+    data = describe.describe(bundle)
+    sources: dict[str, int] = {}
+    for plan, facts in zip(bundle.contents.plans, data["plans"], strict=True):
+        seconds = profile and profile.seconds(plan)
+        facts["seconds"] = seconds
+        facts["graph"], facts["arena"] = figures.graph_figure(plan), figures.arena_figure(plan)
+        facts["roofline"] = seconds and figures.roofline(plan.groups, seconds)
+        facts["sources"] = [
+            sources.setdefault(kernel_source(bundle.contents, launch), len(sources))
+            for launch in describe.steps(plan)
+        ]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(text=text, describe=describe, figures=figures)
+    return environment.get_template("page/page.html.j2").render(
+        title=title, bundle=data, sources=sources, device=profile and profile.device
+    )
+
+
+def _read_profile(path: Path, bundle: Container) -> _Profile:
+    try:
+        profile = _Profile.model_validate(json.loads(path.read_bytes()))
+    except (ValueError, RecursionError):
+        raise CompileError(f"{path} is not a profile; `cldnnc bench --profile --json` prints one") from None
+    if profile.digest != bundle.digest:
+        raise CompileError(f"{path} is the profile of another bundle than {bundle.name}")
+    return profile
