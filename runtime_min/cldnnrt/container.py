@@ -93,6 +93,7 @@ class Container:
     def __init__(self, source: Source) -> None:
         self.path: Path | None = None
         self._mapping: mmap.mmap | None = None
+        self._stamp = (0, 0)
         if isinstance(source, bytes | bytearray | memoryview):
             self.name = "the bundle"
             self.data = memoryview(source if isinstance(source, bytes) else bytes(source))
@@ -190,7 +191,7 @@ class Container:
 
 def _check_identity(start: memoryview) -> None:
     """Reads the first two entries of the header, which every format version keeps."""
-    if start[:23] == b"version https://git-lfs":
+    if bytes(start[:23]) == b"version https://git-lfs":
         raise BundleError("is a Git LFS pointer, not a bundle; fetch the file with `git lfs pull`")
     unpacker = msgpack.Unpacker(max_buffer_size=len(start) + 1)
     unpacker.feed(start)

@@ -64,7 +64,7 @@ def describe(handle: cl.Device) -> Device:
 
 
 def list_devices() -> list[Device]:
-    """Every device, best first: discrete GPUs, integrated GPUs, then the rest. A position is a device index."""
+    """Every device, in the order of device indices: discrete GPUs, integrated GPUs, then the rest."""
     found: list[Device] = []
     for platform in driver.platforms():
         with suppress(cl.Error):  # a driver without its hardware must not hide the others
@@ -94,5 +94,5 @@ def matching(request: str | int | None = None) -> list[Device]:
 
 
 def best(request: str | int | None = None) -> Device:
-    """The best device that matches `request`, or CLDNN_DEVICE without one. Raises DeviceError if none does."""
+    """The best device that matches `request`, or CLDNN_DEVICE without one. Raises DeviceError."""
     return matching(request)[0]

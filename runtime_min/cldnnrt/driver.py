@@ -43,6 +43,8 @@ def platforms() -> list[cl.Platform]:
     refuse_after_fork()
     if _opened_by is None:
         _give_pocl_a_cache()
+        # Making a kernel would open pyopencl's database of pickles, and fail if it is damaged or read-only.
+        cl._PYOPENCL_NO_CACHE = True
         _opened_by = os.getpid()
     try:
         return list(cl.get_platforms())
@@ -59,7 +61,12 @@ def _give_pocl_a_cache() -> None:
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="cldnn-pocl-")
-        atexit.register(lambda: forked() or shutil.rmtree(scratch, ignore_errors=True))
+        atexit.register(_remove_scratch, scratch)
+
+
+def _remove_scratch(folder: str) -> None:
+    if not forked():
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @cache

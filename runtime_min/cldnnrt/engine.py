@@ -29,7 +29,7 @@ def load(
     verify: bool = False,
     timeout: float | None = None,
 ) -> Model:
-    """Loads a bundle from a path or bytes, on an engine of its own. The options are those of `Engine.load`."""
+    """Loads a bundle on an engine of its own. See `Engine` and `Engine.load` for the options."""
     container = read(source, digest)
     chosen = device
     if not isinstance(device, Device | cl.Context):
@@ -143,7 +143,7 @@ class Engine:
     def _verify_once(self, instance: Instance) -> None:
         record = cache.entry(self.device, "verified", instance.container.digest, instance.plans[0].target)
         if cache.fetch(record) is None:
-            report = selftest.run(instance, None)
+            report = selftest.run(instance)
             if not report:
                 raise DeviceError(f"the self-test gave a wrong answer:\n{report}")
             cache.store(record, b"passed")

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block succeeds. A failure or a kill leaves the old one."""
+    """A file that replaces `path` when the block succeeds. A failure or a kill leaves the old one."""
     if Path(path).is_char_device() or Path(path).is_fifo():  # /dev/null or a pipe must stay what it is
         with Path(path).open("wb") as stream:
             yield stream

@@ -44,7 +44,7 @@ def fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
 
 
 def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, int]]:
-    """The index of the plan to run, the arrays as it takes them, and the real size of each padded dimension."""
+    """The index of the plan to run, the arrays as it takes them, and the real sizes of padded dimensions."""
     names = plans[0].inputs
     if not isinstance(inputs, Mapping):
         raise InputError(f"inputs are a dict with the keys {list(names)}, not {type(inputs).__name__}")

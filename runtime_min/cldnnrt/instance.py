@@ -151,11 +151,11 @@ class Instance:
                 results[name] = _trim(results[name], port, upload.dims, int(lengths.get(name, 0)))
         return results
 
-    def run_plan(self, index: int, arrays: Mapping[str, Any], deadline: float | None) -> dict[str, Any]:
+    def run_plan(self, index: int, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """Runs a plan from the initial state, and leaves the model's state as it was."""
         with self.states.set_aside():
             upload = self.send_checked(index, arrays, {})
-            self.launch(upload, deadline)
+            self.launch(upload, None)
             results = self.receive(upload)
         self.upload = self.arena.holder = None
         return results

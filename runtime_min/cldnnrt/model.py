@@ -106,7 +106,7 @@ class Model:
                 zeros = {
                     name: np.zeros(port.shape, DTYPES[port.data_type]) for name, port in plan.inputs.items()
                 }
-                instance.run_plan(index, zeros, None)
+                instance.run_plan(index, zeros)
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
@@ -117,7 +117,7 @@ class Model:
     def self_test(self) -> selftest.Report:
         """Runs the goldens of every plan from the initial state. The report is true if all pass."""
         with self._turn(None) as instance:
-            return selftest.run(instance, None)
+            return selftest.run(instance)
 
     def reset(self) -> None:
         """Puts the model's mutable data back to its initial values."""

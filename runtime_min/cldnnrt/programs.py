@@ -7,15 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
-
-# The bare program class: pyopencl's wrapper adds a cache of pickles that fails in a read-only home.
-from pyopencl._cl import _Program as Built
+from pyopencl._cl import _Program
 
 from . import cache
 from .devices import Device
 from .errors import DeviceError, Error
 from .format import Program
 
+Built = _Program  # the bare class: pyopencl's wrapper adds build options and a cache of its own
 _POCL = "Portable Computing Language"
 
 

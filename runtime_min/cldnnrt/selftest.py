@@ -45,17 +45,17 @@ def has_goldens(plan: Plan) -> bool:
     return plan.golden is not None and bool(plan.golden.outputs)
 
 
-def run(instance: Instance, deadline: float | None) -> Report:
+def run(instance: Instance) -> Report:
     instance.container.check_unchanged()
     return Report(
         tuple(
-            PlanReport(plan.target, plan.dims, _failures(instance, index, deadline))
+            PlanReport(plan.target, plan.dims, _failures(instance, index))
             for index, plan in enumerate(instance.plans)
         )
     )
 
 
-def _failures(instance: Instance, index: int, deadline: float | None) -> tuple[str, ...]:
+def _failures(instance: Instance, index: int) -> tuple[str, ...]:
     plan, blobs = instance.plans[index], instance.container.contents.blobs
     if plan.golden is None or not has_goldens(plan):
         return (NO_GOLDENS,)
@@ -63,7 +63,7 @@ def _failures(instance: Instance, index: int, deadline: float | None) -> tuple[s
         name: np.frombuffer(blobs[plan.golden.inputs[name]], DTYPES[port.data_type])
         for name, port in plan.inputs.items()
     }
-    results = instance.run_plan(index, inputs, deadline)
+    results = instance.run_plan(index, inputs)
     failures = []
     for name, golden in plan.golden.outputs.items():
         expected = np.frombuffer(blobs[golden.blob], results[name].dtype).reshape(golden.shape)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import pyopencl as cl
 
 from .format import State
@@ -32,7 +31,7 @@ class States:
             if value := self._initial[key]:
                 cl.enqueue_copy(queue, allocation.buffer, value)
             else:
-                cl.enqueue_fill_buffer(queue, allocation.buffer, np.uint8(0), 0, allocation.size)
+                cl.enqueue_fill_buffer(queue, allocation.buffer, b"\0", 0, allocation.size)
         queue.finish()
 
     def reset_scratch(self) -> None:
@@ -49,6 +48,5 @@ class States:
         try:
             yield
         finally:
-            if not self._arena.is_overdue():
-                for allocation, value in saved.items():
-                    cl.enqueue_copy(self._arena.queue, allocation.buffer, value)
+            for allocation, value in saved.items():
+                cl.enqueue_copy(self._arena.queue, allocation.buffer, value)

@@ -26,7 +26,7 @@ def choose(contents: Contents, devices: Sequence[Device]) -> tuple[Device, list[
             for device in devices
         )
         raise DeviceError(
-            f"no target of this bundle can run here:{listing}\n`cldnnc compile --target generic` runs anywhere"
+            f"no target of this bundle can run here:{listing}\nA bundle for --target generic runs anywhere"
         )
     return min(choices, key=lambda choice: _is_second_best(choice[0], choice[1][0]))
 

@@ -26,7 +26,8 @@ class Transfers:
             size = min(pinned_bytes, MAX_PINNED_BYTES)
             buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
             access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pinned, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (size,), np.uint8)
+            map_buffer: Any = cl.enqueue_map_buffer  # its annotation omits the event that it also returns
+            self._pinned, _ = map_buffer(queue, buffer, access, 0, (size,), np.uint8)
 
     def write(self, address: Address, array: NDArray[Any]) -> None:
         buffer, offset = address

@@ -140,3 +140,14 @@ def identity_plan(shape, data_type, size):
     """No launches: the output is the input's block."""
     port = Port(shape, data_type, "bfyx", 0)
     return plan([size], {"x": port}, {"y": port}, ())
+
+
+def with_program(plan, index):
+    return replace(plan, launches=tuple(replace(launch, program=index) for launch in plan.launches))
+
+
+def faulty_plan(**changes):
+    """A square plan that skips its first step, with the goldens of the right one."""
+    right = square_plan(golden=GOLDEN, **changes)
+    once = launch("scale", 4, arena(0), Place("weight", 0), arena(2))
+    return replace(right, launches=(once, once))

@@ -1,0 +1,71 @@
+"""`python -m cldnnrt`. The compiler's `run` and `verify` commands call the same functions."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import arrays
+from .engine import load
+from .errors import Error, InputError
+from .model import Model
+
+
+def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | None) -> None:
+    """Runs the model on files, and saves the results, or without `output` prints them."""
+    bundle = model._open().container.path
+    if output is not None and Path(output).resolve() == bundle:
+        raise InputError("the output file is the bundle itself; name another")
+    results = model.run(arrays.read(inputs, list(model.inputs)))
+    if output is None:
+        print(arrays.summary(results))
+    else:
+        arrays.write(output, results)
+
+
+def self_test(model: Model) -> bool:
+    """Prints a line for each plan, to stderr if any failed, and returns whether all passed."""
+    report = model.self_test()
+    print(f"Self-test on {model.device}\n{report}", file=sys.stdout if report else sys.stderr)
+    return report.passed
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m cldnnrt", description="Run a bundle made by cldnnc.")
+    add = parser.add_argument
+    add("bundle")
+    add(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="in.npz or NAME=file.npy; repeatable",
+    )
+    add("-o", "--output", metavar="FILE", help="a .npz file for the results, which are otherwise printed")
+    add("--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
+    add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
+    add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
+    add("--self-test", action="store_true", help="run the bundle's goldens on the device")
+    add("--prepare", action="store_true", help="build every kernel and fill the cache")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with load(options.bundle, options.device, digest=options.digest, timeout=options.timeout) as model:
+            if options.prepare:
+                model.prepare()
+                print(f"Prepared {model.target} for {model.device}", file=sys.stderr)
+            if options.self_test and not self_test(model):
+                return 1
+            if options.input or options.output or not (options.prepare or options.self_test):
+                run(model, options.input, options.output)
+    except (Error, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

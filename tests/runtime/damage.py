@@ -1,0 +1,126 @@
+"""Seeded damage to bundles, written from the format's description and not with the runtime's own writer."""
+
+import io
+import random
+import struct
+import zlib
+
+import msgpack
+
+from tests.runtime import bundles
+
+ODD_VALUES = [0, 1, 2, 3, 15, 17, 255, -1, 2**31, 2**32, 2**40, 2**62, 2**63, 2**64 - 1, 1.5, float("nan")]
+ODD_VALUES += [
+    None,
+    True,
+    "",
+    "x",
+    "f64",
+    "state",
+    "weight",
+    "a\0b",
+    b"x",
+    [],
+    [0],
+    [2**40] * 3,
+    {},
+    {"x": 1},
+]
+
+
+def rich_bundle():
+    """Uses every part of the header."""
+    plans = (
+        bundles.square_plan(padded=True, golden=bundles.GOLDEN),
+        bundles.counter_plan(),
+        bundles.positives_plan(),
+        bundles.spin_plan(),
+        bundles.reversed_format_plan(),
+    )
+    return bundles.pack(*plans, blobs=bundles.GOLDEN_BLOBS)
+
+
+def unpack(data):
+    header, *rest, _checksum = msgpack.Unpacker(io.BytesIO(data))
+    return header, [item for item in rest if item is not None]
+
+
+def seal(header_bytes, blobs=()):
+    data = bytearray(header_bytes)
+    for blob in blobs:
+        data += b"\xc0" * (-(len(data) + 5) % 64) + struct.pack(">BI", 0xC6, len(blob)) + blob
+    return bytes(data) + struct.pack(">BI", 0xCE, zlib.crc32(data))
+
+
+def edited(data, path, value):
+    """`data` with one header field replaced and the checksum made right."""
+    header, blobs = unpack(data)
+    parent = header
+    for key in path[:-1]:
+        parent = parent[key]
+    parent[path[-1]] = value
+    return seal(msgpack.packb(header), blobs)
+
+
+def false_length(data):
+    """A sealed header whose plans claim to be four thousand million."""
+    return seal(data[: data.index(b"plans") + 5] + b"\xdd\xff\xff\xff\xff" * 20)
+
+
+def cuts_and_flips(data, count):
+    generator = random.Random(8)
+    for number in range(count):
+        position = generator.randrange(len(data))
+        flipped = bytes([data[position] ^ 1 << generator.randrange(8)])
+        yield data[:position] if number % 2 else data[:position] + flipped + data[position + 1 :]
+
+
+def header_changes(data, count):
+    """Changed fields and flipped header bits, with the checksum made right. Kernel sources stay as they are."""
+    generator = random.Random(9)
+    header, blobs = unpack(data)
+    paths = [path for path in _paths(header) if path[0] != "programs" or len(path) < 3]
+    packed = msgpack.packb(header)
+    for number in range(count):
+        if number % 4:
+            yield edited(data, generator.choice(paths), generator.choice(ODD_VALUES))
+        else:
+            changed = bytearray(packed)
+            changed[generator.randrange(packed.index(b"programs"))] ^= 1 << generator.randrange(8)
+            yield seal(changed, blobs)
+
+
+def _paths(value, path=()):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield (*path, key)
+            yield from _paths(value[key], (*path, key))
+
+
+# A field of `rich_bundle`, and a value that both loaders must refuse.
+OUT_OF_RANGE = [
+    (("plans",), []),
+    (("plans", 0, "arena_bytes"), 47),
+    (("plans", 0, "arena_bytes"), 2**33),
+    (("plans", 0, "blocks", 1, "offset"), -1),
+    (("plans", 0, "blocks", 1, "offset"), 2**63 - 1),
+    (("plans", 0, "inputs", "x", "shape"), [2, 4]),
+    (("plans", 0, "inputs", "x", "shape"), [2**32, 2**32]),
+    (("plans", 0, "inputs", "x", "data_type"), "f128"),
+    (("plans", 0, "inputs", "x", "padded_dims"), ["batch"]),
+    (("plans", 0, "outputs", "y", "block"), 3),
+    (("plans", 0, "launches", 0, "program"), 1),
+    (("plans", 0, "launches", 0, "global_size"), [0]),
+    (("plans", 0, "launches", 0, "global_size"), [2**41]),
+    (("plans", 0, "launches", 0, "local_size"), [3]),
+    (("plans", 0, "launches", 0, "arguments", 0, "offset"), 17),
+    (("plans", 0, "launches", 0, "arguments", 1, "index"), 3),
+    (("plans", 0, "golden", "outputs", "y", "shape"), [1, 5]),
+    (("plans", 1, "states", 0, "size"), 20),
+    (("plans", 1, "inputs"), {}),
+    (("plans", 2, "outputs", "y", "length", "axis"), 1),
+    (("plans", 3, "status"), 1),
+    (("plans", 3, "states", 0, "size"), 2**31),
+    (("plans", 4, "inputs", "x", "formatted", "launch"), 3),
+    (("blobs", 0, "size"), 2**31),
+]

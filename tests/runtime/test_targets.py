@@ -1,0 +1,137 @@
+"""The choice of device and target, building programs, and their cache."""
+
+from dataclasses import replace
+
+import pytest
+
+import cldnnrt
+from cldnnrt import DeviceError, container, devices, programs, targets
+from cldnnrt.format import Needs, Program
+from tests.runtime import bundles
+
+SQUARE = bundles.pack(bundles.square_plan())
+ONES = {"x": [[1, 1, 1, 1]]}
+SQUARES = [[1, 4, 9, 16]]
+
+
+def test_devices_are_requested_by_index_kind_or_name(monkeypatch):
+    best = devices.list_devices()[0]
+    monkeypatch.setenv("CLDNN_DEVICE", "no such thing")
+    for request in (0, "0", best.kind.upper(), best.name[1:].upper()):
+        assert cldnnrt.load(SQUARE, request).device == best
+    with pytest.raises(DeviceError, match=r"(?s)'no such thing' \(from CLDNN_DEVICE\).*0: "):
+        cldnnrt.load(SQUARE)
+    with pytest.raises(DeviceError, match="no device matches '99'"):
+        cldnnrt.Engine(99)
+
+
+def test_with_no_device_the_message_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(devices.driver, "platforms", list)
+    with pytest.raises(DeviceError, match="pip install pocl"):
+        cldnnrt.load(SQUARE)
+
+
+def test_the_device_and_target_follow_the_bundle():
+    cpu = replace(devices.best(), kind="cpu", compute_capability=None)
+    gpu = replace(cpu, kind="gpu", compute_capability=86, local_memory=48 << 10)
+    needs = {
+        "sm90": Needs(compute_capability=(90, 90), prefers="gpu"),
+        "sm80": Needs(local_memory=96 << 10, compute_capability=(80, 999), prefers="gpu"),
+        "generic": Needs(prefers="gpu"),
+        "avx2": Needs(prefers="cpu"),
+    }
+
+    def choice(names, machine):
+        plans = (bundles.square_plan(target=name, needs=needs[name]) for name in names)
+        device, order = targets.choose(bundles.contents(*plans), machine)
+        return device.kind, [plans[0].target for plans in order]
+
+    assert choice(needs, [gpu, cpu]) == ("gpu", ["sm80", "generic", "avx2"])
+    assert choice(needs, [cpu]) == ("cpu", ["avx2", "generic"])
+    assert choice(["avx2"], [gpu, cpu]) == ("cpu", ["avx2"])
+    assert choice(["avx2"], [gpu]) == ("gpu", ["avx2"])
+
+
+def test_a_bundle_that_cannot_run_lists_needs_and_what_is_there():
+    needs = Needs(1 << 30, 1 << 40, ("cl_imaginary",))
+    with pytest.raises(DeviceError, match=r"'huge' on .*cl_imaginary.*1073741824, has \d+.*local memory"):
+        cldnnrt.load(bundles.pack(bundles.square_plan(target="huge", needs=needs)))
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (Program("__kernel void scale() { undeclared_name = 1; }"), "undeclared_name"),
+        (replace(bundles.PROGRAM, substitutions=((".target sm_00", ".target sm_00a"),)), "nvidia-sm80"),
+    ],
+    ids=["source", "substitution"],
+)
+def test_a_failed_build_moves_to_the_next_target_or_explains(program, message):
+    broken = bundles.with_program(bundles.square_plan(target="broken"), 1)
+    both = {"programs": (bundles.PROGRAM, program)}
+    with pytest.raises(DeviceError, match=message):
+        cldnnrt.load(bundles.pack(broken, **both))
+    with pytest.warns(RuntimeWarning, match="'broken' failed"):
+        model = cldnnrt.load(bundles.pack(broken, bundles.square_plan(), **both))
+    assert (model.target, model.engine.device_bytes) == ("generic", 64)
+    assert model.run(ONES)["y"].tolist() == SQUARES
+
+
+def test_substitutions_edit_the_binary():
+    program = Program("", substitutions=(("//later ", ""), ("sm_90", "sm_90a")))
+    assert programs._substitute(b"sm_90 //later a //later b", program) == b"sm_90a a b"
+
+
+def test_plans_are_built_on_first_use():
+    broken = bundles.with_program(bundles.square_plan(2), 1)
+    data = bundles.pack(bundles.square_plan(), broken, programs=(bundles.PROGRAM, Program("nonsense")))
+    with cldnnrt.load(data) as model:
+        assert model.run(ONES)["y"].tolist() == SQUARES
+        with pytest.raises(DeviceError, match="do not build"):
+            model.warmup()
+
+
+def test_a_launch_that_does_not_match_its_kernel():
+    for launch in (bundles.launch("absent", 4), bundles.launch("scale", 4, bundles.arena(0))):
+        with pytest.raises(cldnnrt.BundleError, match=launch.kernel):
+            cldnnrt.load(bundles.pack(bundles.square_plan(launches=(launch, launch))))
+
+
+def test_the_cache_is_used_and_survives_damage(cache_folder, monkeypatch):
+    def builds():
+        kinds.clear()
+        model = cldnnrt.load(SQUARE)
+        assert model.run(ONES)["y"].tolist() == SQUARES
+        model.prepare()
+        return kinds
+
+    kinds, real = [], programs.Built
+    spy = lambda *given: kinds.append("source" if len(given) == 2 else "binary") or real(*given)  # noqa: E731
+    monkeypatch.setattr(programs, "Built", spy)
+    assert builds() == ["source"]
+    assert builds() == ["binary"]
+    [entry] = cache_folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert builds() == ["source"]
+    assert builds() == ["binary"]
+
+
+def test_the_cache_key_covers_source_options_device_and_driver():
+    device, program = devices.best(), bundles.PROGRAM
+    pairs = [
+        (device, program),
+        (device, replace(program, source="")),
+        (device, replace(program, options="-w")),
+        (replace(device, name="other"), program),
+        (replace(device, driver_version="next"), program),
+    ]
+    assert len({programs.Programs((), device, None)._entry(program) for device, program in pairs}) == 5
+
+
+def test_an_unwritable_home(python, tmp_path):
+    container.write(bundles.contents(bundles.positives_plan()), tmp_path / "model.pkg")
+    home = tmp_path / "model.pkg" / "home"  # nobody can make a folder inside a file, not even root
+    unset = dict.fromkeys(["XDG_CACHE_HOME", "CLDNN_CACHE_DIR", "POCL_CACHE_DIR"])
+    code = "import cldnnrt; print(cldnnrt.load('model.pkg').run({'x': [0, 5, 0, 0]})['y'])"
+    result = python("-c", code, HOME=home, **unset)
+    assert (result.stdout, result.stderr) == ("[5.]\n", "")
