@@ -4,6 +4,13 @@ import sys
 
 import pytest
 
+from tests.runtime.c_runtime import CRuntime
+
+
+@pytest.fixture(scope="session")
+def c(tmp_path_factory):
+    return CRuntime(tmp_path_factory.mktemp("c"))
+
 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):

@@ -76,7 +76,7 @@ def cuts_and_flips(data, count):
 
 
 def header_changes(data, count):
-    """Changed fields and flipped header bits, with the checksum made right. Kernel sources stay as they are."""
+    """Changed fields and flipped header bits, with the checksum made right. Kernels stay as they are."""
     generator = random.Random(9)
     header, blobs = unpack(data)
     paths = [path for path in _paths(header) if path[0] != "programs" or len(path) < 3]

@@ -82,6 +82,12 @@ def test_substitutions_edit_the_binary():
     assert programs._substitute(b"sm_90 //later a //later b", program) == b"sm_90a a b"
 
 
+def test_a_substituted_binary_is_built_and_run():
+    program = replace(bundles.PROGRAM, substitutions=(("positives", "positives"),))
+    model = cldnnrt.load(bundles.pack(bundles.positives_plan(), programs=(program,)))
+    assert model.run({"x": [0, 3, 0, 0]})["y"].tolist() == [3]
+
+
 def test_plans_are_built_on_first_use():
     broken = bundles.with_program(bundles.square_plan(2), 1)
     data = bundles.pack(bundles.square_plan(), broken, programs=(bundles.PROGRAM, Program("nonsense")))
@@ -94,7 +100,7 @@ def test_plans_are_built_on_first_use():
 def test_a_launch_that_does_not_match_its_kernel():
     for launch in (bundles.launch("absent", 4), bundles.launch("scale", 4, bundles.arena(0))):
         with pytest.raises(cldnnrt.BundleError, match=launch.kernel):
-            cldnnrt.load(bundles.pack(bundles.square_plan(launches=(launch, launch))))
+            cldnnrt.load(bundles.pack(replace(bundles.square_plan(), launches=(launch, launch))))
 
 
 def test_the_cache_is_used_and_survives_damage(cache_folder, monkeypatch):

@@ -1,0 +1,111 @@
+/* Runs bundles made by cldnnc on an OpenCL device. A bundle holds code: trust it as you would a program. */
+#ifndef CLDNNRT_H
+#define CLDNNRT_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define CLDNN_API __attribute__((visibility("default")))
+#else
+#define CLDNN_API
+#endif
+
+#define CLDNN_MAX_RANK 32
+
+typedef enum cldnn_status {
+    CLDNN_OK = 0,
+    CLDNN_BUNDLE_ERROR,   /* missing, damaged, too new or inconsistent */
+    CLDNN_INPUT_ERROR,    /* a wrong argument, name, shape or type */
+    CLDNN_DEVICE_ERROR,   /* no fitting device, a failed build, no memory, a lost device or a timeout */
+    CLDNN_SELF_TEST_ERROR /* a wrong answer, or no goldens */
+} cldnn_status;
+
+typedef enum cldnn_type {
+    CLDNN_BOOL, /* one byte, 0 or 1 */
+    CLDNN_I8,
+    CLDNN_U8,
+    CLDNN_I16,
+    CLDNN_U16,
+    CLDNN_I32,
+    CLDNN_U32,
+    CLDNN_I64,
+    CLDNN_U64,
+    CLDNN_F16,
+    CLDNN_F32,
+    CLDNN_F64
+} cldnn_type;
+
+/* Start from CLDNN_OPTIONS_INIT. Later versions add fields at the end, and zero is always the default. */
+typedef struct cldnn_options {
+    size_t struct_size;
+    const char *device;    /* part of a name, an index, "cpu" or "gpu"; default $CLDNN_DEVICE, or the best */
+    const char *cache_dir; /* default $CLDNN_CACHE_DIR, or cldnn in the user's cache; "" for no cache */
+    double timeout;        /* the seconds that a run may take on the device; default no limit */
+    size_t verify;         /* not zero: self-test at load, and on a wrong answer try the next target */
+} cldnn_options;
+
+#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0}
+
+/* Elements in logical row-major order, in `capacity` bytes of the caller's memory at `data`. */
+typedef struct cldnn_tensor {
+    const char *name;
+    cldnn_type type;
+    size_t rank;
+    size_t shape[CLDNN_MAX_RANK];
+    void *data;
+    size_t capacity;
+} cldnn_tensor;
+
+/* Safe to use from many threads, which take turns. Unusable after fork. */
+typedef struct cldnn_model cldnn_model;
+
+/* Why this thread's last call failed. After a load that succeeded: why any targets were passed over. */
+CLDNN_API const char *cldnn_error(void);
+
+/* `options` may be NULL. The file or memory is not needed after the call. */
+CLDNN_API cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model);
+CLDNN_API cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
+                                         cldnn_model **model);
+CLDNN_API void cldnn_free(cldnn_model *model);
+
+/* Text from these lives as long as the model. */
+CLDNN_API const char *cldnn_device_name(const cldnn_model *model);
+CLDNN_API const char *cldnn_target(const cldnn_model *model);
+CLDNN_API const char *cldnn_metadata(const cldnn_model *model, const char *key); /* NULL if absent */
+
+/* A plan is one compiled set of shapes. All plans have the same inputs and outputs, in the same order. */
+CLDNN_API size_t cldnn_plan_count(const cldnn_model *model);
+CLDNN_API size_t cldnn_input_count(const cldnn_model *model);
+CLDNN_API size_t cldnn_output_count(const cldnn_model *model);
+
+/* Fills `tensor`, with `data` NULL and `capacity` the bytes that it needs. */
+CLDNN_API cldnn_status cldnn_describe_input(const cldnn_model *model, size_t plan, size_t index,
+                                            cldnn_tensor *tensor);
+CLDNN_API cldnn_status cldnn_describe_output(const cldnn_model *model, size_t plan, size_t index,
+                                             cldnn_tensor *tensor);
+CLDNN_API size_t cldnn_tensor_bytes(const cldnn_tensor *tensor);
+CLDNN_API const char *cldnn_type_name(cldnn_type type);
+
+/* Runs the plan that fits the inputs' shapes. Tensors are matched by name, and types are not converted.
+ * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest. */
+CLDNN_API cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
+                                 cldnn_tensor *outputs, size_t output_count);
+
+/* Runs the goldens of every plan from the initial state, and leaves the present state as it was. */
+CLDNN_API cldnn_status cldnn_self_test(cldnn_model *model);
+
+/* Builds every plan, runs it once and fills the program cache. Leaves the state as it was. */
+CLDNN_API cldnn_status cldnn_prepare(cldnn_model *model);
+
+/* Puts the model's mutable data back to its initial values. */
+CLDNN_API cldnn_status cldnn_reset(cldnn_model *model);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,152 @@
+/* The file: its identity, checksum, header and blobs. */
+#include "bundle.h"
+
+#include <string.h>
+#include <zlib.h>
+
+#include "error.h"
+#include "system.h"
+
+#define FORMAT_VERSION 1
+#define MAX_HEADER_BYTES ((size_t)256 << 20)
+#define ALIGNMENT 64
+#define TAGGED_U32_BYTES 5
+
+static cldnn_status check_identity(const char *name, const unsigned char *data, size_t size) {
+    static const char identity[] =
+        "\xa6"
+        "format"
+        "\xac"
+        "cldnn-bundle"
+        "\xae"
+        "format_version";
+    static const char pointer[] = "version https://git-lfs";
+    if (size >= sizeof pointer && memcmp(data, pointer, sizeof pointer - 1) == 0) {
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s is a Git LFS pointer; fetch the file with `git lfs pull`",
+                           name);
+    }
+    size_t start = size > 0 && data[0] == 0xde ? 3 : 1; /* after the map's header */
+    size_t version_at = start + sizeof identity - 1;
+    if (size <= version_at || memcmp(data + start, identity, sizeof identity - 1) != 0 ||
+        data[version_at] == 0 || data[version_at] > 0x7f) {
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s is not a bundle; `cldnnc compile` makes one from a model",
+                           name);
+    }
+    if (data[version_at] > FORMAT_VERSION) {
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s has format version %d, newer than this runtime's %d", name,
+                           data[version_at], FORMAT_VERSION);
+    }
+    return CLDNN_OK;
+}
+
+static cldnn_status check_sum(const char *name, const unsigned char *data, size_t end, bool is_mapped) {
+    if (data[end] != 0xce) {
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s is cut short or damaged: it does not end in a checksum",
+                           name);
+    }
+    uLong stored = 0, actual = 0;
+    for (size_t byte = 1; byte < TAGGED_U32_BYTES; byte++) stored = stored << 8 | data[end + byte];
+    for (size_t start = 0; start < end; start += PIECE_BYTES) {
+        size_t length = end - start < PIECE_BYTES ? end - start : PIECE_BYTES;
+        actual = crc32(actual, data + start, (uInt)length);
+        if (is_mapped) system_evict(data + start, length);
+    }
+    if (stored != actual)
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s is damaged: its checksum does not match", name);
+    return CLDNN_OK;
+}
+
+static void read_blobs(bundle *contents, node header, const unsigned char *data, size_t position,
+                       size_t end) {
+    tree *reader = &contents->reader;
+    msgpack_object_array entries = tree_array_at(reader, header, "blobs");
+    contents->blob_count = entries.size;
+    contents->blobs = tree_allocate(reader, entries.size, sizeof(blob));
+    UNTIL_FAULT(reader, index, entries.size) {
+        size_t size = tree_count_at(reader, &entries.ptr[index], "size");
+        position = (position + TAGGED_U32_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        if (!tree_require(reader, position <= end && size <= end - position, "a blob's size")) return;
+        contents->blobs[index] = (blob){data + position, size};
+        position += size;
+    }
+    tree_require(reader, position == end, "the size of the blobs");
+}
+
+static void read_program(tree *reader, node map, program *result) {
+    result->source = tree_text_at(reader, map, "source");
+    result->options = tree_field(map, "options") ? tree_text_at(reader, map, "options") : "";
+    msgpack_object_array pairs = tree_array_at(reader, map, "substitutions");
+    result->substitution_count = pairs.size;
+    result->substitutions = tree_allocate(reader, pairs.size, sizeof(text_pair));
+    UNTIL_FAULT(reader, index, pairs.size) {
+        node pair = &pairs.ptr[index];
+        if (!tree_require(reader, pair->type == MSGPACK_OBJECT_ARRAY && pair->via.array.size == 2,
+                          "substitutions"))
+            return;
+        result->substitutions[index].first = tree_text(reader, &pair->via.array.ptr[0], "substitutions");
+        result->substitutions[index].second = tree_text(reader, &pair->via.array.ptr[1], "substitutions");
+    }
+}
+
+static bool have_same_names(const port *these, size_t these_count, const port *those, size_t those_count) {
+    bool same = these_count == those_count;
+    for (size_t index = 0; same && index < these_count; index++)
+        same = !strcmp(these[index].name, those[index].name);
+    return same;
+}
+
+static void read_header(bundle *contents, node header) {
+    tree *reader = &contents->reader;
+    msgpack_object_map metadata = tree_map_at(reader, header, "metadata");
+    contents->metadata_count = metadata.size;
+    contents->metadata = tree_allocate(reader, metadata.size, sizeof(text_pair));
+    UNTIL_FAULT(reader, index, metadata.size) {
+        contents->metadata[index].first = tree_text(reader, &metadata.ptr[index].key, "metadata");
+        contents->metadata[index].second = tree_text(reader, &metadata.ptr[index].val, "metadata");
+    }
+
+    msgpack_object_array programs = tree_array_at(reader, header, "programs");
+    contents->program_count = programs.size;
+    contents->programs = tree_allocate(reader, programs.size, sizeof(program));
+    UNTIL_FAULT(reader, index, programs.size)
+        read_program(reader, &programs.ptr[index], &contents->programs[index]);
+
+    msgpack_object_array plans = tree_array_at(reader, header, "plans");
+    tree_require(reader, plans.size > 0, "plans");
+    contents->plan_count = plans.size;
+    contents->plans = tree_allocate(reader, plans.size, sizeof(plan));
+    UNTIL_FAULT(reader, index, plans.size) {
+        plan *next = &contents->plans[index], *first = contents->plans;
+        plan_read(contents, &plans.ptr[index], next);
+        if (reader->fault) return;
+        tree_require(
+            reader,
+            have_same_names(next->inputs, next->input_count, first->inputs, first->input_count) &&
+                have_same_names(next->outputs, next->output_count, first->outputs, first->output_count),
+            "the names of a plan's inputs and outputs");
+    }
+}
+
+cldnn_status bundle_read(bundle *contents, const char *name, const unsigned char *data, size_t size,
+                         bool is_mapped) {
+    TRY(check_identity(name, data, size));
+    size_t end = size - TAGGED_U32_BYTES;
+    TRY(check_sum(name, data, end, is_mapped));
+    tree *reader = &contents->reader;
+    reader->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    if (!reader->zone) return error_out_of_memory();
+    contents->is_mapped = is_mapped;
+    msgpack_object header;
+    size_t header_size = tree_unpack(reader, data, end < MAX_HEADER_BYTES ? end : MAX_HEADER_BYTES, &header);
+    if (header_size) {
+        read_blobs(contents, &header, data, header_size, end);
+        read_header(contents, &header);
+    }
+    if (reader->fault)
+        return error_raise(CLDNN_BUNDLE_ERROR, "%s is inconsistent in: %s", name, reader->fault);
+    return CLDNN_OK;
+}
+
+void bundle_free(bundle *contents) {
+    if (contents->reader.zone) msgpack_zone_free(contents->reader.zone);
+}

@@ -1,0 +1,52 @@
+/* What a caller may ask about a loaded model. */
+#include <string.h>
+
+#include "error.h"
+#include "model.h"
+
+static const plan *first_plan(const cldnn_model *model) { return model->loaded.plans[0].declared; }
+
+const char *cldnn_device_name(const cldnn_model *model) { return model->device.name; }
+
+const char *cldnn_target(const cldnn_model *model) { return first_plan(model)->target; }
+
+const char *cldnn_metadata(const cldnn_model *model, const char *key) {
+    for (size_t index = 0; index < model->contents.metadata_count; index++) {
+        if (strcmp(model->contents.metadata[index].first, key) == 0)
+            return model->contents.metadata[index].second;
+    }
+    return NULL;
+}
+
+size_t cldnn_plan_count(const cldnn_model *model) { return model->loaded.plan_count; }
+
+size_t cldnn_input_count(const cldnn_model *model) { return first_plan(model)->input_count; }
+
+size_t cldnn_output_count(const cldnn_model *model) { return first_plan(model)->output_count; }
+
+void port_describe(const port *declared, cldnn_tensor *tensor) {
+    *tensor = (cldnn_tensor){declared->name, declared->type, declared->rank, {0}, NULL, declared->bytes};
+    memcpy(tensor->shape, declared->shape, declared->rank * sizeof *declared->shape);
+}
+
+static cldnn_status require_exists(const cldnn_model *model, size_t plan_index, size_t index, size_t count) {
+    error_clear();
+    if (plan_index < model->loaded.plan_count && index < count) return CLDNN_OK;
+    return error_raise(CLDNN_INPUT_ERROR,
+                       "there is no tensor %zu of plan %zu; the model has %zu in each of %zu plans", index,
+                       plan_index, count, model->loaded.plan_count);
+}
+
+cldnn_status cldnn_describe_input(const cldnn_model *model, size_t plan_index, size_t index,
+                                  cldnn_tensor *tensor) {
+    TRY(require_exists(model, plan_index, index, cldnn_input_count(model)));
+    port_describe(&model->loaded.plans[plan_index].declared->inputs[index], tensor);
+    return CLDNN_OK;
+}
+
+cldnn_status cldnn_describe_output(const cldnn_model *model, size_t plan_index, size_t index,
+                                   cldnn_tensor *tensor) {
+    TRY(require_exists(model, plan_index, index, cldnn_output_count(model)));
+    port_describe(&model->loaded.plans[plan_index].declared->outputs[index], tensor);
+    return CLDNN_OK;
+}

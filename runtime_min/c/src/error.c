@@ -1,0 +1,53 @@
+#include "error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device.h"
+#include "system.h"
+
+static THREAD_LOCAL char text[8192];
+
+const char *cldnn_error(void) { return text; }
+
+void error_clear(void) { text[0] = '\0'; }
+
+static void append(const char *format, va_list arguments) {
+    size_t used = strlen(text);
+    vsnprintf(text + used, sizeof text - used, format, arguments);
+}
+
+void error_append(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    append(format, arguments);
+    va_end(arguments);
+}
+
+cldnn_status error_raise(cldnn_status status, const char *format, ...) {
+    if (text[0]) error_append("\n");
+    va_list arguments;
+    va_start(arguments, format);
+    append(format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+void error_append_shape(size_t rank, const size_t *shape) {
+    error_append("[");
+    for (size_t axis = 0; axis < rank; axis++) error_append("%s%zu", axis ? ", " : "", shape[axis]);
+    error_append("]");
+}
+
+cldnn_status error_out_of_memory(void) {
+    return error_raise(CLDNN_DEVICE_ERROR, "the host is out of memory");
+}
+
+cldnn_status error_from_opencl(int code, const char *doing) {
+    if (code == CL_SUCCESS) return CLDNN_OK;
+    bool no_memory = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY ||
+                     code == CL_INVALID_BUFFER_SIZE;
+    return error_raise(CLDNN_DEVICE_ERROR, "the device %s while %s (OpenCL error %d)",
+                       no_memory ? "ran out of memory" : "failed or was lost", doing, code);
+}

@@ -1,0 +1,113 @@
+#include "inputs.h"
+
+#include <string.h>
+
+#include "error.h"
+#include "tensor.h"
+
+const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name) {
+    for (size_t index = 0; index < declared->input_count; index++) {
+        if (inputs[index].name && strcmp(inputs[index].name, name) == 0) return &inputs[index];
+    }
+    return NULL;
+}
+
+static const char *padded_dim(const port *declared, size_t axis) {
+    return declared->padded_dims && declared->padded_dims[axis][0] ? declared->padded_dims[axis] : NULL;
+}
+
+/* The size that the first input with this dimension gives it, or `otherwise`. */
+static size_t real_size(const plan *declared, const cldnn_tensor *inputs, const char *dim, size_t otherwise) {
+    for (const port *input = declared->inputs; dim && input < declared->inputs + declared->input_count;
+         input++) {
+        for (size_t axis = 0; axis < input->rank; axis++) {
+            const char *other = padded_dim(input, axis);
+            if (other && strcmp(other, dim) == 0)
+                return inputs_find(declared, inputs, input->name)->shape[axis];
+        }
+    }
+    return otherwise;
+}
+
+void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const port *source,
+                         cldnn_tensor *output) {
+    output->type = source->type;
+    output->rank = source->rank;
+    for (size_t axis = 0; axis < source->rank; axis++) {
+        size_t whole = source->shape[axis],
+               real = real_size(declared, inputs, padded_dim(source, axis), whole);
+        output->shape[axis] = real < whole ? real : whole;
+    }
+}
+
+/* The plan's input elements, or NONE if the shapes do not fit it. */
+static size_t cost(const plan *declared, const cldnn_tensor *inputs) {
+    size_t elements = 0;
+    for (const port *input = declared->inputs; input < declared->inputs + declared->input_count; input++) {
+        const cldnn_tensor *given = inputs_find(declared, inputs, input->name);
+        if (given->rank != input->rank) return NONE;
+        for (size_t axis = 0; axis < input->rank; axis++) {
+            size_t size = given->shape[axis], whole = input->shape[axis];
+            if (size > whole || size != real_size(declared, inputs, padded_dim(input, axis), whole))
+                return NONE;
+        }
+        elements += shape_elements(input->rank, input->shape);
+    }
+    return elements;
+}
+
+static cldnn_status check_names(const plan *declared, const cldnn_tensor *inputs, size_t count) {
+    bool complete = count == declared->input_count && (inputs || count == 0);
+    for (size_t index = 0; complete && index < count; index++) {
+        complete = inputs_find(declared, inputs, declared->inputs[index].name) != NULL;
+    }
+    if (complete) return CLDNN_OK;
+    error_raise(CLDNN_INPUT_ERROR, "an input is missing or unknown. The model takes");
+    for (size_t index = 0; index < declared->input_count; index++)
+        error_append(" '%s'", declared->inputs[index].name);
+    return CLDNN_INPUT_ERROR;
+}
+
+static cldnn_status describe_misfit(const instance *loaded, const cldnn_tensor *inputs, size_t count) {
+    error_raise(CLDNN_INPUT_ERROR, "the inputs have the shapes");
+    for (size_t index = 0; index < count; index++) {
+        error_append(" '%s' ", inputs[index].name);
+        error_append_shape(inputs[index].rank < CLDNN_MAX_RANK ? inputs[index].rank : CLDNN_MAX_RANK,
+                           inputs[index].shape);
+    }
+    error_append(", but the model is compiled for:");
+    for (const loaded_plan *which = loaded->plans; which < loaded->plans + loaded->plan_count; which++) {
+        error_append("\n ");
+        for (const port *input = which->declared->inputs; input < which->declared->inputs + count; input++) {
+            error_append(" '%s' ", input->name);
+            error_append_shape(input->rank, input->shape);
+        }
+    }
+    return CLDNN_INPUT_ERROR;
+}
+
+cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, size_t count,
+                           loaded_plan **chosen) {
+    TRY(check_names(loaded->plans[0].declared, inputs, count));
+    size_t least = NONE;
+    for (loaded_plan *which = loaded->plans; which < loaded->plans + loaded->plan_count; which++) {
+        size_t elements = cost(which->declared, inputs);
+        if (elements >= least) continue;
+        least = elements;
+        *chosen = which;
+    }
+    if (least == NONE) return describe_misfit(loaded, inputs, count);
+    const plan *declared = (*chosen)->declared;
+    for (const port *input = declared->inputs; input < declared->inputs + count; input++) {
+        const cldnn_tensor *given = inputs_find(declared, inputs, input->name);
+        if (given->type != input->type) {
+            return error_raise(CLDNN_INPUT_ERROR, "input '%s' has type %s, but the model takes %s",
+                               input->name, cldnn_type_name(given->type), cldnn_type_name(input->type));
+        }
+        if (cldnn_tensor_bytes(given) > (given->data ? given->capacity : 0)) {
+            return error_raise(CLDNN_INPUT_ERROR, "input '%s' needs %zu bytes of data", input->name,
+                               cldnn_tensor_bytes(given));
+        }
+    }
+    return CLDNN_OK;
+}

@@ -1,0 +1,16 @@
+/* Checks the caller's tensors, and finds the plan that fits their shapes. */
+#ifndef CLDNN_INPUTS_H
+#define CLDNN_INPUTS_H
+
+#include "model.h"
+
+cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, size_t count,
+                           loaded_plan **chosen);
+
+/* These take one tensor for each of the plan's inputs, in any order. */
+const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name);
+/* Sets the type and shape of `output`, trimmed as the inputs are padded. */
+void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const port *source,
+                         cldnn_tensor *output);
+
+#endif

@@ -1,0 +1,186 @@
+/* Loading and freeing a model, and the turns that threads take with it. */
+#include "model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+
+static cldnn_status refuse_after_fork(void) {
+    if (!system_forked()) return CLDNN_OK;
+    return error_raise(CLDNN_DEVICE_ERROR,
+                       "OpenCL was in use before this process was forked, and does not survive a "
+                       "fork; fork before loading any model");
+}
+
+/* Takes the struct of an older or newer header, unless it sets an option that this library lacks. */
+static cldnn_status read_options(const cldnn_options *given, cldnn_options *options) {
+    if (!given) return CLDNN_OK;
+    if (given->struct_size < sizeof given->struct_size) {
+        return error_raise(CLDNN_INPUT_ERROR, "options must start from CLDNN_OPTIONS_INIT");
+    }
+    for (size_t byte = sizeof *options; byte < given->struct_size; byte++) {
+        if (((const char *)given)[byte])
+            return error_raise(CLDNN_INPUT_ERROR, "an option is newer than this library");
+    }
+    memcpy(options, given, given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
+    return CLDNN_OK;
+}
+
+static cldnn_status open_device(cldnn_model *model, const cldnn_options *options) {
+    const char *folder = getenv("CLDNN_CACHE_DIR");
+    if (options->cache_dir || (folder && *folder)) {
+        snprintf(model->cache_folder, sizeof model->cache_folder, "%s",
+                 options->cache_dir ? options->cache_dir : folder);
+    } else {
+        system_cache_folder(model->cache_folder);
+    }
+    model->timeout = options->timeout;
+    TRY(refuse_after_fork());
+    TRY(device_choose(&model->contents, options->device, &model->device));
+    cl_int code;
+    model->context = clCreateContext(NULL, 1, &model->device.handle, NULL, NULL, &code);
+    if (code == CL_SUCCESS)
+        model->queue = clCreateCommandQueue(model->context, model->device.handle, 0, &code);
+    return error_from_opencl(code, "opening it");
+}
+
+static cldnn_status try_target(cldnn_model *model, const char *target, bool verify) {
+    TRY(instance_create(model, target));
+    TRY(plan_build(model, &model->loaded.plans[0]));
+    return verify ? goldens_run(model) : CLDNN_OK;
+}
+
+static cldnn_status load_best_target(cldnn_model *model, bool verify) {
+    cldnn_status status = CLDNN_DEVICE_ERROR;
+    for (fit wanted = FIT_BEST; wanted != FIT_NONE; wanted--) {
+        for (size_t first = 0; first < model->contents.plan_count; first++) {
+            if (device_fit(&model->device, &model->contents, first) != wanted) continue;
+            const char *target = model->contents.plans[first].target;
+            status = try_target(model, target, verify);
+            if (status == CLDNN_OK || status == CLDNN_BUNDLE_ERROR) return status;
+            error_raise(status, "so target '%s' failed on %s", target, model->device.name);
+            instance_destroy(model);
+        }
+    }
+    return status;
+}
+
+static void mark_goldens(const port *ports, size_t count, bool *is_kept) {
+    for (size_t index = 0; index < count; index++) {
+        if (ports[index].golden != NONE) is_kept[ports[index].golden] = true;
+    }
+}
+
+/* Copies the blobs that are read after the load, goldens and initial states, out of the caller's file or
+ * memory. */
+static cldnn_status keep_blobs(cldnn_model *model) {
+    bundle *contents = &model->contents;
+    bool *is_kept = tree_allocate(&contents->reader, contents->blob_count, sizeof *is_kept);
+    UNTIL_FAULT(&contents->reader, index, model->loaded.plan_count) {
+        const plan *declared = model->loaded.plans[index].declared;
+        mark_goldens(declared->inputs, declared->input_count, is_kept);
+        mark_goldens(declared->outputs, declared->output_count, is_kept);
+        for (const state *each = declared->states; each < declared->states + declared->state_count; each++) {
+            if (each->initial != NONE) is_kept[each->initial] = true;
+        }
+    }
+    UNTIL_FAULT(&contents->reader, index, contents->blob_count) {
+        blob *original = &contents->blobs[index];
+        void *copy = is_kept[index] ? tree_allocate(&contents->reader, original->size, 1) : NULL;
+        original->data = copy ? memcpy(copy, original->data, original->size) : NULL;
+    }
+    return contents->reader.fault ? error_out_of_memory() : CLDNN_OK;
+}
+
+static cldnn_status load(const char *name, const void *data, size_t size, bool is_mapped,
+                         const cldnn_options *given, cldnn_model **result) {
+    cldnn_options options = CLDNN_OPTIONS_INIT;
+    TRY(read_options(given, &options));
+    cldnn_model *model = calloc(1, sizeof *model);
+    if (!model) return error_out_of_memory();
+    model->lock = system_lock_new();
+    cldnn_status status =
+        model->lock ? bundle_read(&model->contents, name, data, size, is_mapped) : error_out_of_memory();
+    if (status == CLDNN_OK) status = open_device(model, &options);
+    if (status == CLDNN_OK) status = load_best_target(model, options.verify != 0);
+    if (status == CLDNN_OK) status = keep_blobs(model);
+    if (status == CLDNN_OK) {
+        *result = model;
+    } else {
+        cldnn_free(model);
+    }
+    return status;
+}
+
+static cldnn_status start_load(const void *source, cldnn_model **model) {
+    error_clear();
+    if (model) *model = NULL;
+    return source && model ? CLDNN_OK
+                           : error_raise(CLDNN_INPUT_ERROR, "the bundle and the result must not be NULL");
+}
+
+cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
+                               cldnn_model **model) {
+    TRY(start_load(data, model));
+    return load("the bundle", data, size, false, options, model);
+}
+
+cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model) {
+    TRY(start_load(path, model));
+    const unsigned char *data;
+    size_t size;
+    const char *fault = system_map(path, &data, &size);
+    if (fault) return error_raise(CLDNN_BUNDLE_ERROR, "cannot read %s: %s", path, fault);
+    cldnn_status status = load(path, data, size, true, options, model);
+    system_unmap(data, size);
+    return status;
+}
+
+/* Whether a run that timed out is still on the device. OpenCL cannot cancel it. */
+static bool is_overdue(cldnn_model *model) {
+    if (!model->overdue) return false;
+    cl_int progress = CL_COMPLETE;
+    clGetEventInfo(model->overdue, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
+    if (progress > CL_COMPLETE) return true;
+    clReleaseEvent(model->overdue);
+    model->overdue = NULL;
+    return false;
+}
+
+void cldnn_free(cldnn_model *model) {
+    if (!model) return;
+    /* After a fork, or under a run that may never end, releasing the driver's objects could hang. */
+    if (model->context && !system_forked() && !is_overdue(model)) {
+        instance_destroy(model);
+        if (model->queue) {
+            clFinish(model->queue);
+            clReleaseCommandQueue(model->queue);
+        }
+        clReleaseContext(model->context);
+    }
+    bundle_free(&model->contents);
+    system_lock_free(model->lock);
+    free(model);
+}
+
+cldnn_status model_enter(cldnn_model *model) {
+    error_clear();
+    if (!model) return error_raise(CLDNN_INPUT_ERROR, "the model is NULL");
+    TRY(refuse_after_fork()); /* before the lock, which a thread of the parent may have held */
+    system_lock_acquire(model->lock);
+    if (!is_overdue(model)) return CLDNN_OK;
+    return model_leave(
+        model, error_raise(CLDNN_DEVICE_ERROR, "the device is still busy with a run whose timeout expired"));
+}
+
+cldnn_status model_leave(cldnn_model *model, cldnn_status status) {
+    system_lock_release(model->lock);
+    return status;
+}
+
+cldnn_status cldnn_reset(cldnn_model *model) {
+    TRY(model_enter(model));
+    return model_leave(model, states_reset(model));
+}

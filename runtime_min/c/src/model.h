@@ -1,0 +1,76 @@
+/* A loaded model: one target's plans, and their memory on the device. */
+#ifndef CLDNN_MODEL_H
+#define CLDNN_MODEL_H
+
+#include "device.h"
+#include "system.h"
+
+typedef struct arena_place {
+    size_t part, offset;
+} arena_place;
+
+typedef struct loaded_state {
+    const state *declared;
+    cl_mem buffer;
+} loaded_state;
+
+typedef struct loaded_plan {
+    const plan *declared;
+    arena_place *blocks;
+    loaded_state **states;
+    cl_kernel *kernels; /* one for each launch, with its arguments set */
+    bool is_built;
+} loaded_plan;
+
+/* All that depends on the target. Its arrays live in the bundle's zone. */
+typedef struct instance {
+    size_t plan_count, part_count, state_count;
+    loaded_plan *plans;
+    size_t *part_sizes; /* the arena, in buffers that the device can allocate */
+    cl_mem *parts;
+    loaded_state *states;
+    cl_mem *weights;      /* for each blob; NULL where no launch uses it */
+    cl_program *programs; /* NULL until built */
+    /* Host memory for one run's inputs and outputs, which `pinned` holds on a discrete device. */
+    unsigned char *staging;
+    cl_mem pinned;
+} instance;
+
+struct cldnn_model {
+    bundle contents;
+    device device;
+    cl_context context;
+    cl_command_queue queue;
+    instance loaded;
+    char cache_folder[MAX_PATH_BYTES];
+    double timeout;
+    cl_event overdue; /* the end of a run that timed out */
+    system_lock *lock;
+};
+
+/* instance.c */
+cldnn_status instance_create(cldnn_model *model, const char *target);
+void instance_destroy(cldnn_model *model);
+cldnn_status state_reset(cldnn_model *model, const loaded_state *which);
+cldnn_status states_reset(cldnn_model *model);
+
+/* program.c */
+cldnn_status plan_build(cldnn_model *model, loaded_plan *which);
+cldnn_status programs_store(cldnn_model *model);
+
+/* run.c. The caller holds the lock, and the tensors fit the plan. */
+size_t staging_bytes(const plan *declared);
+cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
+                      cldnn_tensor *outputs, size_t output_count, double timeout);
+
+/* selftest.c */
+cldnn_status goldens_run(cldnn_model *model);
+
+/* model.c. If `model_enter` succeeds, `model_leave` must follow; it returns `status`. */
+cldnn_status model_enter(cldnn_model *model);
+cldnn_status model_leave(cldnn_model *model, cldnn_status status);
+
+/* describe.c */
+void port_describe(const port *declared, cldnn_tensor *tensor);
+
+#endif

@@ -1,0 +1,224 @@
+/* Reads a plan, and checks that every index, offset and size that a run uses is in range. */
+#include <string.h>
+
+#include "bundle.h"
+#include "tensor.h"
+
+#define MAX_COUNT \
+    ((uint64_t)1 << 40) /* of bytes in an arena, elements in a tensor and work-items in a launch */
+#define MAX_ARENA_SLACK ((size_t)1 << 20)
+#define MAX_ZEROED_STATE ((size_t)1 << 30)
+
+size_t port_find(const port *ports, size_t count, const char *name) {
+    for (size_t index = 0; name && index < count; index++) {
+        if (strcmp(ports[index].name, name) == 0) return index;
+    }
+    return NONE;
+}
+
+/* The product of `sizes`, which must stay within the limit even with its zeros left out. */
+static size_t bounded_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
+    uint64_t product = 1;
+    bool is_empty = false;
+    UNTIL_FAULT(reader, index, count) {
+        is_empty |= sizes[index] == 0;
+        if (sizes[index] && tree_require(reader, sizes[index] <= MAX_COUNT / product, what))
+            product *= sizes[index];
+    }
+    return tree_require(reader, product <= SIZE_MAX / 16, what) && !is_empty ? (size_t)product : 0;
+}
+
+/* Returns the tensor's size in bytes. */
+static size_t read_shape(tree *reader, node map, cldnn_type type, size_t *rank, const size_t **shape) {
+    *shape = tree_counts_at(reader, map, "shape", rank);
+    tree_require(reader, *rank <= CLDNN_MAX_RANK, "shape");
+    return bounded_product(reader, *rank, *shape, "shape") * type_size(type);
+}
+
+static const char **read_texts(tree *reader, node map, const char *key, size_t *count) {
+    msgpack_object_array items = tree_array_at(reader, map, key);
+    const char **texts = items.size ? tree_allocate(reader, items.size, sizeof *texts) : NULL;
+    UNTIL_FAULT(reader, index, items.size) texts[index] = tree_text(reader, &items.ptr[index], key);
+    *count = items.size;
+    return texts;
+}
+
+static size_t optional_count(tree *reader, node map, const char *key) {
+    return tree_field(map, key) ? tree_count_at(reader, map, key) : 0;
+}
+
+static size_t read_block_index(tree *reader, node map, const plan *owner, size_t bytes) {
+    size_t index = tree_index_at(reader, map, "block", owner->block_count);
+    if (!reader->fault)
+        tree_require(reader, bytes <= owner->blocks[index].size, "the size of a tensor's block");
+    return index;
+}
+
+static size_t read_blob_index(bundle *contents, node value, size_t bytes, const char *what) {
+    size_t index = tree_count(&contents->reader, value, what);
+    if (contents->reader.fault) return NONE;
+    tree_require(&contents->reader, index < contents->blob_count && contents->blobs[index].size == bytes,
+                 what);
+    return index;
+}
+
+static void read_needs(tree *reader, node map, needs *result) {
+    tree_require(reader, map && map->type == MSGPACK_OBJECT_MAP, "needs");
+    result->work_group_size = optional_count(reader, map, "work_group_size");
+    result->local_memory = optional_count(reader, map, "local_memory");
+    result->extensions = read_texts(reader, map, "extensions", &result->extension_count);
+    result->prefers = tree_field(map, "prefers") ? tree_text_at(reader, map, "prefers") : "any";
+    if (tree_field(map, "compute_capability")) {
+        size_t length;
+        result->compute_capability = tree_counts_at(reader, map, "compute_capability", &length);
+        tree_require(reader, length == 2, "compute_capability");
+    }
+}
+
+static void read_blocks(tree *reader, node map, plan *result) {
+    msgpack_object_array items = tree_array_at(reader, map, "blocks");
+    result->block_count = items.size;
+    result->blocks = tree_allocate(reader, items.size, sizeof(block));
+    size_t end = 0;
+    UNTIL_FAULT(reader, index, items.size) {
+        block *next = &result->blocks[index];
+        next->offset = tree_count_at(reader, &items.ptr[index], "offset");
+        next->size = tree_count_at(reader, &items.ptr[index], "size");
+        if (next->offset + next->size > end) end = next->offset + next->size;
+    }
+    size_t bytes = result->arena_bytes = tree_count_at(reader, map, "arena_bytes");
+    tree_require(reader, end <= bytes && bytes - end <= MAX_ARENA_SLACK && bytes <= MAX_COUNT,
+                 "the arena's size");
+}
+
+static void read_states(bundle *contents, node map, plan *result) {
+    tree *reader = &contents->reader;
+    msgpack_object_array items = tree_array_at(reader, map, "states");
+    result->state_count = items.size;
+    result->states = tree_allocate(reader, items.size, sizeof(state));
+    UNTIL_FAULT(reader, index, items.size) {
+        state *next = &result->states[index];
+        node initial = tree_field(&items.ptr[index], "initial");
+        next->name = tree_text_at(reader, &items.ptr[index], "name");
+        next->size = tree_count_at(reader, &items.ptr[index], "size");
+        next->initial = initial ? read_blob_index(contents, initial, next->size, "a state's blob") : NONE;
+        tree_require(reader, initial || next->size <= MAX_ZEROED_STATE, "a state's size");
+    }
+    result->status = tree_field(map, "status") ? tree_index_at(reader, map, "status", items.size) : NONE;
+    if (!reader->fault && result->status != NONE)
+        tree_require(reader, result->states[result->status].size >= 4, "status");
+}
+
+static void read_place(bundle *contents, node map, const plan *owner, place *result) {
+    tree *reader = &contents->reader;
+    const char *name = tree_text_at(reader, map, "space");
+    size_t index = result->index = tree_count_at(reader, map, "index");
+    size_t offset = result->offset = optional_count(reader, map, "offset");
+    if (reader->fault) return;
+    bool inside = false;
+    if (strcmp(name, "arena") == 0) {
+        result->space = SPACE_ARENA;
+        inside = index < owner->block_count && offset <= owner->blocks[index].size;
+    } else if (strcmp(name, "weight") == 0) {
+        result->space = SPACE_WEIGHT;
+        inside = index < contents->blob_count && offset <= contents->blobs[index].size;
+    } else if (strcmp(name, "state") == 0) {
+        result->space = SPACE_STATE;
+        inside = index < owner->state_count && offset <= owner->states[index].size;
+    }
+    tree_require(reader, inside, "a launch's arguments");
+}
+
+static void read_launch(bundle *contents, node map, const plan *owner, launch *result) {
+    tree *reader = &contents->reader;
+    result->program = tree_index_at(reader, map, "program", contents->program_count);
+    result->kernel = tree_text_at(reader, map, "kernel");
+    size_t local_count;
+    const size_t *whole = result->global_size =
+        tree_counts_at(reader, map, "global_size", &result->dimensions);
+    const size_t *group = tree_counts_at(reader, map, "local_size", &local_count);
+    result->local_size = local_count ? group : NULL;
+    size_t items = bounded_product(reader, result->dimensions, whole, "global_size");
+    tree_require(reader, items > 0 && result->dimensions >= 1 && result->dimensions <= 3, "global_size");
+    tree_require(reader, local_count == 0 || local_count == result->dimensions, "local_size");
+    UNTIL_FAULT(reader, axis, local_count) {
+        tree_require(reader, group[axis] > 0 && whole[axis] % group[axis] == 0, "local_size");
+    }
+    msgpack_object_array places = tree_array_at(reader, map, "arguments");
+    result->argument_count = places.size;
+    result->arguments = tree_allocate(reader, places.size, sizeof(place));
+    UNTIL_FAULT(reader, index, places.size)
+        read_place(contents, &places.ptr[index], owner, &result->arguments[index]);
+}
+
+static void read_port(tree *reader, node map, const plan *owner, port *result) {
+    tree_require(reader, type_from_name(tree_text_at(reader, map, "data_type"), &result->type), "data_type");
+    result->bytes = read_shape(reader, map, result->type, &result->rank, &result->shape);
+    result->block = read_block_index(reader, map, owner, result->bytes);
+    node length = tree_field(map, "length"), formatted = tree_field(map, "formatted");
+    result->length_axis = length ? tree_index_at(reader, length, "axis", result->rank) : 0;
+    result->length_block = length ? read_block_index(reader, length, owner, sizeof(int64_t)) : NONE;
+    if (formatted) {
+        read_block_index(reader, formatted, owner, 0);
+        tree_index_at(reader, formatted, "launch", owner->launch_count);
+    }
+    size_t padded_count;
+    result->padded_dims = read_texts(reader, map, "padded_dims", &padded_count);
+    tree_require(reader, padded_count == 0 || padded_count == result->rank, "padded_dims");
+    node pad_value = tree_field(map, "pad_value");
+    result->pad_value = pad_value ? tree_number(reader, pad_value, "pad_value") : 0;
+    result->golden = NONE;
+}
+
+static port *read_ports(tree *reader, node map, const char *key, const plan *owner, size_t *count) {
+    msgpack_object_map entries = tree_map_at(reader, map, key);
+    port *ports = tree_allocate(reader, entries.size, sizeof *ports);
+    UNTIL_FAULT(reader, index, entries.size) {
+        ports[index].name = tree_text(reader, &entries.ptr[index].key, key);
+        read_port(reader, &entries.ptr[index].val, owner, &ports[index]);
+    }
+    *count = entries.size;
+    return ports;
+}
+
+static void read_goldens(bundle *contents, node map, plan *result) {
+    tree *reader = &contents->reader;
+    UNTIL_FAULT(reader, index, result->input_count) {
+        port *input = &result->inputs[index];
+        node value = tree_field(tree_field(map, "inputs"), input->name);
+        input->golden = read_blob_index(contents, value, input->bytes, "a golden input");
+    }
+    size_t found = 0;
+    UNTIL_FAULT(reader, index, result->output_count) {
+        port *output = &result->outputs[index];
+        node expected = tree_field(tree_field(map, "outputs"), output->name);
+        if (!expected) continue;
+        size_t bytes =
+            read_shape(reader, expected, output->type, &output->golden_rank, &output->golden_shape);
+        output->golden = read_blob_index(contents, tree_field(expected, "blob"), bytes, "a golden output");
+        output->rtol = tree_number(reader, tree_field(expected, "rtol"), "rtol");
+        output->atol = tree_number(reader, tree_field(expected, "atol"), "atol");
+        found++;
+    }
+    tree_require(reader, found == tree_map_at(reader, map, "outputs").size,
+                 "the names of the golden outputs");
+    result->has_goldens = found > 0;
+}
+
+void plan_read(bundle *contents, node map, plan *result) {
+    tree *reader = &contents->reader;
+    result->target = tree_text_at(reader, map, "target");
+    read_needs(reader, tree_field(map, "needs"), &result->needs);
+    read_blocks(reader, map, result);
+    read_states(contents, map, result);
+    tree_require(reader, tree_field(map, "launches") != NULL, "launches");
+    msgpack_object_array launches = tree_array_at(reader, map, "launches");
+    result->launch_count = launches.size;
+    result->launches = tree_allocate(reader, launches.size, sizeof(launch));
+    UNTIL_FAULT(reader, index, launches.size)
+        read_launch(contents, &launches.ptr[index], result, &result->launches[index]);
+    result->inputs = read_ports(reader, map, "inputs", result, &result->input_count);
+    result->outputs = read_ports(reader, map, "outputs", result, &result->output_count);
+    node golden = tree_field(map, "golden");
+    if (golden) read_goldens(contents, golden, result);
+}

@@ -1,0 +1,173 @@
+/* Builds a plan's programs, through the cache, and gives its kernels their arguments. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache.h"
+#include "error.h"
+#include "model.h"
+#include "tensor.h"
+
+static bytes binary_of(cl_program built) {
+    bytes binary = {0};
+    size_t size = 0;
+    if (clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) != CL_SUCCESS || !size)
+        return binary;
+    binary.data = malloc(size);
+    if (binary.data &&
+        clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary.data, &binary.data, NULL) == CL_SUCCESS) {
+        binary.size = binary.capacity = size;
+    }
+    return binary;
+}
+
+static void report_build(const cldnn_model *model, cl_program built, cl_int code) {
+    error_raise(CLDNN_DEVICE_ERROR, "the kernels do not build (OpenCL error %d).", code);
+    size_t size = 0;
+    if (!built || clGetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, 0, NULL, &size))
+        return;
+    char *log = calloc(size + 1, 1);
+    if (log && !clGetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, size, log, NULL)) {
+        error_append(" The driver's log:\n%.3000s", log);
+    }
+    free(log);
+}
+
+/* Builds `binary`, or without one the source. Returns NULL on failure. */
+static cl_program compile(const cldnn_model *model, const program *source, const bytes *binary, bool report) {
+    const cl_device_id *handle = &model->device.handle;
+    const char *text = source->source;
+    const unsigned char *data = binary ? binary->data : NULL;
+    cl_int code;
+    cl_program built =
+        binary ? clCreateProgramWithBinary(model->context, 1, handle, &binary->size, &data, NULL, &code)
+               : clCreateProgramWithSource(model->context, 1, &text, NULL, &code);
+    if (code == CL_SUCCESS) code = clBuildProgram(built, 1, handle, source->options, NULL, NULL);
+    if (code == CL_SUCCESS) return built;
+    if (report) report_build(model, built, code);
+    if (built) clReleaseProgram(built);
+    return NULL;
+}
+
+static cldnn_status substitute(bytes *binary, const text_pair *pair) {
+    bytes edited = {0};
+    size_t length = strlen(pair->first), copied = 0;
+    for (size_t at = 0; length > 0 && at + length <= binary->size; at++) {
+        if (at < copied || memcmp(binary->data + at, pair->first, length) != 0) continue;
+        bytes_append(&edited, binary->data + copied, at - copied);
+        bytes_append(&edited, pair->second, strlen(pair->second));
+        copied = at + length;
+    }
+    if (copied == 0) {
+        return error_raise(CLDNN_DEVICE_ERROR,
+                           "the driver's binary lacks the text '%s' that this target must replace",
+                           pair->first);
+    }
+    bytes_append(&edited, binary->data + copied, binary->size - copied);
+    bytes_append(&edited, "", 1); /* a driver may read its text up to a terminator */
+    free(binary->data);
+    *binary = edited;
+    if (edited.failed) return error_out_of_memory();
+    binary->size--;
+    return CLDNN_OK;
+}
+
+static cl_program from_source(const cldnn_model *model, const program *source) {
+    cl_program built = compile(model, source, NULL, true);
+    if (!built || source->substitution_count == 0) return built;
+    bytes binary = binary_of(built);
+    clReleaseProgram(built);
+    cldnn_status status = CLDNN_OK;
+    for (size_t index = 0; index < source->substitution_count && status == CLDNN_OK; index++) {
+        status = substitute(&binary, &source->substitutions[index]);
+    }
+    built = status == CLDNN_OK ? compile(model, source, &binary, true) : NULL;
+    if (!built) error_append("\nnvidia-sm90 depends on how the driver handles PTX; try --target nvidia-sm80");
+    free(binary.data);
+    return built;
+}
+
+static bool store(const cldnn_model *model, const program *source, cl_program built) {
+    bytes binary = binary_of(built);
+    bool stored = cache_store(model->cache_folder, &model->device, source, &binary);
+    free(binary.data);
+    return stored;
+}
+
+static cl_program build(const cldnn_model *model, const program *source) {
+    bytes cached = {0};
+    bool hit = cache_fetch(model->cache_folder, &model->device, source, &cached);
+    cl_program built =
+        hit ? compile(model, source, &cached, false) : NULL; /* a stale binary is built again */
+    free(cached.data);
+    if (built) return built;
+    built = from_source(model, source);
+    /* Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own. */
+    if (built && strcmp(model->device.platform, "Portable Computing Language") != 0)
+        store(model, source, built);
+    return built;
+}
+
+cldnn_status programs_store(cldnn_model *model) {
+    for (size_t index = 0; index < model->contents.program_count && model->cache_folder[0]; index++) {
+        cl_program built = model->loaded.programs[index];
+        if (built && !store(model, &model->contents.programs[index], built)) {
+            return error_raise(CLDNN_DEVICE_ERROR, "cannot write to the cache '%s'", model->cache_folder);
+        }
+    }
+    return CLDNN_OK;
+}
+
+static cldnn_status check_kernel(const cldnn_model *model, const launch *call, cl_kernel kernel) {
+    cl_uint parameters = 0;
+    if (!kernel || clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof parameters, &parameters, NULL) ||
+        parameters != 2 * call->argument_count) {
+        return error_raise(CLDNN_BUNDLE_ERROR,
+                           "the bundle launches '%s' with %zu arguments, which its program lacks",
+                           call->kernel, call->argument_count);
+    }
+    /* NVIDIA reports 256 for kernels that run with more. */
+    if (!call->local_size || model->device.compute_capability) return CLDNN_OK;
+    size_t limit = 0, needed = shape_elements(call->dimensions, call->local_size);
+    clGetKernelWorkGroupInfo(kernel, model->device.handle, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit,
+                             NULL);
+    if (needed <= limit) return CLDNN_OK;
+    return error_raise(CLDNN_DEVICE_ERROR,
+                       "kernel '%s' needs work-groups of %zu, and as built for this device allows %zu",
+                       call->kernel, needed, limit);
+}
+
+static cldnn_status set_arguments(const instance *loaded, const loaded_plan *which, const launch *call,
+                                  cl_kernel kernel) {
+    for (cl_uint position = 0; position < call->argument_count; position++) {
+        const place *argument = &call->arguments[position];
+        cl_ulong offset = argument->offset;
+        cl_mem buffer;
+        if (argument->space == SPACE_WEIGHT) {
+            buffer = loaded->weights[argument->index];
+        } else if (argument->space == SPACE_STATE) {
+            buffer = which->states[argument->index]->buffer;
+        } else {
+            buffer = loaded->parts[which->blocks[argument->index].part];
+            offset += which->blocks[argument->index].offset;
+        }
+        TRY(error_from_opencl(clSetKernelArg(kernel, 2 * position, sizeof buffer, &buffer),
+                              "setting arguments"));
+        TRY(error_from_opencl(clSetKernelArg(kernel, 2 * position + 1, sizeof offset, &offset),
+                              "setting arguments"));
+    }
+    return CLDNN_OK;
+}
+
+cldnn_status plan_build(cldnn_model *model, loaded_plan *which) {
+    for (size_t index = 0; index < which->declared->launch_count && !which->is_built; index++) {
+        const launch *call = &which->declared->launches[index];
+        cl_program *built = &model->loaded.programs[call->program];
+        if (!*built) *built = build(model, &model->contents.programs[call->program]);
+        if (!*built) return CLDNN_DEVICE_ERROR;
+        if (!which->kernels[index]) which->kernels[index] = clCreateKernel(*built, call->kernel, NULL);
+        TRY(check_kernel(model, call, which->kernels[index]));
+        TRY(set_arguments(&model->loaded, which, call, which->kernels[index]));
+    }
+    which->is_built = true;
+    return CLDNN_OK;
+}

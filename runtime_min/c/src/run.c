@@ -1,0 +1,195 @@
+/* One run: the copies in, the launches and the copies out, with one wait at the end. */
+#include <string.h>
+
+#include "error.h"
+#include "inputs.h"
+#include "tensor.h"
+
+/* Staging memory is a slot for the status, then one for each input, then for each output its length and
+ * itself. */
+#define SLOT_ALIGNMENT 256
+
+static size_t slots_bytes(const port *ports, size_t count) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < count; index++) {
+        bytes += SLOT_ALIGNMENT + (ports[index].bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+    }
+    return bytes;
+}
+
+size_t staging_bytes(const plan *declared) {
+    return SLOT_ALIGNMENT + slots_bytes(declared->inputs, declared->input_count) +
+           slots_bytes(declared->outputs, declared->output_count);
+}
+
+typedef struct output_slot {
+    const port *source;
+    unsigned char *length, *elements;
+    bool is_staged; /* otherwise the elements go straight to the caller */
+} output_slot;
+
+static output_slot slot_of(const instance *loaded, const plan *declared, const cldnn_tensor *output) {
+    size_t index = port_find(declared->outputs, declared->output_count, output->name);
+    const port *source = &declared->outputs[index];
+    unsigned char *start = loaded->staging + SLOT_ALIGNMENT +
+                           slots_bytes(declared->inputs, declared->input_count) +
+                           slots_bytes(declared->outputs, index);
+    bool is_trimmed = source->length_block != NONE || cldnn_tensor_bytes(output) != source->bytes;
+    return (output_slot){source, start, start + SLOT_ALIGNMENT, loaded->pinned || is_trimmed};
+}
+
+static cldnn_status shape_outputs(const plan *declared, const cldnn_tensor *inputs, cldnn_tensor *outputs,
+                                  size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        size_t found =
+            outputs ? port_find(declared->outputs, declared->output_count, outputs[index].name) : NONE;
+        if (found == NONE) {
+            error_raise(CLDNN_INPUT_ERROR, "an output is unknown. The model gives");
+            for (size_t known = 0; known < declared->output_count; known++)
+                error_append(" '%s'", declared->outputs[known].name);
+            return CLDNN_INPUT_ERROR;
+        }
+        cldnn_tensor *output = &outputs[index];
+        inputs_shape_output(declared, inputs, &declared->outputs[found], output);
+        if (cldnn_tensor_bytes(output) > (output->data ? output->capacity : 0)) {
+            return error_raise(CLDNN_INPUT_ERROR, "output '%s' needs room for %zu bytes", output->name,
+                               cldnn_tensor_bytes(output));
+        }
+    }
+    return CLDNN_OK;
+}
+
+static cl_int enqueue_inputs(const cldnn_model *model, const loaded_plan *which, const cldnn_tensor *inputs) {
+    const plan *declared = which->declared;
+    unsigned char *slot = model->loaded.staging + SLOT_ALIGNMENT;
+    cl_int code = CL_SUCCESS;
+    for (const port *input = declared->inputs; !code && input < declared->inputs + declared->input_count;
+         input++) {
+        if (input->bytes == 0) continue;
+        const cldnn_tensor *given = inputs_find(declared, inputs, input->name);
+        bool is_padded = cldnn_tensor_bytes(given) != input->bytes;
+        /* After a timeout the call returns with copies perhaps still queued, so they must not read the
+         * caller's memory. */
+        bool is_staged = is_padded || model->loaded.pinned || model->timeout > 0;
+        if (is_padded) elements_fill(input->type, input->pad_value, slot, input->bytes);
+        if (is_staged) copy_corner(input->type, input->rank, slot, input->shape, given->data, given->shape);
+        arena_place at = which->blocks[input->block];
+        code = clEnqueueWriteBuffer(model->queue, model->loaded.parts[at.part], CL_FALSE, at.offset,
+                                    input->bytes, is_staged ? slot : given->data, 0, NULL, NULL);
+        slot += slots_bytes(input, 1);
+    }
+    return code;
+}
+
+static cl_int enqueue_launches(cl_command_queue queue, const loaded_plan *which) {
+    cl_int code = CL_SUCCESS;
+    for (size_t index = 0; !code && index < which->declared->launch_count; index++) {
+        const launch *call = &which->declared->launches[index];
+        code = clEnqueueNDRangeKernel(queue, which->kernels[index], (cl_uint)call->dimensions, NULL,
+                                      call->global_size, call->local_size, 0, NULL, NULL);
+    }
+    return code;
+}
+
+/* Leaves `overdue` set if the queue is still busy after `timeout` seconds. */
+static cl_int wait_at_most(cldnn_model *model, double timeout) {
+    cl_event marker;
+    cl_int code = clEnqueueMarkerWithWaitList(model->queue, 0, NULL, &marker), progress = CL_QUEUED;
+    if (code) return code;
+    code = clFlush(model->queue);
+    for (double started = system_seconds(); !code;) {
+        code = clGetEventInfo(marker, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
+        if (code || progress <= CL_COMPLETE) break;
+        double waited = system_seconds() - started;
+        if (waited >= timeout) {
+            model->overdue = marker;
+            return CL_SUCCESS;
+        }
+        system_sleep(waited < 0.16 ? waited / 16 : 0.01);
+    }
+    clReleaseEvent(marker);
+    return code ? code : progress;
+}
+
+static cl_int enqueue_read(const cldnn_model *model, arena_place at, size_t bytes, void *to) {
+    if (bytes == 0) return CL_SUCCESS;
+    return clEnqueueReadBuffer(model->queue, model->loaded.parts[at.part], CL_FALSE, at.offset, bytes, to, 0,
+                               NULL, NULL);
+}
+
+static cl_int enqueue_outputs(const cldnn_model *model, const loaded_plan *which, const cldnn_tensor *outputs,
+                              size_t count) {
+    cl_int code = CL_SUCCESS;
+    for (size_t index = 0; !code && index < count; index++) {
+        output_slot slot = slot_of(&model->loaded, which->declared, &outputs[index]);
+        code = enqueue_read(model, which->blocks[slot.source->block], slot.source->bytes,
+                            slot.is_staged ? slot.elements : outputs[index].data);
+        if (!code && slot.source->length_block != NONE) {
+            code =
+                enqueue_read(model, which->blocks[slot.source->length_block], sizeof(int64_t), slot.length);
+        }
+    }
+    if (code || which->declared->status == NONE) return code;
+    return clEnqueueReadBuffer(model->queue, which->states[which->declared->status]->buffer, CL_FALSE, 0,
+                               sizeof(uint32_t), model->loaded.staging, 0, NULL, NULL);
+}
+
+static cldnn_status check_status(cldnn_model *model, const loaded_plan *which) {
+    const instance *loaded = &model->loaded;
+    if (which->declared->status == NONE) return CLDNN_OK;
+    uint32_t status;
+    memcpy(&status, loaded->staging, sizeof status);
+    if (status == 0) return CLDNN_OK;
+    for (const loaded_state *each = loaded->states; each < loaded->states + loaded->state_count; each++) {
+        if (each->declared->name[0] == '#' || each == which->states[which->declared->status])
+            TRY(state_reset(model, each));
+    }
+    return error_raise(CLDNN_DEVICE_ERROR,
+                       "a kernel gave up waiting for another (status %lu); the run is discarded",
+                       (unsigned long)status);
+}
+
+static cldnn_status deliver(output_slot slot, cldnn_tensor *output) {
+    const port *source = slot.source;
+    if (source->length_block != NONE) {
+        uint64_t length;
+        memcpy(&length, slot.length, sizeof length);
+        if (length > source->shape[source->length_axis]) {
+            return error_raise(CLDNN_DEVICE_ERROR, "the device computed an impossible length for '%s'",
+                               source->name);
+        }
+        if (length < output->shape[source->length_axis]) output->shape[source->length_axis] = (size_t)length;
+    }
+    if (slot.is_staged)
+        copy_corner(source->type, source->rank, output->data, output->shape, slot.elements, source->shape);
+    return CLDNN_OK;
+}
+
+cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
+                      cldnn_tensor *outputs, size_t output_count, double timeout) {
+    TRY(shape_outputs(which->declared, inputs, outputs, output_count));
+    TRY(plan_build(model, which));
+    cl_int code = enqueue_inputs(model, which, inputs);
+    if (!code) code = enqueue_launches(model->queue, which);
+    if (!code && timeout > 0) code = wait_at_most(model, timeout); /* a queued read could not be abandoned */
+    if (model->overdue)
+        return error_raise(CLDNN_DEVICE_ERROR, "the timeout expired before the device finished");
+    if (!code) code = enqueue_outputs(model, which, outputs, output_count);
+    cl_int finished =
+        clFinish(model->queue); /* also after a failure, since queued copies use the caller's memory */
+    TRY(error_from_opencl(code ? code : finished, "running the model"));
+    TRY(check_status(model, which));
+    for (size_t index = 0; index < output_count; index++) {
+        TRY(deliver(slot_of(&model->loaded, which->declared, &outputs[index]), &outputs[index]));
+    }
+    return CLDNN_OK;
+}
+
+cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
+                       cldnn_tensor *outputs, size_t output_count) {
+    TRY(model_enter(model));
+    loaded_plan *which = NULL;
+    cldnn_status status = inputs_select(&model->loaded, inputs, input_count, &which);
+    if (status == CLDNN_OK) status = plan_run(model, which, inputs, outputs, output_count, model->timeout);
+    return model_leave(model, status);
+}

@@ -1,0 +1,41 @@
+/* All that C99 lacks. A port to another operating system replaces system_posix.c and nothing else. */
+#ifndef CLDNN_SYSTEM_H
+#define CLDNN_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#if defined(_MSC_VER)
+#define THREAD_LOCAL __declspec(thread)
+#else
+#define THREAD_LOCAL __thread
+#endif
+
+#define MAX_PATH_BYTES 4096
+
+/* Maps a file for reading. Returns NULL, or why it cannot. */
+const char *system_map(const char *path, const unsigned char **data, size_t *size);
+void system_unmap(const unsigned char *data, size_t size);
+/* Lets a range of a mapped file leave memory until it is read again. */
+void system_evict(const unsigned char *data, size_t size);
+
+/* Writes the runtime's folder in the user's cache, or "" if there is none, to MAX_PATH_BYTES at `folder`. */
+void system_cache_folder(char *folder);
+/* Writes a file atomically, and makes its folders. */
+bool system_replace_file(const char *path, const void *data, size_t size);
+
+typedef struct system_lock system_lock;
+system_lock *system_lock_new(void);
+void system_lock_free(system_lock *lock);
+void system_lock_acquire(system_lock *lock);
+void system_lock_release(system_lock *lock);
+/* Guards the search for devices, which drivers do not make safe for threads. */
+system_lock *system_global_lock(void);
+
+/* Whether the first call of this function was made in another process, which then forked. */
+bool system_forked(void);
+
+double system_seconds(void);
+void system_sleep(double seconds);
+
+#endif

@@ -1,0 +1,157 @@
+/* Drives the C runtime for test_c.py, which compiles both with sanitizers. */
+#define _DEFAULT_SOURCE
+#include <cldnnrt.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define EXPECT(condition)                                                              \
+    do {                                                                               \
+        if (!(condition)) {                                                            \
+            fprintf(stderr, "line %d: %s\n%s\n", __LINE__, #condition, cldnn_error()); \
+            exit(1);                                                                   \
+        }                                                                              \
+    } while (0)
+#define EXPECT_ERROR(call, status, text) EXPECT((call) == (status) && strstr(cldnn_error(), text))
+
+static cldnn_model *load(const char *path, const cldnn_options *options) {
+    cldnn_model *model;
+    EXPECT(cldnn_load(path, options, &model) == CLDNN_OK);
+    return model;
+}
+
+/* Prints the status of each bundle in a file of sizes and bundles. Exact allocations show any overrun. */
+static void load_each(const char *path) {
+    FILE *file = fopen(path, "rb");
+    for (unsigned size; fread(&size, sizeof size, 1, file) == 1;) {
+        void *data = malloc(size);
+        EXPECT(fread(data, 1, size, file) == size);
+        cldnn_model *model;
+        cldnn_status status = cldnn_load_memory(data, size, NULL, &model);
+        EXPECT(status == CLDNN_OK ? model != NULL : !model && *cldnn_error());
+        printf("%d\n", status);
+        cldnn_free(model);
+        free(data);
+    }
+    fclose(file);
+}
+
+static void *run_squares(void *model) {
+    for (int round = 0; round < 1000; round++) {
+        float value = (float)(rand() % 1000), x[8] = {0, 0, 0, 0, 0, 0, 0, value}, y[8];
+        cldnn_tensor input = {"x", CLDNN_F32, 2, {2, 4}, x, sizeof x};
+        cldnn_tensor output = {.name = "y", .data = y, .capacity = sizeof y};
+        EXPECT(cldnn_run(model, &input, 1, &output, 1) == CLDNN_OK);
+        EXPECT(output.rank == 2 && output.shape[0] == 2 && y[7] == 16 * value);
+    }
+    return NULL;
+}
+
+static void threads(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    pthread_t workers[8];
+    for (int index = 0; index < 8; index++) pthread_create(&workers[index], NULL, run_squares, model);
+    for (int index = 0; index < 8; index++) pthread_join(workers[index], NULL);
+    cldnn_free(model);
+}
+
+static void misuse(const char *path) {
+    struct {
+        cldnn_options known;
+        size_t later;
+    } newer = {CLDNN_OPTIONS_INIT, 1};
+    newer.known.struct_size = sizeof newer;
+    cldnn_model *model;
+    EXPECT_ERROR(cldnn_load(path, &newer.known, &model), CLDNN_INPUT_ERROR, "newer");
+    newer.later = 0;
+    cldnn_free(load(path, &newer.known));
+    cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0};
+    model = load(path, &older);
+    EXPECT(!strcmp(cldnn_metadata(model, "labels"), "cat,dog") && !cldnn_metadata(model, "absent"));
+
+    float x[4] = {0}, y[4];
+    const cldnn_tensor input = {"x", CLDNN_F32, 2, {1, 4}, x, sizeof x};
+    cldnn_tensor wrong = input, output = {.name = "y", .data = y, .capacity = sizeof y};
+    wrong.name = "z";
+    EXPECT_ERROR(cldnn_run(model, &wrong, 1, &output, 1), CLDNN_INPUT_ERROR, "takes 'x'");
+    EXPECT_ERROR(cldnn_run(model, &input, 1, &wrong, 1), CLDNN_INPUT_ERROR, "gives 'y'");
+    EXPECT_ERROR(cldnn_run(model, NULL, 0, &output, 1), CLDNN_INPUT_ERROR, "missing");
+    wrong = input, wrong.type = CLDNN_I32;
+    EXPECT_ERROR(cldnn_run(model, &wrong, 1, &output, 1), CLDNN_INPUT_ERROR, "type i32");
+    wrong = input, wrong.shape[0] = 2;
+    EXPECT_ERROR(cldnn_run(model, &wrong, 1, &output, 1), CLDNN_INPUT_ERROR, "'x' [1, 4]");
+    wrong = input, wrong.capacity--;
+    EXPECT_ERROR(cldnn_run(model, &wrong, 1, &output, 1), CLDNN_INPUT_ERROR, "16 bytes");
+    output.capacity--;
+    EXPECT_ERROR(cldnn_run(model, &input, 1, &output, 1), CLDNN_INPUT_ERROR, "room for 16");
+
+    pid_t child = fork();
+    if (child == 0)
+        _exit(cldnn_run(model, &input, 1, NULL, 0) != CLDNN_DEVICE_ERROR || !strstr(cldnn_error(), "fork"));
+    int outcome;
+    EXPECT(waitpid(child, &outcome, 0) == child && outcome == 0);
+    cldnn_free(model);
+}
+
+static float step(cldnn_model *model) {
+    float x[4] = {10}, y[4];
+    cldnn_tensor input = {"x", CLDNN_F32, 1, {4}, x, sizeof x},
+                 output = {.name = "y", .data = y, .capacity = sizeof y};
+    EXPECT(cldnn_run(model, &input, 1, &output, 1) == CLDNN_OK);
+    return y[0];
+}
+
+static void state(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    EXPECT(truncate(path, 0) == 0);
+    EXPECT(step(model) == 11);
+    EXPECT(cldnn_self_test(model) == CLDNN_OK);
+    EXPECT(step(model) == 21);
+    EXPECT(cldnn_reset(model) == CLDNN_OK);
+    EXPECT(step(model) == 11);
+    cldnn_free(model);
+}
+
+static cldnn_status spin(cldnn_model *model, int rounds) {
+    cldnn_tensor input = {"x", CLDNN_I32, 0, {0}, &rounds, sizeof rounds};
+    return cldnn_run(model, &input, 1, NULL, 0);
+}
+
+static void stalls(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    EXPECT_ERROR(spin(model, -1), CLDNN_DEVICE_ERROR, "status 7");
+    EXPECT(spin(model, 1) == CLDNN_OK);
+    cldnn_free(model);
+    cldnn_options options = CLDNN_OPTIONS_INIT;
+    options.timeout = 0.05;
+    model = load(path, &options);
+    EXPECT_ERROR(spin(model, 400000000), CLDNN_DEVICE_ERROR, "timeout expired");
+    EXPECT_ERROR(spin(model, 1), CLDNN_DEVICE_ERROR, "still busy");
+    for (int tries = 0; spin(model, 1) != CLDNN_OK; tries++) EXPECT(usleep(50000) == 0 && tries < 1000);
+    cldnn_free(model);
+}
+
+static void verify(const char *path) {
+    cldnn_options options = CLDNN_OPTIONS_INIT;
+    options.verify = 1;
+    cldnn_model *model = load(path, &options);
+    EXPECT(!strcmp(cldnn_target(model), "generic") && strstr(cldnn_error(), "'faulty' failed"));
+    cldnn_free(model);
+}
+
+int main(int count, char **words) {
+    const struct {
+        const char *name;
+        void (*run)(const char *);
+    } scenarios[] = {{"load_each", load_each}, {"threads", threads}, {"misuse", misuse},
+                     {"state", state},         {"stalls", stalls},   {"verify", verify}};
+    for (size_t index = 0; count == 3 && index < sizeof scenarios / sizeof *scenarios; index++) {
+        if (strcmp(words[1], scenarios[index].name) != 0) continue;
+        scenarios[index].run(words[2]);
+        return 0;
+    }
+    return 2;
+}

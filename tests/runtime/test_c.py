@@ -1,0 +1,190 @@
+import shutil
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import cldnnrt
+from cldnnrt.format import Block, Expected, Golden, Needs, Port, Program
+from cldnnrt.inputs import DTYPES
+from tests.runtime import bundles, c_runtime, damage
+
+OK, BUNDLE_ERROR, DEVICE_ERROR = 0, 1, 3
+RICH = damage.rich_bundle()
+RIGHT = bundles.square_plan(golden=bundles.GOLDEN)
+PADDED = bundles.pack(*(bundles.square_plan(batch, padded=True) for batch in (5, 1, 3)))
+
+
+def with_goldens(*plans, **options):
+    return bundles.pack(*plans, blobs=bundles.GOLDEN_BLOBS, **options)
+
+
+@pytest.fixture(scope="module")
+def checked(c):
+    c.build_sanitized()
+    return c
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(data):
+        (tmp_path / "model.pkg").write_bytes(data)
+        return tmp_path / "model.pkg"
+
+    return write
+
+
+@pytest.fixture
+def statuses(checked, save):
+    def load_each(many):
+        packed = b"".join(struct.pack("I", len(data)) + data for data in many)
+        result = checked.sanitized("harness", "load_each", save(packed))
+        assert result.returncode == 0, result.stderr
+        return [int(line) for line in result.stdout.split()]
+
+    return load_each
+
+
+def test_the_library_is_small_and_builds_without_warnings(c, tmp_path):
+    [library] = (path for path in c.folder.glob("libcldnnrt.*") if not path.is_symlink())
+    c_runtime.succeed("strip", "-x", "-o", tmp_path / "stripped", library)
+    assert (tmp_path / "stripped").stat().st_size < 100_000
+    assert "warning" not in c.warnings
+
+
+def test_the_header_and_library_work_from_cpp(c, tmp_path):
+    if not shutil.which("c++"):
+        c_runtime.unavailable("there is no C++ compiler")
+    source, program = tmp_path / "main.cpp", tmp_path / "main"
+    source.write_text(
+        "#include <cldnnrt.h>\n"
+        "int main() { cldnn_options options = CLDNN_OPTIONS_INIT; cldnn_model *model;\n"
+        '  return cldnn_load("absent", &options, &model) != CLDNN_BUNDLE_ERROR; }\n'
+    )
+    linking = [f"-L{c.folder}", f"-Wl,-rpath,{c.folder}", "-lcldnnrt"]
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    c_runtime.succeed("c++", *strict, f"-I{c_runtime.SOURCE / 'include'}", source, *linking, "-o", program)
+    c_runtime.succeed(program)
+
+
+def padding_shown(data_type, pad_value):
+    """The input is padded on both axes, and comes back whole."""
+    port = Port((3, 4), data_type, "bf", 0, padded_dims=("rows", "columns"), pad_value=pad_value)
+    return bundles.pack(bundles.plan([96], {"x": port}, {"y": Port((3, 4), data_type, "bf", 0)}, ()))
+
+
+SPREAD = tuple(Block("block", offset, 1024, 0, 2) for offset in (0, 3100, 9000))
+CASES = {
+    "plan by shape, padded": (PADDED, (2, 4), "f32"),
+    "no rows": (PADDED, (0, 4), "f32"),
+    "computed length": (bundles.pack(bundles.positives_plan()), (4,), "f32"),
+    "declared format": (bundles.pack(bundles.reversed_format_plan()), (4,), "f32"),
+    "state": (bundles.pack(bundles.counter_plan()), (4,), "f32"),
+    "empty": (bundles.pack(bundles.identity_plan((0, 2), "f32", 0)), (0, 2), "f32"),
+    "split arena": (bundles.pack(bundles.square_plan(64, blocks=SPREAD, arena_bytes=10024)), (64, 4), "f32"),
+    "padded with -100": (padding_shown("i16", -100), (2, 3), "i16"),
+    "padded with a half": (padding_shown("f16", -0.1), (2, 3), "f16"),
+    "padded with a tiny half": (padding_shown("f16", 1e-6), (2, 3), "f16"),
+}
+
+
+@pytest.mark.parametrize("device", [{}, {"PRETEND_DISCRETE": "1"}], ids=["as it is", "small and discrete"])
+@pytest.mark.parametrize("case", CASES)
+def test_c_gives_pythons_bits(checked, save, case, device):
+    data, shape, data_type = CASES[case]
+    inputs = {"x": np.random.default_rng(0).normal(size=shape).astype(DTYPES[data_type])}
+    expected = cldnnrt.load(data).run(inputs)["y"]
+    assert checked.run(save(data), inputs, ["y"], sanitized=True, **device)["y"] == expected.tobytes()
+
+
+COUNTER = bundles.counter_plan(golden=Golden({"x": 0}, {"y": Expected(1, (4,), 0, 0)}))
+SCENARIOS = {
+    "threads": PADDED,
+    "misuse": with_goldens(RIGHT),
+    "state": bundles.pack(COUNTER, blobs=[bundles.blob([2, 4, 6, 8])]),
+    "stalls": bundles.pack(bundles.spin_plan()),
+    "verify": with_goldens(bundles.faulty_plan(target="faulty"), RIGHT),
+}
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_harness(checked, save, scenario):
+    result = checked.sanitized("harness", scenario, save(SCENARIOS[scenario]))
+    assert result.returncode == 0, result.stderr
+
+
+def test_every_cut_and_flip_is_refused(statuses):
+    assert statuses(damage.cuts_and_flips(RICH, 1000)) == [BUNDLE_ERROR] * 1000
+
+
+def test_fields_out_of_range_are_refused(statuses):
+    edits = [damage.edited(RICH, path, value) for path, value in damage.OUT_OF_RANGE]
+    assert statuses([RICH, damage.false_length(RICH), *edits]) == [OK] + [BUNDLE_ERROR] * (1 + len(edits))
+
+
+@pytest.mark.parametrize("count", [150, pytest.param(3000, marks=pytest.mark.slow)])
+def test_changed_headers_load_or_are_refused(c, statuses, save, count):
+    assert c.example(save(RICH), "--prepare").returncode == 0  # cached binaries make each load quick
+    results = statuses(damage.header_changes(RICH, count))
+    assert len(results) == count
+    assert {OK, BUNDLE_ERROR} <= set(results) <= {OK, BUNDLE_ERROR, DEVICE_ERROR}
+
+
+BROKEN = bundles.with_program(bundles.square_plan(target="broken"), 1)
+NONSENSE = (bundles.PROGRAM, Program("__kernel void scale() { undeclared_name = 1; }"))
+UNEDITABLE = (bundles.PROGRAM, replace(bundles.PROGRAM, substitutions=((".target sm_00", ""),)))
+NAN_WEIGHTS = [1, 2, np.nan, 4]
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (b"not a model", "", "not a bundle"),
+        (RICH[:-9], "", "cut short"),
+        (damage.edited(RICH, ("format_version",), 2), "", "version 2, newer"),
+        (RICH, "--device absent", "no device matches 'absent'"),
+        (bundles.pack(bundles.square_plan(needs=Needs(extensions=("cl_khr",)))), "", "extension 'cl_khr'"),
+        (bundles.pack(BROKEN, programs=NONSENSE), "", "undeclared_name"),
+        (bundles.pack(BROKEN, programs=UNEDITABLE), "", "nvidia-sm80"),
+        (PADDED, "--self-test", "no goldens"),
+        (
+            with_goldens(RIGHT, weights=NAN_WEIGHTS),
+            "--self-test",
+            "'y' differs in 1 of 4 elements, first at 2",
+        ),
+        (PADDED, "-i z=file", "no such tensor"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_failures_are_explained(checked, save, data, arguments, message):
+    result = checked.sanitized("example", save(data), *arguments.split())
+    assert result.returncode == 1
+    assert message in result.stderr and "Sanitizer" not in result.stderr
+
+
+def test_c_takes_the_target_that_python_takes(c, save):
+    plans = (
+        bundles.square_plan(target="impossible", needs=Needs(compute_capability=(1, 2))),
+        bundles.square_plan(target="for a gpu", needs=Needs(prefers="gpu")),
+        BROKEN,
+        bundles.square_plan(target="for a cpu", needs=Needs(prefers="cpu")),
+    )
+    path = save(bundles.pack(*plans, programs=NONSENSE))
+    result = c.example(path, "--device", "cpu")
+    with pytest.warns(RuntimeWarning):
+        model = cldnnrt.load(path, "cpu")
+    assert result.stdout.startswith(f"{model.target} on {model.device.name}") and model.target == "for a cpu"
+    assert "'broken' failed" in result.stderr
+
+
+def test_the_cache_survives_damage(checked, save, cache_folder):
+    program = replace(bundles.PROGRAM, substitutions=(("scale", "scale"),))
+    path = save(with_goldens(RIGHT, programs=(program,)))
+    assert checked.sanitized("example", path, "--prepare").returncode == 0
+    [entry] = cache_folder.iterdir()
+    whole = entry.read_bytes()
+    for stored in (whole, whole[:-1], whole[:-99] + bytes(99), b""):
+        entry.write_bytes(stored)
+        assert "self-test passed" in checked.example(path, "--self-test").stdout
+    assert "passed" in checked.example(path, "--self-test", CLDNN_CACHE_DIR=f"{path}/unwritable").stdout
