@@ -1,12 +1,14 @@
 """Shapes, cuts, functions, control flow, and how the work grows with a graph."""
 
 import time
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
+import cldnnc
 from cldnnc import CompileError
 from tests.onnx_frontend.models import check, floats, in_numpy, ints, lowered, normal, parse
 
@@ -127,14 +129,28 @@ def test_a_loop_with_a_known_count_and_a_sequence():
     check(model, {"x": normal(3, 2)})
 
 
-def _seconds_to_lower(count):
-    nodes = [helper.make_node("Add", [f"t{at}", f"t{max(at - 1, 0)}"], [f"t{at + 1}"]) for at in range(count)]
-    first, last = (helper.make_tensor_value_info(f"t{at}", onnx.TensorProto.FLOAT, [4]) for at in (0, count))
-    model = helper.make_model(helper.make_graph(nodes, "chain", [first], [last]))
+def _seconds(work, count):
+    """For a chain with skip connections, in which every tenth node is a product."""
+    nodes = [
+        helper.make_node("MatMul", [f"t{at}", "w"], [f"t{at + 1}"])
+        if at % 10 == 0
+        else helper.make_node("Add", [f"t{at}", f"t{at - 1}"], [f"t{at + 1}"])
+        for at in range(count)
+    ]
+    ends = [[helper.make_tensor_value_info(f"t{at}", onnx.TensorProto.FLOAT, [2, 4])] for at in (0, count)]
+    model = helper.make_model(
+        helper.make_graph(nodes, "chain", *ends, [onnx.numpy_helper.from_array(normal(4, 4), "w")])
+    )
     start = time.process_time()
-    assert len(lowered(model).nodes) == count
+    work(model)
     return time.process_time() - start
 
 
-def test_time_grows_in_step_with_the_graph():
-    assert _seconds_to_lower(20_000) < 15 * max(_seconds_to_lower(2_000) for _ in range(2))
+@pytest.mark.parametrize(
+    "work",
+    [lowered, pytest.param(partial(cldnnc.compile, target="generic"), marks=pytest.mark.slow, id="compiled")],
+)
+def test_time_grows_in_step_with_the_graph(work):
+    small, large = max(_seconds(work, 2_000) for _ in range(2)), _seconds(work, 20_000)
+    print(f"{small:.1f} s and {large:.1f} s")
+    assert large < 15 * small

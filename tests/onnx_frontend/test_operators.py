@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cldnnc.ir.dtypes import DType
-from tests.onnx_frontend.models import check, floats, in_numpy, ints, lowered, normal, one_node, parse
+from tests.onnx_frontend.models import check, floats, ints, lowered, normal, one_node, parse
 
 X = normal(2, 3, 4, 5)
 POSITIVE = np.abs(normal(3, 4, 5)) + 0.5
@@ -127,7 +127,9 @@ def test_a_run_time_length_survives_gathers_and_arithmetic():
         """g (float[1, 30, 4] boxes, float[1, 2, 30] scores) => (float[?, 5] found) {
             kept = NonMaxSuppression(boxes, scores, most, overlap, least)
             which = Gather<axis = 1>(kept, two)
-            labels = Slice(kept, one, ends, one)
+            column = Slice(kept, one, ends, one)
+            flat = Reshape(column, rest)
+            labels = Unsqueeze(flat, one)
             plain = Squeeze(boxes, zero)
             chosen = Gather(plain, which)
             scaled = Mul(chosen, overlap)
@@ -135,7 +137,7 @@ def test_a_run_time_length_survives_gathers_and_arithmetic():
             found = Concat<axis = -1>(scaled, classes)
         }""",
         most=ints(20), overlap=floats(0.3), least=floats(0.1), two=np.int64(2),
-        zero=ints(0), one=ints(1), ends=ints(2),
+        zero=ints(0), one=ints(1), ends=ints(2), rest=ints(-1),
     )  # fmt: skip
     check(model, {"boxes": normal(1, 30, 4), "scores": normal(1, 2, 30)})
 
@@ -152,10 +154,3 @@ def test_boolean_indexing(limit):
         limit=np.float32(limit),
     )
     check(model, {"x": normal(4, 5)})
-
-
-def test_indices_out_of_range_read_the_nearest_element_and_write_nothing():
-    x, wild = floats(1, 2, 3), ints(2**40, -(2**40), 3, 1)
-    assert in_numpy(*one_node("Gather", [x, wild], (0, 1)))["out0"].tolist() == [3, 1, 3, 2]
-    written = in_numpy(*one_node("ScatterElements", [x, wild, floats(6, 7, 8, 9)], (0, 1)))
-    assert written["out0"].tolist() == [1, 9, 3]

@@ -78,7 +78,7 @@ factors = st.lists(st.sampled_from([0.3, 1 / 3, 0.5, 0.7, 1, 1.1, 1.5, 2, 3]), m
 @settings(many, max_examples=600)
 @given(
     st.lists(st.integers(4, 12), min_size=2, max_size=2),
-    st.one_of(sizes.map(lambda pair: [None, ints(1, 2, *pair)]), factors.map(lambda pair: [floats(1, 1, *pair)])),
+    sizes.map(lambda pair: [None, ints(1, 2, *pair)]) | factors.map(lambda pair: [floats(1, 1, *pair)]),
     st.sampled_from(COORDINATES),
     st.sampled_from([
         *({"nearest_mode": mode} for mode in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),

@@ -6,11 +6,13 @@ that axis one by one can run on the whole buffer, and its result is trimmed to t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from cldnnc.frontends.onnx.operators.elementwise import POINTWISE
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
+from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Output
 
@@ -64,6 +66,8 @@ def _moved_axis(call: Call, tensors: Mapping[int, Tensor], axis: int) -> int | N
             return axis if axis < call["axis"] % rank else axis + tensors[1].rank - 1
         case "Split" if call["axis"] % rank != axis:
             return axis
+        case "Reshape":
+            return _inferred_axis(call.numbers(tensors[1]), tensors[0].shape, axis)
         case "Slice":
             sliced = call.setting("axes", tensors.get(3)) or range(
                 len(call.setting("starts", tensors.get(1)) or ())
@@ -77,3 +81,12 @@ def _moved_axis(call: Call, tensors: Mapping[int, Tensor], axis: int) -> int | N
             new = {at % (rank + len(added)) for at in added}
             return [at for at in range(rank + len(added)) if at not in new][axis]
     return None
+
+
+def _inferred_axis(sizes: list[int], shape: Shape, axis: int) -> int | None:
+    """The position of -1 among `sizes`, if it stands for just that axis of `shape`."""
+    if -1 not in sizes:
+        return None
+    at = sizes.index(-1)
+    around = math.prod(sizes[:at]), math.prod(sizes[at + 1 :])
+    return at if around == (math.prod(shape[:axis]), math.prod(shape[axis + 1 :])) else None
