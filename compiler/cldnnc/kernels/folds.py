@@ -14,7 +14,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, Var, axes, variable
-from cldnnc.ir.rewrite import loads, rewrite
+from cldnnc.ir.rewrite import loads, rewrite, variables
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.space import Point, Run, Space, deal, is_vector, memory_order, point_at, widest_vector
 
@@ -85,7 +85,9 @@ def fold_kernels(node: Node, site: Site) -> list[Kernel]:
 
 def _choose_cut(node: Node, loops: _Loops, body: Expr, site: Site) -> _Cut:
     written = Load(node.value.dtype, node.output, axes(node.op.shape))
-    main = max(loads(body), key=lambda load: (load.tensor.data is None, load.tensor.size), default=written)
+    folded_variables = {loop.atom for loop in loops.folded}
+    streamed = [load for load in loads(body) if variables(load) & folded_variables]
+    main = max(streamed, key=lambda load: (load.tensor.data is None, load.tensor.size), default=written)
     kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(site, [main])
     folded_runs = memory_order(site, main, loops.folded)
     # A window's indices mix both sets of variables, and its output is the better guide.

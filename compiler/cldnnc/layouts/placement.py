@@ -26,6 +26,15 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
             return False
         return tensor.dtype is whole.dtype and tensor not in ports.layouts and tensor not in storage.homes
 
+    def write_through_or_keep(node: Node) -> None:
+        can_pass = node.is_view and can_move(node.inputs[0], node.output)
+        point = _way_back(node, graph) if can_pass else None
+        if point is None:
+            nodes.append(node)
+        else:
+            _settle(node.inputs[0], node.output, point, storage)
+            storage.parts[node.output] = [node.inputs[0]]
+
     # From the outputs back, so that the whole has its home before its parts get theirs.
     for node in reversed(graph.nodes):
         whole = node.output
@@ -35,18 +44,16 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
                 continue
             for part, start in zip(node.op.parts, _starts(node.op), strict=False):
                 tensor = part.tensor
+                copy = None
                 if tensor is None or not can_move(tensor, whole):
                     tensor = Tensor(f"{whole.name}#{start}", part.shape, whole.dtype)
-                    nodes.append(replace(node, op=ops.Map(part.shape), value=part.value, output=tensor))
+                    copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
                 _settle(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
                 storage.parts.setdefault(whole, []).append(tensor)
-        elif (
-            node.is_view and can_move(node.inputs[0], whole) and (point := _way_back(node, graph)) is not None
-        ):
-            _settle(node.inputs[0], whole, point, storage)
-            storage.parts[whole] = [node.inputs[0]]
+                if copy:
+                    write_through_or_keep(copy)
         else:
-            nodes.append(node)
+            write_through_or_keep(node)
     return nodes[::-1], storage
 
 

@@ -9,7 +9,10 @@ from cldnnc.ir.graph import Graph
 from cldnnc.options import Options
 from cldnnc.passes.attention import form_attention
 from cldnnc.passes.constants import fold_constants, precompute_terms
+from cldnnc.passes.duplicates import merge_duplicates
 from cldnnc.passes.epilogues import fuse_epilogues
+from cldnnc.passes.factors import move_factors
+from cldnnc.passes.pads import fold_pads
 from cldnnc.passes.precision import store_as_half
 from cldnnc.passes.producers import fuse_producers, merge_elementwise
 from cldnnc.passes.scales import fold_scales
@@ -28,6 +31,9 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             fold_constants,
             simplify_arithmetic,
             inline_views,
+            fold_pads,
+            merge_duplicates,
+            move_factors,
             fuse_epilogues,
             merge_elementwise,
             fuse_epilogues,
@@ -36,7 +42,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             precompute_terms,
             merge_siblings,
         ]
-        passes += [form_attention] if target.matrix_instruction else []
+        passes += [form_attention] if target.matrix_instruction or target.kind == "cpu" else []
     if options.precision == "f16":
         passes.append(partial(store_as_half, keep=options.keep_f32))
     for step in passes:
