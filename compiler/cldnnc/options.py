@@ -18,6 +18,7 @@ class Options:
     optimize: bool = True
     keep_f32: tuple[str, ...] = ()  # shell patterns over the names of layers and tensors
     persistent: bool = True
+    several_plans: bool = False  # for each target; they should then pack their weights alike
     max_memory: int | None = None
     # The template (under "template") and parameters to take, by the key of a kernel choice.
     tuning: Mapping[str, Parameters] = field(default_factory=dict)

@@ -61,6 +61,8 @@ def test_convolution(source, shape, features, size, settings):
         (1, (3, 16, 17, 9), 16, (7, 1), {}),
         (0, (1, 20, 12, 12), 8, 5, {"pad": 4}),
         (1, (2, 16, 101), 24, 4, {}),
+        (0, (2, 16, 30, 27), 16, 3, {"stride": 2}),
+        (1, (1, 16, 200), 16, 7, {"stride": 3}),
     ],
 )
 def test_winograd(staged, shape, features, size, settings):
@@ -116,3 +118,28 @@ def test_dequantised_weights_take_no_scratch():
     )
     plan = check(net.done(linear.matmul(net, net.image(7, 512), weights)), "cpu-avx2")
     assert len(plan.launches) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "features", "size", "settings"),
+    [
+        ((2, 32, 15, 13), 32, 3, {}),
+        ((1, 24, 40, 37), 24, 5, {"stride": 2}),
+        ((1, 6, 9, 20), 12, (2, 3), {"dilation": 3, "pad": 5}),
+        ((3, 16, 50), 16, 7, {"pad": 0}),
+    ],
+)
+def test_depthwise(shape, features, size, settings):
+    graph = one_convolution(shape, features, size, groups=shape[1], **settings)
+    check(graph, **forcing(graph, "cpu_depthwise"))
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "length", "width"),
+    [("cpu-avx2", "native", 37, 30), ("cpu-avx2", "f16", 301, 64), ("cpu-avx512", "native", 301, 32)],
+)
+def test_attention(target, precision, length, width):
+    net = Net()
+    mask = np.where(np.tri(length, dtype=bool)[::-1, ::-1], 0, -np.inf).astype(np.float32)
+    graph = net.done(net.attention(net.image(2, length, width), 2, net.constant(mask)))
+    check(graph, **forcing(graph, "cpu_attention", target, precision))

@@ -3,17 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
+from cldnnc.kernels.cpu.attention import attention_candidates
+from cldnnc.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.kernels.cpu.gemm import gemm_candidates
-from cldnnc.kernels.cpu.product import as_product
+from cldnnc.kernels.cpu.product import Product, as_product
 from cldnnc.kernels.cpu.winograd import winograd_candidates
 from cldnnc.kernels.site import Candidate, Site
 
 
 def cpu_candidates(node: Node, site: Site) -> Iterator[Candidate]:
-    if site.target.kind != "cpu":
+    op = node.op
+    if site.target.kind != "cpu" or not node.output.size:
         return
-    if product := as_product(node):
-        yield from gemm_candidates(product, site)
-        yield from winograd_candidates(product, site)
+    if isinstance(op, ops.Attention):
+        yield from attention_candidates(node, op, site)
+    elif product := as_product(node):
+        yield from _product_candidates(product, site)
+    elif isinstance(op, ops.Conv):
+        yield from depthwise_candidates(node, op, site)
+
+
+def _product_candidates(product: Product, site: Site) -> list[Candidate]:
+    node, direct = product.node, list(gemm_candidates(product, site))
+    shape = node.op.shape
+    if not (site.options.several_plans and isinstance(node.op, ops.Conv) and shape[0] > 1):
+        return [*direct, *winograd_candidates(product, site)]
+    # Every batch size takes the form of weights that suits one image, so that the bundle holds them once.
+    single = as_product(replace(node, op=replace(node.op, shape=(1, *shape[1:]))))
+    assert single
+    best = min(_product_candidates(single, site), key=lambda candidate: candidate.seconds)
+    if best.template != "cpu_winograd":
+        return direct
+    patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
+    return list(winograd_candidates(product, site, patch)) or direct

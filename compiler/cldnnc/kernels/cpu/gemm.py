@@ -29,7 +29,7 @@ from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point, is_vector
 
 _VECTOR_COPY_CYCLES = 0.25  # per element
-_SCALAR_COPY_CYCLES = 2.0
+_SCALAR_COPY_CYCLES = 4.0
 _UNPACK_CYCLES = 3.0
 _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
 

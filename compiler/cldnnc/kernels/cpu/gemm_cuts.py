@@ -10,7 +10,6 @@ from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.machine import Panel, ceil_div
 
 _STRIP_CYCLES = 30  # to set up, save and restore the sums of a strip
-_SHARED_CYCLES_PER_BYTE = 0.03  # what is not hidden of a read from the shared cache
 _KEPT = 3
 
 
@@ -72,10 +71,10 @@ def _seconds(problem: Problem, cut: Cut) -> float | None:
     chunk_bytes = packed or tile_rows * problem.source_bytes * problem.blocks // cut.chunks
     stays_cached = 2 * (chunk_bytes + sums + 2 * panel_bytes) <= machine.SECOND_CACHE
     passes = cut.column_tiles if stays_cached else panels
-    cycles += passes * problem.rows * problem.blocks * problem.source_bytes * _SHARED_CYCLES_PER_BYTE
+    cycles += passes * problem.rows * problem.blocks * problem.source_bytes * machine.SHARED_CYCLES_PER_BYTE
     cycles += cut.column_tiles * problem.rows * depth * problem.pack_cycles
     weight_bytes = depth * panels * panel.columns * problem.weight_size
-    cycles += cut.row_tiles * weight_bytes * _SHARED_CYCLES_PER_BYTE
+    cycles += cut.row_tiles * weight_bytes * machine.SHARED_CYCLES_PER_BYTE
     cycles += cut.row_tiles * depth * panels * panel.vectors * problem.unpack_cycles
     # The first tile of a column streams its weights from memory, with only its own work to hide that.
     cycles += max(0, weight_bytes * machine.MEMORY_CYCLES_PER_BYTE - cycles / cut.row_tiles)

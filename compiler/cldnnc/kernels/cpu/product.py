@@ -1,10 +1,11 @@
-"""Convolutions and matrix products in one form: for each group, rows by columns of sums over channels and taps."""
+"""Convolutions and matrix products in one form: groups of rows by columns of sums over channels and taps."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cldnnc.codegen.body import INT_MAX, lanes
 from cldnnc.codegen.code import Accessor, Code
@@ -48,6 +49,26 @@ class Product:
     @property
     def depth(self) -> int:
         return self.channels * math.prod(self.taps)
+
+
+class Axis(NamedTuple):
+    """Of a convolution's output."""
+
+    extent: int
+    taps: int
+    stride: int
+    dilation: int
+    pad: int
+
+    def reach(self, outputs: int) -> int:
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+def two_axes(op: ops.Conv) -> tuple[Axis, Axis]:
+    """Down and across. A convolution over one axis has a height of 1."""
+    given = zip(op.shape[2:], op.weights.shape[2:], op.strides, op.dilations, op.pads, strict=True)
+    *_, down, across = Axis(1, 1, 1, 1, 0), *map(Axis._make, given)
+    return down, across
 
 
 def padded(source: ops.Operand, point: Sequence[Index]) -> Expr:

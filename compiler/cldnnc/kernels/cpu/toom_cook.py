@@ -1,9 +1,9 @@
-"""Winograd's minimal filtering along one axis, from Toom-Cook interpolation at points in pairs of opposite sign."""
+"""Winograd's minimal filtering along one axis, by Toom-Cook interpolation at points of opposite sign."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -18,43 +18,49 @@ _SPACINGS = (1.3, 1.4, 1.5, 1.6, 1.8, 2.0, 2.25, 2.5, 3.0)
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """`outputs = finish @ ((spread @ taps) * (prepare @ inputs))`. The first `2 * pairs` points pair up."""
+    """`outputs = finish @ ((spread @ taps)[weight_of] * (prepare @ inputs))`."""
 
     prepare: Array
     spread: Array
     finish: Array
-    pairs: int
+    weight_of: tuple[int, ...]
+    pairs: tuple[int, ...]  # the first of each two neighbouring products whose points differ only in sign
 
     @property
     def size(self) -> int:
         return len(self.prepare)
 
     @property
+    def inputs(self) -> int:
+        return len(self.prepare.T)
+
+    @property
     def outputs(self) -> int:
         return len(self.finish)
 
-    @property
+    @cached_property
     def error_growth(self) -> float:
         """The rounding error of an output, over that of the plain sum."""
-        products = np.square(self.prepare).sum(1) * np.square(self.spread).mean(1)
+        products = np.square(self.prepare).sum(1) * np.square(self.spread).mean(1)[list(self.weight_of)]
         return float(np.sqrt((np.square(self.finish) @ products).mean()))
 
     @property
     def prepare_steps(self) -> list[Step]:
-        """From `in0, ...` to `out0, ...`. The rows of a pair are the sum and difference of two shorter sums."""
+        """From `in0, ...` to `out0, ...`. A pair of rows is the sum and difference of two shorter sums."""
         steps = []
-        for first in range(0, 2 * self.pairs, 2):
+        for first in self.pairs:
             plus, minus = self.prepare[first : first + 2]
             halves = [f"same{first}", f"opposite{first}"]
             steps += [_step(halves[0], (plus + minus) / 2), _step(halves[1], (plus - minus) / 2)]
             steps += [_step(f"out{first}", [1, 1], halves), _step(f"out{first + 1}", [1, -1], halves)]
-        return steps + [_step(f"out{row}", self.prepare[row]) for row in range(2 * self.pairs, self.size)]
+        single = (row for row in range(self.size) if row not in self.pairs and row - 1 not in self.pairs)
+        return steps + [_step(f"out{row}", self.prepare[row]) for row in single]
 
     @property
     def finish_steps(self) -> list[Step]:
         """From `in0, ...` to `out0, ...`. Each output takes either the sum or the difference of a pair."""
         steps, names, factors = [], [f"in{number}" for number in range(self.size)], self.finish.copy()
-        for first in range(0, 2 * self.pairs, 2):
+        for first in self.pairs:
             pair, (plus, minus) = slice(first, first + 2), self.finish.T[first : first + 2]
             steps += [_step(f"sum{first}", [1, 1], names[pair]), _step(f"gap{first}", [1, -1], names[pair])]
             names[pair] = f"sum{first}", f"gap{first}"
@@ -70,13 +76,28 @@ def _step(name: str, factors: Array | list[int], names: list[str] | None = None)
 
 
 @cache
-def transform(outputs: int, taps: int) -> Transform:
+def transform(outputs: int, taps: int, stride: int) -> Transform:
+    """With a stride, the taps fall into phases, each a filter without one over inputs of its own."""
+    phases = [_unstrided(outputs, len(range(phase, taps, stride))) for phase in range(min(stride, taps))]
+    prepare: list[Array] = []
+    spread: list[Array] = []
+    weight_of: list[int] = []
+    pairs: list[int] = []
+    for number, phase in enumerate(phases):
+        pairs += [len(weight_of) + first for first in phase.pairs]
+        weight_of += [sum(map(len, spread)) + row for row in phase.weight_of]
+        prepare.append(phase.prepare @ np.eye((outputs - 1) * stride + taps)[number::stride])
+        spread.append(phase.spread @ np.eye(taps)[number::stride])
+    finish = np.hstack([phase.finish for phase in phases])
+    return Transform(np.vstack(prepare), np.vstack(spread), finish, tuple(weight_of), tuple(pairs))
+
+
+def _unstrided(outputs: int, taps: int) -> Transform:
     """The most accurate transform that gives `outputs` from `outputs + taps - 1` products."""
-    if outputs == 1:
-        return Transform(np.eye(taps), np.eye(taps), np.ones((1, taps)), pairs=0)
-    return min(
-        (_interpolating(outputs, taps, spacing) for spacing in _SPACINGS), key=lambda t: t.error_growth
-    )
+    if taps == 1:
+        return Transform(np.eye(outputs), np.eye(1), np.eye(outputs), (0,) * outputs, ())
+    options = (_interpolating(outputs, taps, spacing) for spacing in _SPACINGS)
+    return min(options, key=lambda option: option.error_growth)
 
 
 def _interpolating(outputs: int, taps: int, spacing: float) -> Transform:
@@ -92,4 +113,4 @@ def _interpolating(outputs: int, taps: int, spacing: float) -> Transform:
         finish[:, number] = point ** np.arange(outputs)
     # The last point is infinity.
     prepare[-1], spread[-1, -1], finish[-1, -1] = polynomial.polyfromroots(points), 1, 1
-    return Transform(prepare, spread, finish, pairs)
+    return Transform(prepare, spread, finish, tuple(range(size)), tuple(range(0, 2 * pairs, 2)))

@@ -49,6 +49,10 @@ def pack(weights: ops.Operand, block: int, panel: Panel) -> Tensor:
     blocks = panels.reshape(*panels.shape[:3], channels // block, block, math.prod(taps))
     data = np.ascontiguousarray(blocks.transpose(0, 1, 3, 5, 4, 2))
     data = data.reshape(groups, panels.shape[1], -1, panel.columns)
+    return constant_like(weights, data)
+
+
+def constant_like(weights: ops.Operand, data: Array) -> Tensor:
     name = next((load.tensor.name for load in loads(weights.value)), "weights")
     return Tensor(name, data.shape, DType.of(data.dtype), data)
 
