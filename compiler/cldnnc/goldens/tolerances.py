@@ -20,14 +20,15 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 
 # Significant bits that the trials keep. Long f32 sums and Winograd's transforms lose some of the 24.
-_SINGLE_BITS, _HALF_BITS = 18, 10
+_SINGLE_BITS, _HALF_BITS = 19, 10
 # The least tolerance, relative to an output's size.
 _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
 # Approximations of exp, erf and the like err by this much of their largest value, also near zero.
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
-_SAFETY = 4
+_SAFETY = 3
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 8
+_FEWEST_READINGS = 5  # of one output's elements over all trials, since a few may be close by chance
 _TRIAL_ELEMENTS = 1 << 26  # that all trials together may compute, beyond the fewest
 
 
@@ -43,8 +44,9 @@ class Reference:
 def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str) -> dict[str, Reference]:
     exact = reference.run(graph, inputs)
     spreads = {name: np.zeros(values.shape) for name, values in exact.items()}
-    elements = sum(node.output.size for node in graph.nodes)
-    for seed in range(min(max(_TRIAL_ELEMENTS // (elements + 1), _FEWEST_TRIALS), _MOST_TRIALS)):
+    affordable = _TRIAL_ELEMENTS // (1 + sum(node.output.size for node in graph.nodes))
+    needed = [math.ceil(_FEWEST_READINGS / values.size) for values in exact.values() if values.size]
+    for seed in range(min(max(affordable, _FEWEST_TRIALS, *needed), _MOST_TRIALS)):
         rounding = _Rounding(graph, _SINGLE_BITS if precision == "native" else _HALF_BITS, seed)
         noisy = {name: rounding.coarsened(values) for name, values in inputs.items()}
         for name, values in reference.Interpreter(graph, rounding.evaluate).run(noisy).items():

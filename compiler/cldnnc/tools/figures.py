@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -74,7 +74,7 @@ def graph_figure(plan: Plan) -> GraphFigure:
     left = min(box.x for box in boxes) - _MARGIN
     for box in boxes:
         box.x = round(box.x - left)
-    edges = [_edge(source, box) for box in boxes for source in box.sources]
+    edges = [_edge(source, box, rows) for box in boxes for source in box.sources]
     return GraphFigure(boxes, edges, max(box.x for box in boxes) + BOX_WIDTH + _MARGIN, max(rows) + _ROW)
 
 
@@ -107,9 +107,10 @@ def _blocks_of(group: Group, plan: Plan) -> tuple[list[int], list[int]]:
     return [block for block, count in uses.items() if block not in written or count > 1], written
 
 
-def _edge(source: Box, target: Box) -> str:
+def _edge(source: Box, target: Box, rows: Mapping[float, Sequence[Box]]) -> str:
     x0, y0, x1, y1 = source.x + BOX_WIDTH / 2, source.y + BOX_HEIGHT, target.x + BOX_WIDTH / 2, target.y
-    if y1 - y0 > _ROW and abs(x1 - x0) < BOX_WIDTH / 2:  # round the boxes between them
+    below = rows[source.y + _ROW] if target.y > source.y + _ROW else ()
+    if any(abs(box.x - source.x) < BOX_WIDTH / 2 for box in below):  # go round what is in the way
         x0, x1, y0, y1 = x0 + BOX_WIDTH / 2, x1 + BOX_WIDTH / 2, y0 - BOX_HEIGHT / 2, y1 + BOX_HEIGHT / 2
         return f"M{x0:g},{y0:g} C{x0 + _MARGIN:g},{y0:g} {x1 + _MARGIN:g},{y1:g} {x1:g},{y1:g}"
     bend = y1 - (_ROW - BOX_HEIGHT)
