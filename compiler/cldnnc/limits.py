@@ -7,6 +7,8 @@ MAX_NODES = 1_000_000
 MAX_EXPANDED_CONSTANT_BYTES = 1 << 16
 # What a front end may evaluate to learn a shape or an attribute.
 MAX_EVALUATED_BYTES = 1 << 28
+# Elements that the compiler computes itself, beyond some passes over the model's own constants.
+MAX_EVALUATED_ELEMENTS = 1 << 24
 # A topology's JSON file, its primitives (those of branches included), and conditions inside conditions.
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000

@@ -18,6 +18,7 @@ from cldnnc.ir.graph import Graph, Node, Output, State
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.layout import Layout
 from cldnnc.reference import evaluate_node
+from cldnnc.reference.cost import Allowance
 
 Point = tuple[Index, ...]
 
@@ -61,6 +62,7 @@ class Builder:
         self._labelled: set[Tensor] = set()
         self._computable: set[Tensor] = set()
         self._values: dict[Tensor, Array] = {}
+        self._allowance = Allowance()
         self._layer = ""
         self._count = 0
 
@@ -174,7 +176,7 @@ class Builder:
                 continue
             node = self._nodes[current]
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
-            if current.nbytes > limits.MAX_EVALUATED_BYTES:
+            if not missing and not self._allowance.take(node):
                 raise ShapeError(
                     f"{current.name!r}, of shape {list(current.shape)}, is too large to evaluate"
                 )

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Apply, Expr, Load, Tensor
-from cldnnc.ir.index import axes
+from cldnnc.ir.index import axes, is_compact
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.ops import Map, Op
-from cldnnc.ir.rewrite import at, loads, replace_loads, walk
+from cldnnc.ir.rewrite import at, indices_of, loads, replace_loads, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,11 @@ class Node:
     def weight(self) -> int:
         """How many scalar operations its expressions hold."""
         return sum(isinstance(expr, Apply) for expr in walk([*self.op.expressions(), self.value]))
+
+    @cached_property
+    def is_compact(self) -> bool:
+        """Whether all its indices are small enough to be composed with others."""
+        return all(is_compact(indices_of(expr)) for expr in walk([*self.op.expressions(), self.value]))
 
     def inlining(self, producers: Mapping[Tensor, Node]) -> Node:
         """The same node, computing the elements of these maps in place of loading them."""

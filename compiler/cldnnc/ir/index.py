@@ -56,6 +56,9 @@ class Lookup:
 
 Atom = Var | Quotient | Remainder | Clamped | Lookup
 
+# Views that do not simplify nest their divisions, and each level multiplies the size of an index.
+_MAX_COMPOSED_ATOMS = 64
+
 
 def _bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Var | Lookup):
@@ -70,11 +73,12 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 class Index:
     """`constant` plus a multiple of each atom in `terms`. Its value always lies in `low..high`."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    __slots__ = ("_hash", "constant", "high", "low", "size", "terms")
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = self.low = self.high = int(constant)
         self.terms: dict[Atom, int] = {}
+        self.size = 0  # atoms, at every depth
         self._hash: int | None = None
         for atom, factor in (terms or {}).items():
             low, high = _bounds(atom)
@@ -82,6 +86,7 @@ class Index:
                 self.constant += factor * low
             elif factor:
                 self.terms[atom] = factor
+                self.size += 1 if isinstance(atom, (Var, Lookup)) else 1 + atom.of.size
             self.low += factor * (low if factor > 0 else high)
             self.high += factor * (high if factor > 0 else low)
 
@@ -199,6 +204,11 @@ def total(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
         for atom, inner in index.terms.items():
             terms[atom] = terms.get(atom, 0) + inner * factor
     return Index(constant, terms)
+
+
+def is_compact(indices: Iterable[Index]) -> bool:
+    """Whether the indices of one element are small enough to be composed with others."""
+    return sum(index.size for index in indices) <= _MAX_COMPOSED_ATOMS
 
 
 def strides_of(shape: Sequence[int]) -> Shape:

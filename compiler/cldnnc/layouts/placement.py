@@ -9,7 +9,7 @@ from itertools import accumulate
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Load, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import Index, axes, flatten
+from cldnnc.ir.index import Index, axes, flatten, is_compact
 from cldnnc.ir.inverse import inverse
 from cldnnc.layouts.ports import Ports
 from cldnnc.layouts.storage import Storage
@@ -29,7 +29,7 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
     def write_through_or_keep(node: Node) -> None:
         can_pass = node.is_view and can_move(node.inputs[0], node.output)
         point = _way_back(node, graph) if can_pass else None
-        if point is None:
+        if point is None or not is_compact(storage.in_root(node.output, point)):
             nodes.append(node)
         else:
             _settle(node.inputs[0], node.output, point, storage)

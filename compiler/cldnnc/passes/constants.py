@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from cldnnc import limits
@@ -12,6 +11,7 @@ from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes, of_atom
 from cldnnc.ir.rewrite import children, loads, replace_loads, rewrite, variables, walk
 from cldnnc.reference import evaluate_node
+from cldnnc.reference.cost import Allowance
 
 
 def worth_storing(size: int, sources: Iterable[Tensor]) -> bool:
@@ -31,34 +31,19 @@ def evaluated(node: Node) -> Tensor:
 
 def fold_constants(graph: Graph) -> Graph:
     folded: dict[Tensor, Tensor] = {}
-    nodes = []
+    nodes, allowance = [], Allowance()
     # Also judged against the model's own constants, or a chain could double its size at every step.
     stored = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
     largest = max(2 * stored, limits.MAX_EXPANDED_CONSTANT_BYTES)
     for original in graph.nodes:
         node = _with_literals(original.reading(folded))
         size = node.output.nbytes
-        if size <= largest and worth_storing(size, node.inputs) and _is_quick(node):
+        if size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
             folded[node.output] = evaluated(node)
+            allowance.exclude(folded[node.output])
         else:
             nodes.append(node)
     return graph.with_results(folded).with_nodes(nodes)
-
-
-def _is_quick(node: Node) -> bool:
-    """The reference holds every term of a fold at once, and a tiny model can ask for very many."""
-    op = node.op
-    terms = math.prod(op.shape) * math.prod(getattr(op, "extents", ()))
-    operands = [item for item in vars(op).values() if isinstance(item, ops.Operand)]
-    largest = max([terms, *(math.prod(operand.shape) for operand in operands)])
-    if isinstance(op, ops.Conv):  # it pads the source out to the last window
-        axes_of_window = zip(op.shape[2:], op.strides, op.weights.shape[2:], op.dilations, strict=True)
-        reach = math.prod(
-            (size - 1) * stride + (taps - 1) * step + 1 for size, stride, taps, step in axes_of_window
-        )
-        largest = max(largest, reach * math.prod(op.source.shape[:2]))
-    budget = max([limits.MAX_EVALUATED_BYTES // 8, *(2 * tensor.size for tensor in node.inputs)])
-    return largest <= budget and not isinstance(op, ops.Custom)
 
 
 def _with_literals(node: Node) -> Node:

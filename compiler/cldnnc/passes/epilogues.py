@@ -19,7 +19,9 @@ _CLOSED = (ops.Map, ops.Concat, ops.Custom, ops.Scatter)
 
 
 def fit_together(first: Node, second: Node) -> bool:
-    return first.weight + second.weight <= MAX_WEIGHT and len({*first.inputs, *second.inputs}) <= MAX_INPUTS
+    if first.weight + second.weight > MAX_WEIGHT or len(second.inputs) > MAX_INPUTS:
+        return False
+    return len({*first.inputs, *second.inputs}) <= MAX_INPUTS and first.is_compact and second.is_compact
 
 
 def only_load(node: Node, tensor: Tensor) -> Load | None:

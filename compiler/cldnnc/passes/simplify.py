@@ -9,6 +9,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Apply, Const, Expr
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.rewrite import rewrite, walk
+from cldnnc.reference.expressions import Grid
 
 _POWERS: dict[float, Callable[[Expr], Expr]] = {
     1.0: lambda base: base,
@@ -33,6 +34,8 @@ def simplify_arithmetic(graph: Graph) -> Graph:
 def _simplified(expr: Expr) -> Expr:
     if not isinstance(expr, Apply):
         return expr
+    if all(isinstance(argument, Const) for argument in expr.arguments):
+        return Const(expr.dtype, Grid((), {}).evaluate(expr).item())
     first, last = expr.arguments[0], expr.arguments[-1]
     if expr.function == "where" and isinstance(first, Const):
         return expr.arguments[1] if first.value else last

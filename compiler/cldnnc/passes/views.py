@@ -4,25 +4,15 @@ from __future__ import annotations
 
 from cldnnc.ir.expr import Const, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import Atom, Index, Lookup, Var
+from cldnnc.ir.index import is_compact
 from cldnnc.ir.ops import Map
-
-# Views that do not simplify nest their divisions, and each level multiplies the size of an index.
-_MAX_INDEX_ATOMS = 64
 
 
 def is_free(node: Node) -> bool:
     """Whether reading through the node costs no more than reading its output."""
     if isinstance(node.op, Map) and isinstance(node.value, Const):
         return True
-    return node.is_view and sum(map(_atoms, node.loads[0].indices)) <= _MAX_INDEX_ATOMS
-
-
-def _atoms(index: Index) -> int:
-    def count(atom: Atom) -> int:
-        return 1 if isinstance(atom, Var | Lookup) else 1 + _atoms(atom.of)
-
-    return sum(map(count, index.terms))
+    return node.is_view and node.is_compact
 
 
 def inline_views(graph: Graph) -> Graph:

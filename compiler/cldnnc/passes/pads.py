@@ -1,0 +1,68 @@
+"""Turns an explicit padding with zeros into the padding of the convolution that reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Tensor
+from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import at, binding, rewrite
+
+
+def fold_pads(graph: Graph) -> Graph:
+    return graph.with_nodes(_folded(node, graph.producers) or node for node in graph.nodes)
+
+
+def _folded(node: Node, producers: Mapping[Tensor, Node]) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv) or not isinstance(load := op.source.value, Load):
+        return None
+    pad = producers.get(load.tensor)
+    if pad is None or not isinstance(pad.op, ops.Map):
+        return None
+    value = at(pad.value, pad.op.shape, load.indices)
+    if not isinstance(value, Apply) or value.function != "where":
+        return None
+    condition, inner, fill = value.arguments
+    if not isinstance(inner, Load) or not isinstance(fill, Const) or fill.value != 0:
+        return None
+    box = _box(condition, op.source.shape)
+    if box is None or not all(box) or tuple(map(len, box[:2])) != op.source.shape[:2]:
+        return None
+    shape = tuple(map(len, box))
+    point = [index + cells.start for index, cells in zip(axes(shape), box, strict=True)]
+    source = ops.Operand(shape, rewrite(inner, bound=binding(op.source.shape, point)))
+    pads = tuple(width + cells.start for width, cells in zip(op.pads, box[2:], strict=True))
+    return replace(node, op=replace(op, source=source, pads=pads), layers=merged_layers(node, pad))
+
+
+def _box(condition: Expr, shape: Shape) -> list[range] | None:
+    """The cells of each axis in which `condition` holds, if it does no more than bound the axes."""
+    box = [range(extent) for extent in shape]
+    numbers = {index.atom: axis for axis, index in enumerate(axes(shape)) if index.atom}
+    for test in _conjuncts(condition):
+        match test:
+            case Apply(function="le", arguments=(Const(value=bound), Position(index=index))):
+                low, high = int(bound) - index.constant, max(shape)
+            case Apply(function="lt", arguments=(Position(index=index), Const(value=bound))):
+                low, high = 0, int(bound) - index.constant
+            case _:
+                return None
+        atom = (index - index.constant).atom
+        if atom not in numbers:
+            return None
+        cells = box[numbers[atom]]
+        box[numbers[atom]] = range(max(cells.start, low), min(cells.stop, high))
+    return box
+
+
+def _conjuncts(condition: Expr) -> Iterator[Expr]:
+    if isinstance(condition, Apply) and condition.function == "and":
+        for argument in condition.arguments:
+            yield from _conjuncts(argument)
+    else:
+        yield condition
