@@ -1,7 +1,7 @@
 """The statements of one accessor: an expression, evaluated for one element or for a vector of them.
 
 The variable named `lane` runs over a vector. What does not depend on it stays scalar, loads that it walks
-one by one become vector loads, and any other load is gathered lane by lane.
+one by one become vector loads, those near a vector become shuffles, and any other is gathered lane by lane.
 """
 
 from __future__ import annotations
@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import cache
 
 from cldnnc.codegen.environment import spelling
+from cldnnc.codegen.shuffles import LANE, Piece, shuffled
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, of_atom, variable
 from cldnnc.ir.rewrite import walk
 
-LANE = "lane"
 INT_MAX = (1 << 31) - 1
+_FEWEST_SHUFFLED_LANES = 4
 
 # From an element, and whether it is written, to the name of its buffer and its position there.
 Locate = Callable[[Tensor, Sequence[Index], bool], tuple[str, Index]]
@@ -158,7 +159,28 @@ class Body:
         start = self._vector_start(address)
         if start is not None:
             return read(start, self._width)
+        if picks := self._picks(load):
+            pieces = {piece: self._piece(load, piece) for piece in dict.fromkeys(piece for piece, _ in picks)}
+            return self._join(
+                [Value(self._c.component(pieces[piece], at), load.dtype) for piece, at in picks]
+            )
         return self._join([read(address, 1, lane) for lane in range(self._width)])
+
+    def _picks(self, load: Load) -> list[tuple[Piece, int]] | None:
+        picks = shuffled(load, self._width) if self._width >= _FEWEST_SHUFFLED_LANES else None
+        for piece in dict.fromkeys(piece for piece, _ in picks or ()):
+            if self._vector_start(self._locate(load.tensor, piece.indices, False)[1]) is None:
+                return None
+        return picks
+
+    def _piece(self, load: Load, piece: Piece) -> Value:
+        value = whole = self._load(Load(load.dtype, load.tensor, piece.indices))
+        for outside, end in ((piece.number * -1 - 1, 0), (piece.number - piece.count, self._width - 1)):
+            if outside.high >= 0:
+                edge = self._spread(Value(self._c.component(whole, end), load.dtype), self._width)
+                test = Value(f"({self._index(outside, 0)} >= 0)", DType.bool)
+                value = self._bind(self._c.where(load.dtype, test, edge, value), load.dtype, self._width)
+        return value
 
     def _vector_start(self, address: Index) -> Index | None:
         start = first_lane(address, self._width)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from cldnnc.ir.expr import Const, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import is_compact
 from cldnnc.ir.ops import Map
 
 
