@@ -55,7 +55,7 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, NDArray[Any]]) -> N
         raise InputError(f"a .npy file holds one array, and the outputs are {list(arrays)}; name a .npz file")
     with replacing(path) as file:
         if single:
-            np.save(file, *arrays.values(), allow_pickle=False)
+            np.save(file, next(iter(arrays.values())), allow_pickle=False)
             return
         with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take a name such as "file"
             for name, array in arrays.items():

@@ -1,6 +1,7 @@
 """The way into OpenCL: its errors as DeviceError, and a guard against using it after a fork."""
 
 import atexit
+import linecache
 import os
 import shutil
 import tempfile
@@ -73,6 +74,15 @@ def _remove_scratch(folder: str) -> None:
 def shared_context(device: cl.Device) -> cl.Context:
     """One context per device, so that device arrays pass between models."""
     return cl.Context([device])
+
+
+def new_kernel(program: cl._cl._Program, name: str) -> cl.Kernel:
+    """pyopencl generates Python for each kernel, and would leave its text in `linecache` for ever."""
+    known = set(linecache.cache)
+    kernel = cl.Kernel(program, name)
+    for added in set(linecache.cache) - known:
+        linecache.cache.pop(added, None)
+    return kernel
 
 
 def device_error(error: cl.Error, doing: str) -> DeviceError:

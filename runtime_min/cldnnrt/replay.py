@@ -5,6 +5,7 @@ from math import prod
 
 import pyopencl as cl
 
+from . import driver
 from .errors import BundleError, DeviceError
 from .format import Launch, Place, Plan
 from .memory import Allocation, Arena, lay_out
@@ -57,7 +58,7 @@ class Replay:
 
     def _kernel(self, program: Built, launch: Launch) -> cl.Kernel:
         try:
-            kernel = cl.Kernel(program, launch.kernel)
+            kernel = driver.new_kernel(program, launch.kernel)
         except cl.LogicError:
             raise BundleError(f"the bundle launches {launch.kernel!r}, which its program lacks") from None
         if kernel.num_args != 2 * len(launch.arguments):

@@ -234,17 +234,16 @@ def test_runs_do_not_grow_memory(count):
 
 
 @needs_proc
-@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.slow)])
-def test_loads_do_not_grow_memory_or_open_files(tmp_path, count):
+def test_loads_do_not_grow_memory_or_open_files(tmp_path):
     def cycle():
         with cldnnrt.load(path) as model:
             model.run(ONES)
 
     path = tmp_path / "model.pkg"
     path.write_bytes(SQUARE)
-    cycle()
+    cldnnrt.load(path).prepare()  # a cached binary makes each cycle quick
     files = len(list(Path("/proc/self/fd").iterdir()))
-    assert growth(cycle, count) < 2 << 20
+    assert growth(cycle, 1000) < 1 << 20
     assert len(list(Path("/proc/self/fd").iterdir())) <= files
 
 
