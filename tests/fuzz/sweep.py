@@ -17,11 +17,12 @@ from concurrent.futures.process import BrokenProcessPool
 
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
+from tests.support.gpu import runnable
 
 _SECONDS_PER_GRAPH = 180
 
 
-def check(seed, target, device, show):
+def check(seed, target, device, show, stand_ins):
     """What is wrong with the graph of `seed`, or None."""
     signal.alarm(_SECONDS_PER_GRAPH)  # ends the process, even inside a driver
     options = None
@@ -33,7 +34,7 @@ def check(seed, target, device, show):
         if device == "none":
             judge.check_without_device(case, target)
         else:
-            judge.check_on_device(case, target, device)
+            judge.check_on_device(case, runnable(target) if stand_ins else target, device)
     except AssertionError as error:
         return f"{options} {str(error) or traceback.format_exc(-2)}"
     except Exception:
@@ -82,10 +83,15 @@ def main():
     parser.add_argument("--device", help="as for cldnnrt.load; 'none' simulates the arena with the reference")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no graph after this time")
     parser.add_argument("--show", action="store_true", help="print each graph, and whole tracebacks")
+    parser.add_argument("--stand-ins", action="store_true", help="run an NVIDIA target on another device")
     given = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if given.device not in (None, "none"):
+        os.environ["CLDNN_DEVICE"] = given.device  # the target `auto` follows it
     start, seeds = time.monotonic(), range(given.first, given.first + given.count)
-    passed = sweep(seeds, given.workers, given.seconds, given.target, given.device, given.show)
+    passed = sweep(
+        seeds, given.workers, given.seconds, given.target, given.device, given.show, given.stand_ins
+    )
     failed = sorted(seed for seed, has_passed in passed.items() if not has_passed)
     print(f"{len(passed)} graphs in {time.monotonic() - start:.0f} s; {len(failed)} failed:", *failed)
     return 1 if failed else 0
