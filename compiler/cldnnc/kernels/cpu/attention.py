@@ -67,6 +67,7 @@ def _kernels(node: Node, op: ops.Attention, site: Site, cut: _Cut) -> list[Kerne
     head, key = unflatten(variable("head", math.prod(leading)), leading), variable("key", length)
     query = vectors(panels * panel.columns, panel.width).clamp(queries)
     written = (*head, variable("query", queries), vectors(features, value_width))
+    asked = op.query.at((*head, query, variable("term", size)))
     by_key = ("head", "key", "part")
     kernel = code.finish(
         "cpu_attention",
@@ -82,9 +83,7 @@ def _kernels(node: Node, op: ops.Attention, site: Site, cut: _Cut) -> list[Kerne
         value_width=value_width,
         matching=nest([Loop(size, 1)], panel, 4, 1),
         mixing=nest([Loop(cut.keys, features)], panel, 4, 1),
-        read_query=code.reader(
-            "query", op.query.at((*head, query, variable("term", size))), ("head", "part", "term"), panel.width
-        ),
+        read_query=code.reader("query", asked, ("head", "part", "term"), panel.width),
         read_key=code.reader("key", op.key.at((*head, vectors(size, key_width), key)), by_key, key_width),
         read_value=code.reader("value", op.value.at((*head, key, written[-1])), by_key, value_width),
         score=code.reader(

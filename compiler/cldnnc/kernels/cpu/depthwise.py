@@ -1,4 +1,4 @@
-"""Depthwise convolution over one or two axes. A tile copies a band of one block of features, with its padding."""
+"""Depthwise convolution over one or two axes. A tile copies a padded band of one block of features."""
 
 from __future__ import annotations
 
@@ -74,6 +74,7 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
     element = padded(op.source, (image, feature // (features // op.groups), *(y, x)[-len(taps) :]))
     part = variable("part", features // width) * width + lanes(width)
     tap = unflatten(variable("tap", math.prod(taps)), taps)
+    packed = weights[(part // block, *tap, part % block)]
     written = (image, part, *(variable("y", down.extent), variable("x", across.extent))[-len(taps) :])
     end = across.reach(strips * cut.pixels)
     edges = [min(max(edge, 0), end) for edge in (0, across.pad, across.pad + op.source.shape[-1], end)]
@@ -93,7 +94,7 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
         pieces=[(first, end) for first, end in pairwise(edges) if first < end],
         unrolls_epilogue=node.weight <= 8,
         read_source=code.reader("source", element, ("image", "block", "y", "x"), block),
-        read_weight=code.reader("weight", weights[(part // block, *tap, part % block)], ("part", "tap"), width),
+        read_weight=code.reader("weight", packed, ("part", "tap"), width),
         store=code.writer(
             "store", at(node.value, op.shape, written), node.output, written, ("image", "part", "y", "x"),
             width, [(dtype, width)],

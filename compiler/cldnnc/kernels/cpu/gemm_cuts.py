@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
+from operator import itemgetter
 
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.machine import Panel, ceil_div
 
 _STRIP_CYCLES = 30  # to set up, save and restore the sums of a strip
+_CHUNK_DEPTHS = (256, 128, 512, 1024)
 _KEPT = 3
 
 
@@ -40,23 +44,28 @@ def best_cuts(problem: Problem) -> list[tuple[float, Cut]]:
     """A few cuts, each with its estimated seconds."""
     panels, depth = ceil_div(problem.columns, problem.panel.columns), problem.blocks * problem.block_depth
     divisors = [count for count in range(1, min(problem.blocks, 4096) + 1) if problem.blocks % count == 0]
-    chunkings = {
-        min(divisors, key=lambda count: abs(depth / count - wanted)) for wanted in (128, 256, 512, 1024)
-    }
-    found = []
-    for height in problem.panel.strip_heights(problem.rows):
-        strips = ceil_div(problem.rows, height)
-        counts = product(machine.tile_counts(strips), machine.tile_counts(panels), sorted(chunkings))
-        cuts = (Cut(height, *chosen) for chosen in counts)
-        estimates = [(seconds, cut) for cut in cuts if (seconds := _seconds(problem, cut))]
-        found += sorted(estimates, key=lambda estimate: estimate[0])[:_KEPT]
-    return found
+    chunkings = [min(divisors, key=lambda count: abs(depth / count - wanted)) for wanted in _CHUNK_DEPTHS]
+    heights = problem.panel.strip_heights(problem.rows)
+
+    def best(cuts: Iterable[Cut], count: int) -> list[tuple[float, Cut]]:
+        estimates = ((seconds, cut) for cut in dict.fromkeys(cuts) if (seconds := _seconds(problem, cut)))
+        return heapq.nsmallest(count, estimates, key=itemgetter(0))
+
+    # Trying every combination would double the time of a compile, so the tiles are settled first.
+    tiles = product(machine.tile_counts(ceil_div(problem.rows, heights[0])), machine.tile_counts(panels))
+    usual = best((Cut(heights[0], *counts, chunkings[0]) for counts in tiles), _KEPT)
+    varied = product(usual, heights, chunkings)
+    return best(
+        (replace(cut, height=height, chunks=chunks) for (_, cut), height, chunks in varied), 2 * _KEPT
+    )
 
 
 def _seconds(problem: Problem, cut: Cut) -> float | None:
     panel, depth = problem.panel, problem.blocks * problem.block_depth
     strips, panels = ceil_div(problem.rows, cut.height), ceil_div(problem.columns, panel.columns)
     tile_rows, tile_panels = ceil_div(strips, cut.row_tiles) * cut.height, ceil_div(panels, cut.column_tiles)
+    if cut.row_tiles > strips:
+        return None
     chunk_depth = depth // cut.chunks
     sums = 4 * tile_rows * tile_panels * panel.columns * (cut.chunks > 1)
     packed = 4 * tile_rows * chunk_depth * bool(problem.pack_cycles)

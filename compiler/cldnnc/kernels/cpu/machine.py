@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from cldnnc.targets import Target
 
@@ -81,7 +81,13 @@ def unevenness(units: int, tiles: int) -> float:
     return 1 + 0.2 * (ceil_div(units, tiles) * tiles / units - 1)
 
 
+@lru_cache(maxsize=4096)
+def _stretch(tiles: int) -> float:
+    """Core time, with that in which cores stand idle, over the time that the work takes."""
+    rounds = sum(share * ceil_div(tiles, cores) * cores for cores, share in _CORE_COUNTS.items())
+    return (rounds + 0.2) / tiles
+
+
 def seconds(cycles: float, tiles: int) -> float:
-    """Core time for `cycles` of work in equal tiles, with the time that cores stand idle."""
-    idle = sum(share * ceil_div(tiles, cores) * cores / tiles for cores, share in _CORE_COUNTS.items())
-    return ((cycles + tiles * _TILE_CYCLES) * (idle + 0.2 / tiles) + LAUNCH_CYCLES) / _CYCLES_PER_SECOND
+    """Of one launch that does `cycles` of work in equal tiles."""
+    return ((cycles + tiles * _TILE_CYCLES) * _stretch(tiles) + LAUNCH_CYCLES) / _CYCLES_PER_SECOND

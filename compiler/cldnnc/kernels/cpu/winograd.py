@@ -52,13 +52,18 @@ def _transformed_weights(product: Product, patches: Patches) -> Tensor:
     """A flat constant, in the order `[panel, matrix, channel, column]`."""
     values, columns = values_of(product.weights), patches.layer.panel.columns
     panels = in_panels(values, columns).reshape(-1, columns, product.channels, math.prod(product.taps))
+    blocks = product.channels // product.block
     by_tap = np.ascontiguousarray(panels.transpose(0, 3, 2, 1), np.float32)
+    by_block = by_tap.reshape(*by_tap.shape[:2], blocks, -1).swapaxes(1, 2)
     spread = np.kron(patches.down.spread, patches.across.spread).astype(np.float32)
+    data = np.empty((len(panels), patches.matrices, blocks, product.block * columns), np.float32)
     with np.errstate(all="ignore"):
-        data = (spread @ by_tap.reshape(*by_tap.shape[:2], -1)).reshape(-1)
-        if values.dtype == np.float16 and np.abs(data).max() <= np.finfo(np.float16).max:
-            data = data.astype(np.float16)
-    return constant_like(product.weights, data)
+        # In small products, for which BLAS starts no threads.
+        np.matmul(spread, by_block, out=data.swapaxes(1, 2))
+    stays_half = values.dtype == np.float16 and max(-data.min(), data.max()) <= np.finfo(np.float16).max
+    return constant_like(
+        product.weights, data.reshape(-1).astype(np.float16 if stays_half else np.float32, copy=False)
+    )
 
 
 def _in_rank(product: Product, image: Index, feature: Index, y: Index, x: Index) -> Point:

@@ -97,7 +97,7 @@ def _product_cycles(patches: Patches, height: int) -> float:
 
 
 def _weight_bytes(patches: Patches) -> int:
-    """Of one panel. They count as f32 in any case, so that f16 takes the same patches and halves the bundle."""
+    """Of one panel. They always count as f32, so that f16 takes the same patches and halves the bundle."""
     return 4 * patches.matrices * patches.layer.channels * patches.layer.panel.columns
 
 
