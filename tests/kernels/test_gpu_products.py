@@ -80,6 +80,16 @@ def test_more_variants(layer, name, precision, template, seed):
     check_layer(layer, name, precision, template, 7 * seed + LAYERS.index(layer))
 
 
+@pytest.mark.parametrize(("length", "stride", "size"), [(1, 1, 3), (3, 2, 3), (4, 1, 5), (7, 1, 3)])
+def test_windows_in_strips(length, stride, size):
+    net = Net()
+    x = net.relu(net.conv(net.conv(net.image(2, 8, 9, 17), 24), 24, size, stride, groups=24))
+    graph = net.done(net.conv(net.pool(net.pool(x, "average_no_padding", 3, 1, 1), "max", 3), 8))
+    target = runnable("generic")
+    options = pinned(graph, target, "strips", where=lambda parameters: parameters["length"] == length)
+    assert [launch.template for launch in check(graph, target, **options).launches].count("strips") == 3
+
+
 def test_integer_products_are_exact():
     net = Net()
     left = views.convert(net, net.image(33, 70, dtype=DType.u8), DType.i32)

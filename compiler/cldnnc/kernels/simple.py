@@ -58,6 +58,12 @@ def _matmul(op: ops.MatMul, node: Node, site: Site) -> list[Kernel]:
 
 @simple_kernels.register
 def _convolution(op: ops.Conv, node: Node, site: Site) -> list[Kernel]:
+    return fold_kernels(convolution_as_reduction(node, site), site)
+
+
+def convolution_as_reduction(node: Node, site: Site) -> Node:
+    op = node.op
+    assert isinstance(op, ops.Conv)
     features, *extents = op.weights.shape
     batch, feature, *pixel = axes(op.shape)
     channel, *tap = axes(tuple(extents), "r")
@@ -79,6 +85,4 @@ def _convolution(op: ops.Conv, node: Node, site: Site) -> list[Kernel]:
         )  # fmt: skip
         weight = weight if packing else packed[(channel, *tap, feature)]
     product = fn.where(fn.inside(cells, op.source.shape[2:]), element, 0) * weight
-    return fold_kernels(
-        replace(node, op=ops.Reduce(op.shape, tuple(extents), ops.Fold("add", product))), site
-    )
+    return replace(node, op=ops.Reduce(op.shape, tuple(extents), ops.Fold("add", product)))

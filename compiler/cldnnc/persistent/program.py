@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from cldnnc.codegen.code import Kernel
 from cldnnc.codegen.programs import kernel_name, render_program
@@ -11,12 +11,14 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.memory.arena import Arena
 from cldnnc.persistent.segments import Member, waits
 from cldnnc.targets import Target
-from cldnnrt.format import Program
+from cldnnrt.format import Place, Program
 
 KERNEL_NAME = "persistent_run"
 # A poll takes about half a microsecond, and no ticket a millisecond.
 _MAX_POLLS = 1 << 20
 _COUNTER_SPACING = 32  # a cache line each, so that polling one does not slow the next
+_LINE_BYTES = 128
+_MAX_PREFETCHED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -29,30 +31,48 @@ class Layer:
     tickets: int
     tiles: int
     waits: list[int]
-    tensors: list[int]
+    tensors: list[tuple[int, int]]  # a buffer and an offset each
+    prefetch: tuple[int, int, int]  # a buffer, and the first and the number of the lines to fetch from it
 
 
 @dataclass(frozen=True)
 class Persistent:
     program: Program
-    tensors: list[Tensor]  # its arguments, after the counters and the status word
+    buffers: list[Place]  # its arguments, after the counters and the status word
     counters: int
     groups: int
 
 
-def persistent_kernel(members: Sequence[Member], arena: Arena, target: Target) -> Persistent:
+def persistent_kernel(
+    members: Sequence[Member], arena: Arena, target: Target, place: Callable[[Tensor], Place]
+) -> Persistent:
     names: dict[str, str] = {}
     kernels: dict[str, Kernel] = {}
-    tensors: dict[Tensor, int] = {}
+    buffers: dict[Place, int] = {}
     layers: list[Layer] = []
+
+    def locate(tensor: Tensor) -> tuple[int, int]:
+        found = place(tensor)
+        return buffers.setdefault(replace(found, offset=0), len(buffers)), found.offset
+
+    def weights_of(following: Sequence[Member]) -> tuple[int, int, int]:
+        """The lines of the next member's weights, unless it only looks a few rows up in them."""
+        for member in following:
+            constants = [item.tensor for item in member.kernel.arguments if item.tensor.data is not None]
+            largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
+            if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
+                buffer, offset = locate(largest)
+                return buffer, offset // _LINE_BYTES, -(-largest.nbytes // _LINE_BYTES)
+        return 0, 0, 0
+
     drawn = 0
-    for member, awaited in zip(members, waits(members, arena), strict=True):
+    for number, (member, awaited) in enumerate(zip(members, waits(members, arena), strict=True)):
         kernel = member.kernel
         name = names.setdefault(kernel.source, kernel_name(len(names), member.work.node.layers))
         kernels[name] = kernel
-        numbers = [tensors.setdefault(argument.tensor, len(tensors)) for argument in kernel.arguments]
-        tickets = min(kernel.tiles, target.compute_units)
-        layers.append(Layer(len(layers), name, drawn, tickets, kernel.tiles, awaited, numbers))
+        tensors = [locate(argument.tensor) for argument in kernel.arguments]
+        tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
+        layers.append(Layer(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
         drawn += tickets
     program = render_program(
         "persistent",
@@ -61,10 +81,10 @@ def persistent_kernel(members: Sequence[Member], arena: Arena, target: Target) -
         name=KERNEL_NAME,
         layers=layers,
         tickets=drawn,
-        tensor_count=len(tensors),
+        buffers=len(buffers),
         spacing=_COUNTER_SPACING,
         max_polls=_MAX_POLLS,
     )
     return Persistent(
-        program, list(tensors), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)
+        program, list(buffers), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)
     )

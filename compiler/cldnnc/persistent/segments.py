@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cldnnc.codegen.code import Argument, Kernel
+from cldnnc.ir.expr import Tensor
 from cldnnc.kernels.work import Work
 from cldnnc.memory.arena import Arena
 from cldnnc.targets import Target
+from cldnnrt.format import Place
 
-# A kernel's parameters may take 4 KB, and each tensor takes 16 bytes of them.
-_MAX_TENSORS = 250
-_MAX_KERNELS = 128
+# A kernel's parameters may take 4 KB, and each buffer takes 16 bytes of them.
+_MAX_BUFFERS = 250
+_MAX_KERNELS = 192
 # Serial kernels may run long, and a whole launch has to stay far below a display driver's watchdog.
 _BRIEF_TEMPLATES = frozenset(
-    {"map", "fold", "attention", "fma_tiles", "tensor_tiles", "tensor_warps", "depthwise"}
+    {"map", "fold", "attention", "fma_tiles", "tensor_tiles", "tensor_warps", "strips"}
 )
 _MAX_FLOPS = 2e11
+# It takes the arena as one buffer, and every device can allocate this much in one piece.
+MAX_ARENA_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -30,23 +34,25 @@ def can_join(kernel: Kernel, target: Target) -> bool:
     return kernel.template in _BRIEF_TEMPLATES and kernel.group_size == target.group_size
 
 
-def cut_segments(work: Sequence[Work], target: Target) -> Iterator[list[Member]]:
+def cut_segments(
+    work: Sequence[Work], target: Target, place: Callable[[Tensor], Place]
+) -> Iterator[list[Member]]:
     """Runs of kernels in order. One that cannot join others is a run of its own."""
     run: list[Member] = []
-    tensors: set[object] = set()
+    buffers: set[tuple[str, int]] = set()
     flops = 0
     for member in (Member(kernel, item) for item in work for kernel in item.kernels):
-        own = {argument.tensor for argument in member.kernel.arguments}
+        own = {(at.space, at.index) for at in (place(item.tensor) for item in member.kernel.arguments)}
         is_full = (
             len(run) == _MAX_KERNELS
-            or len(tensors | own) > _MAX_TENSORS
+            or len(buffers | own) > _MAX_BUFFERS
             or flops + member.work.flops > _MAX_FLOPS
         )
         if run and (is_full or not can_join(member.kernel, target) or not can_join(run[-1].kernel, target)):
             yield run
-            run, tensors, flops = [], set(), 0
+            run, buffers, flops = [], set(), 0
         run.append(member)
-        tensors |= own
+        buffers |= own
         flops += member.work.flops
     if run:
         yield run

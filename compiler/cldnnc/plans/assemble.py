@@ -17,7 +17,7 @@ from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Arena
 from cldnnc.persistent.levels import FEWEST_KERNELS
 from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
-from cldnnc.persistent.segments import cut_segments
+from cldnnc.persistent.segments import MAX_ARENA_BYTES, cut_segments
 from cldnnc.plans.notes import missed_fusions
 from cldnnc.plans.pool import Pool
 from cldnnrt import format as bundle
@@ -42,8 +42,15 @@ class Assembler:
         programs = gather_programs(
             ((k, item.node.layers) for item in self._work for k in item.kernels), target
         )
+        if target.guarantees_progress and self._site.options.persistent and self._site.options.optimize:
+            roots = (
+                root for item in sorted(self._work, key=lambda item: item.position) for root in item.roots()
+            )
+            self._pool.add_slabs(root.data for root in dict.fromkeys(roots) if root.data is not None)
+        can_join = self._site.persistent and self._arena.size <= MAX_ARENA_BYTES
         launches = tuple(self._launch(kernel, programs) for kernel in kernels)
-        joined = tuple(self._joined(launches)) if self._site.persistent else launches
+        joined = tuple(self._joined(launches)) if can_join else launches
+        is_joined, whole = len(joined) < len(launches), bundle.Block("#arena", 0, self._arena.size, 0, 0)
         uses_f64 = any(
             "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
         )
@@ -68,23 +75,23 @@ class Assembler:
             outputs=outputs,
             arena_bytes=self._arena.size,
             arena_lower_bound=self._arena.lower_bound,
-            blocks=self._arena.blocks,
+            blocks=(*self._arena.blocks, whole) if is_joined else self._arena.blocks,
             launches=joined,
             groups=tuple(map(self._group, self._work, self._first_launches)),
             states=tuple(self._states),
             status=self._places[self._status].index if self._status in self._places else None,
-            stepwise=launches if len(joined) < len(launches) else (),
+            stepwise=launches if is_joined else (),
         )
 
     def _joined(self, launches: Sequence[bundle.Launch]) -> Iterator[bundle.Launch]:
         """The same work, with each run of brief kernels as one persistent kernel."""
         target, first = self._site.target, 0
-        for members in cut_segments(self._work, target):
+        for members in cut_segments(self._work, target, self._place_in_whole):
             first += len(members)
             if len(members) < FEWEST_KERNELS:
                 yield from launches[first - len(members) : first]
                 continue
-            kernel = persistent_kernel(members, self._arena, target)
+            kernel = persistent_kernel(members, self._arena, target, self._place_in_whole)
             counters = Tensor(f"#counters{first}", (kernel.counters,), DType.u32)
             status = self._places.get(self._status) or self._add_state(self._status)
             yield bundle.Launch(
@@ -92,7 +99,7 @@ class Assembler:
                 KERNEL_NAME,
                 (kernel.groups * target.group_size,),
                 (target.group_size,),
-                (self._add_state(counters), status, *map(self._place, kernel.tensors)),
+                (self._add_state(counters), status, *kernel.buffers),
                 "persistent",
                 {"kernels": len(members)},
             )
@@ -105,10 +112,17 @@ class Assembler:
     def _place(self, root: Tensor) -> bundle.Place:
         if root not in self._places:
             if root.data is not None:
-                self._places[root] = bundle.Place("weight", self._pool.blob(root.data))
+                self._places[root] = self._pool.weights(root.data)
             else:
                 self._places[root] = bundle.Place("arena", self._arena.block_of[root])
         return self._places[root]
+
+    def _place_in_whole(self, root: Tensor) -> bundle.Place:
+        """The same place, but through the block that spans the arena, which follows the others."""
+        place = self._place(root)
+        if place.space != "arena":
+            return place
+        return bundle.Place("arena", len(self._arena.blocks), self._arena.blocks[place.index].offset)
 
     def _launch(self, kernel: Kernel, programs: Mapping[str, tuple[bundle.Program, str]]) -> bundle.Launch:
         if foreign := kernel.foreign:

@@ -78,3 +78,11 @@ def tensor_warps(product: Product, target: Target, tile: WarpTile, chunks: int, 
     issuing = steps * (tile.warp_rows + tile.warp_columns) * 8
     rounds = -(-steps // tile.steps_ahead(chunks))
     return _CYCLE * per_unit * (1800 + max(fetching, issuing) + 300 * rounds + tile.local_bytes / 40)
+
+
+def strips(target: Target, items: int, length: int, taps: int, stride: int) -> float:
+    side = taps**0.5
+    loaded = side * (side + min(stride, side) * (length - 1))
+    instructions = 22 * loaded + 8 * taps * (length + 1) + 30 * length + 40
+    warps_per_scheduler = -(-items // (target.group_size * target.compute_units)) * target.group_size / 128
+    return _CYCLE * (1500 + instructions * (warps_per_scheduler + 2) * (1 + length / 16))

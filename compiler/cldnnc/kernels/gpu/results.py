@@ -9,9 +9,9 @@ from cldnnc.codegen.body import lanes
 from cldnnc.codegen.code import Accessor, Code, Kernel
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Result, Tensor
+from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
 from cldnnc.ir.index import axes, variable
-from cldnnc.ir.rewrite import at
+from cldnnc.ir.rewrite import at, rewrite
 from cldnnc.kernels.folds import fold_kernels
 from cldnnc.kernels.gpu.product import Product
 from cldnnc.kernels.site import Site
@@ -48,6 +48,8 @@ def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, 
     column = variable("column", product.columns // width) * width + lanes(width)
     point = product.output(product.batch, product.row, column)
     value: Expr = at(node.value, node.op.shape, point)
+    if node.output.dtype is DType.f16:
+        value = rewrite(value, _roughly)
     written, then = node.output, []
     if splits > 1:
         written, then = _partial_sums(product, site, sums, splits)
@@ -57,6 +59,18 @@ def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, 
         "store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]
     )
     return Exit(finish, store, width, value.dtype, then)
+
+
+def _roughly(expr: Expr) -> Expr:
+    """GELU's erf can take a tile as long as its products do. Its quotient is by a constant."""
+    if not isinstance(expr, Apply) or expr.dtype is not DType.f32:
+        return expr
+    first, last = expr.arguments[0], expr.arguments[-1]
+    if expr.function == "erf" and isinstance(first, Apply) and first.function == "div":
+        dividend, divisor = first.arguments
+        if isinstance(divisor, Const) and 1 <= divisor.value <= 2:
+            last = dividend * (1 / divisor.value)
+    return Apply(expr.dtype, "rough_erf", (last,)) if expr.function == "erf" else expr
 
 
 def _columns_last(product: Product, point: Point) -> Point:

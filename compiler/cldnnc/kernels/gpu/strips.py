@@ -1,0 +1,103 @@
+"""Depthwise convolution and pooling in strips: neighbouring windows of one work-item share their loads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import numpy as np
+
+from cldnnc.codegen.body import INT_MAX, lanes
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load, Result, apply
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, unflatten, variable
+from cldnnc.ir.rewrite import binding, loads, rewrite
+from cldnnc.kernels.gpu import costs
+from cldnnc.kernels.simple import convolution_as_reduction
+from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.space import Point, is_vector, widest_vector
+
+_LENGTHS = (1, 2, 3, 4, 5, 7)
+_MAX_TERMS = 100  # of all the windows of a strip, which are spelled out
+
+
+def offer(node: Node, site: Site) -> Iterator[Candidate]:
+    op, output = node.op, node.output
+    if site.target.kind != "gpu" or not 3 <= output.rank <= 5 or output.size > INT_MAX // 2:
+        return
+    if isinstance(op, ops.Conv) and op.weights.shape[1] == 1 and op.groups == op.shape[1]:
+        taps, stride, sources = math.prod(op.weights.shape[2:]), op.strides[-1], loads(op.source.value)
+    elif isinstance(op, ops.Reduce) and len(op.extents) == output.rank - 2 and op.shape[-1] > 1:
+        sources = loads(op.fold.body)
+        taps, stride = math.prod(op.extents), _stride(sources, op)
+    else:
+        return
+    written = Load(node.value.dtype, output, axes(op.shape))
+    width = math.gcd(op.shape[1], widest_vector(site, [written]))
+    bound = binding(op.shape, _point(op.shape, width, 1)[1])
+    if width < 4 or not stride or not is_vector(site, loads(rewrite(written, bound=bound))[-1], width):
+        return
+    for length in _LENGTHS:
+        if length <= op.shape[-1] and length * taps <= _MAX_TERMS:
+            items = _point(op.shape, width, length)[0]
+            seconds = costs.strips(site.target, items, length, taps, stride)
+            yield Candidate("strips", {"length": length}, seconds, partial(_build, node, site, width, length))
+
+
+def _stride(sources: list[Load], op: ops.Reduce) -> int:
+    """How far the window moves for each output along the last axis; 0 if the reduction is no such window."""
+    if len(sources) != 1 or sources[0].tensor.rank != len(op.shape):
+        return 0
+    slides = {axes(op.shape)[-1].atom, axes(op.extents, "r")[-1].atom} <= set(sources[0].indices[-1].leaves())
+    return max(1, round(sources[0].tensor.shape[-1] / op.shape[-1])) if slides else 0
+
+
+def _point(shape: tuple[int, ...], width: int, length: int) -> tuple[int, Point]:
+    """How many strips there are, and the first point of strip `item`."""
+    images, features, *sizes = shape
+    extents = (images, *sizes[:-1], -(-sizes[-1] // length), features // width)
+    image, *pixel, strip, vector = unflatten(variable("item", math.prod(extents)), extents)
+    return math.prod(extents), (image, vector * width + lanes(width), *pixel, strip * length)
+
+
+def _build(original: Node, site: Site, width: int, length: int) -> list[Kernel]:
+    node = convolution_as_reduction(original, site) if isinstance(original.op, ops.Conv) else original
+    op, code = node.op, site.code()
+    assert isinstance(op, ops.Reduce)
+    items, first = _point(op.shape, width, length)
+
+    def in_range(expr: Expr) -> Expr:
+        """The last strip of a row may hang over its end."""
+        return expr.tensor[expr.indices] if isinstance(expr, Load) else expr
+
+    def value_at(point: Point) -> Expr:
+        bound = binding(op.shape, point)
+        terms = [
+            rewrite(op.fold.body, in_range, bound | binding(op.extents, list(map(Index, tap)), "r"))
+            for tap in np.ndindex(*op.extents)
+        ]
+        total = reduce(partial(apply, op.fold.kind), terms)
+        return rewrite(node.value, lambda expr: total if isinstance(expr, Result) else in_range(expr), bound)
+
+    points = [(*first[:-1], first[-1] + step) for step in range(length)]
+    result, group_size = [(node.value.dtype, width)], site.target.group_size
+    kernel = code.finish(
+        "strips",
+        tiles=-(-items // group_size),
+        group_size=group_size,
+        parameters={"length": length},
+        items=items,
+        dtype=node.value.dtype,
+        width=width,
+        vectors=op.shape[1] // width,
+        extent=op.shape[-1],
+        values=[code.reader(f"value{n}", value_at(at), ("item",), width) for n, at in enumerate(points)],
+        stores=[
+            code.writer(f"store{n}", Result(node.value.dtype), node.output, at, ("item",), width, result)
+            for n, at in enumerate(points)
+        ],
+    )
+    return [kernel]
