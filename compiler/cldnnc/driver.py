@@ -76,13 +76,15 @@ def compile(
     samples = goldens.samples_for(job, ports, golden, expected)
     checks = goldens.expectations(job, samples, rtol, atol)
     kept_f32 = _overflowing(job, samples)
-    options = replace(job.options, keep_f32=job.options.keep_f32 + kept_f32, several_plans=len(job.graphs) > 1)
+    options = replace(
+        job.options, keep_f32=job.options.keep_f32 + kept_f32, several_plans=len(job.graphs) > 1
+    )
     if tuning is not None:
         from cldnnc.tuning.file import read_tuning  # needs pydantic, which ONNX models can do without
 
         options = replace(options, tuning=read_tuning(tuning).parameters())
 
-    pool, plans, keys = Pool(), [], set()
+    pool, plans, keys = Pool(), [], set[str]()
     for chosen in job.targets:
         for graph, interface, check in zip(job.graphs, ports, checks, strict=True):
             name = label(interface.dims, chosen.name)
@@ -91,7 +93,7 @@ def compile(
             laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
             keys.update(choice_key(node, laid_out.site) for node in laid_out.nodes if options.tuning)
             plan = with_padding(build_plan(laid_out, interface.dims, pool), interface)
-            plans.append(replace(plan, golden=check and check.stored(pool)))
+            plans.append(replace(plan, golden=check.stored(pool) if check else None))
     if tuning is not None and keys.isdisjoint(options.tuning):
         log.warning("%s matches no layer: it was tuned for another model, shape, target or precision", tuning)
 

@@ -1,14 +1,16 @@
 """Compares a model's outputs with the goldens in its bundle."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .format import Plan
 from .inputs import DTYPES
-from .instance import Instance
+
+if TYPE_CHECKING:  # the compiler uses `mismatch`, and must not need OpenCL for it
+    from .instance import Instance
 
 NO_GOLDENS = "has no goldens; compile with --golden"
 
@@ -45,7 +47,7 @@ def has_goldens(plan: Plan) -> bool:
     return plan.golden is not None and bool(plan.golden.outputs)
 
 
-def run(instance: Instance) -> Report:
+def run(instance: "Instance") -> Report:
     instance.container.check_unchanged()
     return Report(
         tuple(
@@ -55,7 +57,7 @@ def run(instance: Instance) -> Report:
     )
 
 
-def _failures(instance: Instance, index: int) -> tuple[str, ...]:
+def _failures(instance: "Instance", index: int) -> tuple[str, ...]:
     plan, blobs = instance.plans[index], instance.container.contents.blobs
     if plan.golden is None or not has_goldens(plan):
         return (NO_GOLDENS,)

@@ -53,7 +53,7 @@ def expectations(
         return Check(sample.inputs, outputs)
 
     return [
-        sample and check(graph, sample, label(request.dims))
+        check(graph, sample, label(request.dims)) if sample else None
         for graph, sample, request in zip(job.graphs, samples, job.requests, strict=True)
     ]
 

@@ -26,6 +26,7 @@ _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
 # Approximations of exp, erf and the like err by this much of their largest value, also near zero.
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
+_SINGLE_UNDERFLOW = 1e-30
 _SAFETY = 3
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 8
 _FEWEST_READINGS = 5  # of one output's elements over all trials, since a few may be close by chance
@@ -72,11 +73,21 @@ def with_tolerance(values: Array, spread: Array, is_half: bool) -> Reference:
     choices = [
         (floor, floor * np.median(sizes) + max((margins - floor * sizes).max(), 0) + min(least, floor))
     ]
-    if values[finite].min() > 0:  # probabilities, whose small ones say as much as the large
-        choices.append((floor + max(((margins - least) / sizes).max(), 0), least))
+    if is_softmax := _sums_to_one(values):  # its small values are as exact, and say as much, as the large
+        least = _HALF_SUBNORMAL if is_half else _SINGLE_UNDERFLOW
+    if is_softmax or values[finite].min() > 0:
+        choices.append((floor + max(((margins - least) / np.maximum(sizes, least)).max(), 0), least))
     with np.errstate(divide="ignore"):
         rtol, atol = min(choices, key=lambda pair: np.log(pair[1] + pair[0] * sizes).mean())
     return Reference(values, _rounded_up(rtol), _rounded_up(atol))
+
+
+def _sums_to_one(values: Array) -> bool:
+    """Along some axis. Two values may be `p` and `1 - p`, of which the smaller is not exact."""
+    along = (axis for axis, extent in enumerate(values.shape) if extent > 2)
+    return bool(values.min() >= 0) and any(
+        np.allclose(values.sum(axis, np.float64), 1, rtol=0, atol=2e-3) for axis in along
+    )
 
 
 def _rounded_up(number: float) -> float:

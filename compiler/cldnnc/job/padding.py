@@ -116,6 +116,6 @@ def _require_fitting(name: str, value: object, graph: Graph) -> None:
     if isinstance(value, Real):
         with np.errstate(all="ignore"):
             stored = np.asarray(float(value)).astype(dtype.numpy)
-        if stored == value or (dtype.is_float and np.isfinite(stored)):
+        if stored.item() == value or (dtype.is_float and np.isfinite(stored)):
             return
     raise CompileError(f"the pad value {value!r} does not fit the input {name!r}, which is {dtype.name}")

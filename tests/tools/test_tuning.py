@@ -1,0 +1,119 @@
+"""`cldnnc tune` and `compile --tuning`."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from cldnnc import kernels
+from cldnnc.tuning import session
+from cldnnc.tuning.measure import measure_candidates
+from tests.support.commands import cldnnc, dense_chain, saved
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return saved(tmp_path / "m.json", dense_chain(1, batch=64, features=32))
+
+
+def offer_only(monkeypatch, *changes):
+    """Variants of the simple kernel, each with its source changed."""
+
+    def offer(node, site):
+        def build(change):
+            return [replace(k, source=change(k.source)) for k in kernels.simple_kernels(node.op, node, site)]
+
+        for number, change in enumerate(changes):
+            yield kernels.Candidate("variant", {"number": number}, 1.0 + number, lambda c=change: build(c))
+
+    monkeypatch.setattr(kernels, "TUNED", (offer,))
+
+
+def sound(source):
+    return source
+
+
+def idle(source):
+    return re.sub(r"(KERNEL_tile\(.*\{)", r"\1 return;", source)
+
+
+def broken(source):
+    return source + "\nthis does not build"
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_real_variants_are_measured_and_right(model, target):
+    found = measure_candidates(model, target=target, most=3)
+    assert 1 < len(found) <= 3
+    assert all(item.fault is None and 0 < item.measured_seconds < 1 for item in found)
+    assert [item.estimated_seconds for item in found] == sorted(item.estimated_seconds for item in found)
+
+
+def test_wrong_and_broken_variants_are_never_chosen(model, monkeypatch):
+    offer_only(monkeypatch, idle, broken, sound, idle)
+    faults = [item.fault for item in measure_candidates(model)]
+    assert [fault and fault.split()[0] for fault in faults] == ["differs", "does", None, "differs"]
+    assert "left out variant number=0 for 'first'" in cldnnc("tune", model, "-o", "t.json").err
+    (choice,) = read("t.json")["choices"].values()
+    assert choice["parameters"] == {"number": 2}
+    cldnnc("compile", model, "-o", "untuned.pkg", "--golden", "random")
+    cldnnc("verify", "untuned.pkg", status=1)
+    assert (
+        "warning"
+        not in cldnnc("compile", model, "-o", "m.pkg", "--golden", "random", "--tuning", "t.json").err
+    )
+    cldnnc("verify", "m.pkg")
+
+
+def test_an_interrupted_run_resumes(model, monkeypatch):
+    offer_only(monkeypatch, *[sound] * 5)
+    monkeypatch.setattr(session, "batch_size", lambda device: 2)
+    measure = session.measure
+
+    def interrupted(*arguments):
+        yield next(measure(*arguments))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "measure", interrupted)
+        cldnnc("tune", model, "-o", "t.json", status=130)
+    assert "0 variants measured; 3 are left" in cldnnc("tune", model, "-o", "t.json", "--budget", 0).out
+    assert "3 variants measured; none is left" in cldnnc("tune", model, "-o", "t.json").out
+    (choice,) = read("t.json")["choices"].values()
+    assert choice["tried"] == 5
+    assert 0 < choice["seconds"] <= choice["untuned_seconds"] < math.inf
+
+
+EMPTY = {"format": "cldnn-tuning", "version": 1, "device": "abacus", "choices": {}}
+
+
+def test_a_file_that_matches_nothing_gets_a_warning(model, tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps(EMPTY), encoding="utf-8-sig")
+    assert "matches no layer" in cldnnc("compile", model, "-o", "m.pkg", "--tuning", "t.json").err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{", "not valid JSON at line 1"),
+        (json.dumps(dense_chain(1)), "`cldnnc tune` did not write it"),
+        (json.dumps(EMPTY | {"version": 2}), "upgrade cldnnc"),
+        (json.dumps(EMPTY | {"choices": {"key": {"template": 3}}}), "choices/key/template"),
+    ],
+)
+def test_a_bad_file_is_refused_and_kept(model, tmp_path, text, cause):
+    (tmp_path / "t.json").write_text(text)
+    assert cause in cldnnc("compile", model, "-o", "m.pkg", "--tuning", "t.json", status=1).err
+    assert cause in cldnnc("tune", model, "-o", "t.json", status=1).err
+    assert (tmp_path / "t.json").read_text() == text
+
+
+def test_measurements_of_two_devices_are_not_mixed(model, tmp_path):
+    assert "tuned on abacus" in cldnnc("tune", model, "-o", saved(tmp_path / "t.json", EMPTY), status=1).err
