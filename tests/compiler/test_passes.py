@@ -144,6 +144,14 @@ def test_gelu_joins_the_product_before_it(gelu):
     assert "pow" not in functions(node)
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_sum_of_hundreds_of_tensors_stays_within_a_kernels_arguments(optimize):
+    net = Net()
+    terms = [net.image(3, name=f"x{number}") for number in range(300)]
+    graph = optimised(net.done(net.elementwise(lambda *values: sum(values), *terms)), optimize=optimize)
+    assert max(len(node.inputs) for node in graph.nodes) * 16 < 1024
+
+
 def test_views_are_read_through():
     net = Net()
     x = views.permute(net, views.reshape(net, net.image(2, 6, 6, 8), (2, 4, 9, 8)), (0, 3, 1, 2))
@@ -208,3 +216,25 @@ def test_f16_precision_narrows_only_what_lies_inside():
 
     assert types() == ["f16", "f16", "f32"]
     assert types(keep_f32=("fir*",)) == ["f32", "f16", "f32"]
+
+
+def test_f16_precision_leaves_positions_that_are_held_as_floats():
+    net = Net()
+    scores = net.dense(net.image(1, 4), 10_000)
+    ranked = views.convert(net, reductions.top_positions(net, scores, 1, 9000, True), DType.f32)
+    table = net.constant(np.arange(10_000), DType.f32)
+    looked_up = net.elementwise(
+        lambda at, by: fn.cast(at + fn.cast(by, DType.f32), DType.i32),
+        table,
+        net.image(1, name="by", dtype=DType.i32),
+    )
+    graph = net.done(
+        net.dense(views.take_along(net, scores, views.convert(net, ranked, DType.i32), 1), 2),
+        net.add(ranked, ranked),
+        looked_up,
+    )
+    narrowed = optimise(graph, TARGETS["generic"], Options("f16"))
+    (sort,) = (node for node in narrowed.nodes if isinstance(node.op, ops.Sort))
+    assert sort.inputs[0].dtype is DType.f16
+    assert sort.output.dtype is DType.f32
+    assert table in narrowed.readers

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cldnnc.codegen.body import Body, Value, type_name
+from cldnnc.codegen.body import INT_MAX, Body, Value, type_name
 from cldnnc.codegen.environment import render, spelling
+from cldnnc.errors import CompileError
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.index import Index
@@ -132,6 +133,9 @@ class Code:
         **variables: object,
     ) -> Kernel:
         """Renders `tiles/<template>`, which sees `parameters`, `variables` and the target."""
+        if tiles > INT_MAX:
+            written = next(item.tensor.name for item in self._arguments.values() if item.written)
+            raise CompileError(f"{written!r} needs {tiles:,} work-groups; the limit is {INT_MAX:,}")
         arguments, parameters = tuple(self._arguments.values()), parameters or {}
         source = render(
             f"tiles/{template}",

@@ -12,12 +12,14 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.rewrite import at, loads
+from cldnnc.kernels.items import Items
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.space import Point, deal, is_vector, memory_order, widest_vector
 from cldnnc.passes.constants import evaluated, worth_storing
 
 # Packing pads weights and Winograd's transform multiplies them, but neither by more than this.
 _MAX_PACKING_GROWTH = 16
+_WORK_PER_VECTOR = 16
 
 
 def map_kernel(node: Node, site: Site) -> Kernel:
@@ -31,12 +33,14 @@ def map_kernel(node: Node, site: Site) -> Kernel:
     space = deal(
         site, shape, memory_order(site, written, axes(shape)), widest_vector(site, [written]), stays_vector
     )
-    code, group_size = site.code(), site.target.group_size
+    # Where sizes do not divide, an item is too little work for a CPU's tile.
+    code, items = site.code(), Items.dealt(site.target, space.items, space.steps * _WORK_PER_VECTOR)
     value = at(node.value, shape, space.point)
     return code.finish(
         "map",
-        tiles=-(-space.items // group_size),
-        group_size=group_size,
+        tiles=items.tiles,
+        group_size=items.group_size,
+        items=items,
         parameters={"width": space.width},
         space=space,
         store=code.writer("store", value, output, space.point, ("item", "step"), space.width),

@@ -7,6 +7,7 @@ from functools import partial
 
 from cldnnc.ir.graph import Graph
 from cldnnc.options import Options
+from cldnnc.passes.arguments import limit_arguments
 from cldnnc.passes.attention import form_attention
 from cldnnc.passes.constants import fold_constants, precompute_terms
 from cldnnc.passes.duplicates import merge_duplicates
@@ -25,7 +26,7 @@ Pass = Callable[[Graph], Graph]
 
 
 def optimise(graph: Graph, target: Target, options: Options) -> Graph:
-    passes: list[Pass] = []
+    passes: list[Pass] = [limit_arguments]
     if options.optimize:
         passes += [
             fold_constants,

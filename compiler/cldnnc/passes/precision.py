@@ -11,7 +11,7 @@ import numpy as np
 
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Apply, Const, Position, Tensor
+from cldnnc.ir.expr import Apply, Const, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import loads, walk
 
@@ -29,13 +29,16 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     huge = {tensor for tensor in constants if tensor.dtype is DType.f32 and _exceeds_half(tensor)}
     wide = huge | {tensor for tensor in (*graph.inputs.values(), *constants) if is_kept(tensor.name)}
     multiplied: set[Tensor] = set()
+    whole: set[Tensor] = set()
     for node in graph.nodes:
+        whole.update(_read_as_integers(node))
         if isinstance(node.op, _PRODUCTS):
             multiplied.update(_factors(node.op))
         if is_kept(node.output.name, *node.layers):
             wide.update([node.output, *(tensor for tensor in node.inputs if tensor in constants)])
 
-    half = {tensor for tensor in constants if tensor in multiplied or tensor.size > _SMALL_CONSTANT}
+    half = {tensor for tensor in constants if tensor.size > _SMALL_CONSTANT and tensor not in whole}
+    half.update(tensor for tensor in constants if tensor in multiplied)
     half |= _half_activations(graph, multiplied, huge, wide)
     narrowed = {
         tensor: Tensor(tensor.name, tensor.shape, DType.f16, _rounded(tensor))
@@ -97,18 +100,34 @@ def _has_huge_literal(node: Node) -> bool:
     return any(isinstance(term, Const) and HALF_MAX < abs(term.value) < math.inf for term in terms)
 
 
+def _is_wide_integer_as_float(term: Apply) -> bool:
+    source = term.arguments[0].dtype
+    return term.function == "cast" and term.dtype.is_float and source.is_integer and source.size > 1
+
+
+def _read_as_integers(node: Node) -> list[Tensor]:
+    terms = walk([*node.op.expressions(), node.value])
+    casts = (term for term in terms if isinstance(term, Apply) and term.function == "cast")
+    return [load.tensor for load in loads(*(cast for cast in casts if cast.dtype.is_integer))]
+
+
 def _keeps_range(node: Node) -> bool:
     """Whether the node's values are of the size of its inputs': no long sum, square or coordinate."""
     op = node.op
     if isinstance(op, ops.Cumulative) or (isinstance(op, ops.Reduce) and math.prod(op.extents) > 64):
         return False
+    terms = [term for term in walk([*op.expressions(), node.value]) if isinstance(term, Apply)]
+    divisors = {term.arguments[1] for term in terms if term.function == "div"}
+    # f16 holds whole numbers, such as positions, only up to 2048.
+    if any(_is_wide_integer_as_float(term) and term not in divisors for term in terms):
+        return False
     if isinstance(op, ops.Row):
         return True
-    for term in walk([*op.expressions(), node.value]):
-        if isinstance(term, Apply) and term.dtype.is_float:
+    for term in terms:
+        if term.dtype.is_float:
             first, last = term.arguments[0], term.arguments[-1]
             is_average = term.function == "div" and isinstance(op, ops.Reduce)
-            if (term.function in _GROWING and not is_average) or isinstance(first, Position):
+            if term.function in _GROWING and not is_average:
                 return False
             if term.function == "mul" and first is last:
                 return False

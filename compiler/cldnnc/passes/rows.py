@@ -9,7 +9,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Result
 from cldnnc.ir.graph import Node, merged_layers
 from cldnnc.ir.index import axes, flatten, unflatten
-from cldnnc.ir.rewrite import at, binding, rewrite, variables
+from cldnnc.ir.rewrite import at, binding, children, rewrite, variables
 
 # A row belongs to one work-group, so a few very long ones are better left to separate reductions.
 _MAX_LONELY_ROW = 1 << 13
@@ -24,6 +24,9 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     extents = [shape[axis] for axis in along]
     length = math.prod(extents)
     if length != math.prod(reduction.op.extents) or length * reduction.output.size != reader.output.size:
+        return None
+    # A place that is looked up may depend on the reader's own folds, which come later.
+    if children(load):
         return None
     if length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS:
         return None
