@@ -93,10 +93,14 @@ def _image_model(name: str, size: int) -> torch.nn.Module:
 
 def _calibrate(norm: Any, arguments: tuple[torch.Tensor, ...]) -> None:
     """Keeps the activations near unit size. Removing all of their mean would make a deep network chaotic."""
+    import torch
+
     (values,) = arguments
     norm.running_mean.copy_(0.2 * values.mean((0, 2, 3)))
     norm.running_var.fill_((values - norm.running_mean[:, None, None]).square().mean().item())
     gain = 1.0 if norm.weight.any() else 0.4  # timm starts each residual branch at zero
+    if isinstance(getattr(norm, "act", None), torch.nn.SiLU):
+        gain = 0.1  # where it bends, SiLU widens the differences in size between images at every layer
     norm.weight.uniform_(0.8 * gain, 1.2 * gain)
 
 
