@@ -14,7 +14,7 @@ from cldnnc.layouts.selection import select_layouts
 from cldnnc.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
 from cldnnc.options import Options
 from cldnnc.passes import optimise
-from cldnnc.persistent.levels import by_levels, is_bound_by_launches, level_spans
+from cldnnc.persistent.levels import brief_nodes, by_levels, level_spans
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
 from cldnnc.targets import Target
@@ -40,7 +40,7 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
         declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
         storage.layouts = declared | ports.layouts
     # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
-    persistent = not ports.formatted and is_bound_by_launches(nodes, target, options)
+    persistent = frozenset() if ports.formatted else brief_nodes(nodes, target, options)
     return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide, persistent))
 
 

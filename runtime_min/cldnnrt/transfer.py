@@ -1,5 +1,6 @@
 """Copies between the caller's arrays and device buffers. All are queued, and complete at `finish`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .errors import InputError
 
 Address = tuple[cl.Buffer, int]
 _PIECE_BYTES = 2 << 20  # one piece crosses the bus while the host copies the next
+_COPYING_THREADS = 4  # one core copies far slower than the bus
 MAX_PINNED_BYTES = 256 << 20
 
 
@@ -21,6 +23,7 @@ class Transfers:
         self._events: list[cl.Event] = []  # pyopencl waits for a host copy when its event is dropped
         self._arrivals: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         self._used = 0
+        self._copiers = ThreadPoolExecutor(_COPYING_THREADS)  # starts its threads when first used
         self._pinned: NDArray[np.uint8] = np.empty(0, np.uint8)
         if pinned_bytes:
             size = min(pinned_bytes, MAX_PINNED_BYTES)
@@ -40,9 +43,14 @@ class Transfers:
                 cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset, is_blocking=False)
             )
             return
-        for start in range(0, data.size, _PIECE_BYTES):
+
+        def fill(start: int) -> int:
+            staged[start : start + _PIECE_BYTES] = data[start : start + _PIECE_BYTES]
+            return start
+
+        starts = range(0, data.size, _PIECE_BYTES)
+        for start in self._copiers.map(fill, starts) if len(starts) > 2 else map(fill, starts):
             piece = staged[start : start + _PIECE_BYTES]
-            piece[:] = data[start : start + _PIECE_BYTES]
             event = cl.enqueue_copy(self._queue, buffer, piece, dst_offset=offset + start, is_blocking=False)
             self._events.append(event)
             self._queue.flush()

@@ -49,7 +49,7 @@ def choice_key(node: Node, site: Site) -> str:
     types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
     return (
         f"{site.target.name} {site.options.precision} {type(node.op).__name__} {numbers} {types}"
-        + " persistent" * site.persistent
+        + " persistent" * (node in site.persistent)
     )
 
 

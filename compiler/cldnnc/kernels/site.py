@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cldnnc.codegen.code import Code, Kernel
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Node
 from cldnnc.ir.layout import Layout
 from cldnnc.layouts.storage import Storage
 from cldnnc.options import Options, Parameters
@@ -20,7 +21,8 @@ class Site:
     options: Options
     storage: Storage
     wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
-    persistent: bool = False  # whether kernels will share launches, and so one work-group per compute unit
+    # The nodes whose kernels will share launches, and so have one work-group per compute unit.
+    persistent: frozenset[Node] = frozenset()
 
     def code(self) -> Code:
         return Code(self.storage, self.target)

@@ -5,33 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
+from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
 from cldnnc.kernels.work import Work, flops_of
 from cldnnc.options import Options
 from cldnnc.targets import Target
 
 FEWEST_KERNELS = 3
-# A launch costs the host about 7 µs. Nodes that need less than this, at a large GPU's rates, wait for it.
-_BRIEF_SECONDS = 4e-6
-_BYTES_PER_SECOND = 2e12
-_FLOPS_PER_SECOND = {"f16": 2e14, "tf32": 1e14, "native": 1.5e13}
+# What a launch costs the host. A GPU whose kernels are shorter on average waits for it.
+_LAUNCH_SECONDS = 11e-6
+# A persistent kernel has one work-group per compute unit, which hides too little latency for longer work.
+_BRIEF_SECONDS = 16e-6
+_FLOPS_PER_SECOND = {"f16": 4e14, "tf32": 1e14, "native": 1e13}
+_BYTES_PER_SECOND = 2.5e12
 
 
-def is_bound_by_launches(nodes: Sequence[Node], target: Target, options: Options) -> bool:
-    if (
-        not (options.optimize and options.persistent and target.guarantees_progress)
-        or len(nodes) < FEWEST_KERNELS
-    ):
-        return False
+def brief_nodes(nodes: Sequence[Node], target: Target, options: Options) -> frozenset[Node]:
+    """The nodes that should share launches: none, unless launching would take longer than the work."""
+    if not (options.optimize and options.persistent and target.guarantees_progress):
+        return frozenset()
+    times = {node: _seconds(node, options) for node in nodes}
+    if len(nodes) < FEWEST_KERNELS or sum(times.values()) > _LAUNCH_SECONDS * len(nodes):
+        return frozenset()
+    return frozenset(node for node in nodes if times[node] * (1 if _is_product(node) else 2) < _BRIEF_SECONDS)
 
-    def seconds(node: Node) -> float:
-        moved = node.output.nbytes + sum(
-            min(tensor.nbytes, 64 * node.output.nbytes) for tensor in node.inputs
-        )
-        precision = "f16" if node.output.dtype.size == 2 else options.precision
-        return max(flops_of(node) / _FLOPS_PER_SECOND[precision], moved / _BYTES_PER_SECOND)
 
-    return sum(map(seconds, nodes)) < _BRIEF_SECONDS * len(nodes)
+def _is_product(node: Node) -> bool:
+    return isinstance(node.op, ops.MatMul | ops.Attention) or getattr(node.op, "groups", 0) == 1
+
+
+def _seconds(node: Node, options: Options) -> float:
+    """At a large GPU's peak rates. Other nodes than products may look a few rows up in a large table."""
+    sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
+    tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.nbytes)
+    moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs if tensor.data is None)
+    precision = "f16" if node.output.dtype.size == 2 else options.precision
+    return max(flops_of(node) / _FLOPS_PER_SECOND[precision], (moved + tables) / _BYTES_PER_SECOND)
 
 
 def by_levels(work: Sequence[Work]) -> list[list[Work]]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cldnnc.codegen.code import Argument, Kernel
 from cldnnc.ir.expr import Tensor
+from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
 from cldnnc.memory.arena import Arena
-from cldnnc.targets import Target
 from cldnnrt.format import Place
 
 # A kernel's parameters may take 4 KB, and each buffer takes 16 bytes of them.
@@ -30,12 +30,13 @@ class Member:
     work: Work
 
 
-def can_join(kernel: Kernel, target: Target) -> bool:
-    return kernel.template in _BRIEF_TEMPLATES and kernel.group_size == target.group_size
+def _can_join(member: Member, site: Site) -> bool:
+    kernel, is_brief = member.kernel, member.work.node in site.persistent
+    return is_brief and kernel.template in _BRIEF_TEMPLATES and kernel.group_size == site.target.group_size
 
 
 def cut_segments(
-    work: Sequence[Work], target: Target, place: Callable[[Tensor], Place]
+    work: Sequence[Work], site: Site, place: Callable[[Tensor], Place]
 ) -> Iterator[list[Member]]:
     """Runs of kernels in order. One that cannot join others is a run of its own."""
     run: list[Member] = []
@@ -48,7 +49,7 @@ def cut_segments(
             or len(buffers | own) > _MAX_BUFFERS
             or flops + member.work.flops > _MAX_FLOPS
         )
-        if run and (is_full or not can_join(member.kernel, target) or not can_join(run[-1].kernel, target)):
+        if run and (is_full or not _can_join(member, site) or not _can_join(run[-1], site)):
             yield run
             run, buffers, flops = [], set(), 0
         run.append(member)

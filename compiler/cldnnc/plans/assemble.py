@@ -86,7 +86,7 @@ class Assembler:
     def _joined(self, launches: Sequence[bundle.Launch]) -> Iterator[bundle.Launch]:
         """The same work, with each run of brief kernels as one persistent kernel."""
         target, first = self._site.target, 0
-        for members in cut_segments(self._work, target, self._place_in_whole):
+        for members in cut_segments(self._work, self._site, self._place_in_whole):
             first += len(members)
             if len(members) < FEWEST_KERNELS:
                 yield from launches[first - len(members) : first]

@@ -46,7 +46,7 @@ class Trial:
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
-        site, pool = replace(self._site, persistent=False), Pool()  # each launch is timed alone
+        site, pool = replace(self._site, persistent=frozenset()), Pool()  # each launch is timed alone
         work = [Work(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
         boundary = Boundary(self._roots, (), lambda root: root.data is None)

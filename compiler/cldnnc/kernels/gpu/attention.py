@@ -29,7 +29,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
         return
     length = op.key.shape[-1]
     for keys in (16, 32, 48, 64):
-        if _local_bytes(op, keys) <= site.target.local_memory - 4096:
+        if _local_bytes(op, keys) <= site.target.local_memory - 8192:
             tiles = math.prod(op.shape[:-2]) * -(-op.shape[-2] // _QUERIES)
             cycles = -(-length // keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
             seconds = (2500 + cycles) * -(-tiles // site.target.compute_units) / 1.7e9

@@ -1,11 +1,18 @@
-"""Estimates of the time that a GPU kernel takes, by which its parameters are chosen."""
+"""Estimates of the time that a GPU kernel takes, by which its parameters are chosen.
+
+Each estimate adds up amounts of work at a price in nanoseconds. The prices are a least-squares fit, in the
+logarithm of the time, to measured variants of real layers; docs/performance.md has the method.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.rewrite import loads
 from cldnnc.kernels.gpu.product import Product
 from cldnnc.targets import Target
 
@@ -15,7 +22,32 @@ if TYPE_CHECKING:
     from cldnnc.kernels.gpu.tensor_warps import WarpTile
 
 LOCAL_BYTES_PER_UNIT = 228 << 10
-_CYCLE = 1 / 1.7e9
+_REGISTERS_PER_UNIT = 1 << 16
+
+PRICES: dict[str, dict[str, float]] = {
+    "tensor_tiles": {
+        "launch": 3540, "second_launch": 3650, "share": 0.00669, "tile": 0.0934, "step": 86.1,
+        "leave": 0.027, "crowding": 1.5, "shallow_step": 102, "fill": 0.00109, "output": 0.0143,
+        "residual": 0.00572, "operation": 0.00548, "left": 0.174, "window": 0.0597, "right": 0.13,
+        "wgmma": 0.00231, "matrices": 0.138, "byte": 0.000194, "mma": 0.00352,
+    },
+    "tensor_warps": {
+        "launch": 4140, "second_launch": 1e+08, "share": 1e+08, "tile": 354, "round": 135,
+        "local_byte": 1.61e-06, "output": 0.0519, "residual": 0.0574, "operation": 0.00228, "left": 0.142,
+        "right": 0.129, "load": 1.9, "window": 0.788, "mma": 0.144, "byte": 4.98e-05,
+    },
+    "strips": {
+        "launch": 3660, "own_load": 0.00947, "spread": 8.37e-05, "load": 0.19, "item": 0.025,
+        "term": 0.000275, "register": 0.0885, "byte": 0.000204,
+    },
+    "fma_tiles": {
+        "launch": 4120, "second_launch": 4560, "share": 0.00286, "tail": 0.0016, "issue_sum": 2.36,
+        "issue_left": 31.7, "issue_window": 0.0212, "issue_gather": 67.3, "issue_right": 4.54,
+        "output": 0.0146, "residual": 0.0111, "operation": 0.000334, "local_row": 4.49,
+        "local_column": 11.4, "wait_sum": 6.51, "wait_left": 42.2, "wait_window": 141, "wait_gather": 282,
+        "wait_right": 56.8, "step": 240, "tile": 72.5, "byte": 0.000411,
+    },
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -38,51 +70,126 @@ def grid(product: Product, rows: int, columns: int, splits: int) -> Grid:
     )
 
 
-def _finishing(product: Product, splits: int) -> float:
-    return 0 if splits == 1 else 6000 + 8 * splits * product.node.output.size / 2000
+def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str, float]) -> float:
+    """Each of `parallel` loads one part of the machine. The busiest counts most, and `serial` comes on top."""
+    prices = PRICES[template]
+    first, *loads = (
+        sum(prices[name] * amount for name, amount in work.items()) for work in (serial, *parallel)
+    )
+    return 1e-9 * (first + math.cbrt(sum(load**3 for load in loads)))
+
+
+def _surroundings(product: Product, splits: int) -> tuple[dict[str, float], dict[str, float]]:
+    """What does not depend on the tile: the launches, and the passes over memory."""
+    node = product.node
+    moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
+    shares = splits * node.output.size if splits > 1 else 0
+    return {"launch": 1, "second_launch": splits > 1, "share": shares}, {"byte": moved}
+
+
+def _fused_work(product: Product, elements: float) -> dict[str, float]:
+    node = product.node
+    residuals = sum(load.tensor.data is None for load in loads(node.value))
+    return {"output": elements, "residual": elements * residuals, "operation": elements * node.weight}
+
+
+def _filled(product: Product, tiling: Grid) -> float:
+    """The share of the tiles' columns that exist. The others cost no traffic."""
+    return product.columns / (tiling.column_tiles * tiling.columns)
 
 
 def fma_tiles(product: Product, target: Target, tile: FmaTile, steps: int) -> float:
-    per_unit = -(-grid(product, tile.rows, tile.columns, tile.splits).tiles // target.compute_units)
-    sums = tile.thread_rows * tile.thread_columns
-    copies = 4 * (tile.rows + tile.columns) / tile.threads
-    issue = (
-        16
-        * max(
-            sums + (tile.thread_rows + tile.thread_columns) / 4, 3 * (tile.thread_rows + tile.thread_columns)
-        )
-        + 15 * copies
-    )
-    residents = max(1, 65536 // (tile.threads * (60 + 1.6 * sums)))
-    busy = per_unit * tile.threads / 128 * issue
-    waiting = -(-per_unit // residents) * (issue + 500)
-    return _CYCLE * ((steps + 2) * (busy**2 + waiting**2) ** 0.5 + 3000 + _finishing(product, tile.splits))
+    tiling = grid(product, tile.rows, tile.columns, tile.splits)
+    per_unit, sums = -(-tiling.tiles // target.compute_units), tile.thread_rows * tile.thread_columns
+    residents = max(1, _REGISTERS_PER_UNIT // (tile.threads * (64 + 2 * sums)))
+    warps, waves = per_unit * tile.threads / 32, max(1, per_unit / residents)
+    # A tile's left rows need an address each, and a window's need a test too.
+    rows, columns = tile.rows / tile.threads, tile.columns / tile.threads
+    is_gathered = product.channels % 4 != 0
+
+    def instructions(kind: str, count: float) -> dict[str, float]:
+        amounts = {
+            "sum": sums,
+            "left": rows,
+            "window": rows * (product.taps > 1),
+            "gather": rows * is_gathered,
+            "right": columns,
+        }
+        return {f"{kind}_{name}": count * steps * amount for name, amount in amounts.items()}
+
+    serial, memory = _surroundings(product, tile.splits)
+    issued = instructions("issue", warps) | _fused_work(product, per_unit * tile.rows * tile.columns)
+    local = {
+        "local_row": warps * steps * tile.thread_rows,
+        "local_column": warps * steps * tile.thread_columns,
+    }
+    waited = instructions("wait", waves) | {"step": waves * steps, "tile": waves}
+    return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
 
 
 def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int, dtype: DType) -> float:
-    tiles = grid(product, tile.rows, tile.columns, tile.splits).tiles
-    per_unit = -(-tiles // target.compute_units)
-    rate = 1900 if tile.instruction == "wgmma" else 1100
-    bandwidth = min(50, 30 * target.compute_units / min(tiles, target.compute_units))
-    step = max(tile.rows * tile.columns * tile.chunks * 8 / rate, tile.stage_bytes / bandwidth)
-    leaving = tile.rows * tile.columns / 10
-    busy = per_unit * (steps * step + leaving)
-    waiting = -(-per_unit // tile.residents) * (2500 + steps * max(200, 900 / max(1, tile.stages - 1)))
-    return _CYCLE * (max(busy, waiting) + 0.5 * min(busy, waiting) + _finishing(product, tile.splits))
+    tiling = grid(product, tile.rows, tile.columns, tile.splits)
+    per_unit, area = -(-tiling.tiles // target.compute_units), tile.rows * tile.columns
+    by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
+    residents = min(by_registers, LOCAL_BYTES_PER_UNIT // (tile.stages * tile.stage_bytes + 1024))
+    waves, chunks = -(-per_unit // residents), per_unit * steps * tile.chunks
+    serial, memory = _surroundings(product, tile.splits)
+    serial |= {
+        "tile": waves,
+        "step": waves * steps,
+        "leave": waves * area,
+        "crowding": chunks * (tile.residents > 2),
+    }
+    serial |= {
+        "shallow_step": waves * steps * (tile.stages == 2 < steps),
+        "fill": waves * tile.stages * tile.stage_bytes,
+    }
+    copied = {
+        "left": chunks * tile.rows,
+        "window": chunks * tile.rows * (product.taps > 1),
+        "right": chunks * tile.columns * _filled(product, tiling),
+    }
+    fused = _fused_work(product, per_unit * area * _filled(product, tiling))
+    multiplied = {
+        tile.instruction: chunks * area,
+        "matrices": chunks * (tile.rows + tile.columns) * (tile.instruction == "mma"),
+    }
+    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory)
 
 
 def tensor_warps(product: Product, target: Target, tile: WarpTile, chunks: int, dtype: DType) -> float:
-    per_unit = -(-grid(product, tile.rows, tile.columns, 1).tiles // target.compute_units)
-    steps = tile.steps(chunks)
-    fetching = (tile.rows + tile.columns) * chunks * 16 / 40
-    issuing = steps * (tile.warp_rows + tile.warp_columns) * 8
-    rounds = -(-steps // tile.steps_ahead(chunks))
-    return _CYCLE * per_unit * (1800 + max(fetching, issuing) + 300 * rounds + tile.local_bytes / 40)
+    tiling = grid(product, tile.rows, tile.columns, 1)
+    per_unit, ahead = -(-tiling.tiles // target.compute_units), tile.steps_ahead(chunks)
+    rounds, side = -(-tile.steps(chunks) // ahead), tile.warp_rows + tile.warp_columns
+    registers = 40 + ahead * side // 2 + tile.warp_rows * tile.warp_columns // 32
+    residents = max(
+        1, min(_REGISTERS_PER_UNIT // (256 * registers), LOCAL_BYTES_PER_UNIT // (tile.local_bytes + 1024))
+    )
+    waves, steps = -(-per_unit // residents), per_unit * rounds * ahead
+    serial, memory = _surroundings(product, 1)
+    serial |= {"tile": waves, "round": waves * rounds, "local_byte": per_unit * tile.local_bytes}
+    serial |= _fused_work(product, per_unit * tile.rows * tile.columns)
+    fetched = {
+        "left": per_unit * chunks * min(tile.rows, product.rows),
+        "right": per_unit * chunks * tile.columns,
+    }
+    issued = {
+        "load": steps * side,
+        "window": steps * tile.warp_rows * (product.taps > 1),
+        "mma": steps * tile.warp_rows * tile.warp_columns,
+    }
+    return _seconds("tensor_warps", serial, fetched, issued, memory)
 
 
-def strips(target: Target, items: int, length: int, taps: int, stride: int) -> float:
+def strips(target: Target, items: int, length: int, taps: int, stride: int, moved: int) -> float:
     side = taps**0.5
     loaded = side * (side + min(stride, side) * (length - 1))
-    instructions = 22 * loaded + 8 * taps * (length + 1) + 30 * length + 40
-    warps_per_scheduler = -(-items // (target.group_size * target.compute_units)) * target.group_size / 128
-    return _CYCLE * (1500 + instructions * (warps_per_scheduler + 2) * (1 + length / 16))
+    threads = -(-items // (target.group_size * target.compute_units)) * target.group_size
+    serial = {"launch": 1, "own_load": loaded, "spread": items * loaded * (stride - 1) * length}
+    issued = {
+        "load": threads * loaded,
+        "item": threads * taps,
+        "term": threads * taps * length,
+        "register": threads * length**2,
+    }
+    return _seconds("strips", serial, issued, {"byte": moved})

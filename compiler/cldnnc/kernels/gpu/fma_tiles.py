@@ -61,7 +61,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
         tile = FmaTile(*group, *registers, splits)
         fits = (
             tile.threads == site.target.group_size
-            if site.persistent
+            if node in site.persistent
             else tile.threads <= site.target.group_size
         )
         if fits and tile.local_bytes <= site.target.local_memory:

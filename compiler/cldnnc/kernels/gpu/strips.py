@@ -40,10 +40,11 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     bound = binding(op.shape, _point(op.shape, width, 1)[1])
     if width < 4 or not stride or not is_vector(site, loads(rewrite(written, bound=bound))[-1], width):
         return
+    moved = output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
     for length in _LENGTHS:
         if length <= op.shape[-1] and length * taps <= _MAX_TERMS:
             items = _point(op.shape, width, length)[0]
-            seconds = costs.strips(site.target, items, length, taps, stride)
+            seconds = costs.strips(site.target, items, length, taps, stride, moved)
             yield Candidate("strips", {"length": length}, seconds, partial(_build, node, site, width, length))
 
 

@@ -53,14 +53,12 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     found, target = tensor_product(node, site), site.target
     if found is None:
         return
-    product, dtype = found
+    (product, dtype), is_joined = found, node in site.persistent
     instruction = target.matrix_instruction if dtype is DType.f16 else "mma"
-    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if site.persistent else _OCCUPANCIES):
+    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
         if rows * columns > _OCCUPANCIES[residents][0] * 32 * WARPS or columns >= product.columns + 64:
             continue
-        room = min(
-            target.local_memory - 4096 * site.persistent, costs.LOCAL_BYTES_PER_UNIT // residents - 1024
-        )
+        room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
         shape = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
         all_steps = -(-chunk_count(product, dtype) // shape.chunks)
