@@ -1,5 +1,6 @@
 """Builds a bundle's programs, through the cache of binaries."""
 
+import re
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +54,7 @@ class Programs:
         if binary := cache.fetch(path):
             with suppress(cl.Error, DeviceError):  # a stale binary is built again from source
                 return self._from_binary(binary, program.options)
-        built = self._finish(Built(self._context, program.source), program.options)
+        built = self._finish(Built(self._context, program.source), program.options, program.source)
         if program.substitutions:
             built = self._from_binary(_substitute(_binary(built), program), program.options)
         # Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own.
@@ -64,12 +65,16 @@ class Programs:
     def _from_binary(self, binary: bytes, options: str) -> Built:
         return self._finish(Built(self._context, [self._device.handle], [binary]), options)
 
-    def _finish(self, built: Built, options: str) -> Built:
+    def _finish(self, built: Built, options: str, source: str = "") -> Built:
         try:
             built._build(options=options.encode(), devices=[self._device.handle])
         except cl.Error as error:
             log = built.get_build_info(self._device.handle, cl.program_build_info.LOG)
-            raise DeviceError(f"the kernels do not build: {error}. The driver's log:\n{log}") from None
+            # A user's kernel names its origin, which the log leaves out for bad options and missing symbols.
+            origin = "".join(f" of {name}" for name in re.findall(r'\A#line 1 "(.*)"', source))
+            raise DeviceError(
+                f"the kernels{origin} do not build: {error}. The driver's log:\n{log}"
+            ) from None
         return built
 
 

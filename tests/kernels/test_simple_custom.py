@@ -52,11 +52,16 @@ def test_work_sizes_and_local_memory(target):
 
 
 @pytest.mark.parametrize(
-    "source", ["__kernel void mine(__global float *x) { oops }", "__kernel void other() {}"]
+    ("source", "options"),
+    [
+        ("__kernel void mine(__global float *x) { oops }", ""),
+        ("__kernel void other() {}", ""),
+        ("__kernel void mine(__global float *x) {}", "-nonsense"),
+    ],
 )
-def test_a_failed_build_names_the_primitive(source):
+def test_a_failed_build_names_the_primitive(source, options):
     net = Net()
     with net.layer('my "step"\n'):
-        graph = net.done(custom(net, source, [net.image(4)], (-1,)))
+        graph = net.done(custom(net, source, [net.image(4)], (-1,), options))
     with pytest.raises(cldnnrt.DeviceError, match="primitive 'my _step__'"):
         run(graph, "auto", random_inputs(graph))
