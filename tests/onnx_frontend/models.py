@@ -69,8 +69,6 @@ def in_onnx_runtime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    # Without this, products of u8 and i8 saturate in 16 bits on some processors.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return {

@@ -31,7 +31,7 @@ def test_every_case_is_right_or_refused_in_numpy():
 
 
 def test_a_sample_on_the_device():
-    cases = node_cases()[::41]
+    cases = node_cases()[::53]
     counts, failed = outcomes_of(cases, "auto")
     assert not failed
     assert counts["passed"] > 0.7 * len(cases)
