@@ -39,7 +39,9 @@ class Environment:
     def install(self, name, source):
         """With the driver that this suite runs on: the wheel, or what set-up put in its place."""
         self.run("pip", "uninstall", "--yes", name)
-        self.run("pip", "install", "--no-compile", f"{name}{'[cpu]' * HAS_POCL_WHEEL} @ {source}")
+        self.run("pip", "install", "--no-compile", source)
+        if HAS_POCL_WHEEL:
+            self.run("pip", "install", "--no-compile", f"{name}[cpu]")  # the installed one, so only its extra
         for entry in (Path(pyopencl.__file__).parent / ".libs").glob("conda-*.icd"):
             shutil.copy(entry, self.packages / "pyopencl" / ".libs")
 

@@ -111,8 +111,8 @@ def _warn_if_weak(name: str, output: Reference, is_estimated: bool) -> None:
     sizes = np.abs(output.values.astype(np.float64))
     if np.isnan(sizes).any():
         log.warning("the golden output %r holds NaN; other inputs would make a better self-test", name)
-    elif is_estimated and output.atol > 0.25 * sizes.max() > 0:
+    elif is_estimated and output.atol > 0.5 * np.sqrt(np.square(sizes).mean()) > 0:
         log.warning(
-            "on the golden inputs, rounding alone moves the output %r by up to %.2g, so the self-test proves "
-            "little about it; try other inputs", name, output.atol,
+            "the output %r is so sensitive to rounding on the golden inputs that its tolerance is %.2g, and "
+            "the self-test finds only gross faults in it", name, output.atol,
         )  # fmt: skip

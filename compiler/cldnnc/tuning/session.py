@@ -13,8 +13,7 @@ from cldnnc.tools.describe import variant_text
 from cldnnc.tools.text import time_text
 from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
 from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
-from cldnnrt import devices, targets
-from cldnnrt.format import Contents, Needs, Plan
+from cldnnrt import devices
 
 # A variant has to be this much faster to be taken, since timings are noisy.
 _MARGIN = 0.98
@@ -29,10 +28,9 @@ def tune_model(
     tuning = _resumed(path, chosen.name)
     job = prepare(source, **settings)
     for target in job.targets:
-        needs = Needs(compute_capability=target.compute_capability)
-        targets.choose(
-            Contents((Plan(target.name, "", {}, needs, {}, {}, 0, 0, (), (), ()),), (), ()), [chosen]
-        )
+        lowest, highest = target.compute_capability or (0, 0)
+        if target.ptx and not lowest <= (chosen.compute_capability or 0) <= highest:
+            raise CompileError(f"{chosen} cannot run {target.name}; tune on a device of that target")
     layers = tunable_layers(job)
     tried = {key: choice.tried for key, choice in tuning.choices.items()}
     tuning.save(path)
