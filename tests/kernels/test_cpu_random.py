@@ -1,4 +1,4 @@
-"""Seeded layers of any shape, each run by one of the CPU's offers drawn at random, against the numpy reference."""
+"""Seeded layers of any shape, each run by an offer drawn at random, against the numpy reference."""
 
 import numpy as np
 import pytest

@@ -18,7 +18,7 @@ from cldnnc.ir.index import Index, unflatten, variable
 from cldnnc.ir.rewrite import at
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.machine import ceil_div
-from cldnnc.kernels.cpu.product import padded, two_axes
+from cldnnc.kernels.cpu.product import has_light_epilogue, padded, two_axes
 from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
@@ -92,7 +92,7 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
         bands=bands,
         strips=strips,
         pieces=[(first, end) for first, end in pairwise(edges) if first < end],
-        unrolls_epilogue=node.weight <= 8,
+        unrolls_epilogue=has_light_epilogue(node),
         read_source=code.reader("source", element, ("image", "block", "y", "x"), block),
         read_weight=code.reader("weight", packed, ("part", "tap"), width),
         store=code.writer(

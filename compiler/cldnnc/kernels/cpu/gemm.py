@@ -22,7 +22,7 @@ from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.gemm_cuts import Cut, Problem, best_cuts
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
-from cldnnc.kernels.cpu.product import Product, epilogue, padded
+from cldnnc.kernels.cpu.product import Product, epilogue, has_light_epilogue, padded
 from cldnnc.kernels.cpu.weights import pack, stored_type, vector_of_weights
 from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Candidate, Site
@@ -126,6 +126,8 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
     else:
         names = ("group", "panel", "vector", "depth")
         weights = code.reader("weights", vector_of_weights(product, panel), names, panel.width)
+    is_light = has_light_epilogue(product.node)
+    store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
     kernel = code.finish(
         "cpu_gemm",
         tiles=product.groups * cut.row_tiles * cut.column_tiles,
@@ -142,7 +144,7 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         nest=nest(loops, panel, (weight_type or product.dtype).size, strips // cut.row_tiles),
         # Neighbouring tiles run on one core, and should share the larger operand.
         shares_weights=product.columns * taps > product.rows,
-        unrolls_epilogue=product.depth <= _SHORT_SUM and product.node.weight <= 8,
-        epilogue=epilogue(code, product, panel.width, ("group", "row"), partial(product.output, group, row)),
+        unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
+        epilogue=epilogue(code, product, store_width, ("group", "row"), partial(product.output, group, row)),
     )
     return [*before, kernel]

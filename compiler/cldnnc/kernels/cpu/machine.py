@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -17,7 +18,7 @@ LAUNCH_CYCLES = 100_000  # waking the other cores, and waiting for the last of t
 
 _CYCLES_PER_SECOND = 3e9
 _PORTS = 2  # multiply-adds, and loads, that start in one cycle
-_LATENCY = 4
+_LATENCY = 4.15  # a little over the true 4: with no sum to spare, any delay is lost time
 _MOST_ROWS = 8  # each needs a general register for its address
 _TILE_CYCLES = 300
 # The number of cores is not known at compile time, so a cut is judged on a mix of machines.
@@ -39,6 +40,11 @@ class Panel:
     @property
     def columns(self) -> int:
         return self.width * self.vectors
+
+    @property
+    def widest(self) -> int:
+        """Lanes for long chains of arithmetic, which run faster on several registers side by side."""
+        return math.gcd(self.columns, 16)
 
     def step_cycles(self, rows: int) -> float:
         """For one term of every sum of a strip of `rows`."""

@@ -12,12 +12,13 @@ from cldnnc.codegen.code import Accessor, Code
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
-from cldnnc.ir.expr import Expr
+from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply, Expr
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, unflatten, variable
-from cldnnc.ir.rewrite import at, variables
+from cldnnc.ir.rewrite import at, variables, walk
 from cldnnc.kernels.space import Point
 
+_LIGHT_WEIGHT = 8
 _FEWEST_COLUMNS = 3  # with fewer, a matrix product is better off with vectors along its sums
 
 
@@ -138,10 +139,17 @@ def _matmul(node: Node, op: ops.MatMul) -> Product:
 class Epilogue:
     """Stores finished sums: `vectors` whole vectors of columns, then `tail` single columns."""
 
+    width: int
     vectors: int
     tail: int
     store: Accessor | None
     store_tail: Accessor | None
+
+
+def has_light_epilogue(node: Node) -> bool:
+    """Whether it is short enough to be unrolled."""
+    functions = {expr.function for expr in walk([node.value]) if isinstance(expr, Apply)}
+    return node.weight <= _LIGHT_WEIGHT and functions.isdisjoint(FLOAT_FUNCTIONS)
 
 
 def epilogue(
@@ -157,6 +165,7 @@ def epilogue(
         return code.writer(name, value, node.output, where, (*names, "part"), count, [(product.dtype, count)])
 
     return Epilogue(
+        width,
         vectors,
         tail,
         writer("store", variable("part", vectors) * width + lanes(width), width) if vectors else None,
