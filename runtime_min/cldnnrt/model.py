@@ -18,6 +18,8 @@ from .memory import Arena
 if TYPE_CHECKING:
     from .engine import Engine
 
+_BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
+
 
 class Model:
     """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
@@ -88,8 +90,12 @@ class Model:
         deadline = self._deadline(timeout)
         with self._turn(deadline) as instance:
             upload = instance.current()
+            start = time.monotonic()
             instance.launch(upload, deadline)
-            instance.finish(upload)
+            instance.transfers.finish()
+            # Reading the status costs as much as a launch. A brief run leaves that to download().
+            if time.monotonic() - start > _BRIEF_RUN_SECONDS:
+                instance.finish(upload)
 
     def download(self, *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
         with self._turn(self._deadline()) as instance:

@@ -112,8 +112,8 @@ def attention(queries, length, size, width, zeroes_nan=False):
     return net.done(linear.matmul(net, weights, net.image(2, length, width, name="value")))
 
 
-# Several blocks of keys each: PoCL 3.0 miscompiles the stand-ins for one, which oclgrind and a GPU get right.
-@pytest.mark.parametrize("sizes", [(19, 70, 32, 32), (131, 69, 20, 9)])
+# Values are wider than 16: below that, PoCL 3.0 shares the stand-ins' sums between work-items.
+@pytest.mark.parametrize("sizes", [(19, 70, 32, 32), (131, 37, 20, 25)])
 def test_attention_is_one_kernel(sizes):
     graph = attention(*sizes, zeroes_nan=True)
     inputs = random_inputs(graph)

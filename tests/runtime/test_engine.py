@@ -159,6 +159,7 @@ def test_a_status_set_by_a_kernel_fails_that_run_only():
         model.upload({"x": -1})
         with pytest.raises(DeviceError, match="status 7"):
             model.execute()
+            model.download()
         assert model.run({"x": 1})["y"] == 1
 
 

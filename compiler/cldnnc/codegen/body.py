@@ -72,7 +72,14 @@ def is_long(index: Index) -> bool:
 
 
 class Body:
-    def __init__(self, locate: Locate, width: int, results: Sequence[Value], casts_pointers: bool) -> None:
+    def __init__(
+        self,
+        locate: Locate,
+        width: int,
+        results: Sequence[Value],
+        casts_pointers: bool,
+        divides_exactly: bool,
+    ) -> None:
         self.statements: list[str] = []
         self.long_variables: set[str] = set()
         self._locate = locate
@@ -82,7 +89,7 @@ class Body:
         self._c = spelling()
         self._values: dict[Expr, Value] = {}
         self._names: dict[tuple[str, str], str] = {}
-        self._divides_exactly = False
+        self._divides_exactly = divides_exactly  # else only where a quotient is rounded here
 
     def vector(self, root: Expr) -> Value:
         """The expression's value, at the full width even where every lane is the same."""
@@ -111,7 +118,7 @@ class Body:
 
     def _compute(self, roots: Sequence[Expr]) -> None:
         terms = list(walk(roots))
-        self._divides_exactly = any(map(_rounds, terms))
+        self._divides_exactly |= any(map(_rounds, terms))
         for expr in terms:
             if expr not in self._values:
                 self._values[expr] = self._evaluate(expr)

@@ -70,7 +70,8 @@ class Accessor:
 class Code:
     """An accessor takes the index variables named in `parameters`, then the values of `results`."""
 
-    def __init__(self, storage: Storage, target: Target) -> None:
+    def __init__(self, storage: Storage, target: Target, divides_exactly: bool) -> None:
+        self._divides_exactly = divides_exactly
         self._storage = storage
         self._target = target
         self._arguments: dict[Tensor, Argument] = {}
@@ -174,7 +175,7 @@ class Code:
             return self._argument(root, written), address
 
         values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
-        return Body(locate, width, values, casts_pointers=self._target.kind == "gpu")
+        return Body(locate, width, values, self._target.kind == "gpu", self._divides_exactly)
 
     def _define(
         self,

@@ -25,7 +25,7 @@ class Site:
     persistent: frozenset[Node] = frozenset()
 
     def code(self) -> Code:
-        return Code(self.storage, self.target)
+        return Code(self.storage, self.target, divides_exactly=self.options.precision == "native")
 
     def scratch(self, name: str, shape: Sequence[int], dtype: DType, layout: Layout | None = None) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""

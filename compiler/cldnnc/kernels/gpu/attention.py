@@ -28,7 +28,8 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     if factor_type([op.query.value, op.key.value, op.value.value], site) is not DType.f16:
         return
     length = op.key.shape[-1]
-    for keys in (16, 32, 48, 64):
+    # Alone on its compute unit, a work-group has registers for longer blocks.
+    for keys in range(16, 129 if node in site.persistent else 65, 16):
         if _local_bytes(op, keys) <= site.target.local_memory - 8192:
             tiles = math.prod(op.shape[:-2]) * -(-op.shape[-2] // _QUERIES)
             cycles = -(-length // keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
@@ -88,4 +89,4 @@ def _build(node: Node, op: ops.Attention, site: Site, keys: int) -> list[Kernel]
         ),
         store_width=store_width,
     )
-    return [*staging, replace(kernel, registers=128 if head_size + width <= 128 else 0)]
+    return [*staging, replace(kernel, registers=128 if head_size + width <= 128 and keys <= 64 else 0)]

@@ -26,26 +26,26 @@ _REGISTERS_PER_UNIT = 1 << 16
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
-        "launch": 3540, "second_launch": 3650, "share": 0.00669, "tile": 0.0934, "step": 86.1,
-        "leave": 0.027, "crowding": 1.5, "shallow_step": 102, "fill": 0.00109, "output": 0.0143,
-        "residual": 0.00572, "operation": 0.00548, "left": 0.174, "window": 0.0597, "right": 0.13,
-        "wgmma": 0.00231, "matrices": 0.138, "byte": 0.000194, "mma": 0.00352,
+        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 117, "step": 82.6, "leave": 0.0229,
+        "crowding": 1.23, "shallow_step": 110, "fill": 0.000498, "output": 0.0203, "residual": 0.00574,
+        "operation": 0.00508, "left": 0.139, "window": 0.0874, "right": 0.14, "wgmma": 0.0026,
+        "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
     },
     "tensor_warps": {
-        "launch": 4140, "second_launch": 1e+08, "share": 1e+08, "tile": 354, "round": 135,
-        "local_byte": 1.61e-06, "output": 0.0519, "residual": 0.0574, "operation": 0.00228, "left": 0.142,
-        "right": 0.129, "load": 1.9, "window": 0.788, "mma": 0.144, "byte": 4.98e-05,
-    },
-    "strips": {
-        "launch": 3660, "own_load": 0.00947, "spread": 8.37e-05, "load": 0.19, "item": 0.025,
-        "term": 0.000275, "register": 0.0885, "byte": 0.000204,
+        "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 302, "round": 83.2,
+        "local_byte": 3.11e-06, "output": 0.0607, "residual": 0.0601, "operation": 0.00198, "left": 0.145,
+        "right": 0.13, "load": 2.31, "window": 0.843, "mma": 0.13, "byte": 6.41e-05,
     },
     "fma_tiles": {
-        "launch": 4120, "second_launch": 4560, "share": 0.00286, "tail": 0.0016, "issue_sum": 2.36,
-        "issue_left": 31.7, "issue_window": 0.0212, "issue_gather": 67.3, "issue_right": 4.54,
-        "output": 0.0146, "residual": 0.0111, "operation": 0.000334, "local_row": 4.49,
-        "local_column": 11.4, "wait_sum": 6.51, "wait_left": 42.2, "wait_window": 141, "wait_gather": 282,
-        "wait_right": 56.8, "step": 240, "tile": 72.5, "byte": 0.000411,
+        "launch": 4020, "second_launch": 4480, "share": 0.00312, "tail": 0.0017, "issue_sum": 2.36,
+        "issue_left": 31.8, "issue_window": 0.0203, "issue_gather": 66, "issue_right": 4.69,
+        "output": 0.00694, "residual": 0.00515, "operation": 0.0072, "local_row": 4.48,
+        "local_column": 11.4, "wait_sum": 6.38, "wait_left": 44.8, "wait_window": 142, "wait_gather": 284,
+        "wait_right": 59.4, "step": 240, "tile": 148, "byte": 0.000413,
+    },
+    "strips": {
+        "launch": 3580, "own_load": 0.0102, "spread": 8.54e-05, "load": 0.191, "item": 0.0222,
+        "term": 0.000216, "register": 0.0863, "byte": 0.000204,
     },
 }  # fmt: skip
 
