@@ -17,9 +17,9 @@ INTRODUCTION = """\
 
 <!-- Written by generate_primitives.py from the primitives' definitions. Edit those. -->
 
-Every primitive has an `id`, a `type` and `inputs`; inputs in brackets are optional. In Python, `batch_norm` is
-`cldnnc.primitives.BatchNorm`, with the same keys. [The topology format](topology.md) explains axes, windows,
-padding and formats.
+Every primitive has an `id`, a `type` and `inputs`; inputs in brackets are optional. In Python, `batch_norm`
+is `cldnnc.primitives.BatchNorm`, with the same keys. [The topology format](topology.md) explains axes,
+windows, padding and formats.
 """
 
 
