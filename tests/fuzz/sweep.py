@@ -29,6 +29,8 @@ def check(seed, target, device, show, stand_ins):
     try:
         case = generate(seed)
         options = case.options
+        if stand_ins:
+            options["persistent"] = False  # other drivers do not take its barriers and waits
         if show:
             print(case.graph, options, sep="\n", flush=True)
         if device == "none":
