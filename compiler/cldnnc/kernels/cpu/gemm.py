@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from cldnnc.codegen.body import lanes
-from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.code import Accessor, Code, Kernel
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, Var, axes, unflatten, variable
@@ -28,8 +28,9 @@ from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point, is_vector
 
-_VECTOR_COPY_CYCLES = 0.25  # per element
+_VECTOR_COPY_CYCLES = 0.17  # per element
 _SCALAR_COPY_CYCLES = 4.0
+_FEW_COLUMNS = 256  # with more, the first pass over the source is too small a share to matter
 _UNPACK_CYCLES = 3.0
 _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
 
@@ -47,10 +48,16 @@ def gemm_candidates(product: Product, site: Site) -> Iterator[Candidate]:
     copy_cycles = _copy_cycles(product, site)
     ways = {"packed": (replace(in_place, pack_cycles=copy_cycles), 0.0)}
     if _source_loops(product, site) is not None:
-        ways["in_place"] = (in_place, 0.0)
+        # Rows with gaps between them fill only some sets of a cache, and defeat its prefetcher.
+        op = product.node.op
+        has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.taps[-1]
+        ways["in_place"] = (
+            replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)),
+            0.0,
+        )
     else:
         staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
-        ways["staged"] = (in_place, machine.seconds(2 * copy_cycles * staged_size, 64))
+        ways["staged"] = (in_place, machine.seconds(3 * copy_cycles * staged_size, 64))
     for way, (problem, before) in ways.items():
         for seconds, cut in best_cuts(problem):
             build = partial(_kernels, product, site, way, cut)
@@ -102,6 +109,17 @@ def _staged(product: Product, site: Site) -> tuple[Product, list[Kernel]]:
     return replace(product, source=ops.Operand.of(copy), place=place), kernels
 
 
+def _coming(code: Code, product: Product) -> Accessor | None:
+    """The address of a row's block of channels, if that is all that the row reads, and worth a prefetch."""
+    is_large = 4 * product.rows * product.channels > 2 * machine.SECOND_CACHE
+    if math.prod(product.taps) > 1 or product.block < 16 or product.columns > _FEW_COLUMNS or not is_large:
+        return None
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    channel = variable("block", product.channels // product.block) * product.block
+    sources = loads(padded(product.source, product.place(group, row, channel, axes(product.taps))))
+    return code.pointer("coming", sources[0], ("group", "row", "block")) if len(sources) == 1 else None
+
+
 def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
     product, before = _staged(product, site) if way == "staged" else (product, [])
     code, panel = site.code(), machine.panel_for(site.target, product.columns)
@@ -117,8 +135,9 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
     else:
         first = product.source.at(product.place(group, row, channel, (Index(),) * len(product.taps)))
         source = code.pointer("source", first, ("group", "row", "block"))
-        outermost, *inner = _source_loops(product, site) or ()
-        loops = [Loop(blocks // cut.chunks, outermost.stride), *inner]
+        whole = _source_loops(product, site)
+        assert whole
+        loops = [Loop(blocks // cut.chunks, whole[0].stride), *whole[1:]]
 
     weight_type = stored_type(product.weights)
     if weight_type:
@@ -139,6 +158,7 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         panels=panels,
         taps=taps,
         read_source=source,
+        coming=_coming(code, product),
         weights=weights,
         weight_type=weight_type,
         nest=nest(loops, panel, (weight_type or product.dtype).size, strips // cut.row_tiles),
