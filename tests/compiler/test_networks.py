@@ -26,6 +26,16 @@ def test_optimised(network, precision, target):
     check(network(), target, precision=precision)
 
 
+@pytest.mark.parametrize("axes", [[3], [1], [2, 3]])
+def test_reductions_that_feed_each_other_are_one_kernel(axes, target):
+    net = Net()
+    x = net.image(3, 20, 6, 37)
+    graph = net.done(
+        reductions.reduce(net, x, "log_sum_exp", axes, False), reductions.arg_extreme(net, x, "max", axes[0])
+    )
+    assert [group.operation for group in check(graph, target).groups] == ["summary", "summary"]
+
+
 @pytest.mark.parametrize("network", [residual_network, encoder])
 def test_unoptimised(network):
     check(network(), "auto", optimize=False)

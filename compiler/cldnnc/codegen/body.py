@@ -147,7 +147,7 @@ class Body:
         if expr.function == "cast":
             return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0]))
         function, last = expr.function, expr.arguments[-1]
-        if function == "div" and expr.dtype.is_float and self._divides_exactly:
+        if function == "div" and expr.dtype.is_float and self._divides_exactly and not _is_inexact(last):
             function = "exact_div"
         operands = [self._spread(argument, width) for argument in arguments]
         is_number = isinstance(last, Const) and last.value == last.value
@@ -252,6 +252,12 @@ class Body:
 
 def _lookups(address: Index) -> list[Expr]:
     return [leaf.value for leaf in address.leaves() if isinstance(leaf, Lookup)]
+
+
+def _is_inexact(divisor: Expr) -> bool:
+    """Whether it comes from a root or a power, whose own error no exact division would undo."""
+    terms = (divisor, *divisor.arguments) if isinstance(divisor, Apply) else ()
+    return any(isinstance(term, Apply) and term.function in ("sqrt", "exp", "pow") for term in terms)
 
 
 def _rounds(expr: Expr) -> bool:

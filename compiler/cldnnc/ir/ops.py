@@ -83,6 +83,14 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Summary(Op):
+    """Several folds over the same `extents`, of which each may use earlier ones: log-sum-exp, arg max."""
+
+    extents: Shape
+    folds: tuple[Fold, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Row(Op):
     """Folds over `along`, axes that the output keeps: softmax, layer norm. A fold may use earlier ones."""
 

@@ -81,7 +81,7 @@ def _sliding_axes(load: Load, loops: Loops) -> set[int]:
 
 def _held_loads(node: Node, loops: Loops, site: Site) -> list[Load]:
     """What a row on a GPU reads in more than one of its passes, and so would rather keep in registers."""
-    if not isinstance(node.op, ops.Row) or site.target.kind != "gpu":
+    if not isinstance(node.op, ops.Row | ops.Summary) or site.target.kind != "gpu":
         return []
     passes = Counter(
         key

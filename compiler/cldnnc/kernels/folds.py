@@ -33,13 +33,13 @@ class _Fold:
 
 def fold_kernels(node: Node, site: Site) -> list[Kernel]:
     op = node.op
-    assert isinstance(op, ops.Reduce | ops.Row)
-    point = axes(op.shape)
-    if isinstance(op, ops.Reduce):
-        loops, folds = Loops(point, axes(op.extents, "r")), [op.fold]
-    else:
+    assert isinstance(op, ops.Reduce | ops.Summary | ops.Row)
+    point, folds = axes(op.shape), [op.fold] if isinstance(op, ops.Reduce) else list(op.folds)
+    if isinstance(op, ops.Row):
         kept = tuple(index for axis, index in enumerate(point) if axis not in op.along)
-        loops, folds = Loops(kept, tuple(point[axis] for axis in op.along)), list(op.folds)
+        loops = Loops(kept, tuple(point[axis] for axis in op.along))
+    else:
+        loops = Loops(point, axes(op.extents, "r"))
     cut = choose_cut(node, loops, folds[0].body, site)
     if site.options.optimize and slides_along_lanes(node, loops, cut, site):
         return [map_kernel(spelled_out(node), site)]

@@ -43,7 +43,7 @@ def _map(op: ops.Map, node: Node, site: Site) -> list[Kernel]:
 
 
 @simple_kernels.register
-def _fold(op: ops.Reduce | ops.Row, node: Node, site: Site) -> list[Kernel]:
+def _fold(op: ops.Reduce | ops.Summary | ops.Row, node: Node, site: Site) -> list[Kernel]:
     return fold_kernels(node, site)
 
 

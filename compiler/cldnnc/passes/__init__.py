@@ -15,7 +15,7 @@ from cldnnc.passes.epilogues import fuse_epilogues
 from cldnnc.passes.factors import move_factors
 from cldnnc.passes.pads import fold_pads
 from cldnnc.passes.precision import store_as_half
-from cldnnc.passes.producers import fuse_producers, merge_elementwise
+from cldnnc.passes.producers import fuse_producers, merge_elementwise, merge_reductions
 from cldnnc.passes.scales import fold_scales
 from cldnnc.passes.siblings import merge_siblings
 from cldnnc.passes.simplify import simplify_arithmetic
@@ -39,6 +39,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             merge_elementwise,
             fuse_epilogues,
             fuse_producers,
+            merge_reductions,
             fold_scales,
             precompute_terms,
             merge_siblings,

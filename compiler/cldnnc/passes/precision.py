@@ -114,7 +114,9 @@ def _read_as_integers(node: Node) -> list[Tensor]:
 def _keeps_range(node: Node) -> bool:
     """Whether the node's values are of the size of its inputs': no long sum, square or coordinate."""
     op = node.op
-    if isinstance(op, ops.Cumulative) or (isinstance(op, ops.Reduce) and math.prod(op.extents) > 64):
+    if isinstance(op, ops.Cumulative | ops.Summary) or (
+        isinstance(op, ops.Reduce) and math.prod(op.extents) > 64
+    ):
         return False
     terms = [term for term in walk([*op.expressions(), node.value]) if isinstance(term, Apply)]
     divisors = {term.arguments[1] for term in terms if term.function == "div"}

@@ -11,7 +11,7 @@ from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.inverse import inverse
 from cldnnc.ir.rewrite import loads, walk
 from cldnnc.passes.epilogues import fit_together, only_load
-from cldnnc.passes.rows import absorb_reduction
+from cldnnc.passes.rows import absorb_reduction, join_reductions
 
 # From a producer and all its readers to the readers with the producer inside, or None.
 Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
@@ -25,6 +25,23 @@ def merge_elementwise(graph: Graph) -> Graph:
 def fuse_producers(graph: Graph) -> Graph:
     """Moves the maps that are left into simple kernels, where that repeats little work."""
     return _absorbing(graph, _recompute)
+
+
+def merge_reductions(graph: Graph) -> Graph:
+    return _absorbing(graph, _summarise)
+
+
+def _summarise(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
+    if len(readers) != 1 or not isinstance(producer.op, ops.Reduce):
+        return None
+    (reader,) = readers
+    if not isinstance(reader.op, ops.Reduce | ops.Summary) or producer.output not in reader.inputs:
+        return None
+    load = only_load(reader, producer.output)
+    if load is None or not fit_together(producer, reader):
+        return None
+    joined = join_reductions(producer, reader, load)
+    return [joined] if joined else None
 
 
 def _absorbing(graph: Graph, absorb: Absorb) -> Graph:

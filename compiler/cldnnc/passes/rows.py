@@ -28,7 +28,7 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     # A place that is looked up may depend on the reader's own folds, which come later.
     if children(load):
         return None
-    if length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS:
+    if _is_lonely(length, reduction):
         return None
     if isinstance(reader.op, ops.Row) and reader.op.along != along:
         return None
@@ -36,13 +36,37 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     bound = binding(reduction.op.shape, load.indices) | binding(reduction.op.extents, step, "r")
     first = replace(reduction.op.fold, body=rewrite(reduction.op.fold.body, bound=bound))
     folded = at(reduction.value, reduction.op.shape, load.indices)
+    shifted = _after_one_more_fold(reader, reduction, folded)
+    later = shifted.op.folds if isinstance(shifted.op, ops.Row) else ()
+    row = ops.Row(shape, along, (first, *later))
+    return Node(row, shifted.value, reader.output, merged_layers(reduction, reader))
+
+
+def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
+    """One summary of two reductions over the same extents, which then find their elements in the cache."""
+    op, later = first.op, reader.op
+    assert isinstance(op, ops.Reduce) and isinstance(later, ops.Reduce | ops.Summary)
+    if (op.shape, op.extents, load.indices) != (later.shape, later.extents, axes(op.shape)):
+        return None
+    if _is_lonely(math.prod(op.extents), first):
+        return None
+    shifted = _after_one_more_fold(reader, first, first.value)
+    assert isinstance(shifted.op, ops.Reduce | ops.Summary)
+    folds = (shifted.op.fold,) if isinstance(shifted.op, ops.Reduce) else shifted.op.folds
+    summary = ops.Summary(op.shape, op.extents, (op.fold, *folds))
+    return Node(summary, shifted.value, reader.output, merged_layers(first, reader))
+
+
+def _is_lonely(length: int, reduction: Node) -> bool:
+    return length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS
+
+
+def _after_one_more_fold(reader: Node, reduction: Node, folded: Expr) -> Node:
+    """`reader` with its results numbered from 1, and `folded` in place of the reduction's output."""
 
     def shift(expr: Expr) -> Expr:
         if isinstance(expr, Result):
             return Result(expr.dtype, expr.slot + 1)
         return folded if isinstance(expr, Load) and expr.tensor is reduction.output else expr
 
-    shifted = reader.map(lambda expr: rewrite(expr, shift))
-    later = shifted.op.folds if isinstance(shifted.op, ops.Row) else ()
-    row = ops.Row(shape, along, (first, *later))
-    return Node(row, shifted.value, reader.output, merged_layers(reduction, reader))
+    return reader.map(lambda expr: rewrite(expr, shift))

@@ -18,7 +18,7 @@ _POWERS: dict[float, Callable[[Expr], Expr]] = {
     -1.0: lambda base: 1.0 / base,
     0.5: fn.sqrt,
     -0.5: lambda base: 1.0 / fn.sqrt(base),
-    -0.75: lambda base: 1.0 / (fn.sqrt(base) * fn.sqrt(fn.sqrt(base))),  # the usual LRN
+    -0.75: lambda base: (root := 1.0 / fn.sqrt(base)) * fn.sqrt(root),  # the usual LRN
 }
 
 

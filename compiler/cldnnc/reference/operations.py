@@ -59,6 +59,14 @@ def _reduce(op: ops.Reduce, values: Values) -> list[Array]:
 
 
 @_results.register
+def _summary(op: ops.Summary, values: Values) -> list[Array]:
+    grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
+    for fold in op.folds:
+        grid.results.append(_fold(fold, grid, tuple(range(len(op.shape), len(grid.shape))), keep=True))
+    return [result.reshape(op.shape) for result in grid.results]
+
+
+@_results.register
 def _row(op: ops.Row, values: Values) -> list[Array]:
     grid = Grid(axes(op.shape), values)
     for fold in op.folds:

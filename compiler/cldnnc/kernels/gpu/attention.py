@@ -79,6 +79,7 @@ def _build(node: Node, op: ops.Attention, site: Site, keys: int) -> list[Kernel]
         head_size=head_size,
         width=width,
         zeroes_nan=op.zeroes_nan,
+        keeps_weights_whole=site.options.precision != "f16",
         query=rows("query", op.query, queries, head_size),
         key=rows("key", op.key, length, head_size, is_transposed=True),
         value=rows("value", op.value, length, width),
