@@ -8,9 +8,14 @@ import numpy as np
 import onnx
 import pytest
 
+import cldnnrt
+from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.sources import kernel_source
-from cldnnrt import container
+from cldnnrt import container, debug
 from tests.support.commands import DIGITS, cldnnc, dense_chain, saved
+from tests.support.graphs import compiled
+from tests.support.layers import Net
 
 MODEL = DIGITS / "topo.json"
 
@@ -110,6 +115,15 @@ def test_an_onnx_model_is_compared_through_onnx_runtime(tmp_path, transposing, m
     assert "against the reference" in cldnnc("verify", path, "--against", transposing, status=1).err
 
 
+def test_no_layer_of_a_sound_bundle_diverges(target):
+    """Merged siblings, parts of concatenations and work in place must all be found and compared."""
+    net = Net()
+    graph = net.done(net.bottleneck(net.inception(net.image(1, 16, 5, 5), 16), 64))
+    with cldnnrt.load(compiled(graph, target, persistent=False)) as model:
+        verdict = first_divergence(model, debug.current_plan(model), graph, seeded_inputs(graph))
+    assert verdict.startswith("no layer diverges")
+
+
 def test_another_model_is_told_apart(tmp_path):
     path = tmp_path / "m.pkg"
     cldnnc("compile", saved(tmp_path / "m.json", dense_chain(1, 1, 1)), "-o", path)
@@ -118,6 +132,27 @@ def test_another_model_is_told_apart(tmp_path):
     larger = saved(tmp_path / "larger.json", dense_chain(1, 1, 1, batch=3))
     assert "'x' is f32[3,8] there" in cldnnc("verify", path, "--against", larger, status=1).err
     assert "lacks the input 'x'" in cldnnc("verify", path, "--against", MODEL, status=1).err
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[3, 4] x, int64[2] unread) => (float y) { y = ReduceMax<keepdims = 0>(x) }",
+        "(bool[3, 4] x) => (int64[2, n] y) { y = NonZero(x) }",
+        "(float16[3, 40] x) => (int64[3, 1] y, float16[3, 40] p) { y = ArgMax<axis = 1>(x) p = Softmax(x) }",
+        "(double[0, 4] x, uint8[5] b) => (double[0, 4] y, uint8[5] c) { y = Abs(x) c = BitwiseNot(b) }",
+    ],
+    ids=["scalar", "trimmed", "half", "empty"],
+)
+@pytest.mark.parametrize("flags", [(), ("--golden", "random")], ids=["plain", "golden"])
+def test_unusual_ports_pass(tmp_path, graph, flags):
+    model, path = tmp_path / "m.onnx", tmp_path / "m.pkg"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> g {graph}'), model)
+    cldnnc("compile", model, "-o", path, *flags)
+    cldnnc("verify", path, status=0 if flags else 1)
+    assert "matching ONNX Runtime" in cldnnc("verify", path, "--against", model).out
+    profile = saved(tmp_path / "p.json", cldnnc("bench", path, "--profile", "--json", "--runs", 1).json())
+    cldnnc("inspect", path, "--html", tmp_path / "m.html", "--profile", profile)
 
 
 def test_diff_names_what_changed(tmp_path):

@@ -63,6 +63,16 @@ def test_no_false_alarm_in_100_random_inputs(make_graph, precision, target):
                 assert mismatch(results[name], golden.values, golden.rtol, golden.atol) is None, seed
 
 
+@pytest.mark.parametrize("precision", ["native", "f16"])
+def test_the_tolerance_covers_a_large_winograd_patch_twice(precision):
+    net = Net()
+    graph = net.done(net.relu(net.conv(net.image(1, 64, 24, 24), 64, 3)))
+    inputs = seeded_inputs(graph)
+    golden = reference_outputs(graph, inputs, precision)["y0"]
+    with cldnnrt.load(compiled(graph, "auto", precision=precision)) as model:
+        assert mismatch(model.run(inputs)["y0"], golden.values, golden.rtol / 2, golden.atol / 2) is None
+
+
 def test_the_tolerance_follows_how_much_the_graph_amplifies_rounding():
     def tolerance(scale):
         model = dense_chain(scale)

@@ -44,9 +44,7 @@ def compile(
         str | None, Option(metavar="SIZE", help="Fail if a plan needs more device memory, such as 512MB.")
     ] = None,
     tuning: Annotated[Path | None, Option(metavar="FILE", help="A file written by `cldnnc tune`.")] = None,
-    no_persistent: Annotated[
-        bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
-    ] = False,
+    no_persistent: flags.NoPersistent = False,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph after each pass.")] = None,
 ) -> None:
     """Compile a model into a bundle."""
@@ -84,6 +82,7 @@ def tune(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     keep_f32: flags.KeepF32 = None,
+    no_persistent: flags.NoPersistent = False,
     # These flags of `compile` change no kernel choice. They are taken so that one list of flags serves both.
     unused: Annotated[
         Texts,
@@ -92,7 +91,6 @@ def tune(
             "--dump", hidden=True,
         ),
     ] = None,
-    no_persistent: Annotated[bool, Option("--no-persistent", hidden=True)] = False,
 ) -> None:  # fmt: skip
     """Measure kernel variants on a device, for `compile --tuning`."""
     from cldnnc.cli.terminal import reporting
@@ -104,7 +102,7 @@ def tune(
     with reporting("starting"):
         from cldnnc.tuning.session import tune_model
 
-        summary = tune_model(model, settings, out, budget, device)
+        summary = tune_model(model, settings | {"persistent": not no_persistent}, out, budget, device)
     print(summary)
 
 

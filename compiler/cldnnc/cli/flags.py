@@ -55,6 +55,9 @@ Conversions = Annotated[
 KeepF32 = Annotated[
     Texts, repeated("--keep-f32", metavar="PATTERN", help="Layers or tensors that f16 leaves in f32.")
 ]
+NoPersistent = Annotated[
+    bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
+]
 
 
 def dims(items: Texts) -> dict[str, list[int]]:

@@ -19,7 +19,7 @@ from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 
-# Significant bits that the trials keep. Long f32 sums and Winograd's transforms lose some of the 24.
+# Significant bits that the trials keep. Long f32 sums lose some of the 24.
 _SINGLE_BITS, _HALF_BITS = 19, 10
 # The least tolerance, relative to an output's size.
 _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
@@ -27,6 +27,7 @@ _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
 _SINGLE_UNDERFLOW = 1e-30
+_WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
 _SAFETY = 3
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 8
 _FEWEST_READINGS = 5  # of one output's elements over all trials, since a few may be close by chance
@@ -98,6 +99,10 @@ def _rounded_up(number: float) -> float:
     return float(f"{math.ceil(number / unit - 1e-9) * unit:.2g}")
 
 
+def _has_window(convolution: ops.Conv) -> bool:
+    return math.prod(convolution.weights.shape[2:]) > 1
+
+
 class _Rounding:
     """Rounds up or down at random. Values with few digits, such as whole numbers, stay exact."""
 
@@ -112,11 +117,21 @@ class _Rounding:
         self._varying.add(output)
         if node.is_view or isinstance(node.op, ops.Concat):
             return reference.evaluate_node(node, values)
-        if output.dtype is not DType.f16:
-            return self.coarsened(reference.evaluate_node(node, values))
-        wide = replace(node, output=Tensor(output.name, output.shape, DType.f32))
-        with np.errstate(over="ignore"):
-            return self.coarsened(reference.evaluate_node(wide, values), _HALF_BITS).astype(np.float16)
+        bits = self._bits
+        if output.dtype is DType.f16:
+            node, bits = replace(node, output=Tensor(output.name, output.shape, DType.f32)), _HALF_BITS
+        result = reference.evaluate_node(node, values)
+        with np.errstate(all="ignore"):
+            if isinstance(node.op, ops.Conv) and result.dtype == np.float32 and _has_window(node.op):
+                result = self._blurred(result, bits)
+            return self.coarsened(result, bits).astype(output.dtype.numpy, copy=False)
+
+    def _blurred(self, values: Array, bits: int) -> Array:
+        """Winograd's transforms err by a share of a feature's size, not an element's, and unevenly."""
+        others = (0, *range(2, values.ndim))
+        sizes = np.nan_to_num(np.sqrt(np.square(values).mean(others, keepdims=True)), posinf=0)
+        noise = self._rng.standard_normal(values.shape, np.float32)
+        return np.asarray(values + noise * np.abs(noise) * (_WINOGRAD_ERROR * 2.0**-bits * sizes))
 
     def coarsened(self, values: Array, bits: int | None = None) -> Array:
         if values.dtype != np.float32:

@@ -22,7 +22,7 @@ from cldnnc.job import log
 from cldnnc.job.models import is_onnx, read_model
 from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.describe import plan_label
-from cldnnc.tools.loading import load_stepwise, plans_to_run
+from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
 from cldnnc.tools.text import printable, shape_text
 from cldnnrt import container
 from cldnnrt.format import Plan
@@ -54,7 +54,8 @@ def verify_against(
         for plan, arrays in plans_to_run(contents, model, inputs):
             log.debug("computing the model's outputs for %s", plan_label(plan))
             graph = _lower_like(plan, original, source)
-            arrays = seeded_inputs(graph) if arrays is None else arrays
+            if arrays is None:  # the graph lacks the inputs that nothing reads
+                arrays = any_inputs(plan) | seeded_inputs(graph)
             expected = _widened(reference_outputs(graph, arrays, plan.precision), plan)
             oracle = "the reference"
             if is_onnx(source) and not conversions and (answers := _onnx_runtime(source, arrays, graph)):

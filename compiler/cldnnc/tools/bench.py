@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 import cldnnrt
-from cldnnc.ir.dtypes import Array
 from cldnnc.tools.describe import Data, plan_label, steps
-from cldnnc.tools.loading import load_stepwise, plans_to_run
+from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
 from cldnnc.tools.text import layers_text, printable, scaled, table, time_text
 from cldnnrt import container, debug
 from cldnnrt.format import Plan
-from cldnnrt.inputs import DTYPES
 
 log = logging.getLogger("cldnnc")
 
@@ -39,7 +37,7 @@ def bench(
     with cldnnrt.load(path, device) as model:
         plans = []
         for plan, arrays in plans_to_run(bundle.contents, model, inputs):
-            arrays = _any_inputs(plan) if arrays is None else arrays
+            arrays = any_inputs(plan) if arrays is None else arrays
             log.debug("timing %s", plan_label(plan))
             plans.append(_time_plan(model, plan, arrays, runs, seconds))
             if profile:
@@ -48,14 +46,6 @@ def bench(
                     repeats = min(max(plans[-1]["runs"], 3), 50)
                     plans[-1]["profile"] = _profile(plan, debug.launch_times(divided, repeats))
         return {"digest": bundle.digest, "device": model.device.name, "plans": plans}
-
-
-def _any_inputs(plan: Plan) -> dict[str, Array]:
-    rng, inputs = np.random.default_rng(0), {}
-    for name, port in plan.inputs.items():
-        dtype = DTYPES[port.data_type]
-        inputs[name] = np.asarray(rng.random(port.shape) if dtype.kind == "f" else np.ones(port.shape), dtype)
-    return inputs
 
 
 def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None, seconds: float) -> Data:

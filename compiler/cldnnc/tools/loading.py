@@ -40,6 +40,14 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     return cldnnrt.load(container.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
 
 
+def any_inputs(plan: Plan) -> dict[str, Array]:
+    rng, inputs = np.random.default_rng(0), {}
+    for name, port in plan.inputs.items():
+        dtype = DTYPES[port.data_type]
+        inputs[name] = np.asarray(rng.random(port.shape) if dtype.kind == "f" else np.ones(port.shape), dtype)
+    return inputs
+
+
 def _golden_inputs(plan: Plan, contents: Contents) -> dict[str, Array] | None:
     if plan.golden is None:
         return None

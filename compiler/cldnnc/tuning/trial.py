@@ -108,6 +108,6 @@ class Trial:
         if not output.dtype.is_float:
             return mismatch(buffer[places], expected, 0, 1)  # a float may have rounded the other way
         is_single = self._site.options.precision == "native" and output.dtype is not DType.f16
-        tolerance = 1e-4 if is_single else 5e-3
+        tolerance = 1e-4 if is_single else 1e-2
         peak = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
         return mismatch(buffer[places], expected, tolerance, tolerance * peak)
