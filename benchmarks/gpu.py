@@ -3,7 +3,7 @@
     python -m benchmarks.gpu [--profile] [CASE...]      a case is MODEL:BATCH[:TARGET[:PRECISION]]
 
 In f16 the peer is torch.compile with freezing and channels-last, replayed as a CUDA graph. In f32 it is cuDNN
-in a CUDA graph, with TF32 off. Every case is prepared in a process of its own, and then they are timed in turn.
+in a CUDA graph, with TF32 off. Each case is prepared in a process of its own; then they are timed in turn.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cldnnc.frontends.lowering import reductions
+from cldnnc.frontends.lowering import linear, reductions, views
 from tests.support.graphs import check
 from tests.support.layers import Net
 
@@ -39,3 +39,17 @@ def test_reductions_that_feed_each_other_are_one_kernel(axes, target):
 @pytest.mark.parametrize("network", [residual_network, encoder])
 def test_unoptimised(network):
     check(network(), "auto", optimize=False)
+
+
+def test_steps_that_differ_only_in_where_they_work_share_a_kernel(target):
+    net = Net()
+    sequence, weights, steps = net.image(6, 1, 24), net.weights(24, 24, scale=0.2), []
+    state = views.narrow(net, sequence, 0, range(1))
+    for step in range(1, 6):
+        state = net.add(
+            linear.matmul(net, state, weights), views.narrow(net, sequence, 0, range(step, step + 1))
+        )
+        steps.append(state)
+    plan = check(net.done(views.concat(net, steps, 0)), target, persistent=False)
+    assert len(plan.launches) == 5
+    assert len({launch.kernel for launch in plan.launches}) <= 2

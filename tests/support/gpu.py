@@ -1,4 +1,4 @@
-"""Runs NVIDIA's templates on the GPU where there is one, and else on any device, through the PTX stand-ins."""
+"""Runs NVIDIA's templates on the GPU if there is one, and else on any device, with stand-ins for PTX."""
 
 import random
 from dataclasses import replace

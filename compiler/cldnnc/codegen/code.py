@@ -18,12 +18,20 @@ from cldnnc.targets import Target
 # The type and width of each `Result` that an accessor is passed.
 Results = Sequence[tuple[DType, int]]
 
+_ALIGNED_BYTES = 16  # accessors rely on this of every pointer
+
 
 @dataclass
 class Argument:
     name: str
     tensor: Tensor  # a root
     written: bool = False
+    # The element that the kernel is pointed at. Steps that differ only in where they work share a kernel.
+    start: int = 0
+
+    @property
+    def offset(self) -> int:
+        return self.start * self.tensor.dtype.size
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,9 @@ class Code:
         """The name of a pointer through which the template may read and write all of `root`."""
         self._read.setdefault(root, set()).add(None)
         self._private.append(root)
-        return self._argument(root, written=True)
+        argument = self._argument(root, written=True)
+        assert argument.start == 0
+        return argument.name
 
     def finish(
         self,
@@ -160,10 +170,12 @@ class Code:
             tuple(self._private),
         )
 
-    def _argument(self, root: Tensor, written: bool) -> str:
-        argument = self._arguments.setdefault(root, Argument(f"t{len(self._arguments)}", root))
+    def _argument(self, root: Tensor, written: bool, first_use: int = 0) -> Argument:
+        unit = _ALIGNED_BYTES // root.dtype.size
+        start = first_use // unit * unit if 0 < first_use < root.size else 0
+        argument = self._arguments.setdefault(root, Argument(f"t{len(self._arguments)}", root, start=start))
         argument.written |= written
-        return argument.name
+        return argument
 
     def _body(self, width: int, results: Results, at_output: bool) -> Body:
         def locate(tensor: Tensor, indices: Sequence[Index], written: bool) -> tuple[str, Index]:
@@ -172,7 +184,8 @@ class Code:
                 self._written.add(address)
             else:
                 self._read.setdefault(root, set()).add(address if at_output else None)
-            return self._argument(root, written), address
+            argument = self._argument(root, written, address.constant)
+            return argument.name, address - argument.start
 
         values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
         return Body(locate, width, values, self._target.kind == "gpu", self._divides_exactly)

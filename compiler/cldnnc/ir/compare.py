@@ -10,7 +10,7 @@ from cldnnc.ir.rewrite import walk
 
 def structure(root: Expr, alias: Callable[[Load], Hashable] = lambda load: load.tensor) -> Hashable:
     """Equal for expressions that compute the same. Tensors with the same `alias` count as one."""
-    numbers: dict[Hashable, int] = {}
+    numbers: dict[tuple[object, ...], int] = {}
     known: dict[Expr, int] = {}
     for expr in walk([root]):
         detail: Hashable

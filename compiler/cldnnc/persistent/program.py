@@ -51,9 +51,9 @@ def persistent_kernel(
     buffers: dict[Place, int] = {}
     layers: list[Layer] = []
 
-    def locate(tensor: Tensor) -> tuple[int, int]:
+    def locate(tensor: Tensor, further: int = 0) -> tuple[int, int]:
         found = place(tensor)
-        return buffers.setdefault(replace(found, offset=0), len(buffers)), found.offset
+        return buffers.setdefault(replace(found, offset=0), len(buffers)), found.offset + further
 
     def weights_of(following: Sequence[Member]) -> tuple[int, int, int]:
         """The lines of the next member's weights, unless it only looks a few rows up in them."""
@@ -70,7 +70,7 @@ def persistent_kernel(
         kernel = member.kernel
         name = names.setdefault(kernel.source, kernel_name(len(names), member.work.node.layers))
         kernels[name] = kernel
-        tensors = [locate(argument.tensor) for argument in kernel.arguments]
+        tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
         tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
         layers.append(Layer(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
         drawn += tickets

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.code import Argument, Kernel
 from cldnnc.codegen.programs import gather_programs
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
@@ -117,6 +118,10 @@ class Assembler:
                 self._places[root] = bundle.Place("arena", self._arena.block_of[root])
         return self._places[root]
 
+    def _pointed_at(self, argument: Argument) -> bundle.Place:
+        place = self._place(argument.tensor)
+        return replace(place, offset=place.offset + argument.offset)
+
     def _place_in_whole(self, root: Tensor) -> bundle.Place:
         """The same place, but through the block that spans the arena, which follows the others."""
         place = self._place(root)
@@ -136,7 +141,7 @@ class Assembler:
             name,
             global_size,
             local_size,
-            tuple(self._place(argument.tensor) for argument in kernel.arguments),
+            tuple(map(self._pointed_at, kernel.arguments)),
             kernel.template,
             kernel.parameters,
         )

@@ -59,7 +59,7 @@ def window_counts(source: Tensor, windows: Sequence[Window], ceil: bool = False)
 
 
 def window_cells(windows: Sequence[Window], point: Sequence[Index], tap: Sequence[Index]) -> Point:
-    """The input's spatial indices for an output `point` (with b and f) and a `tap`. They may be out of range."""
+    """The input's spatial indices, perhaps out of range, for an output `point` and a `tap`."""
     return tuple(window.cell(*pair) for window, *pair in zip(windows, point[2:], tap, strict=True))
 
 
@@ -176,7 +176,7 @@ def deconvolution(
 def pool(
     builder: Builder, source: Tensor, mode: PoolMode, windows: Sequence[Window], sizes: Sequence[int]
 ) -> Tensor:
-    """`average` counts padding but not overhang; `average_no_padding` counts real cells. `max` ignores padding."""
+    """`average` counts padding but not overhang; `average_no_padding` and `max` see only real cells."""
     shape = (*source.shape[:2], *sizes)
     extents = [window.size for window in windows]
     # Without dilation, a clamped index repeats a cell of the same window, which no maximum notices.

@@ -42,7 +42,7 @@ def _steps(size: int) -> int:
 
 
 def _local_bytes(op: ops.Attention, keys: int) -> int:
-    """Two blocks of keys and values, each row one chunk longer than it needs, to spread rows over the banks."""
+    """Two blocks of keys and values. A spare chunk in each row spreads the rows over the banks."""
     return 2 * keys * 16 * (2 * _steps(op.query.shape[-1]) + 2 * _steps(op.shape[-1]) + 2)
 
 

@@ -71,7 +71,7 @@ def grid(product: Product, rows: int, columns: int, splits: int) -> Grid:
 
 
 def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str, float]) -> float:
-    """Each of `parallel` loads one part of the machine. The busiest counts most, and `serial` comes on top."""
+    """Each of `parallel` loads one part of the machine. The busiest counts most; `serial` comes on top."""
     prices = PRICES[template]
     first, *loads = (
         sum(prices[name] * amount for name, amount in work.items()) for work in (serial, *parallel)

@@ -65,7 +65,7 @@ def chunk_count(product: Product, dtype: DType) -> int:
 def in_chunks(
     site: Site, name: str, rows: Sequence[int], length: int, dtype: DType, element: Element
 ) -> tuple[Element, list[Kernel]]:
-    """The same rows as plain loads of whole chunks, staged and padded with zeros unless they lie so already."""
+    """The same rows as plain loads of whole chunks: as they lie, or else staged and padded with zeros."""
     width = CHUNK_BYTES // dtype.size
     chunks = -(-length // width)
     if length % width == 0:

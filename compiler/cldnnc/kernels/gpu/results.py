@@ -50,7 +50,7 @@ def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, 
     value: Expr = at(node.value, node.op.shape, point)
     if node.output.dtype is DType.f16:
         value = rewrite(value, _roughly)
-    written, then = node.output, []
+    written, then = node.output, list[Kernel]()
     if splits > 1:
         written, then = _partial_sums(product, site, sums, splits)
         value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))

@@ -19,7 +19,7 @@ from cldnnc.kernels.site import Candidate, Site
 WARPS = 8
 _ROWS = (64, 128, 256)
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
-# The most sums per work-item that leave room for that many work-groups on a compute unit, and their registers.
+# By the work-groups on a compute unit: the most sums that a work-item can hold, and its limit of registers.
 _OCCUPANCIES = {4: (16, 64), 3: (32, 80), 2: (80, 128), 1: (128, 0)}
 
 
