@@ -61,7 +61,7 @@ def convolution(net):
 
 
 def square_convolution(net):
-    return net.conv(net.image(1, 16, 9, 7), 17, 3)
+    return net.conv(net.image(1, 24, 9, 7), 17, 3)
 
 
 def depthwise(net):
@@ -110,6 +110,7 @@ SAMPLES = {
         Sample(dense, "tensor_warps", "f16"),
         Sample(attention, "attention", "f16"),
     ],
+    "nvidia-sm90": [Sample(square_convolution, "tensor_windows", "f16")],
 }
 
 

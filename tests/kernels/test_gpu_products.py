@@ -80,6 +80,20 @@ def test_more_variants(layer, name, precision, template, seed):
     check_layer(layer, name, precision, template, 7 * seed + LAYERS.index(layer))
 
 
+def wide_window(net):
+    return net.conv(net.conv(net.image(3, 8, 7, 9), 136), 40, (1, 7))
+
+
+def unpadded_window(net):
+    return net.conv(net.conv(net.image(2, 8, 13, 12), 48), 48, 3, pad=0, groups=2, dilation=2)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize("layer", [residual, wide_window, unpadded_window])
+def test_taps_that_share_a_patch(layer, seed):
+    check_layer(layer, "nvidia-sm90", "f16", "tensor_windows", seed)
+
+
 @pytest.mark.parametrize(("length", "stride", "size"), [(1, 1, 3), (3, 2, 3), (4, 1, 5), (7, 1, 3)])
 def test_windows_in_strips(length, stride, size):
     net = Net()

@@ -10,7 +10,7 @@ from cldnnc.codegen.code import Kernel
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
 from cldnnc.kernels.cpu import cpu_candidates
-from cldnnc.kernels.gpu import attention, fma_tiles, strips, tensor_tiles, tensor_warps
+from cldnnc.kernels.gpu import attention, fma_tiles, strips, tensor_tiles, tensor_warps, tensor_windows
 from cldnnc.kernels.simple import simple_kernels
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.unfused import attention_steps
@@ -21,6 +21,7 @@ TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (
     fma_tiles.offer,
     tensor_tiles.offer,
     tensor_warps.offer,
+    tensor_windows.offer,
     attention.offer,
     strips.offer,
 )

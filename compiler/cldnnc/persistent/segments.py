@@ -17,7 +17,7 @@ _MAX_BUFFERS = 250
 _MAX_KERNELS = 192
 # Serial kernels may run long, and a whole launch has to stay far below a display driver's watchdog.
 _BRIEF_TEMPLATES = frozenset(
-    {"map", "fold", "attention", "fma_tiles", "tensor_tiles", "tensor_warps", "strips"}
+    {"map", "fold", "attention", "fma_tiles", "tensor_tiles", "tensor_warps", "tensor_windows", "strips"}
 )
 _MAX_FLOPS = 2e11
 # It takes the arena as one buffer, and every device can allocate this much in one piece.

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cldnnc.ir.dtypes import DType
 from cldnnc.ir.rewrite import loads
 from cldnnc.kernels.gpu.product import Product
 from cldnnc.targets import Target
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from cldnnc.kernels.gpu.fma_tiles import FmaTile
     from cldnnc.kernels.gpu.tensor_tiles import TensorTile
     from cldnnc.kernels.gpu.tensor_warps import WarpTile
+    from cldnnc.kernels.gpu.tensor_windows import WindowTile
 
 LOCAL_BYTES_PER_UNIT = 228 << 10
 _REGISTERS_PER_UNIT = 1 << 16
@@ -30,6 +30,11 @@ PRICES: dict[str, dict[str, float]] = {
         "crowding": 1.23, "shallow_step": 110, "fill": 0.000498, "output": 0.0203, "residual": 0.00574,
         "operation": 0.00508, "left": 0.139, "window": 0.0874, "right": 0.14, "wgmma": 0.0026,
         "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
+    },
+    "tensor_windows": {
+        "launch": 3500, "second_launch": 0, "share": 0, "tile": 300, "step": 60, "leave": 0.03, "fill": 2, "shallow_step": 20,
+        "all_steps": 10, "output": 0.02, "residual": 0.02, "operation": 0.01, "left": 2, "right": 1.5, "matrices": 8,
+        "wgmma": 0.0022, "byte": 0.0003,
     },
     "tensor_warps": {
         "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 302, "round": 83.2,
@@ -127,7 +132,7 @@ def fma_tiles(product: Product, target: Target, tile: FmaTile, steps: int) -> fl
     return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
 
 
-def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int, dtype: DType) -> float:
+def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, area = -(-tiling.tiles // target.compute_units), tile.rows * tile.columns
     by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
@@ -157,7 +162,24 @@ def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int,
     return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory)
 
 
-def tensor_warps(product: Product, target: Target, tile: WarpTile, chunks: int, dtype: DType) -> float:
+def tensor_windows(product: Product, target: Target, tile: WindowTile) -> float:
+    sizes, steps = tile.sizes, tile.blocks * product.taps
+    tiling = grid(product, sizes.rows, sizes.columns, 1)
+    per_unit, area = -(-tiling.tiles // target.compute_units), sizes.rows * sizes.columns
+    waves, chunks = -(-per_unit // sizes.residents), per_unit * steps * tile.depth
+    serial, memory = _surroundings(product, 1)
+    serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
+    serial |= {"shallow_step": waves * steps * (sizes.stages == 3), "all_steps": per_unit * steps}
+    fused = _fused_work(product, per_unit * area * _filled(product, tiling))
+    copied = {
+        "left": per_unit * tile.blocks * tile.patch_rows,
+        "right": per_unit * steps * sizes.columns,
+        "matrices": chunks * sizes.row_blocks,
+    }
+    return _seconds("tensor_windows", serial | fused, copied, {"wgmma": chunks * area}, memory)
+
+
+def tensor_warps(product: Product, target: Target, tile: WarpTile, chunks: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
     per_unit, ahead = -(-tiling.tiles // target.compute_units), tile.steps_ahead(chunks)
     rounds, side = -(-tile.steps(chunks) // ahead), tile.warp_rows + tile.warp_columns

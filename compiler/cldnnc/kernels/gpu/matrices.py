@@ -33,6 +33,7 @@ class Chunks:
     is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
     right: Accessor  # the address of a batch's column's chunk
     right_is_constant: bool
+    source: Element  # of the left operand, by its cell
     staging: list[Kernel]
 
 
@@ -104,5 +105,6 @@ def chunks_of(product: Product, dtype: DType, site: Site, code: Code) -> Chunks:
         code.reader("is_inside", fn.inside(cell, product.cells), ("row", "chunk")),
         code.pointer("right", right(column, channel), ("batch", "column", "chunk")),
         all(load.tensor.data is not None for load in loads(right(column, channel))),
+        left,
         [*left_staging, *right_staging],
     )

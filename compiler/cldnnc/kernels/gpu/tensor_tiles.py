@@ -45,28 +45,51 @@ class TensorTile:
         return 2 if self.columns % 64 == 0 and self.rows <= 2 * self.columns else 1
 
     @property
-    def is_valid(self) -> bool:
-        return self.columns % (32 * self.column_warps) == 0 and self.rows * self.column_warps >= 16 * WARPS
+    def row_warps(self) -> int:
+        return WARPS // self.column_warps
+
+    @property
+    def warp_columns(self) -> int:
+        return self.columns // self.column_warps
+
+    @property
+    def row_blocks(self) -> int:
+        """Of 16 rows, for each warp."""
+        return self.rows // (16 * self.row_warps)
+
+    @property
+    def registers(self) -> int:
+        return _OCCUPANCIES[self.residents][1]
 
 
-def offer(node: Node, site: Site) -> Iterator[Candidate]:
-    found, target = tensor_product(node, site), site.target
-    if found is None:
-        return
-    (product, dtype), is_joined = found, node in site.persistent
-    instruction = target.matrix_instruction if dtype is DType.f16 else "mma"
+def tile_shapes(
+    product: Product, site: Site, instruction: str, is_joined: bool
+) -> Iterator[tuple[TensorTile, int]]:
+    """Tiles whose stages are still open, each with the local memory that it may use."""
     for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
         if rows * columns > _OCCUPANCIES[residents][0] * 32 * WARPS or columns >= product.columns + 64:
             continue
-        room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
+        room = min(
+            site.target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024
+        )
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
-        shape = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
+        tile = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
+        if tile.warp_columns % 32 == 0 and tile.row_blocks:
+            yield tile, room
+
+
+def offer(node: Node, site: Site) -> Iterator[Candidate]:
+    if (found := tensor_product(node, site)) is None:
+        return
+    product, dtype = found
+    instruction = site.target.matrix_instruction if dtype is DType.f16 else "mma"
+    for shape, room in tile_shapes(product, site, instruction, node in site.persistent):
         all_steps = -(-chunk_count(product, dtype) // shape.chunks)
-        for splits in possible_splits(product, all_steps // 2 or 1) if shape.is_valid else ():
+        for splits in possible_splits(product, all_steps // 2 or 1):
             steps = -(-all_steps // splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                seconds = costs.tensor_tiles(product, target, tile, steps, dtype)
+                seconds = costs.tensor_tiles(product, site.target, tile, steps)
                 yield Candidate(
                     "tensor_tiles", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
                 )
@@ -86,9 +109,9 @@ def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list
         product=product,
         grid=grid,
         factors="half" if dtype is DType.f16 else "tf32",
-        column_warps=tile.column_warps,
+        sizes=tile,
         steps=-(-operands.count // (tile.chunks * tile.splits)),
         operands=operands,
         exit=leave,
     )
-    return [*operands.staging, replace(kernel, registers=_OCCUPANCIES[tile.residents][1]), *leave.then]
+    return [*operands.staging, replace(kernel, registers=tile.registers), *leave.then]

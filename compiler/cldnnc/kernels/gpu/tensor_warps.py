@@ -66,7 +66,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     for warps, warp_rows, warp_columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
         tile = WarpTile(*warps, warp_rows, warp_columns)
         if warp_rows * warp_columns <= _MAX_WARP_SUMS and tile.local_bytes <= target.local_memory - 8192:
-            seconds = costs.tensor_warps(product, target, tile, chunks, dtype)
+            seconds = costs.tensor_warps(product, target, tile, chunks)
             yield Candidate(
                 "tensor_warps", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
             )
