@@ -36,6 +36,14 @@ def test_reductions_that_feed_each_other_are_one_kernel(axes, target):
     assert [group.operation for group in check(graph, target).groups] == ["summary", "summary"]
 
 
+def test_products_read_through_a_reflection_of_the_axis_that_they_sum(target):
+    net = Net()
+    x, rows = net.image(2, 13, 3, 3), net.image(9, 13, name="rows")
+    features = views.pad(net, x, (0, 3, 0, 0), (0, 0, 0, 0), "reflect")
+    columns = views.pad(net, rows, (0, 1), (0, 2), "symmetric")
+    check(net.done(net.conv(features, 32), net.dense(columns, 32)), target)
+
+
 @pytest.mark.parametrize("network", [residual_network, encoder])
 def test_unoptimised(network):
     check(network(), "auto", optimize=False)

@@ -128,6 +128,14 @@ def test_a_normalisation_is_one_row_operation(layer):
     assert kinds(optimised(net.done(net.relu(layer(net, net.image(2, 5, 24)))))) == [ops.Row]
 
 
+def test_a_reduction_that_is_looked_up_by_a_later_fold_stays_apart():
+    net = Net()
+    x = net.image(4, 6)
+    sums, best = reductions.reduce(net, x, "sum", [1], False), reductions.arg_extreme(net, x, "max", 1)
+    graph = net.done(net.compute(x.shape, x.dtype, lambda at: x[at] + sums[best[at[0], 0]]))
+    assert kinds(optimised(graph)) == [ops.Reduce, ops.Row]
+
+
 def spelled_tanh_gelu(net, x):
     cube = net.elementwise(fn.power, x, net.constant(3.0, DType.f32))
     inner = net.add(x, net.elementwise(lambda v: v * 0.044715, cube))

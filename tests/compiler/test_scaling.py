@@ -5,14 +5,18 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
+from cldnnc import reference
 from cldnnc.driver import compile_graphs
 from cldnnc.frontends.lowering import views
 from cldnnc.ir.expr import ShapeError
 from cldnnc.options import Options
 from cldnnc.targets import find_target
+from tests.support.graphs import check, random_inputs
 from tests.support.layers import Net
+from tests.support.simulation import Simulation
 
 
 def elementwise_chain(net, nodes):
@@ -88,6 +92,20 @@ def seconds(shape, nodes, target):
 def test_ten_times_the_nodes_take_at_most_fifteen_times_as_long(shape, target):
     seconds(shape, 50, target)
     assert seconds(shape, 20_000, target) <= 15 * seconds(shape, 2_000, target)
+
+
+def test_indices_stay_small_along_a_chain_of_views():
+    net = Net()
+    graph = net.done(*chain_of_views(net, 60))
+    simulation, inputs = Simulation(graph, "generic"), random_inputs(graph)
+    np.testing.assert_array_equal(simulation.run(inputs)["y0"], reference.run(graph, inputs)["y0"])
+    assert max(len(kernel.source) for item in simulation.work for kernel in item.kernels) < 100_000
+
+
+def test_a_map_of_prime_size_is_not_dealt_element_by_element_on_a_cpu():
+    net = Net()
+    (launch,) = check(net.done(net.relu(net.image(100_003))), "cpu-avx2").launches
+    assert launch.global_size[0] < 1000
 
 
 def doubling(primitive, count):

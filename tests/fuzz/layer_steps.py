@@ -8,12 +8,21 @@ from cldnnc.frontends.lowering import linear, reductions, views, windows
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError
+from tests.fuzz import element_steps
 
 FEATURES = (1, 2, 3, 4, 7, 8, 15, 16, 16, 17, 24, 31, 32, 32, 33, 48, 63, 64, 64, 65, 96, 128, 130)
 
 
 def floats(draft, ranks=range(1, 7)):
-    return draft.pick(lambda tensor: tensor.dtype.is_float and tensor.rank in ranks)
+    """Now and then behind a view, which the layer's kernel must read through."""
+    x = draft.pick(lambda tensor: tensor.dtype.is_float and tensor.rank in ranks)
+    if draft.chance(0.25):
+        others, draft.pool_of_tensors = draft.pool_of_tensors, [x]
+        try:
+            x = draft.one_of(element_steps.grow, element_steps.grow, element_steps.crop)(draft)
+        finally:
+            draft.pool_of_tensors = others
+    return x
 
 
 def image(draft):

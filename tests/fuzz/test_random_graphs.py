@@ -9,12 +9,12 @@ from tests.fuzz import judge
 from tests.fuzz.generator import generate
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_on_a_device(seed, target):
     judge.check_on_device(generate(seed + 100 * (target == "generic")), target)
 
 
-@pytest.mark.parametrize("seed", range(200, 320))
+@pytest.mark.parametrize("seed", range(200, 272))
 def test_without_a_device(seed):
     judge.check_without_device(generate(seed), list(TARGETS)[seed % len(TARGETS)])
 

@@ -15,7 +15,7 @@ from cldnnc.codegen.shuffles import LANE, Piece, shuffled
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, of_atom, variable
-from cldnnc.ir.rewrite import walk
+from cldnnc.ir.rewrite import index_variables, walk
 
 INT_MAX = (1 << 31) - 1
 _FEWEST_SHUFFLED_LANES = 4
@@ -60,7 +60,7 @@ def _is_lane(atom: Atom) -> bool:
 def first_lane(address: Index, width: int) -> Index | None:
     """The address of lane 0, if the other lanes follow it one by one."""
     rest = address - lanes(width)
-    return None if any(_is_lane(leaf) for leaf in rest.leaves()) else rest
+    return None if any(map(_is_lane, index_variables(rest))) else rest
 
 
 def is_multiple(address: Index, unit: int) -> bool:

@@ -25,17 +25,17 @@ class Piece:
 
 def shuffled(load: Load, width: int) -> list[tuple[Piece, int]] | None:
     """For each lane, the piece that holds its element, and the element's place there."""
-    lane = variable(LANE, width)
-    moving = [axis for axis, index in enumerate(load.indices) if lane.atom in index.leaves()]
+    lane, counter = variable(LANE, width), Var(LANE, width)
+    moving = [axis for axis, index in enumerate(load.indices) if counter in index.leaves()]
     if len(moving) != 1 or any(isinstance(leaf, Lookup) for index in load.indices for leaf in index.leaves()):
         return None
     (axis,) = moving
     index, extent = load.indices[axis], load.tensor.shape[axis]
     if isinstance(index.atom, Clamped) and index.atom.extent == extent:
         index = index.atom.of
-    stride = index.terms.get(Var(LANE, width), 0)
+    stride = index.terms.get(counter, 0)
     start = index - lane * stride
-    if extent % width or abs(stride) > _LONGEST_STRIDE or lane.atom in start.leaves():
+    if extent % width or abs(stride) > _LONGEST_STRIDE or counter in start.leaves():
         return None
     if any(factor % width for factor in start.terms.values()):
         return None

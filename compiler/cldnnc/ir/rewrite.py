@@ -45,6 +45,13 @@ def variables(*roots: Expr) -> set[Var]:
     return {leaf for index in indices for leaf in index.leaves() if isinstance(leaf, Var)}
 
 
+def index_variables(*indices: Index) -> set[Var]:
+    """Unlike an index's leaves, these include the variables inside its lookups."""
+    leaves = [leaf for index in indices for leaf in index.leaves()]
+    looked_up = variables(*(leaf.value for leaf in leaves if isinstance(leaf, Lookup)))
+    return looked_up | {leaf for leaf in leaves if isinstance(leaf, Var)}
+
+
 def binding(shape: Shape, indices: Sequence[Index], prefix: str = "i") -> dict[Var, Index]:
     """Maps the axes of `shape` to `indices`."""
     pairs = zip(axes(shape, prefix), indices, strict=True)

@@ -9,7 +9,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, merged_layers
 from cldnnc.ir.index import axes
-from cldnnc.ir.rewrite import at, loads, replace_loads
+from cldnnc.ir.rewrite import at, index_variables, loads, replace_loads
 
 
 def form_attention(graph: Graph) -> Graph:
@@ -37,7 +37,7 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
     along = [weights.indices[axis] for axis in softmax.op.along]
     if along != [key] or softmax.op.shape[softmax.op.along[0]] != op.left.shape[-1]:
         return None
-    if sum(key.atom in set(index.leaves()) for index in weights.indices) != 1:
+    if sum(key.atom in index_variables(index) for index in weights.indices) != 1:
         return None
     score = at(argument, softmax.op.shape, weights.indices)
     for load in loads(score):
@@ -46,7 +46,7 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
             continue
         *batch, row, column = load.indices
         is_alone = all(other.indices == load.indices for other in loads(score) if other.tensor is load.tensor)
-        moves_with_scores = {query.atom, key.atom} & {leaf for index in batch for leaf in index.leaves()}
+        moves_with_scores = {query.atom, key.atom} & index_variables(*batch)
         if (row, column) != point[-2:] or moves_with_scores or not is_alone or len(loads(load)) > 1:
             continue
         if matching.op.left.value.dtype is not DType.f32 or weights.tensor in {

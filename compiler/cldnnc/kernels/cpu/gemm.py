@@ -17,7 +17,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, Var, axes, unflatten, variable
 from cldnnc.ir.layout import feature_blocked, plain
-from cldnnc.ir.rewrite import loads
+from cldnnc.ir.rewrite import index_variables, loads
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.gemm_cuts import Cut, Problem, best_cuts
 from cldnnc.kernels.cpu.loops import Loop, nest
@@ -88,7 +88,7 @@ def _source_loops(product: Product, site: Site) -> list[Loop] | None:
     extents |= {f"tap{axis}": extent for axis, extent in enumerate(product.taps)} | {"lane": product.block}
     loops = [Loop(extent, address.terms.get(Var(name, extent), 0)) for name, extent in extents.items()]
     others = Index(0, {atom: 1 for atom in address.terms if not isinstance(atom, Var)})
-    return None if any(isinstance(leaf, Var) and leaf.name in extents for leaf in others.leaves()) else loops
+    return None if any(used.name in extents for used in index_variables(others)) else loops
 
 
 def _staged(product: Product, site: Site) -> tuple[Product, list[Kernel]]:
