@@ -1,6 +1,7 @@
 """The way into OpenCL: its errors as DeviceError, and a guard against using it after a fork."""
 
 import atexit
+import ctypes
 import linecache
 import os
 import shutil
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from weakref import WeakSet
 
 import pyopencl as cl
 
@@ -20,6 +22,17 @@ _OUT_OF_MEMORY = (
     cl.status_code.INVALID_BUFFER_SIZE,
 )
 _opened_by: int | None = None
+owners: WeakSet[object] = WeakSet()  # what holds OpenCL objects
+
+
+def _abandon_owners() -> None:
+    """A forked child that freed them, even on exit, would end its parent's context on NVIDIA's driver."""
+    for owner in owners:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_owners)
 
 
 def forked() -> bool:
@@ -73,7 +86,9 @@ def _remove_scratch(folder: str) -> None:
 @cache
 def shared_context(device: cl.Device) -> cl.Context:
     """One context per device, so that device arrays pass between models."""
-    return cl.Context([device])
+    context = cl.Context([device])
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))  # for good, as in _abandon_owners
+    return context
 
 
 def new_kernel(program: cl._cl._Program, name: str) -> cl.Kernel:

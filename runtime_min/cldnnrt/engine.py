@@ -57,6 +57,7 @@ class Engine:
         self._request = device
         self._models: WeakSet[Model] = WeakSet()
         self._closed = False
+        driver.owners.add(self)
 
     @property
     def device_bytes(self) -> int:

@@ -25,6 +25,7 @@ class Model:
     """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
 
     def __init__(self, engine: "Engine", instance: Instance, timeout: float | None, verify: bool) -> None:
+        driver.owners.add(self)
         self.engine = engine
         self.timeout = timeout
         self.target = instance.plans[0].target

@@ -34,7 +34,8 @@ def render_program(
     source = render(
         template, kernels=kernels, target=target, uses=text.__contains__, spare_words=spare_words, **variables
     )
-    options = f"-cl-nv-maxrregcount={registers}" if registers and target.ptx else ""
+    # Some drivers print their warnings to the terminal of whoever loads the bundle.
+    options = "-w" + (f" -cl-nv-maxrregcount={registers}" if registers and target.ptx else "")
     return Program(source + "\n", options, _HOPPER_EDITS if _HOPPER_MARK in source else ())
 
 

@@ -26,20 +26,21 @@ _REGISTERS_PER_UNIT = 1 << 16
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
-        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 117, "step": 82.6, "leave": 0.0229,
-        "crowding": 1.23, "shallow_step": 110, "fill": 0.000498, "output": 0.0203, "residual": 0.00574,
-        "operation": 0.00508, "left": 0.139, "window": 0.0874, "right": 0.14, "wgmma": 0.0026,
+        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8, "leave": 0.0229,
+        "crowding": 1.23, "shallow_step": 111, "fill": 0.000484, "output": 0.0203, "residual": 0.00576,
+        "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14, "wgmma": 0.0026,
         "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
     },
-    "tensor_windows": {
-        "launch": 3500, "second_launch": 0, "share": 0, "tile": 300, "step": 60, "leave": 0.03, "fill": 2, "shallow_step": 20,
-        "all_steps": 10, "output": 0.02, "residual": 0.02, "operation": 0.01, "left": 2, "right": 1.5, "matrices": 8,
-        "wgmma": 0.0022, "byte": 0.0003,
-    },
     "tensor_warps": {
-        "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 302, "round": 83.2,
-        "local_byte": 3.11e-06, "output": 0.0607, "residual": 0.0601, "operation": 0.00198, "left": 0.145,
-        "right": 0.13, "load": 2.31, "window": 0.843, "mma": 0.13, "byte": 6.41e-05,
+        "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 301, "round": 82.1,
+        "local_byte": 3.15e-06, "output": 0.0608, "residual": 0.0601, "operation": 0.00201, "left": 0.145,
+        "right": 0.13, "load": 2.32, "window": 0.832, "mma": 0.129, "byte": 6.4e-05,
+    },
+    "tensor_windows": {
+        "launch": 4010, "second_launch": 1e+08, "share": 1e+08, "tile": 0.0737, "step": 99.4,
+        "leave": 0.0241, "fill": 0.000428, "bubble": 30, "all_steps": 3.96, "output": 3.33e-05,
+        "residual": 1e+08, "operation": 1.66e-05, "left": 1.53, "right": 1.32, "matrices": 15.7,
+        "wgmma": 0.00261, "byte": 0.000471,
     },
     "fma_tiles": {
         "launch": 4020, "second_launch": 4480, "share": 0.00312, "tail": 0.0017, "issue_sum": 2.36,
@@ -169,7 +170,7 @@ def tensor_windows(product: Product, target: Target, tile: WindowTile) -> float:
     waves, chunks = -(-per_unit // sizes.residents), per_unit * steps * tile.depth
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
-    serial |= {"shallow_step": waves * steps * (sizes.stages == 3), "all_steps": per_unit * steps}
+    serial |= {"bubble": waves * steps * (1 - tile.lag), "all_steps": per_unit * steps}
     fused = _fused_work(product, per_unit * area * _filled(product, tiling))
     copied = {
         "left": per_unit * tile.blocks * tile.patch_rows,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product as combinations
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from cldnnc.kernels.gpu.tensor_tiles import TensorTile, tile_shapes
 from cldnnc.kernels.site import Candidate, Site
 
 _ROW_BYTES = 128
-_MAX_STAGES = 5
+_MAX_STAGES = 6
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class WindowTile:
     depth: int  # chunks of each pixel in a block of channels
     blocks: int
     patch_rows: int
+    lag: int  # 1 if a step's wgmma is still running when the next begins, which takes one more stage
 
     @property
     def patch_bytes(self) -> int:
@@ -51,6 +53,7 @@ class WindowTile:
             "depth": self.depth,
             "stages": sizes.stages,
             "residents": sizes.residents,
+            "lag": self.lag,
         }
 
 
@@ -66,13 +69,15 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     tap_chunks = chunk_count(product, DType.f16) // product.taps
     for sizes, room in tile_shapes(product, site, "wgmma", node in site.persistent):
         patch_rows = _patch_rows(op, sizes.rows)
-        for depth in (4, 6, 8):
-            tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows)
-            stages = min(_MAX_STAGES, product.taps, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES))
+        for depth, lag in combinations((4, 6, 8), (0, 1)):
+            tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows, lag)
+            stages = min(
+                _MAX_STAGES, product.taps + lag, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES)
+            )
             # A work-item holds its sums, and its left operand for this step and the next.
             registers = sizes.rows * sizes.columns // 256 + 4 * depth * sizes.row_blocks + 32
             if (
-                stages >= 3
+                stages >= 3 + lag
                 and registers <= (sizes.registers or 255)
                 and 4 * tap_chunks >= 3 * tile.blocks * depth
             ):
