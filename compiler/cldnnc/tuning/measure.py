@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import multiprocessing
 import os
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from cldnnrt import devices
 
 # Beyond this estimate for a layer's best variant, the simple kernel is too slow to be worth timing.
 _SMALL_LAYER_SECONDS = 2e-5
+_MOST_BUILDERS = 12
 
 
 @dataclass
@@ -101,31 +103,39 @@ def batch_size(device: devices.Device) -> int:
 def measure(
     batches: Sequence[Batch], device: devices.Device, deadline: float, check: bool = True
 ) -> Iterator[tuple[Layer, list[Measurement]]]:
-    """Measures each batch, until the deadline. A GPU's driver builds several at a time."""
-    together = 1 if device.kind == "cpu" else min(os.cpu_count() or 1, 16)
-    with ThreadPoolExecutor(together) as pool:
+    """Measures each batch, until the deadline.
+
+    A GPU's driver builds one program at a time in a process, so others fill the program cache beforehand.
+    """
+    together = 1 if device.kind == "cpu" else min(os.cpu_count() or 1, _MOST_BUILDERS)
+    with ProcessPoolExecutor(together, multiprocessing.get_context("spawn")) as builders:
         for first in range(0, len(batches), together):
             if time.monotonic() >= deadline:
                 return
             wave = [
                 (layer, part, Trial(layer.node, layer.site)) for layer, part in batches[first:][:together]
             ]
-            loading = [pool.submit(cldnnrt.load, trial.bundle(part), device) for _, part, trial in wave]
-            failures = [future.exception() for future in loading]  # so that nothing builds during a timing
-            for future, failure in zip(loading, failures, strict=True):
+            bundles = [trial.bundle(part) for _, part, trial in wave]
+            if together > 1:  # all end before any timing; a failure shows again below
+                wait([builders.submit(_build, bundle, device.name) for bundle in bundles])
+            while wave:
                 layer, part, trial = wave.pop(0)
-                outcomes = _outcomes(trial, part, device, check, None if failure else future.result())
+                outcomes = _outcomes(trial, part, device, check, bundles.pop(0))
                 pairs = zip(part, outcomes, strict=True)
                 yield layer, [_measurement(layer, candidate, outcome) for candidate, outcome in pairs]
                 if time.monotonic() >= deadline:
                     return
 
 
+def _build(bundle: bytes, device: str) -> None:
+    cldnnrt.load(bundle, device).close()
+
+
 def _outcomes(
-    trial: Trial, part: Sequence[Candidate], device: devices.Device, check: bool, model: cldnnrt.Model | None
+    trial: Trial, part: Sequence[Candidate], device: devices.Device, check: bool, bundle: bytes | None
 ) -> list[Outcome]:
     try:
-        with model or cldnnrt.load(trial.bundle(part), device) as loaded:
+        with cldnnrt.load(bundle or trial.bundle(part), device) as loaded:
             return trial.run(loaded, check)
     except cldnnrt.DeviceError as error:
         if len(part) == 1:

@@ -26,21 +26,15 @@ _REGISTERS_PER_UNIT = 1 << 16
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
-        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8, "leave": 0.0229,
-        "crowding": 1.23, "shallow_step": 111, "fill": 0.000484, "output": 0.0203, "residual": 0.00576,
+        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8, "leave": 0.0228,
+        "crowding": 1.23, "shallow_step": 111, "fill": 0.000486, "output": 0.0203, "residual": 0.00576,
         "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14, "wgmma": 0.0026,
         "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
     },
     "tensor_warps": {
         "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 301, "round": 82.1,
-        "local_byte": 3.15e-06, "output": 0.0608, "residual": 0.0601, "operation": 0.00201, "left": 0.145,
+        "local_byte": 3.15e-06, "output": 0.0608, "residual": 0.0602, "operation": 0.00201, "left": 0.145,
         "right": 0.13, "load": 2.32, "window": 0.832, "mma": 0.129, "byte": 6.4e-05,
-    },
-    "tensor_windows": {
-        "launch": 4010, "second_launch": 1e+08, "share": 1e+08, "tile": 0.0737, "step": 99.4,
-        "leave": 0.0241, "fill": 0.000428, "bubble": 30, "all_steps": 3.96, "output": 3.33e-05,
-        "residual": 1e+08, "operation": 1.66e-05, "left": 1.53, "right": 1.32, "matrices": 15.7,
-        "wgmma": 0.00261, "byte": 0.000471,
     },
     "fma_tiles": {
         "launch": 4020, "second_launch": 4480, "share": 0.00312, "tail": 0.0017, "issue_sum": 2.36,
@@ -52,6 +46,12 @@ PRICES: dict[str, dict[str, float]] = {
     "strips": {
         "launch": 3580, "own_load": 0.0102, "spread": 8.54e-05, "load": 0.191, "item": 0.0222,
         "term": 0.000216, "register": 0.0863, "byte": 0.000204,
+    },
+    "tensor_windows": {
+        "launch": 4220, "second_launch": 1e+08, "share": 1e+08, "tile": 0.253, "step": 81.9,
+        "leave": 0.0572, "fill": 0.00473, "all_steps": 25, "output": 4.9e-05, "residual": 1e+08,
+        "operation": 2.45e-05, "left": 1.47, "right": 1.31, "matrices": 14.1, "wgmma": 0.00217,
+        "byte": 0.000398,
     },
 }  # fmt: skip
 
@@ -170,7 +170,7 @@ def tensor_windows(product: Product, target: Target, tile: WindowTile) -> float:
     waves, chunks = -(-per_unit // sizes.residents), per_unit * steps * tile.depth
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
-    serial |= {"bubble": waves * steps * (1 - tile.lag), "all_steps": per_unit * steps}
+    serial |= {"all_steps": per_unit * steps}
     fused = _fused_work(product, per_unit * area * _filled(product, tiling))
     copied = {
         "left": per_unit * tile.blocks * tile.patch_rows,

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product as combinations
 
 import numpy as np
 
@@ -33,7 +32,6 @@ class WindowTile:
     depth: int  # chunks of each pixel in a block of channels
     blocks: int
     patch_rows: int
-    lag: int  # 1 if a step's wgmma is still running when the next begins, which takes one more stage
 
     @property
     def patch_bytes(self) -> int:
@@ -53,7 +51,6 @@ class WindowTile:
             "depth": self.depth,
             "stages": sizes.stages,
             "residents": sizes.residents,
-            "lag": self.lag,
         }
 
 
@@ -69,15 +66,13 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     tap_chunks = chunk_count(product, DType.f16) // product.taps
     for sizes, room in tile_shapes(product, site, "wgmma", node in site.persistent):
         patch_rows = _patch_rows(op, sizes.rows)
-        for depth, lag in combinations((4, 6, 8), (0, 1)):
-            tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows, lag)
-            stages = min(
-                _MAX_STAGES, product.taps + lag, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES)
-            )
+        for depth in (4, 6, 8):
+            tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows)
+            stages = min(_MAX_STAGES, product.taps, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES))
             # A work-item holds its sums, and its left operand for this step and the next.
             registers = sizes.rows * sizes.columns // 256 + 4 * depth * sizes.row_blocks + 32
             if (
-                stages >= 3 + lag
+                stages >= 3
                 and registers <= (sizes.registers or 255)
                 and 4 * tap_chunks >= 3 * tile.blocks * depth
             ):
