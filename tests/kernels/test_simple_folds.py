@@ -1,13 +1,17 @@
 """Reductions, row operations and windows on a device, against formulas in f64."""
 
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
 
 from cldnnc.frontends.lowering import reductions, views, windows
+from cldnnc.ir import index
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
+from cldnnc.kernels.space import memory_order
+from cldnnc.layouts.storage import Storage
 from cldnnrt import container
 from tests.support.graphs import check, compiled, random_inputs, run
 from tests.support.layers import Net
@@ -149,3 +153,17 @@ def test_the_far_end_of_a_tensor_past_31_bits(target):
     results = run(graph, target, inputs, optimize=False)
     np.testing.assert_array_equal(results["y0"], inputs["x"][2:, -10:] + inputs["row"][-16:])
     np.testing.assert_array_equal(results["y1"], inputs["x"][..., 0] + inputs["row"].max())
+
+
+@pytest.mark.parametrize("channels", [8, 12])
+def test_a_group_norm_reads_neighbouring_channels_as_vectors(channels, target):
+    """Its statistics run over one axis that merges channels and pixels, which lie the other way round."""
+    net = Net()
+    x = net.conv(net.image(1, 8, 10, 9), 2 * channels)
+    graph = net.done(*reductions.moments(net, views.reshape(net, x, (1, 2, channels * 90)), [2]))
+    check(graph, target)
+    site = SimpleNamespace(storage=Storage())
+    site.storage.layouts[x] = FORMATS["byxf"]
+    group, merged = index.axes((2, channels * 90))
+    runs = memory_order(site, x[index.unflatten(group * channels * 90 + merged, x.shape)], [merged])
+    assert [(run.stride, run.extent) for run in runs] == [(2 * channels, 90), (1, channels)]

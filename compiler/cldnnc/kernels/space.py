@@ -11,7 +11,7 @@ from cldnnc.codegen.body import INT_MAX, first_lane, lanes
 from cldnnc.codegen.environment import spelling
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Load
-from cldnnc.ir.index import Index, Lookup, Var, total, unflatten, variable
+from cldnnc.ir.index import Index, Lookup, Quotient, Remainder, Var, total, unflatten, variable
 from cldnnc.kernels.site import Site
 
 Point = tuple[Index, ...]
@@ -59,14 +59,25 @@ def memory_order(site: Site, load: Load, loops: Sequence[Index]) -> list[Run]:
         extent = loop.high + 1
         if extent == 1:
             continue
-        stride = distance(loop, 1)
-        blocks = [n for n in (4, 8, 16, 32) if n < extent and distance(loop, n) != n * stride]
-        if stride and blocks and extent % blocks[0] == 0:
-            runs.append(Run(abs(distance(loop, blocks[0])), axis, blocks[0], extent // blocks[0]))
-            extent = blocks[0]
-        runs.append(Run(abs(stride), axis, 1, extent))
+        step, stride = 1, distance(loop, 1)
+        for period in sorted(_periods(address, loop)):
+            divides = step < period < extent and period % step == 0 and extent % period == 0
+            if stride and divides and distance(loop, period) != period // step * stride:
+                runs.append(Run(abs(stride), axis, step, period // step))
+                step, stride = period, distance(loop, period)
+        runs.append(Run(abs(stride), axis, step, extent // step))
     # Variables that do not move the load go outermost.
     return sorted(runs, key=lambda run: -run.stride if run.stride else -math.inf)
+
+
+def _periods(index: Index, loop: Index) -> set[int]:
+    """The values of `loop` at which `index` may jump: the ends of a layout's blocks, or of merged axes."""
+    found = set()
+    for atom in index.terms:
+        if isinstance(atom, Quotient | Remainder) and loop.atom in set(atom.of.leaves()):
+            inner = _periods(atom.of, loop)
+            found |= inner | {atom.by * period for period in (1, *inner)}
+    return found
 
 
 def point_at(position: Index, runs: Sequence[Run], rank: int) -> Point:
