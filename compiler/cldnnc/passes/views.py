@@ -1,10 +1,11 @@
-"""Lets consumers read through reshapes, permutations, crops and broadcasts."""
+"""Lets consumers read through reshapes, permutations, crops, rolls and broadcasts."""
 
 from __future__ import annotations
 
 from cldnnc.ir.expr import Const, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.ops import Map
+from cldnnc.passes.rotations import as_rotation, is_unary
 
 
 def is_free(node: Node) -> bool:
@@ -16,10 +17,14 @@ def is_free(node: Node) -> bool:
 
 def inline_views(graph: Graph) -> Graph:
     views: dict[Tensor, Node] = {}
+    unary_maps: dict[Tensor, Node] = {}
     nodes = []
     for original in graph.nodes:
         node = original.inlining(views)
+        node = as_rotation(node, unary_maps) or node
         if is_free(node):
             views[node.output] = node
+        elif is_unary(node) and len(graph.readers[node.output]) == 1:
+            unary_maps[node.output] = node
         nodes.append(node)
     return graph.with_nodes(nodes)
