@@ -22,7 +22,12 @@ SQUARE = data("square", np.eye(8))
                 layer("y", "fully_connected", "a", "square"),
             ),
             (),
-            "with 'y' after it, since convolutions and products load only plain tensors",
+            "with the matmul after it, from 'y' on, which loads only plain tensors",
+        ),
+        (
+            topology(input_layout("x", 1, 20000), layer("p", "softmax", "x")),
+            (),
+            "since another kernel of this layer reads that result too",
         ),
         (
             topology(*DENSE, layer("y", "concatenation", "x", "first.relu", axis=1)),

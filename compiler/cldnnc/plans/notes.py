@@ -67,7 +67,8 @@ def _keeps_apart(producer: Node, node: Node, tensor: Tensor, graph: Graph) -> st
         return "that result is an output as well"
     if len(graph.readers[tensor]) > 1:
         other = next(reader for reader in graph.readers[tensor] if reader is not node)
-        return f"{_name(other, 0)} reads that result too"
+        is_same_layer = other.layers[:1] == node.layers[:1]
+        return f"{'another kernel of this layer' if is_same_layer else _name(other, 0)} reads that result too"
     if isinstance(producer.op, ops.Concat | ops.Custom | ops.Scatter):
         return f"a {type(producer.op).__name__.lower()} operation takes no work into its store"
     load = only_load(node, tensor)
@@ -81,5 +82,6 @@ def _keeps_apart(producer: Node, node: Node, tensor: Tensor, graph: Graph) -> st
 def _not_before_readers(node: Node, graph: Graph) -> Iterator[str]:
     for reader in graph.readers[node.output]:
         if isinstance(reader.op, _PLAIN_LOADS):
-            yield f"with {_name(reader, 0)} after it, since convolutions and products load only plain tensors"
+            kind = type(reader.op).__name__.lower()
+            yield f"with the {kind} after it, from {_name(reader, 0)} on, which loads only plain tensors"
             return
