@@ -77,7 +77,7 @@ class Body:
         locate: Locate,
         width: int,
         results: Sequence[Value],
-        casts_pointers: bool,
+        is_gpu: bool,
         divides_exactly: bool,
     ) -> None:
         self.statements: list[str] = []
@@ -85,7 +85,7 @@ class Body:
         self._locate = locate
         self._width = width
         self._results = results
-        self._casts_pointers = casts_pointers
+        self._is_gpu = is_gpu
         self._c = spelling()
         self._values: dict[Expr, Value] = {}
         self._names: dict[tuple[str, str], str] = {}
@@ -147,6 +147,8 @@ class Body:
         if expr.function == "cast":
             return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0]))
         function, last = expr.function, expr.arguments[-1]
+        if self._is_gpu and (radicand := _under_reciprocal_root(expr)) is not None:
+            return str(self._c.apply("rsqrt", expr.dtype, width, self._values[radicand]))
         if function == "div" and expr.dtype.is_float and self._divides_exactly and not _is_inexact(last):
             function = "exact_div"
         operands = [self._spread(argument, width) for argument in arguments]
@@ -194,11 +196,7 @@ class Body:
         return None if start is None or self._varies(start) else start
 
     def _is_aligned(self, start: Index, dtype: DType) -> bool:
-        return (
-            self._casts_pointers
-            and self._width > 1
-            and is_multiple(start, min(self._width, 16 // dtype.size))
-        )
+        return self._is_gpu and self._width > 1 and is_multiple(start, min(self._width, 16 // dtype.size))
 
     def _varies(self, index: Index) -> bool:
         return any(
@@ -252,6 +250,14 @@ class Body:
 
 def _lookups(address: Index) -> list[Expr]:
     return [leaf.value for leaf in address.leaves() if isinstance(leaf, Lookup)]
+
+
+def _under_reciprocal_root(expr: Apply) -> Expr | None:
+    first, last = expr.arguments[0], expr.arguments[-1]
+    is_reciprocal = expr.function == "div" and isinstance(first, Const) and first.value == 1
+    return (
+        last.arguments[0] if is_reciprocal and isinstance(last, Apply) and last.function == "sqrt" else None
+    )
 
 
 def _is_inexact(divisor: Expr) -> bool:

@@ -80,7 +80,12 @@ def _build(original: Node, site: Site, width: int, length: int) -> list[Kernel]:
             rewrite(op.fold.body, in_range, bound | binding(op.extents, list(map(Index, tap)), "r"))
             for tap in np.ndindex(*op.extents)
         ]
-        total = reduce(partial(apply, op.fold.kind), terms)
+        combine, across = partial(apply, op.fold.kind), op.extents[-1]
+        # Without weights, neighbouring windows also share what each column folds to.
+        columns = (
+            terms if node is not original else [reduce(combine, terms[x::across]) for x in range(across)]
+        )
+        total = reduce(combine, columns)
         return rewrite(node.value, lambda expr: total if isinstance(expr, Result) else in_range(expr), bound)
 
     points = [(*first[:-1], first[-1] + step) for step in range(length)]
