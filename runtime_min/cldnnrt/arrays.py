@@ -21,9 +21,7 @@ def read(specifications: Sequence[str], names: Sequence[str] = ()) -> dict[str, 
     """Reads each FILE.npz or NAME=FILE.npy. A bare FILE.npy will do when `names` holds just one."""
     arrays: dict[str, NDArray[Any]] = {}
     for specification in specifications:
-        name, _, path = specification.partition("=")
-        if not path or os.path.exists(specification):  # noqa: PTH110 (Path.exists raises on a long name)
-            name, path = "", specification
+        name, path = split(specification)
         found = _load(path)
         if isinstance(found, np.ndarray):
             if not name and len(names) != 1:
@@ -35,6 +33,16 @@ def read(specifications: Sequence[str], names: Sequence[str] = ()) -> dict[str, 
             raise InputError(f"input {repeated[0]!r} is given twice")
         arrays |= found
     return arrays
+
+
+def split(specification: str) -> tuple[str, str]:
+    """The name, if any, and the path. Either may hold `=`, so the file that exists decides."""
+    cuts = [at for at, letter in enumerate(specification[:-1]) if letter == "="]
+    named = [(specification[:at], specification[at + 1 :]) for at in cuts]
+    for name, path in [("", specification), *named]:
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
+            return name, path
+    return named[0] if named else ("", specification)
 
 
 def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:

@@ -17,7 +17,11 @@ def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | No
     bundle = model._open().container.path
     if output is not None and Path(output).resolve() == bundle:
         raise InputError("the output file is the bundle itself; name another")
-    results = model.run(arrays.read(inputs, list(model.inputs)))
+    given = arrays.read(inputs, list(model.inputs))
+    files = [arrays.split(item)[1] for item in inputs]
+    if output is not None and Path(output).is_file() and any(map(Path(output).samefile, files)):
+        raise InputError("the output file is one of the inputs; name another")
+    results = model.run(given)
     if output is None:
         print(arrays.summary(results))
     else:

@@ -99,6 +99,8 @@ def test_the_command_runs_files(folder, given):
         ("model.pkg -i in.npz -i x=x.npy", "given twice"),
         ("model.pkg -i in.npz -o absent/out.npz", "absent/out.npz"),
         ("model.pkg -i in.npz -o model.pkg", "the bundle itself"),
+        ("model.pkg -i in.npz -o in.npz", "one of the inputs"),
+        ("model.pkg -i x=x.npy -o ./x.npy", "one of the inputs"),
         ("in.npz", "not a bundle"),
         ("faulty.pkg --self-test", "FAILED"),
     ],
@@ -106,6 +108,11 @@ def test_the_command_runs_files(folder, given):
 def test_the_command_explains_failures(folder, capsys, command, message):
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_name_and_a_path_may_both_hold_an_equals_sign(folder):
+    np.save("fold=1.npy", np.arange(3))
+    assert arrays.read(["a=b=fold=1.npy"])["a=b"].tolist() == [0, 1, 2]
 
 
 def test_the_module_runs_without_the_compiler(folder, python, cache_folder):
