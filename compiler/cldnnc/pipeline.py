@@ -48,7 +48,7 @@ def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
     """The kernels of every node in the order to run them, and the memory that they use."""
     graph, ports, site = laid_out.graph, laid_out.ports, laid_out.site
     work = choose_work(laid_out.nodes, graph.states, site)
-    boundary = _boundary(graph, ports, site)
+    boundary = _boundary(graph, ports)
     spans: list[range] = []
     if site.persistent:
         levels = by_levels(work)
@@ -74,7 +74,7 @@ def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
     return plan
 
 
-def _boundary(graph: Graph, ports: Ports, site: Site) -> Boundary:
+def _boundary(graph: Graph, ports: Ports) -> Boundary:
     inputs = list(graph.inputs.values())
     outputs = [tensor for item in graph.outputs.values() for tensor in (item.tensor, item.length) if tensor]
     states = {state.tensor for state in graph.states}

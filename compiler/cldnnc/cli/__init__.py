@@ -68,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
         if os.environ.get("CLDNN_TRACEBACK"):
             raise
         message = f"a fault in cldnnc itself: {error!r}. CLDNN_TRACEBACK=1 shows where; please report it"
-    from cldnnc.tools.text import printable_lines
+    from cldnnc.text import printable_lines
 
     print(f"error: {printable_lines(message)}", file=sys.stderr)
     sys.exit(1)

@@ -49,7 +49,7 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     from cldnnc.cli.terminal import done, reporting
-    from cldnnc.tools.text import size_text
+    from cldnnc.text import size_text
 
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)

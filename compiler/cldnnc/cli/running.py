@@ -56,8 +56,9 @@ def bench(
     from cldnnc.cli.terminal import reporting
     from cldnnc.tools import bench as tool
     from cldnnc.tools.loading import read_inputs
+    from cldnnrt.arrays import split
 
-    flags.require_writable(trace, [bundle, *(inputs or ())])
+    flags.require_writable(trace, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
         data = tool.bench(bundle, device, read_inputs(bundle, inputs), runs, seconds, profile or bool(trace))
     if trace:
@@ -70,7 +71,7 @@ def devices(as_json: flags.Json = False) -> None:
     import json
 
     from cldnnc.targets import target_for
-    from cldnnc.tools.text import size_text, table
+    from cldnnc.text import size_text, table
     from cldnnrt import DeviceError
     from cldnnrt.devices import NO_DEVICE, list_devices
 

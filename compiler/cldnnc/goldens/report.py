@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from cldnnc.ir.dtypes import Array
-from cldnnc.tools.text import table
+from cldnnc.text import table
 from cldnnrt.selftest import mismatch
 
 _SHOWN = 8

@@ -20,10 +20,10 @@ from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
 from cldnnc.job import log
 from cldnnc.job.models import is_onnx, read_model
+from cldnnc.text import printable, shape_text
 from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.describe import plan_label
 from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
-from cldnnc.tools.text import printable, shape_text
 from cldnnrt import container
 from cldnnrt.format import Plan
 from cldnnrt.selftest import mismatch

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 import cldnnrt
+from cldnnc.text import layers_text, printable, scaled, table, time_text
 from cldnnc.tools.describe import Data, plan_label, steps
 from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
-from cldnnc.tools.text import layers_text, printable, scaled, table, time_text
 from cldnnrt import container, debug
 from cldnnrt.format import Plan
 

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cldnnc.tools.text import layers_text, printable, shape_text, size_text, table
+from cldnnc.text import layers_text, printable, shape_text, size_text, table
 from cldnnrt.container import Container
 from cldnnrt.format import FORMAT_VERSION, Contents, Group, Launch, Plan, Port
 

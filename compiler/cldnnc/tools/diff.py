@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cldnnc.text import printable
 from cldnnc.tools.describe import (
     describe,
     group_title,
@@ -20,7 +21,6 @@ from cldnnc.tools.describe import (
     weight_blobs,
 )
 from cldnnc.tools.sources import kernel_source
-from cldnnc.tools.text import printable
 from cldnnrt.container import Container
 from cldnnrt.format import Group, Launch, Plan
 

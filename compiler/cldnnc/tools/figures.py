@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from cldnnc.text import scaled, shape_text, size_text
 from cldnnc.tools.describe import steps
-from cldnnc.tools.text import scaled, shape_text, size_text
 from cldnnrt.format import Block, Group, Plan
 
 BOX_WIDTH, BOX_HEIGHT = 150, 34

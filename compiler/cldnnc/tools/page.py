@@ -8,9 +8,10 @@ from pathlib import Path
 import jinja2
 from pydantic import BaseModel, Field
 
+from cldnnc import text
 from cldnnc.codegen.environment import TEMPLATE_FOLDERS
 from cldnnc.errors import CompileError
-from cldnnc.tools import describe, figures, text
+from cldnnc.tools import describe, figures
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
 from cldnnrt.format import Plan

@@ -9,8 +9,8 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.job import log, prepare
+from cldnnc.text import time_text
 from cldnnc.tools.describe import variant_text
-from cldnnc.tools.text import time_text
 from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
 from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
 from cldnnrt import devices
