@@ -12,15 +12,13 @@ from typing import Any
 from cldnnc import goldens
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
 from cldnnc.goldens.ranges import out_of_half_range
-from cldnnc.ir.graph import Graph
 from cldnnc.job import Job, arguments, label, log, prepare
 from cldnnc.job.dump import start_dump
 from cldnnc.job.padding import interfaces, with_padding
 from cldnnc.kernels import choice_key
-from cldnnc.options import Options, Precision
+from cldnnc.options import Precision
 from cldnnc.pipeline import build_plan, lay_out
 from cldnnc.plans.pool import Pool
-from cldnnc.targets import Target
 from cldnnrt.format import Contents
 
 
@@ -101,19 +99,6 @@ def compile(
     if conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(arguments.names("conversions", conversions))
     return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), kept_f32)
-
-
-def compile_graphs(
-    graphs: Sequence[tuple[Mapping[str, int], Graph]], targets: Sequence[Target], options: Options
-) -> Bundle:
-    """A bundle of lowered graphs, each with the dimensions that it was lowered for."""
-    pool = Pool()
-    plans = [
-        build_plan(lay_out(graph, target, options), dims, pool)
-        for target in targets
-        for dims, graph in graphs
-    ]
-    return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), graphs[0][1].metadata))
 
 
 def _overflowing(job: Job, samples: Sequence[goldens.Sample | None]) -> tuple[str, ...]:

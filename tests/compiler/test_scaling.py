@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 from cldnnc import reference
-from cldnnc.driver import compile_graphs
 from cldnnc.frontends.lowering import views
 from cldnnc.ir.expr import ShapeError
 from cldnnc.options import Options
-from cldnnc.targets import find_target
-from tests.support.graphs import check, random_inputs
+from tests.support.graphs import bundle_bytes, check, random_inputs
 from tests.support.layers import Net
 from tests.support.simulation import Simulation
 
@@ -82,7 +80,7 @@ def seconds(shape, nodes, target):
     net = Net()
     graph = net.done(*shape(net, nodes))
     start = time.process_time()
-    compile_graphs([({}, graph)], [find_target(target)], Options()).to_bytes()
+    bundle_bytes(graph, target, Options())
     return time.process_time() - start
 
 
