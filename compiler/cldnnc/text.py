@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+_MOST_LAYERS = 6  # that are named in one line
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a name cannot move the cursor or forge a line."""
@@ -36,9 +38,9 @@ def shape_text(data_type: str, shape: Iterable[int]) -> str:
     return f"{data_type}[{','.join(map(str, shape))}]"
 
 
-def layers_text(layers: Sequence[str], most: int = 6) -> str:
-    if len(layers) > most:
-        layers = [*layers[: most - 2], f"({len(layers) - most + 1} more)", layers[-1]]
+def layers_text(layers: Sequence[str]) -> str:
+    if len(layers) > _MOST_LAYERS:
+        layers = [*layers[: _MOST_LAYERS - 2], f"({len(layers) - _MOST_LAYERS + 1} more)", layers[-1]]
     return " + ".join(layers)
 
 

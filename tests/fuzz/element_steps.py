@@ -8,7 +8,7 @@ from cldnnc.frontends.lowering import reductions, views
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.index import axes
+from cldnnc.ir.index import axes, with_axis
 from cldnnc.ir.layout import FORMATS
 
 TYPES = (DType.f32, DType.f16, DType.i8, DType.u8, DType.i32, DType.i64)
@@ -141,11 +141,11 @@ def concatenation(draft):
         other
         for other in draft.pool_of_tensors
         if (other.dtype, other.rank) == (x.dtype, x.rank)
-        and views.with_axis(other.shape, axis, 0) == views.with_axis(x.shape, axis, 0)
+        and with_axis(other.shape, axis, 0) == with_axis(x.shape, axis, 0)
     ]
     parts = [x, *(draft.one_of(*others) for _ in range(draft.between(1, 3)))]
     if draft.chance(0.2):
-        parts.append(draft.new_constant(views.with_axis(x.shape, axis, draft.between(1, 3)), x.dtype))
+        parts.append(draft.new_constant(with_axis(x.shape, axis, draft.between(1, 3)), x.dtype))
     return views.concat(draft, [parts[at] for at in draft.rng.permutation(len(parts))], axis)
 
 
@@ -189,7 +189,7 @@ def scatter(draft):
     )
     step = axes(x.shape, "r")
     place = draft.new_input((x.shape[axis],), DType.i32)[step[axis]]
-    places = views.with_axis([fn.position(index) for index in step], axis, place)
+    places = with_axis([fn.position(index) for index in step], axis, place)
     combine = draft.one_of(None, "add", "max")
     op = ops.Scatter(x.shape, ops.Operand.of(x), x.shape, places, updates[step], combine, unique=False)
     return draft.emit(op, x.dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cldnnc.ir.expr import Load
-from cldnnc.ir.index import Clamped, Index, Lookup, Var, variable
+from cldnnc.ir.index import Clamped, Index, Lookup, Var, variable, with_axis
 
 LANE = "lane"
 _LONGEST_STRIDE = 2
@@ -42,7 +42,7 @@ def shuffled(load: Load, width: int) -> list[tuple[Piece, int]] | None:
 
     def piece(number: Index) -> Piece:
         whole = number.clamp(extent // width) * width + lane
-        return Piece(number, extent // width, (*load.indices[:axis], whole, *load.indices[axis + 1 :]))
+        return Piece(number, extent // width, with_axis(load.indices, axis, whole))
 
     cells = [start + step * stride for step in range(width)]
     return [(piece(cell // width), cell.constant % width) for cell in cells]

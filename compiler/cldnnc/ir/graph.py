@@ -168,7 +168,7 @@ def merged_layers(*nodes: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(layer for node in nodes for layer in node.layers))[-256:]
 
 
-def copy_node(source: Tensor, layers: tuple[str, ...] = ()) -> Node:
+def copy_node(source: Tensor) -> Node:
     """Copies `source` to a new tensor of the same name."""
     output = Tensor(source.name, source.shape, source.dtype)
-    return Node(Map(source.shape), source[axes(source.shape)], output, layers or (source.name,))
+    return Node(Map(source.shape), source[axes(source.shape)], output, (source.name,))

@@ -10,12 +10,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from cldnnc.ir.dtypes import Shape
 
 if TYPE_CHECKING:
     from cldnnc.ir.expr import Expr
+
+T = TypeVar("T")
+Other = TypeVar("Other")
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +221,11 @@ def strides_of(shape: Sequence[int]) -> Shape:
 def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
     """The row-major position of an element."""
     return _recombine(total(zip(indices, strides_of(shape), strict=True)))
+
+
+def with_axis(items: Sequence[T], axis: int, item: Other) -> tuple[T | Other, ...]:
+    """A point or a shape with one entry replaced."""
+    return (*items[:axis], item, *items[axis + 1 :])
 
 
 def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:

@@ -11,12 +11,11 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Result, Tensor
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes, unflatten, variable
+from cldnnc.ir.index import axes, unflatten, variable, with_axis
 from cldnnc.ir.rewrite import at
 from cldnnc.kernels.folds import fold_kernels
 from cldnnc.kernels.items import Items
 from cldnnc.kernels.site import Site
-from cldnnc.kernels.space import Point
 
 _LONGEST_WHOLE_LINE = 512
 _STRETCH = 128
@@ -25,16 +24,16 @@ _STRETCH = 128
 def scan_kernels(op: ops.Cumulative, node: Node, site: Site) -> list[Kernel]:
     axis, fold, length = op.axis, op.fold, op.shape[op.axis]
     stretch = length if length <= _LONGEST_WHOLE_LINE else _STRETCH
-    shape = (*op.shape[:axis], -(-length // stretch), *op.shape[axis + 1 :])
+    shape = with_axis(op.shape, axis, -(-length // stretch))
     items = Items.dealt(site.target, math.prod(shape), stretch)
     start = unflatten(variable("item", items.count), shape)
-    point = _moved(start, axis, (start[axis] * stretch + variable("step", stretch)).clamp(length))
+    point = with_axis(start, axis, (start[axis] * stretch + variable("step", stretch)).clamp(length))
 
     kernels: list[Kernel] = []
     carry = fold.identity
     if stretch < length:
         totals, kernels = _running_totals(op, node, shape, site)
-        carry = fn.where(fn.position(start[axis]) > 0, totals[_moved(start, axis, start[axis] - 1)], carry)
+        carry = fn.where(fn.position(start[axis]) > 0, totals[with_axis(start, axis, start[axis] - 1)], carry)
 
     code, dtype, names = site.code(), fold.body.dtype, ("item", "step")
     count = fn.cast((length - start[axis] * stretch).clamp(stretch + 1), DType.i32)
@@ -61,19 +60,15 @@ def _running_totals(
 ) -> tuple[Tensor, list[Kernel]]:
     """For each stretch but the last, the fold of everything up to its end."""
     axis, kind, dtype = op.axis, op.fold.kind, op.fold.body.dtype
-    whole = (*shape[:axis], shape[axis] - 1, *shape[axis + 1 :])
+    whole = with_axis(shape, axis, shape[axis] - 1)
     totals, running = (
         site.scratch(f"{node.output.name}#{name}", whole, dtype) for name in ("totals", "carry")
     )
     point, (step,) = axes(whole), axes((_STRETCH,), "r")
-    term = at(op.fold.body, op.shape, _moved(point, axis, point[axis] * _STRETCH + step))
+    term = at(op.fold.body, op.shape, with_axis(point, axis, point[axis] * _STRETCH + step))
     reduction = ops.Reduce(whole, (_STRETCH,), ops.Fold(kind, term))
     scan = ops.Cumulative(whole, ops.Fold(kind, totals[point]), axis)
     return running, [
         *fold_kernels(Node(reduction, Result(dtype), totals, node.layers), site),
         *scan_kernels(scan, Node(scan, Result(dtype), running, node.layers), site),
     ]
-
-
-def _moved(point: Point, axis: int, index: Index) -> Point:
-    return (*point[:axis], index, *point[axis + 1 :])

@@ -9,7 +9,6 @@ from cldnnc.codegen.code import Code, Kernel
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
-from cldnnc.ir.layout import Layout
 from cldnnc.layouts.storage import Storage
 from cldnnc.options import Options, Parameters
 from cldnnc.targets import Target
@@ -27,12 +26,9 @@ class Site:
     def code(self) -> Code:
         return Code(self.storage, self.target, divides_exactly=self.options.precision == "native")
 
-    def scratch(self, name: str, shape: Sequence[int], dtype: DType, layout: Layout | None = None) -> Tensor:
+    def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""
-        tensor = Tensor(name, tuple(shape), dtype)
-        if layout:
-            self.storage.layouts[tensor] = layout
-        return tensor
+        return Tensor(name, tuple(shape), dtype)
 
 
 @dataclass(frozen=True)

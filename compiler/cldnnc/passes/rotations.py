@@ -8,7 +8,7 @@ from dataclasses import replace
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Tensor, position, where
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes
+from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.rewrite import at, children, loads, replace_loads
 
 
@@ -38,7 +38,7 @@ def _rotation(concat: Node) -> Node | None:
         return None
 
     def along(base: tuple[Index, ...], index: Index) -> tuple[Index, ...]:
-        return (*base[:axis], index, *base[axis + 1 :])
+        return with_axis(base, axis, index)
 
     def continued(indices: tuple[Index, ...]) -> Load:
         """The second part's load, also past that part's end."""

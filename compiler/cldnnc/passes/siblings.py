@@ -13,7 +13,7 @@ from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Position, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, merged_layers
-from cldnnc.ir.index import Index, axes
+from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.rewrite import loads, replace_loads, rewrite, variables, walk
 from cldnnc.passes.views import inline_views
 from cldnnc.reference import evaluate_operand
@@ -100,7 +100,7 @@ def _merged(siblings: Sequence[Node]) -> list[Node]:
     """The wide product, and a view of it for each sibling."""
     first, axis = siblings[0], _feature_axis(siblings[0])
     starts = list(accumulate((node.op.shape[axis] for node in siblings), initial=0))
-    shape = (*first.op.shape[:axis], starts[-1], *first.op.shape[axis + 1 :])
+    shape = with_axis(first.op.shape, axis, starts[-1])
 
     def joined(operands: Sequence[ops.Operand], along: int) -> Tensor:
         stored = loads(operands[0].value)[0].tensor

@@ -12,12 +12,11 @@ from functools import cached_property
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.lowering.views import with_axis
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
-from cldnnc.ir.index import Index
+from cldnnc.ir.index import Index, with_axis
 
 _LEVELS = 3
 

@@ -11,7 +11,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Subscript, Tensor
-from cldnnc.ir.index import Index, flatten, unflatten
+from cldnnc.ir.index import Index, flatten, unflatten, with_axis
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -28,10 +28,6 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     if len(set(positive)) < len(positive):
         raise ShapeError(f"the axes {list(axes)} name one axis twice")
     return tuple(positive)
-
-
-def with_axis(point: Sequence[Subscript], axis: int, index: Subscript) -> tuple[Subscript, ...]:
-    return (*point[:axis], index, *point[axis + 1 :])
 
 
 def copy(builder: Builder, source: Tensor) -> Tensor:
@@ -146,7 +142,7 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
             raise ShapeError(f"{list(first.shape)} and {list(part.shape)} differ on another axis than {axis}")
         if part.dtype is not first.dtype:
             raise ShapeError(f"{first.dtype.name} and {part.dtype.name} cannot be joined")
-    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    shape = with_axis(first.shape, axis, sum(part.shape[axis] for part in parts))
     filled = [part for part in parts if part.size]
     if len(filled) == 1:
         return copy(builder, filled[0])

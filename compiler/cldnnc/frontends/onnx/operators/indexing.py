@@ -13,7 +13,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
-from cldnnc.ir.index import axes
+from cldnnc.ir.index import axes, with_axis
 
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
@@ -126,7 +126,7 @@ def scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) ->
         )
 
     def place(point: Point) -> Sequence[Subscript]:
-        return views.with_axis(point, axis, views.wrapped(indices[point], x.shape[axis]))
+        return with_axis(point, axis, views.wrapped(indices[point], x.shape[axis]))
 
     return scatter(call, x, updates, place, unique=indices.shape[axis] == 1)
 
@@ -155,7 +155,7 @@ def tensor_scatter(call: Call, cache: Tensor, update: Tensor, starts: Tensor | N
         if call["mode"] == "circular":
             offset = views.wrapped(fn.apply("rem", offset, capacity), capacity)
         written = (offset >= 0) & (offset < update.shape[axis])
-        return fn.where(written, update[views.with_axis(point, axis, offset)], cache[point])
+        return fn.where(written, update[with_axis(point, axis, offset)], cache[point])
 
     return call.builder.compute(cache.shape, cache.dtype, element)
 
@@ -175,6 +175,6 @@ def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
 def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
     def element(point: Point) -> Expr:
         time, length = fn.position(point[call["time_axis"]]), lengths[point[call["batch_axis"]]]
-        return x[views.with_axis(point, call["time_axis"], fn.where(time < length, length - 1 - time, time))]
+        return x[with_axis(point, call["time_axis"], fn.where(time < length, length - 1 - time, time))]
 
     return call.builder.compute(x.shape, x.dtype, element)

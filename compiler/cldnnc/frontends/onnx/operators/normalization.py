@@ -12,6 +12,7 @@ from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import with_axis
 
 
 def _axes_from(call: Call, x: Tensor) -> range:
@@ -35,9 +36,7 @@ def hardmax(call: Call, x: Tensor) -> Tensor:
         x if call.version >= 13 else views.reshape(builder, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     )
     best = reductions.arg_extreme(builder, rows, "max", axis)
-    marked = builder.compute(
-        rows.shape, x.dtype, lambda at: fn.equal(best[views.with_axis(at, axis, 0)], at[axis])
-    )
+    marked = builder.compute(rows.shape, x.dtype, lambda at: fn.equal(best[with_axis(at, axis, 0)], at[axis]))
     return views.reshape(builder, marked, x.shape)
 
 

@@ -15,6 +15,7 @@ from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
+from cldnnc.ir.index import with_axis
 
 
 def _quantized(steps: Expr, zero: Scalar, dtype: DType) -> Expr:
@@ -31,10 +32,10 @@ def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point]
     if not values or values.size == 1:
         return lambda _: scalar(values) if values else 0
     axis, block = views.checked_axis(call.get("axis", 1), x.rank), call["block_size"]
-    expected = views.with_axis(x.shape, axis, -(-x.shape[axis] // block)) if block else (x.shape[axis],)
+    expected = with_axis(x.shape, axis, -(-x.shape[axis] // block)) if block else (x.shape[axis],)
     if values.shape != expected:
         raise ShapeError(f"a scale or zero point has the shape {list(values.shape)}, not {list(expected)}")
-    return lambda point: values[views.with_axis(point, axis, point[axis] // block) if block else point[axis]]
+    return lambda point: values[with_axis(point, axis, point[axis] // block) if block else point[axis]]
 
 
 @operator("QuantizeLinear")

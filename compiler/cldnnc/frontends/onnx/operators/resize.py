@@ -16,7 +16,7 @@ from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import Index
+from cldnnc.ir.index import Index, with_axis
 
 _MAX_UNROLLED_TAPS = 4
 
@@ -104,7 +104,7 @@ def _nearest(call: Call, x: Tensor, position: int, axis: _Axis, places: Array) -
         return call.builder.compute(
             shape,
             x.dtype,
-            lambda at: x[views.with_axis(at, position, at[position] * axis.extent // axis.size)],
+            lambda at: x[with_axis(at, position, at[position] * axis.extent // axis.size)],
         )
     return views.take(call.builder, x, call.builder.constant(cells), position)
 
@@ -137,9 +137,7 @@ def _interpolated(builder: Builder, x: Tensor, position: int, first: Array, tabl
 
     def term(point: Point, tap: Point) -> Expr:
         cell = starts[point[position]] + tap[0]
-        return weights[point[position], tap[0]] * reductions.as_float(
-            x[views.with_axis(point, position, cell)]
-        )
+        return weights[point[position], tap[0]] * reductions.as_float(x[with_axis(point, position, cell)])
 
     if taps > _MAX_UNROLLED_TAPS:
         return builder.fold("add", shape, [taps], term)

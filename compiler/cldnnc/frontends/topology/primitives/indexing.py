@@ -25,6 +25,7 @@ from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import with_axis
 
 
 def _along(builder: Builder, x: Tensor, axis: int | str | None) -> tuple[Tensor, int]:
@@ -80,7 +81,7 @@ class LookupTable(Primitive):
     def lower(self, builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
         rows, axis = _along(builder, x, self.axis)
         places, _ = _along(builder, _positions(builder, indices, rows.shape[axis]), self.axis)
-        if views.with_axis(places.shape, axis, 0) != views.with_axis(rows.shape, axis, 0):
+        if with_axis(places.shape, axis, 0) != with_axis(rows.shape, axis, 0):
             raise ShapeError(
                 f"indices of shape {list(indices.shape)} do not fit an input of shape {list(x.shape)}"
             )
