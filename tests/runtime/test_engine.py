@@ -219,12 +219,15 @@ def resident_bytes():
 
 
 def growth(action, count):
-    for _ in range(count // 10):
-        action()
-    before = resident_bytes()
-    for _ in range(count):
-        action()
-    return resident_bytes() - before
+    """The lesser of two rounds of `count` actions: a leak shows in both, and an allocator's step in one."""
+
+    def one_round():
+        before = resident_bytes()
+        for _ in range(count):
+            action()
+        return resident_bytes() - before
+
+    return min(one_round(), one_round())
 
 
 @needs_proc

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.index import Index, flatten
@@ -48,11 +49,16 @@ class Layout:
         return math.prod(self.extents(shape))
 
     def address(self, shape: Shape, indices: Sequence[Index]) -> Index:
-        digits = []
-        for digit in self.digits:
-            along = flatten([indices[axis] for axis in digit.axes], [shape[axis] for axis in digit.axes])
-            digits.append(along // digit.step % digit.block if digit.block else along // digit.step)
-        return flatten(digits, self.extents(shape))
+        return _address(self, shape, tuple(indices))
+
+
+@lru_cache(maxsize=1 << 13)
+def _address(layout: Layout, shape: Shape, indices: tuple[Index, ...]) -> Index:
+    digits = []
+    for digit in layout.digits:
+        along = flatten([indices[axis] for axis in digit.axes], [shape[axis] for axis in digit.axes])
+        digits.append(along // digit.step % digit.block if digit.block else along // digit.step)
+    return flatten(digits, layout.extents(shape))
 
 
 def _permuted(name: str, order: Sequence[int]) -> Layout:
@@ -63,6 +69,7 @@ def _spatial_letters(rank: int) -> str:
     return "wzyx"[6 - rank :]
 
 
+@cache
 def plain(rank: int) -> Layout:
     """Row-major in logical order."""
     return _permuted("bf" + _spatial_letters(rank) if 2 <= rank <= 6 else "plain", range(rank))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from cldnnc.ir.dtypes import DType, Shape
@@ -59,8 +60,11 @@ class Op:
     shape: Shape
 
     def expressions(self) -> Iterator[Expr]:
-        for field in fields(self):
-            yield from _expressions(getattr(self, field.name))
+        return iter(self._expressions)
+
+    @cached_property
+    def _expressions(self) -> tuple[Expr, ...]:
+        return tuple(expr for field in fields(self) for expr in _expressions(getattr(self, field.name)))
 
     def map(self, change: Callable[[Expr], Expr]) -> Self:
         """The same operation with each of its expressions passed through `change`."""

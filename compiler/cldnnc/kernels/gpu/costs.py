@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from cldnnc.ir.rewrite import loads
-from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.product import Product, Sizes
 from cldnnc.targets import Target
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LOCAL_BYTES_PER_UNIT = 228 << 10
 _REGISTERS_PER_UNIT = 1 << 16
+_REMEMBERED = 1 << 13  # estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
@@ -70,7 +71,7 @@ class Grid:
         return self.row_tiles * self.column_tiles * self.batches * self.splits
 
 
-def grid(product: Product, rows: int, columns: int, splits: int) -> Grid:
+def grid(product: Product | Sizes, rows: int, columns: int, splits: int) -> Grid:
     return Grid(
         rows, columns, -(-product.rows // rows), -(-product.columns // columns), product.batches, splits
     )
@@ -85,28 +86,29 @@ def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str,
     return 1e-9 * (first + math.cbrt(sum(load**3 for load in loads)))
 
 
-def _surroundings(product: Product, splits: int) -> tuple[dict[str, float], dict[str, float]]:
+def _surroundings(product: Sizes, splits: int) -> tuple[dict[str, float], dict[str, float]]:
     """What does not depend on the tile: the launches, and the passes over memory."""
-    node = product.node
-    moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
-    shares = splits * node.output.size if splits > 1 else 0
-    return {"launch": 1, "second_launch": splits > 1, "share": shares}, {"byte": moved}
+    shares = splits * product.batches * product.rows * product.columns if splits > 1 else 0
+    return {"launch": 1, "second_launch": splits > 1, "share": shares}, {"byte": product.bytes_moved}
 
 
-def _fused_work(product: Product, elements: float) -> dict[str, float]:
-    node = product.node
-    residuals = sum(load.tensor.data is None for load in loads(node.value))
-    return {"output": elements, "residual": elements * residuals, "operation": elements * node.weight}
+def _fused_work(product: Sizes, elements: float) -> dict[str, float]:
+    return {
+        "output": elements,
+        "residual": elements * product.residuals,
+        "operation": elements * product.operations,
+    }
 
 
-def _filled(product: Product, tiling: Grid) -> float:
+def _filled(product: Sizes, tiling: Grid) -> float:
     """The share of the tiles' columns that exist. The others cost no traffic."""
     return product.columns / (tiling.column_tiles * tiling.columns)
 
 
-def fma_tiles(product: Product, target: Target, tile: FmaTile, steps: int) -> float:
+@lru_cache(_REMEMBERED)
+def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, sums = -(-tiling.tiles // target.compute_units), tile.thread_rows * tile.thread_columns
+    per_unit, sums = -(-tiling.tiles // units), tile.thread_rows * tile.thread_columns
     residents = max(1, _REGISTERS_PER_UNIT // (tile.threads * (64 + 2 * sums)))
     warps, waves = per_unit * tile.threads / 32, max(1, per_unit / residents)
     # A tile's left rows need an address each, and a window's need a test too.
@@ -133,9 +135,10 @@ def fma_tiles(product: Product, target: Target, tile: FmaTile, steps: int) -> fl
     return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
 
 
-def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int) -> float:
+@lru_cache(_REMEMBERED)
+def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, area = -(-tiling.tiles // target.compute_units), tile.rows * tile.columns
+    per_unit, area = -(-tiling.tiles // units), tile.rows * tile.columns
     by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
     residents = min(by_registers, LOCAL_BYTES_PER_UNIT // (tile.stages * tile.stage_bytes + 1024))
     waves, chunks = -(-per_unit // residents), per_unit * steps * tile.chunks
@@ -163,10 +166,11 @@ def tensor_tiles(product: Product, target: Target, tile: TensorTile, steps: int)
     return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory)
 
 
-def tensor_windows(product: Product, target: Target, tile: WindowTile) -> float:
+@lru_cache(_REMEMBERED)
+def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
     sizes, steps = tile.sizes, tile.blocks * product.taps
     tiling = grid(product, sizes.rows, sizes.columns, 1)
-    per_unit, area = -(-tiling.tiles // target.compute_units), sizes.rows * sizes.columns
+    per_unit, area = -(-tiling.tiles // units), sizes.rows * sizes.columns
     waves, chunks = -(-per_unit // sizes.residents), per_unit * steps * tile.depth
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
@@ -180,9 +184,10 @@ def tensor_windows(product: Product, target: Target, tile: WindowTile) -> float:
     return _seconds("tensor_windows", serial | fused, copied, {"wgmma": chunks * area}, memory)
 
 
-def tensor_warps(product: Product, target: Target, tile: WarpTile, chunks: int) -> float:
+@lru_cache(_REMEMBERED)
+def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
-    per_unit, ahead = -(-tiling.tiles // target.compute_units), tile.steps_ahead(chunks)
+    per_unit, ahead = -(-tiling.tiles // units), tile.steps_ahead(chunks)
     rounds, side = -(-tile.steps(chunks) // ahead), tile.warp_rows + tile.warp_columns
     registers = 40 + ahead * side // 2 + tile.warp_rows * tile.warp_columns // 32
     residents = max(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import product as combinations
 
@@ -16,6 +16,7 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, variable
 from cldnnc.ir.rewrite import loads
 from cldnnc.kernels.gpu import costs
+from cldnnc.kernels.gpu.matrices import tensor_product
 from cldnnc.kernels.gpu.product import Product, as_product
 from cldnnc.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.kernels.maps import stage
@@ -54,7 +55,7 @@ class FmaTile:
 
 def offer(node: Node, site: Site) -> Iterator[Candidate]:
     product = as_product(node) if site.target.kind == "gpu" else None
-    if product is None or _sum_type(product).size != 4:
+    if product is None or _sum_type(product).size != 4 or tensor_product(node, site):
         return
     steps = -(-product.depth // DEPTH)
     for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(product, steps)):
@@ -65,8 +66,8 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
             else tile.threads <= site.target.group_size
         )
         if fits and tile.local_bytes <= site.target.local_memory:
-            seconds = costs.fma_tiles(product, site.target, tile, -(-steps // splits))
-            yield Candidate("fma_tiles", asdict(tile), seconds, partial(_build, product, site, tile))
+            seconds = costs.fma_tiles(product.sizes, site.target.compute_units, tile, -(-steps // splits))
+            yield Candidate("fma_tiles", dict(vars(tile)), seconds, partial(_build, product, site, tile))
 
 
 def _any_right(product: Product) -> Expr:
@@ -111,7 +112,7 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
         tiles=grid.tiles,
         group_size=tile.threads,
         local_bytes=tile.local_bytes,
-        parameters=asdict(tile),
+        parameters=dict(vars(tile)),
         product=product,
         grid=grid,
         dtype=dtype,

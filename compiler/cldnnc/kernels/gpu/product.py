@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
@@ -12,12 +14,25 @@ from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Expr
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, unflatten, variable
-from cldnnc.ir.rewrite import variables
+from cldnnc.ir.rewrite import loads, variables
 from cldnnc.kernels.space import Point
 
 # Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
 _FEWEST_COLUMNS = 4
 _FEWEST_PRODUCTS = 1 << 12
+
+
+class Sizes(NamedTuple):
+    """All that a product's time is estimated from."""
+
+    batches: int
+    rows: int
+    columns: int
+    taps: int
+    channels: int
+    bytes_moved: int
+    residuals: int  # tensors that the fused work reads
+    operations: int
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,15 @@ class Product:
     @property
     def row(self) -> Index:
         return variable("row", self.rows)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        node = self.node
+        moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
+        residuals = sum(load.tensor.data is None for load in loads(node.value))
+        return Sizes(
+            self.batches, self.rows, self.columns, self.taps, self.channels, moved, residuals, node.weight
+        )
 
     def tap_and_channel(self, position: Index) -> tuple[Point, Index]:
         return unflatten(position // self.channels, self.window), position % self.channels

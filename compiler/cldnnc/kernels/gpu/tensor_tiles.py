@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product as combinations
 
@@ -89,9 +89,9 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
             steps = -(-all_steps // splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                seconds = costs.tensor_tiles(product, site.target, tile, steps)
+                seconds = costs.tensor_tiles(product.sizes, site.target.compute_units, tile, steps)
                 yield Candidate(
-                    "tensor_tiles", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
+                    "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
                 )
 
 
@@ -105,7 +105,7 @@ def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list
         tiles=grid.tiles,
         group_size=32 * WARPS,
         local_bytes=tile.stages * tile.stage_bytes,
-        parameters=asdict(tile),
+        parameters=dict(vars(tile)),
         product=product,
         grid=grid,
         factors="half" if dtype is DType.f16 else "tf32",

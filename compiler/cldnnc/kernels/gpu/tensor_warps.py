@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import product as combinations
 
@@ -66,9 +66,9 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     for warps, warp_rows, warp_columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
         tile = WarpTile(*warps, warp_rows, warp_columns)
         if warp_rows * warp_columns <= _MAX_WARP_SUMS and tile.local_bytes <= target.local_memory - 8192:
-            seconds = costs.tensor_warps(product, target, tile, chunks)
+            seconds = costs.tensor_warps(product.sizes, target.compute_units, tile, chunks)
             yield Candidate(
-                "tensor_warps", asdict(tile), seconds, partial(_build, product, dtype, site, tile)
+                "tensor_warps", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
             )
 
 
@@ -82,7 +82,7 @@ def _build(product: Product, dtype: DType, site: Site, tile: WarpTile) -> list[K
         tiles=grid.tiles,
         group_size=256,
         local_bytes=tile.local_bytes,
-        parameters=asdict(tile),
+        parameters=dict(vars(tile)),
         product=product,
         grid=grid,
         factors="half" if dtype is DType.f16 else "tf32",

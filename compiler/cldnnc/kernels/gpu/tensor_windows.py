@@ -77,7 +77,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
                 and 4 * tap_chunks >= 3 * tile.blocks * depth
             ):
                 tile = replace(tile, sizes=replace(sizes, stages=stages))
-                seconds = costs.tensor_windows(product, site.target, tile)
+                seconds = costs.tensor_windows(product.sizes, site.target.compute_units, tile)
                 yield Candidate(
                     "tensor_windows", tile.parameters, seconds, partial(_build, product, site, tile)
                 )
