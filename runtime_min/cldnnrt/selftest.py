@@ -22,7 +22,8 @@ class PlanReport:
     failures: tuple[str, ...]
 
     def __str__(self) -> str:
-        label = " ".join([self.target, *(f"{name}={size}" for name, size in self.dims.items())])
+        words = [self.target, *(f"{name}={size}" for name, size in self.dims.items())]
+        label = " ".join(word if word.isprintable() else repr(word) for word in words)
         return f"{label}: " + (f"FAILED: {'; '.join(self.failures)}" if self.failures else "passed")
 
 

@@ -68,6 +68,11 @@ def test_the_header_and_library_work_from_cpp(c, tmp_path):
     c_runtime.succeed(program)
 
 
+def test_an_error_holds_no_control_characters(c):
+    message = c.example("absent\x1b[2J.pkg").stderr
+    assert "absent?[2J.pkg" in message and "\x1b" not in message
+
+
 def padding_shown(data_type, pad_value):
     """The input is padded on both axes, and comes back whole."""
     port = Port((3, 4), data_type, "bf", 0, padded_dims=("rows", "columns"), pad_value=pad_value)

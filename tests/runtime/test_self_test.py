@@ -1,5 +1,7 @@
 """Goldens, and the command line that runs them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,11 @@ def test_a_changed_weight_fails_and_is_located():
     report = cldnnrt.load(pack(RIGHT, weights=[1, 2, 3.5, 4])).self_test()
     assert not report
     assert "'y' differs in 1 of 4 elements, most at [0, 2]: 24.5, expected 18.0" in str(report)
+
+
+def test_the_name_of_a_dimension_cannot_steer_the_terminal():
+    report = cldnnrt.load(pack(replace(RIGHT, dims={"b\x1b[2J": 1}))).self_test()
+    assert str(report) == r"generic 'b\x1b[2J=1': passed"
 
 
 def test_a_plan_without_goldens_does_not_pass():

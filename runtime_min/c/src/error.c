@@ -16,6 +16,10 @@ void error_clear(void) { text[0] = '\0'; }
 static void append(const char *format, va_list arguments) {
     size_t used = strlen(text);
     vsnprintf(text + used, sizeof text - used, format, arguments);
+    /* The text ends up on terminals, and names from a model may hold anything. */
+    for (char *at = text + used; *at; at++) {
+        if ((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') *at = '?';
+    }
 }
 
 void error_append(const char *format, ...) {
