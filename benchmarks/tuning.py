@@ -38,9 +38,8 @@ def main() -> int:
         )
     error = relative_error(tuned.run(inputs)["output"], untuned.run(inputs)["output"])
     times = milliseconds({"untuned": untuned.execute, "tuned": tuned.execute})
-    print(
-        f"{tuned.device.name}: {times} ms, ratio {times['untuned'] / times['tuned']:.3f}, difference {error:.1e}"
-    )
+    ratio = times["untuned"] / times["tuned"]
+    print(f"{tuned.device.name}: {times} ms, ratio {ratio:.3f}, difference {error:.1e}")
     return 0 if error <= TOLERANCES[options.precision] else 1
 
 
