@@ -1,9 +1,10 @@
 """Small networks through the whole compiler, against the reference."""
 
+import numpy as np
 import pytest
 
 from cldnnc.frontends.lowering import linear, reductions, views
-from tests.support.graphs import check
+from tests.support.graphs import check, random_inputs
 from tests.support.layers import Net
 
 
@@ -42,6 +43,17 @@ def test_products_read_through_a_reflection_of_the_axis_that_they_sum(target):
     features = views.pad(net, x, (0, 3, 0, 0), (0, 0, 0, 0), "reflect")
     columns = views.pad(net, rows, (0, 1), (0, 2), "symmetric")
     check(net.done(net.conv(features, 32), net.dense(columns, 32)), target)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 5, 40, 60), [1, 2, 3]), ((9000, 8), [0])])
+def test_a_few_long_rows_are_read_twice_for_a_softmax(shape, axes, target):
+    net = Net()
+    graph = net.done(reductions.softmax(net, net.image(*shape), axes))
+    x = 5 * random_inputs(graph)["x"]
+    x.reshape(-1)[:9000] = -np.inf
+    x[-1 if axes[0] else (..., -1)] = np.finfo(np.float32).min
+    plan = check(graph, target, {"x": x})
+    assert [group.operation for group in plan.groups] == ["summary", "reduce", "reduce", "map"]
 
 
 @pytest.mark.parametrize("network", [residual_network, encoder])

@@ -11,8 +11,8 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import axes, variable
-from cldnnc.ir.rewrite import loads, replace_loads
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import at, loads, replace_loads, variables
 from cldnnc.kernels.fold_cuts import FULLY_UNROLLED, Cut, Loops, choose_cut, slides_along_lanes
 from cldnnc.kernels.maps import map_kernel
 from cldnnc.kernels.site import Site
@@ -20,6 +20,7 @@ from cldnnc.kernels.space import Point, point_at
 from cldnnc.kernels.windows import spelled_out
 
 _RUN_LENGTH = 128  # terms that are summed on their own before they join the total
+_STORE = ("item", "step", "chunk")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ def fold_kernels(node: Node, site: Site) -> list[Kernel]:
         kept = tuple(index for axis, index in enumerate(point) if axis not in op.along)
         loops = Loops(kept, tuple(point[axis] for axis in op.along))
     else:
-        loops = Loops(point, axes(op.extents, "r"))
+        # A summary that keeps two results side by side folds once for both.
+        is_pair = isinstance(op, ops.Summary) and op.shape[-1:] == (2,)
+        is_pair = is_pair and point[-1].atom not in variables(*op.expressions())
+        loops = Loops(point[:-1] if is_pair else point, axes(op.extents, "r"))
     cut = choose_cut(node, loops, folds[0].body, site)
     if site.options.optimize and slides_along_lanes(node, loops, cut, site):
         return [map_kernel(spelled_out(node), site)]
@@ -68,7 +72,9 @@ def _kernel(
     def prepared(expr: Expr, known: int, point: Point) -> tuple[Expr, Results]:
         """The expression, and what it is passed: `known` results and, but for the tail, what is held."""
         held = cut.held if point is vector_point else []
-        slots = {(load.tensor, load.indices): Result(load.dtype, known + at) for at, load in enumerate(held)}
+        slots = {
+            (load.tensor, load.indices): Result(load.dtype, known + slot) for slot, load in enumerate(held)
+        }
         value = replace_loads(expr, lambda load: slots.get((load.tensor, load.indices))) if held else expr
         return loops.bind(value, space.point, point), [
             *results[:known],
@@ -85,8 +91,11 @@ def _kernel(
         return code.writer(name, value, node.output, written.indices, names, width, passed)
 
     fetches = [
-        (load.dtype, code.reader(f"fetch{at}", loops.bind(load, space.point, vector_point), names, cut.width))
-        for at, load in enumerate(cut.held)
+        (
+            load.dtype,
+            code.reader(f"fetch{slot}", loops.bind(load, space.point, vector_point), names, cut.width),
+        )
+        for slot, load in enumerate(cut.held)
     ]
 
     rendered = [
@@ -101,13 +110,17 @@ def _kernel(
     ]
     is_row = isinstance(node.op, ops.Row)
     if is_row:
-        store = row_writer("store", vector_point, cut.width)
+        stores = [row_writer("store", vector_point, cut.width)]
+    elif len(loops.kept) < node.output.rank:
+        stores = []
+        for which in map(Index, range(2)):
+            value = at(node.value, node.op.shape, (*space.point, which))
+            name, point = f"store{which}", (*space.point, which)
+            stores.append(code.writer(name, value, node.output, point, _STORE, space.width, results))
     else:
         value = Result(partial.dtype) if partial else loops.bind(node.value, space.point, loops.folded)
         point = (*space.point, variable("chunk", cut.chunks)) if partial else space.point
-        store = code.writer(
-            "store", value, partial or node.output, point, ("item", "step", "chunk"), space.width, results
-        )
+        stores = [code.writer("store", value, partial or node.output, point, _STORE, space.width, results)]
     rounds = -(-positions // (cut.chunks * cut.team))
     element_bytes = max(max(4, fold.body.dtype.size) for fold in folds)
     return code.finish(
@@ -126,9 +139,9 @@ def _kernel(
         run_length=min(rounds, _RUN_LENGTH),
         is_short=rounds <= FULLY_UNROLLED,
         fetches=fetches,
-        held=[f"held{at}[round]" for at in range(len(fetches))],
+        held=[f"held{slot}[round]" for slot in range(len(fetches))],
         tail=tail,
         keeps_folded_axes=is_row,
-        store=store,
+        stores=stores,
         store_tail=row_writer("store_tail", tail_point, 1) if is_row and tail else None,
     )

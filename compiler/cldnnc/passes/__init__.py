@@ -13,6 +13,7 @@ from cldnnc.passes.constants import fold_constants, precompute_terms
 from cldnnc.passes.duplicates import merge_duplicates
 from cldnnc.passes.epilogues import fuse_epilogues
 from cldnnc.passes.factors import move_factors
+from cldnnc.passes.long_rows import chunk_long_softmax
 from cldnnc.passes.pads import fold_pads
 from cldnnc.passes.precision import store_as_half
 from cldnnc.passes.producers import fuse_producers, merge_elementwise, merge_reductions
@@ -40,6 +41,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             fuse_epilogues,
             fuse_producers,
             merge_reductions,
+            chunk_long_softmax,
             fold_scales,
             precompute_terms,
             merge_siblings,

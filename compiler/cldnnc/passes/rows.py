@@ -28,7 +28,7 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     # A place that is looked up may depend on the reader's own folds, which come later.
     if children(load):
         return None
-    if _is_lonely(length, reduction):
+    if is_lonely(length, reduction):
         return None
     if isinstance(reader.op, ops.Row) and reader.op.along != along:
         return None
@@ -48,7 +48,7 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     assert isinstance(op, ops.Reduce) and isinstance(later, ops.Reduce | ops.Summary)
     if (op.shape, op.extents, load.indices) != (later.shape, later.extents, axes(op.shape)):
         return None
-    if _is_lonely(math.prod(op.extents), first):
+    if is_lonely(math.prod(op.extents), first):
         return None
     shifted = _after_one_more_fold(reader, first, first.value)
     assert isinstance(shifted.op, ops.Reduce | ops.Summary)
@@ -57,7 +57,7 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     return Node(summary, shifted.value, reader.output, merged_layers(first, reader))
 
 
-def _is_lonely(length: int, reduction: Node) -> bool:
+def is_lonely(length: int, reduction: Node) -> bool:
     return length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS
 
 

@@ -1,0 +1,76 @@
+"""Reads a few very long rows of a softmax once for both maximum and sum, by taking both in chunks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.compare import structure
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Result, Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import axes, unflatten
+from cldnnc.ir.rewrite import binding, rewrite
+from cldnnc.passes.rows import is_lonely
+
+_CHUNK_LENGTHS = range(4096, 511, -1)
+
+
+def chunk_long_softmax(graph: Graph) -> Graph:
+    replaced: dict[Node, list[Node]] = {}
+    for peak in graph.nodes:
+        if isinstance(peak.op, ops.Reduce) and is_lonely(math.prod(peak.op.extents), peak):
+            total = next((node for node in graph.readers[peak.output] if _sums_shares(node, peak)), None)
+            replaced |= _in_chunks(peak, total) if total else {}
+    return graph.with_nodes(new for node in graph.nodes for new in replaced.get(node, [node]))
+
+
+def _sums_shares(total: Node, peak: Node) -> bool:
+    first, second = peak.op, total.op
+    if (
+        not isinstance(first, ops.Reduce)
+        or not isinstance(second, ops.Reduce)
+        or peak.output.dtype is not DType.f32
+    ):
+        return False
+    if (first.fold.kind, second.fold.kind) != ("max", "add") or not isinstance(peak.value, Result):
+        return False
+    share = fn.exp(first.fold.body - peak.output[axes(first.shape)])
+    return (first.shape, first.extents, structure(share)) == (
+        second.shape,
+        second.extents,
+        structure(second.fold.body),
+    )
+
+
+def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
+    op = peak.op
+    assert isinstance(op, ops.Reduce)
+    length = math.prod(op.extents)
+    size = next((size for size in _CHUNK_LENGTHS if length % size == 0), None)
+    if size is None:
+        return {}
+    chunks = (length // size,)
+    pairs = Tensor(f"{peak.output.name}#chunks", (*op.shape, *chunks, 2), DType.f32)
+    *_, chunk, which = axes(pairs.shape)
+    steps = unflatten(chunk * size + axes((size,), "r")[0], op.extents)
+    term = rewrite(op.fold.body, bound=binding(op.extents, steps, "r"))
+    top, mass = Result(DType.f32, 0), Result(DType.f32, 1)
+    # A chunk that is all masked weighs nothing.
+    folds = (
+        ops.Fold("max", term),
+        ops.Fold("add", fn.exp(term - fn.where(fn.equal(top, -math.inf), 0.0, top))),
+    )
+    summary = Node(
+        ops.Summary(pairs.shape, (size,), folds), fn.where(fn.equal(which, 0), top, mass), pairs, peak.layers
+    )
+
+    point = axes(op.shape)
+    tops, masses = (pairs[(*point, *axes(chunks, "r"), slot)] for slot in (0, 1))
+    rescaled = ops.Fold("add", masses * fn.exp(tops - peak.output[point]))
+    return {
+        peak: [summary, replace(peak, op=ops.Reduce(op.shape, chunks, ops.Fold("max", tops)))],
+        total: [replace(total, op=ops.Reduce(op.shape, chunks, rescaled))],
+    }
