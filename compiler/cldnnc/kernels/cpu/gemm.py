@@ -31,6 +31,7 @@ from cldnnc.kernels.space import Point, is_vector
 _VECTOR_COPY_CYCLES = 0.17  # per element
 _SCALAR_COPY_CYCLES = 4.0
 _FEW_COLUMNS = 256  # with more, the first pass over the source is too small a share to matter
+_STAGING_CYCLES = 0.4  # per element, for the way to the shared cache and back
 _UNPACK_CYCLES = 3.0
 _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
 
@@ -57,7 +58,7 @@ def gemm_candidates(product: Product, site: Site) -> Iterator[Candidate]:
         )
     else:
         staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
-        ways["staged"] = (in_place, machine.seconds(3 * copy_cycles * staged_size, 64))
+        ways["staged"] = (in_place, machine.seconds((copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64))
     for way, (problem, before) in ways.items():
         for seconds, cut in best_cuts(problem):
             build = partial(_kernels, product, site, way, cut)

@@ -12,7 +12,7 @@ CACHE_LINE = 64
 FIRST_CACHE = 32 << 10
 SECOND_CACHE = 512 << 10
 PRIVATE_BYTES = 384 << 10  # of a tile's arrays, which lie on the stack of a driver's thread
-MEMORY_CYCLES_PER_BYTE = 0.22
+MEMORY_CYCLES_PER_BYTE = 0.3
 SHARED_CYCLES_PER_BYTE = 0.03  # what is not hidden of a read from the shared cache
 LAUNCH_CYCLES = 100_000  # waking the other cores, and waiting for the last of them
 
