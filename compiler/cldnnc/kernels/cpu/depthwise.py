@@ -18,8 +18,9 @@ from cldnnc.ir.index import Index, unflatten, variable
 from cldnnc.ir.rewrite import at
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.machine import ceil_div
-from cldnnc.kernels.cpu.product import has_light_epilogue, padded, two_axes
+from cldnnc.kernels.cpu.product import has_light_epilogue, two_axes
 from cldnnc.kernels.maps import stage
+from cldnnc.kernels.products import padded
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
 

@@ -22,9 +22,10 @@ from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.gemm_cuts import Cut, Problem, best_cuts
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
-from cldnnc.kernels.cpu.product import Product, epilogue, has_light_epilogue, padded
+from cldnnc.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.kernels.cpu.weights import pack, stored_type, vector_of_weights
 from cldnnc.kernels.maps import stage
+from cldnnc.kernels.products import padded
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point, is_vector
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from cldnnc.codegen.body import INT_MAX, lanes
 from cldnnc.codegen.code import Accessor, Code
-from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
-from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply, Expr
+from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, unflatten, variable
-from cldnnc.ir.rewrite import at, variables, walk
+from cldnnc.ir.rewrite import at, walk
+from cldnnc.kernels.products import LeadingAxes
 from cldnnc.kernels.space import Point
 
 _LIGHT_WEIGHT = 8
@@ -72,12 +72,6 @@ def two_axes(op: ops.Conv) -> tuple[Axis, Axis]:
     return down, across
 
 
-def padded(source: ops.Operand, point: Sequence[Index]) -> Expr:
-    """The element at `point`, or zero outside."""
-    clamped = [index.clamp(extent) for index, extent in zip(point, source.shape, strict=True)]
-    return fn.where(fn.inside(point, source.shape), source.at(clamped), 0)
-
-
 def as_product(node: Node) -> Product | None:
     op = node.op
     if isinstance(op, ops.Conv) and not (op.groups > 1 and op.weights.shape[1] == 1):
@@ -114,22 +108,12 @@ def _convolution(node: Node, op: ops.Conv) -> Product:
 
 
 def _matmul(node: Node, op: ops.MatMul) -> Product:
-    """Leading axes along which the right operand changes form the groups. The others add rows."""
-    used = variables(op.right.value)
-    own = [axis for axis, index in enumerate(axes(op.right.shape)[:-2]) if index.atom in used]
-    shared = [axis for axis in range(len(op.shape) - 1) if axis not in own]
-    group_shape, row_shape = [op.shape[axis] for axis in own], [op.shape[axis] for axis in shared]
-
-    def leading(group: Index, row: Index) -> Point:
-        indices = (*unflatten(group, group_shape), *unflatten(row, row_shape))
-        by_axis = dict(zip((*own, *shared), indices, strict=True))
-        return tuple(by_axis[axis] for axis in sorted(by_axis))
-
-    groups, columns, channels = shape = (math.prod(group_shape), op.shape[-1], op.left.shape[-1])
+    leading = LeadingAxes(op)
+    groups, columns, channels = shape = (leading.groups, op.shape[-1], op.left.shape[-1])
     group, column, channel = axes(shape)
     weights = ops.Operand(shape, op.right.at((*leading(group, Index())[:-1], channel, column)))
     return Product(
-        node, groups, math.prod(row_shape), columns, channels, (), op.left, weights,
+        node, groups, leading.rows, columns, channels, (), op.left, weights,
         place=lambda group, row, channel, _: (*leading(group, row), channel),
         output=lambda group, row, column: (*leading(group, row), column),
     )  # fmt: skip

@@ -23,9 +23,10 @@ from cldnnc.ir.index import Index, variable
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
-from cldnnc.kernels.cpu.product import Product, epilogue, padded, two_axes
+from cldnnc.kernels.cpu.product import Product, epilogue, two_axes
 from cldnnc.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
 from cldnnc.kernels.cpu.winograd_cuts import Cut, Layer, Patches, best_cuts
+from cldnnc.kernels.products import padded
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
 

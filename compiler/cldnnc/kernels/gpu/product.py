@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Expr
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, unflatten, variable
-from cldnnc.ir.rewrite import loads, variables
+from cldnnc.ir.rewrite import loads
+from cldnnc.kernels.products import LeadingAxes, padded
 from cldnnc.kernels.space import Point
 
 # Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
@@ -129,36 +129,21 @@ def _convolution(node: Node, op: ops.Conv) -> Product:
 
 
 def _matmul(node: Node, op: ops.MatMul) -> Product:
-    used, rank = variables(op.right.value), len(op.shape)
-    # Leading axes over which the right matrix is the same only make more rows.
-    batch_axes = [axis for axis, index in enumerate(axes(op.right.shape)[:-2]) if index.atom in used]
-    row_axes = [axis for axis in range(rank - 1) if axis not in batch_axes]
-    batch_shape, row_shape = ([op.shape[axis] for axis in chosen] for chosen in (batch_axes, row_axes))
-
-    def leading(batch: Index, row: Index) -> Point:
-        indices = (*unflatten(batch, batch_shape), *unflatten(row, row_shape))
-        placed = dict(zip((*batch_axes, *row_axes), indices, strict=True))
-        return tuple(placed[axis] for axis in range(rank - 1))
-
+    leading = LeadingAxes(op)
     return Product(
         node,
-        batches=math.prod(batch_shape),
-        rows=math.prod(row_shape),
+        batches=leading.groups,
+        rows=leading.rows,
         columns=op.shape[-1],
         window=(),
         channels=op.left.shape[-1],
-        cells=(math.prod(batch_shape), math.prod(row_shape)),
-        column_axis=rank - 1,
+        cells=(leading.groups, leading.rows),
+        column_axis=len(op.shape) - 1,
         cell=lambda batch, row, _: (batch, row),
         left=lambda at, channel: op.left.at((*leading(*at), channel)),
         right=lambda batch, column, _, channel: op.right.at((*leading(batch, Index())[:-1], channel, column)),
         output=lambda batch, row, column: (*leading(batch, row), column),
     )
-
-
-def padded_load(operand: ops.Operand, point: Point) -> Expr:
-    clamped = [index.clamp(extent) for index, extent in zip(point, operand.shape, strict=True)]
-    return fn.where(fn.inside(point, operand.shape), operand.at(clamped), 0)
 
 
 def with_pixels_as_features(node: Node) -> Node:
@@ -171,7 +156,7 @@ def with_pixels_as_features(node: Node) -> Node:
     def regrouped(operand: ops.Operand, shape: Shape, pad: int) -> ops.Operand:
         first, feature, *others, last = axes(shape)
         point = (first, feature % channels, *others, last * stride + feature // channels - pad)
-        return ops.Operand(shape, padded_load(operand, point))
+        return ops.Operand(shape, padded(operand, point))
 
     source_shape = (images, channels * stride, *sizes[:-1], op.shape[-1] + taps - 1)
     wider = replace(

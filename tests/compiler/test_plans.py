@@ -1,0 +1,29 @@
+"""Several plans in one bundle."""
+
+import numpy as np
+import pytest
+
+import cldnnc
+from cldnnc import primitives as p
+from cldnnrt import container
+
+
+def network():
+    rng, layers, last = np.random.default_rng(0), [p.InputLayout(id="x", shape=["batch", 64, 14, 14])], "x"
+    for number, size in enumerate((3, 1, 3)):
+        weights = rng.standard_normal((64, 64, size, size), np.float32)
+        layers.append(p.Data(id=f"w{number}", values=weights))
+        layers.append(p.Convolution(id=f"c{number}", inputs=[last, f"w{number}"], pad=size // 2))
+        last = f"c{number}"
+    return cldnnc.Topology(primitives=layers)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [("cpu-avx2", "native"), ("generic", "native"), ("nvidia-sm90", "f16")]
+)
+def test_more_batch_sizes_add_no_weights(name, precision):
+    def weight_bytes(batches):
+        bundle = cldnnc.compile(network(), name, precision, dims={"batch": batches})
+        return sum(blob.nbytes for blob in container.read(bundle.to_bytes()).contents.blobs)
+
+    assert weight_bytes([32, 8, 1]) == weight_bytes([1])
