@@ -57,6 +57,8 @@ def platforms() -> list[cl.Platform]:
     refuse_after_fork()
     if _opened_by is None:
         _give_pocl_a_cache()
+        # With this optimisation, PoCL 7 computes wrong values in kernels that have barriers.
+        os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
         # Making a kernel would open pyopencl's database of pickles, and fail if it is damaged or read-only.
         cl._PYOPENCL_NO_CACHE = True
         _opened_by = os.getpid()

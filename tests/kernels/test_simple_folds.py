@@ -99,6 +99,11 @@ def test_softmax_of_large_values(shape, axes, target):
     np.testing.assert_allclose(run(graph, target, inputs)["y0"], expected, rtol=1e-5, atol=1e-30)
 
 
+def test_rows_of_f16_that_are_not_aligned(target):
+    net = Net()
+    check(net.done(reductions.softmax(net, net.image(672, 17, dtype=DType.f16), [1])), target)
+
+
 def lrn_by_formula(x, axes, size):
     widths = [((size - 1) // 2, size // 2) if axis in axes else (0, 0) for axis in range(x.ndim)]
     squares = np.pad(x.astype(np.float64) ** 2, widths)
