@@ -71,6 +71,8 @@ static size_t list_devices(device *found) {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
     size_t count = 0;
+    /* With this optimisation, PoCL 7 computes wrong values in kernels that have barriers. */
+    system_default_variable("POCL_PREGION_VALUE_REMAT", "0");
     if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return 0;
     for (cl_uint platform = 0; platform < platform_count && platform < MAX_PLATFORMS; platform++) {
         cl_device_id handles[MAX_DEVICES];

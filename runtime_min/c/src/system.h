@@ -24,6 +24,9 @@ void system_cache_folder(char *folder);
 /* Writes a file atomically, and makes its folders. */
 bool system_replace_file(const char *path, const void *data, size_t size);
 
+/* Sets an environment variable that is not set yet. */
+void system_default_variable(const char *name, const char *value);
+
 typedef struct system_lock system_lock;
 system_lock *system_lock_new(void);
 void system_lock_free(system_lock *lock);

@@ -36,6 +36,8 @@ void system_evict(const unsigned char *data, size_t size) {
     madvise((void *)(data - into_page), size + into_page, MADV_DONTNEED);
 }
 
+void system_default_variable(const char *name, const char *value) { setenv(name, value, 0); }
+
 void system_cache_folder(char *folder) {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     folder[0] = '\0';
