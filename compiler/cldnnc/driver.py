@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,18 @@ from cldnnc.plans.pool import Pool
 from cldnnrt.format import Contents
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A compile makes very many small objects and few cycles, so looking for those is mostly wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def compile(
     source: Any,
     target: str | Sequence[str] = "auto",

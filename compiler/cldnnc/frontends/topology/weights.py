@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -16,6 +18,8 @@ from cldnnc import limits
 from cldnnc.frontends.topology.problems import suggestion
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import ShapeError
+
+Safetensors = tuple[Any, Collection[str]]  # an open file and its keys
 
 _DAMAGE = (
     ValueError,
@@ -40,11 +44,12 @@ class WeightFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self._arrays: dict[tuple[str, str | None], Array] = {}
+        self._open_safetensors = lru_cache(8)(_open_safetensors)  # opening parses the whole header
 
     def read(self, name: str, key: str | None) -> Array:
         if (name, key) not in self._arrays:
             try:
-                self._arrays[name, key] = _read(self._locate(name), key)
+                self._arrays[name, key] = _read(self._locate(name), key, self._open_safetensors)
             except ShapeError as error:
                 raise ShapeError(f"the weights file {name!r} {error}") from None
             except (OSError, RuntimeError, *_DAMAGE) as error:
@@ -61,7 +66,12 @@ class WeightFiles:
         return given
 
 
-def _read(path: Path, key: str | None) -> Array:
+def _open_safetensors(path: Path) -> Safetensors:
+    tensors: Any = safe_open(path, "numpy")
+    return tensors, dict.fromkeys(tensors.keys())
+
+
+def _read(path: Path, key: str | None, open_safetensors: Callable[[Path], Safetensors]) -> Array:
     match path.suffix.lower():
         case ".npy":
             if key is not None:
@@ -77,13 +87,13 @@ def _read(path: Path, key: str | None) -> Array:
                 with archive.open(member) as stream:
                     return np.lib.format.read_array(stream)
         case ".safetensors":
-            with safe_open(path, "numpy") as tensors:
-                key = _known_key(key, tensors.keys())
-                if tensors.get_slice(key).get_dtype() == "BF16":
-                    import ml_dtypes  # noqa: F401  (teaches numpy this type)
+            tensors, keys = open_safetensors(path)
+            key = _known_key(key, keys)
+            if tensors.get_slice(key).get_dtype() == "BF16":
+                import ml_dtypes  # noqa: F401  (teaches numpy this type)
 
-                    return np.asarray(tensors.get_tensor(key), np.float32)
-                return np.asarray(tensors.get_tensor(key))
+                return np.asarray(tensors.get_tensor(key), np.float32)
+            return np.asarray(tensors.get_tensor(key))
     raise ShapeError("is not a .safetensors, .npz or .npy file")
 
 
