@@ -25,15 +25,13 @@ class Pool:
         """The number of the blob that holds just `values`, in row-major order."""
         data = _bytes_of(values)
         known = self._known(data)
-        found = self._find(data, [place for place in known if self.blobs[place.index].nbytes == data.size])
-        if found is None:
-            known.append(found := Place("weight", len(self.blobs)))
-            self.blobs.append(data.data)
-        return found.index
+        alone = [place for place in known if self.blobs[place.index].nbytes == data.size]
+        return (self._find(data, alone) or self._add_blob(data, known)).index
 
     def weights(self, values: Array) -> Place:
         data = _bytes_of(values)
-        return self._find(data, self._known(data)) or Place("weight", self.blob(data))
+        known = self._known(data)
+        return self._find(data, known) or self._add_blob(data, known)
 
     def add_slabs(self, arrays: Iterable[Array]) -> None:
         """Stores weights several to a blob, since each buffer adds a microsecond to a launch that takes it.
@@ -57,6 +55,11 @@ class Pool:
 
     def program(self, program: Program) -> int:
         return self.programs.setdefault(program, len(self.programs))
+
+    def _add_blob(self, data: Array, known: list[Place]) -> Place:
+        known.append(Place("weight", len(self.blobs)))
+        self.blobs.append(data.data)
+        return known[-1]
 
     def _add_slab(self, members: list[Array]) -> None:
         parts, offset = [], 0
