@@ -44,7 +44,13 @@ class Reference:
 
 
 def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str) -> dict[str, Reference]:
-    exact = reference.run(graph, inputs)
+    return estimate_tolerances(graph, inputs, reference.run(graph, inputs), precision)
+
+
+def estimate_tolerances(
+    graph: Graph, inputs: Mapping[str, Array], exact: Mapping[str, Array], precision: str
+) -> dict[str, Reference]:
+    """`exact` is what the reference makes of `inputs`."""
     spreads = {name: np.zeros(values.shape) for name, values in exact.items()}
     affordable = _TRIAL_ELEMENTS // (1 + sum(node.output.size for node in graph.nodes))
     needed = [math.ceil(_FEWEST_READINGS / values.size) for values in exact.values() if values.size]
