@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cldnnc.codegen.code import Argument, Kernel
+from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
@@ -15,13 +16,9 @@ from cldnnrt.format import Place
 # A kernel's parameters may take 4 KB, and each buffer takes 16 bytes of them.
 _MAX_BUFFERS = 250
 _MAX_KERNELS = 192
-# Serial kernels may run long, and a whole launch has to stay far below a display driver's watchdog.
-_BRIEF_TEMPLATES = frozenset(
-    {"map", "fold", "attention", "fma_tiles", "tensor_tiles", "tensor_warps", "tensor_windows", "strips"}
-)
+# These may run long, and a whole launch has to stay far below a display driver's watchdog.
+_SERIAL = (ops.Cumulative, ops.Sort, ops.Scatter, ops.Suppress, ops.Custom)
 _MAX_FLOPS = 2e11
-# It takes the arena as one buffer, and every device can allocate this much in one piece.
-MAX_ARENA_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,9 @@ class Member:
 
 
 def _can_join(member: Member, site: Site) -> bool:
-    kernel, is_brief = member.kernel, member.work.node in site.persistent
-    return is_brief and kernel.template in _BRIEF_TEMPLATES and kernel.group_size == site.target.group_size
+    node = member.work.node
+    is_brief = node in site.persistent and not isinstance(node.op, _SERIAL)
+    return is_brief and member.kernel.group_size == site.target.group_size
 
 
 def cut_segments(

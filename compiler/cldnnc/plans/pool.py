@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -15,69 +15,73 @@ _WEIGHTS_PER_SLAB = 24  # on average
 _MAX_SLAB_BYTES = 64 << 20
 
 
+class _Bytes:
+    """An array's bytes in row-major order, as a key that is checksummed once."""
+
+    def __init__(self, values: Array) -> None:
+        self.data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        self.checksum = zlib.crc32(self.data.data)
+
+    def __hash__(self) -> int:
+        return self.checksum
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bytes) and np.array_equal(self.data, other.data)
+
+
 class Pool:
     def __init__(self) -> None:
         self.blobs: list[memoryview] = []
         self.programs: dict[Program, int] = {}
-        self._by_checksum: dict[tuple[int, int], list[Place]] = {}
+        self._alone: dict[_Bytes, Place] = {}
+        self._in_slabs: dict[_Bytes, Place] = {}
 
     def blob(self, values: Array) -> int:
-        """The number of the blob that holds just `values`, in row-major order."""
-        data = _bytes_of(values)
-        known = self._known(data)
-        alone = [place for place in known if self.blobs[place.index].nbytes == data.size]
-        return (self._find(data, alone) or self._add_blob(data, known)).index
+        """The number of the blob that holds just `values`."""
+        return self._blob(_Bytes(values)).index
 
     def weights(self, values: Array) -> Place:
-        data = _bytes_of(values)
-        known = self._known(data)
-        return self._find(data, known) or self._add_blob(data, known)
+        return self._weights(_Bytes(values))
 
-    def add_slabs(self, arrays: Iterable[Array]) -> None:
+    def in_slabs(self, arrays: Iterable[Array]) -> list[Place]:
         """Stores weights several to a blob, since each buffer adds a microsecond to a launch that takes it.
 
         A slab ends where a checksum says so. Models that share a run of layers thus share most of its slabs.
         """
-        slab: list[Array] = []
-        size = 0
-        for data in map(_bytes_of, arrays):
-            if size + data.size > _MAX_SLAB_BYTES:
+        slab: dict[_Bytes, None] = {}
+        keys, size = [], 0
+        for key in map(_Bytes, arrays):
+            keys.append(key)
+            if size + key.data.size > _MAX_SLAB_BYTES:
                 self._add_slab(slab)
-                slab, size = [], 0
-            is_new = not self._find(data, self._known(data)) and not any(
-                np.array_equal(data, old) for old in slab
-            )
-            if is_new and data.size <= _MAX_SLAB_BYTES // 2:
-                slab.append(data)
-                size += data.size
-                size = size if zlib.crc32(data.data) % _WEIGHTS_PER_SLAB else _MAX_SLAB_BYTES
+                slab, size = {}, 0
+            is_new = key not in slab and key not in self._in_slabs and key not in self._alone
+            if is_new and key.data.size <= _MAX_SLAB_BYTES // 2:
+                slab[key] = None
+                size = size + key.data.size if key.checksum % _WEIGHTS_PER_SLAB else _MAX_SLAB_BYTES
         self._add_slab(slab)
+        return list(map(self._weights, keys))
 
     def program(self, program: Program) -> int:
         return self.programs.setdefault(program, len(self.programs))
 
-    def _add_blob(self, data: Array, known: list[Place]) -> Place:
-        known.append(Place("weight", len(self.blobs)))
-        self.blobs.append(data.data)
-        return known[-1]
+    def _weights(self, key: _Bytes) -> Place:
+        return self._in_slabs.get(key) or self._blob(key)
 
-    def _add_slab(self, members: list[Array]) -> None:
-        parts, offset = [], 0
-        for data in members:
-            parts += [np.zeros(-offset % _SLAB_ALIGNMENT, np.uint8), data]
-            offset += -offset % _SLAB_ALIGNMENT
-            self._known(data).append(Place("weight", len(self.blobs), offset))
-            offset += data.size
-        if parts:
-            self.blobs.append(np.concatenate(parts).data)
+    def _blob(self, key: _Bytes) -> Place:
+        place = self._alone.setdefault(key, Place("weight", len(self.blobs)))
+        if place.index == len(self.blobs):
+            self.blobs.append(key.data.data)
+        return place
 
-    def _known(self, data: Array) -> list[Place]:
-        return self._by_checksum.setdefault((data.size, zlib.crc32(data.data)), [])
-
-    def _find(self, data: Array, places: list[Place]) -> Place | None:
-        stored = ((place, self.blobs[place.index][place.offset :][: data.size]) for place in places)
-        return next((place for place, known in stored if np.array_equal(data, known)), None)
-
-
-def _bytes_of(values: Array) -> Array:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    def _add_slab(self, members: Collection[_Bytes]) -> None:
+        parts, end = [], 0
+        for key in members:
+            parts += [np.zeros(-end % _SLAB_ALIGNMENT, np.uint8), key.data]
+            start = end + -end % _SLAB_ALIGNMENT
+            self._in_slabs[key], end = Place("weight", len(self.blobs), start), start + key.data.size
+        if members:
+            slab = np.concatenate(parts)
+            for key in members:  # so that the keys hold no second copy
+                key.data = slab[self._in_slabs[key].offset :][: key.data.size]
+            self.blobs.append(slab.data)

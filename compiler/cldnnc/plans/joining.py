@@ -1,0 +1,64 @@
+"""Turns a plan of one launch per kernel into one whose runs of brief kernels are persistent kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+from cldnnc.kernels.site import Site
+from cldnnc.kernels.work import Work
+from cldnnc.persistent.levels import FEWEST_KERNELS
+from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
+from cldnnc.persistent.segments import cut_segments
+from cldnnc.plans.places import Places
+from cldnnrt.format import Block, Launch, Place, Plan
+
+# A persistent kernel takes the arena as one buffer, and every device can allocate this much in one piece.
+_MAX_ARENA_BYTES = 128 << 20
+
+
+def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places) -> Plan:
+    if not site.persistent or plan.arena_bytes > _MAX_ARENA_BYTES:
+        return plan
+
+    def place_in_whole(root: Tensor) -> Place:
+        """The same place, but through the block that spans the arena, which follows the others."""
+        place = places.of(root)
+        if place.space != "arena":
+            return place
+        return Place("arena", len(plan.blocks), plan.blocks[place.index].offset)
+
+    status, target = Tensor("#status", (), DType.u32), site.target
+    launches: list[Launch] = []
+    done = 0
+    for members in cut_segments(work, site, place_in_whole):
+        done += len(members)
+        if len(members) < FEWEST_KERNELS:
+            launches += plan.launches[done - len(members) : done]
+            continue
+        kernel = persistent_kernel(members, places.arena, target, place_in_whole)
+        status_word = places.state(status)
+        counters = places.state(Tensor(f"#counters{done}", (kernel.counters,), DType.u32))
+        launches.append(
+            Launch(
+                places.pool.program(kernel.program),
+                KERNEL_NAME,
+                (kernel.groups * target.group_size,),
+                (target.group_size,),
+                (counters, status_word, *kernel.buffers),
+                "persistent",
+                {"kernels": len(members)},
+            )
+        )
+    if len(launches) == len(plan.launches):
+        return plan
+    return replace(
+        plan,
+        blocks=(*plan.blocks, Block("#arena", 0, plan.arena_bytes, 0, 0)),
+        launches=tuple(launches),
+        status=places.of(status).index,
+        states=tuple(places.states),
+        stepwise=plan.launches,
+    )

@@ -1,0 +1,36 @@
+"""Where each root tensor of a plan lies: in the arena, in a blob of weights or in a state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cldnnc.ir.expr import Tensor
+from cldnnc.memory.arena import Arena
+from cldnnc.plans.pool import Pool
+from cldnnrt.format import Place, State
+
+
+class Places:
+    def __init__(self, arena: Arena, pool: Pool) -> None:
+        self.arena, self.pool = arena, pool
+        self.states: list[State] = []
+        self._known: dict[Tensor, Place] = {}
+
+    def of(self, root: Tensor) -> Place:
+        if root not in self._known:
+            if root.data is not None:
+                self._known[root] = self.pool.weights(root.data)
+            else:
+                self._known[root] = Place("arena", self.arena.block_of[root])
+        return self._known[root]
+
+    def put_in_slabs(self, roots: Iterable[Tensor]) -> None:
+        arrays = {root: root.data for root in roots if root.data is not None}
+        self._known.update(zip(arrays, self.pool.in_slabs(arrays.values()), strict=True))
+
+    def state(self, tensor: Tensor, initial: int | None = None) -> Place:
+        """Makes the tensor a state, unless it is one. `initial` is a blob."""
+        if tensor not in self._known:
+            self._known[tensor] = Place("state", len(self.states))
+            self.states.append(State(tensor.name, tensor.nbytes, initial))
+        return self._known[tensor]
