@@ -53,7 +53,7 @@ def test_a_few_long_rows_are_read_twice_for_a_softmax(shape, axes, target):
     x.reshape(-1)[:9000] = -np.inf
     x[-1 if axes[0] else (..., -1)] = np.finfo(np.float32).min
     plan = check(graph, target, {"x": x})
-    assert [group.operation for group in plan.groups] == ["summary", "reduce", "reduce", "map"]
+    assert [group.operation for group in plan.groups] == ["summary", "summary", "map"]
 
 
 @pytest.mark.parametrize("network", [residual_network, encoder])

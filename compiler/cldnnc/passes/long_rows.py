@@ -8,12 +8,13 @@ from dataclasses import replace
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
-from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Result, Tensor
+from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes, unflatten
 from cldnnc.ir.rewrite import binding, rewrite
 from cldnnc.passes.rows import is_lonely
+from cldnnc.passes.views import inline_views
 
 _CHUNK_LENGTHS = range(4096, 511, -1)
 
@@ -24,7 +25,9 @@ def chunk_long_softmax(graph: Graph) -> Graph:
         if isinstance(peak.op, ops.Reduce) and is_lonely(math.prod(peak.op.extents), peak):
             total = next((node for node in graph.readers[peak.output] if _sums_shares(node, peak)), None)
             replaced |= _in_chunks(peak, total) if total else {}
-    return graph.with_nodes(new for node in graph.nodes for new in replaced.get(node, [node]))
+    if not replaced:
+        return graph
+    return inline_views(graph.with_nodes(new for node in graph.nodes for new in replaced.get(node, [node])))
 
 
 def _sums_shares(total: Node, peak: Node) -> bool:
@@ -53,24 +56,36 @@ def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
     if size is None:
         return {}
     chunks = (length // size,)
-    pairs = Tensor(f"{peak.output.name}#chunks", (*op.shape, *chunks, 2), DType.f32)
-    *_, chunk, which = axes(pairs.shape)
+    point = axes(op.shape)
+    # Backwards, so that the next pass over the rows starts on what is still in the cache.
+    *rows, chunk = (axis.high - axis for axis in axes((*op.shape, *chunks)))
     steps = unflatten(chunk * size + axes((size,), "r")[0], op.extents)
-    term = rewrite(op.fold.body, bound=binding(op.extents, steps, "r"))
+    term = rewrite(op.fold.body, bound=binding(op.shape, rows) | binding(op.extents, steps, "r"))
+    parts = _top_and_mass(f"{peak.output.name}#chunks", (*op.shape, *chunks), size, term, None, peak)
+    row = (*(axis.high - axis for axis in point), *axes(chunks, "r"))
+    whole = _top_and_mass(
+        f"{peak.output.name}#rows",
+        op.shape,
+        chunks[0],
+        parts.output[(*row, 0)],
+        parts.output[(*row, 1)],
+        peak,
+    )
+    top, mass = (whole.output[(*point, slot)] for slot in (0, 1))
+    finished = rewrite(total.value, lambda expr: mass if isinstance(expr, Result) else expr)
+    return {
+        peak: [parts, whole, replace(peak, op=ops.Map(op.shape), value=top)],
+        total: [replace(total, op=ops.Map(op.shape), value=finished)],
+    }
+
+
+def _top_and_mass(name: str, shape: Shape, length: int, term: Expr, weight: Expr | None, peak: Node) -> Node:
+    """The largest term, and beside it the sum of `weight * exp(term - largest)`."""
+    pairs = Tensor(name, (*shape, 2), DType.f32)
     top, mass = Result(DType.f32, 0), Result(DType.f32, 1)
     # A chunk that is all masked weighs nothing.
-    folds = (
-        ops.Fold("max", term),
-        ops.Fold("add", fn.exp(term - fn.where(fn.equal(top, -math.inf), 0.0, top))),
-    )
-    summary = Node(
-        ops.Summary(pairs.shape, (size,), folds), fn.where(fn.equal(which, 0), top, mass), pairs, peak.layers
-    )
-
-    point = axes(op.shape)
-    tops, masses = (pairs[(*point, *axes(chunks, "r"), slot)] for slot in (0, 1))
-    rescaled = ops.Fold("add", masses * fn.exp(tops - peak.output[point]))
-    return {
-        peak: [summary, replace(peak, op=ops.Reduce(op.shape, chunks, ops.Fold("max", tops)))],
-        total: [replace(total, op=ops.Reduce(op.shape, chunks, rescaled))],
-    }
+    masked_share = fn.exp(term - fn.where(fn.equal(top, -math.inf), 0.0, top))
+    share = masked_share if weight is None else weight * fn.exp(term - top)
+    folds = (ops.Fold("max", term), ops.Fold("add", share))
+    value = fn.where(fn.equal(axes(pairs.shape)[-1], 0), top, mass)
+    return Node(ops.Summary(pairs.shape, (length,), folds), value, pairs, peak.layers)
