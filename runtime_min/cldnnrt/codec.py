@@ -19,9 +19,7 @@ class MismatchError(Exception):
 
 def encode(value: Any) -> Any:
     """msgpack's `default` hook: dataclasses become maps, and numpy scalars numbers."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value.item()
+    return vars(value) if dataclasses.is_dataclass(value) else value.item()
 
 
 @cache

@@ -6,9 +6,10 @@ import os
 import struct
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import msgpack
@@ -62,21 +63,29 @@ def _blob_prefix(position: int, size: int) -> bytes:
 
 
 def _serialise(contents: Contents) -> Iterator[bytes | memoryview]:
-    entries = tuple(BlobEntry(blob.nbytes, hashlib.sha256(blob).hexdigest()) for blob in contents.blobs)
-    if any(entry.size > MAX_BLOB_BYTES for entry in entries):
+    if any(blob.nbytes > MAX_BLOB_BYTES for blob in contents.blobs):
         raise BundleError("a single weight tensor must be under 4 GiB")
-    fields = _Header(MAGIC, FORMAT_VERSION, contents.metadata, contents.plans, contents.programs, entries)
-    header = msgpack.packb(fields, default=codec.encode)
-    if len(header) > MAX_HEADER_BYTES:
-        raise BundleError(f"the plans and kernels take over {MAX_HEADER_BYTES >> 20} MiB")
-    yield header
-    position, checksum = len(header), zlib.crc32(header)
-    for blob in contents.blobs:
-        prefix = _blob_prefix(position, blob.nbytes)
-        yield from (prefix, blob)
-        position += len(prefix) + blob.nbytes
-        checksum = zlib.crc32(blob, zlib.crc32(prefix, checksum))
-    yield _TAGGED_U32.pack(_UINT32, checksum)
+    with ThreadPoolExecutor() as threads:
+        entries = tuple(threads.map(_entry, contents.blobs))
+        fields = _Header(MAGIC, FORMAT_VERSION, contents.metadata, contents.plans, contents.programs, entries)
+        pieces = [msgpack.packb(fields, default=codec.encode)]
+        position = len(pieces[0])
+        if position > MAX_HEADER_BYTES:
+            raise BundleError(f"the plans and kernels take over {MAX_HEADER_BYTES >> 20} MiB")
+        for blob in contents.blobs:
+            pieces += [_blob_prefix(position, blob.nbytes), blob]
+            position += len(pieces[-2]) + blob.nbytes
+        checksum = threads.submit(_crc32, pieces)
+        yield from pieces
+        yield _TAGGED_U32.pack(_UINT32, checksum.result())
+
+
+def _entry(blob: memoryview) -> BlobEntry:
+    return BlobEntry(blob.nbytes, hashlib.sha256(blob).hexdigest())
+
+
+def _crc32(pieces: Iterable[bytes | memoryview]) -> int:
+    return reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0)
 
 
 def read(source: Source, digest: str | None = None) -> "Container":
@@ -157,10 +166,7 @@ class Container:
                 self._mapping.madvise(mmap.MADV_DONTNEED, page, last - page)
 
     def _checksum(self) -> int:
-        checksum = 0
-        for piece in self._pieces(0, len(self.data) - _TAGGED_U32.size):
-            checksum = zlib.crc32(piece, checksum)
-        return checksum
+        return _crc32(self._pieces(0, len(self.data) - _TAGGED_U32.size))
 
     def _parse(self) -> None:
         _check_identity(self.data[:256])

@@ -14,7 +14,7 @@ from cldnnc.codegen.environment import spelling
 from cldnnc.codegen.shuffles import LANE, Piece, shuffled
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
-from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, of_atom, variable
+from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, bounds, variable
 from cldnnc.ir.rewrite import index_variables, walk
 
 INT_MAX = (1 << 31) - 1
@@ -68,7 +68,7 @@ def is_multiple(address: Index, unit: int) -> bool:
 
 
 def is_long(index: Index) -> bool:
-    return abs(index.constant) + sum(abs(n) * of_atom(atom).high for atom, n in index.terms.items()) > INT_MAX
+    return abs(index.constant) + sum(abs(n) * bounds(atom)[1] for atom, n in index.terms.items()) > INT_MAX
 
 
 class Body:
@@ -89,6 +89,7 @@ class Body:
         self._c = spelling()
         self._values: dict[Expr, Value] = {}
         self._names: dict[tuple[str, str], str] = {}
+        self._atoms: dict[tuple[Atom, int], str] = {}
         self._divides_exactly = divides_exactly  # else only where a quotient is rounded here
 
     def vector(self, root: Expr) -> Value:
@@ -213,6 +214,10 @@ class Body:
         return index.format(lambda atom: self._atom(atom, lane))
 
     def _atom(self, atom: Atom, lane: int) -> str:
+        text = self._atoms.get((atom, lane))
+        return text or self._atoms.setdefault((atom, lane), self._spell_atom(atom, lane))
+
+    def _spell_atom(self, atom: Atom, lane: int) -> str:
         if isinstance(atom, Var):
             if atom.extent > INT_MAX:
                 self.long_variables.add(atom.name)
@@ -228,7 +233,7 @@ class Body:
         else:
             operator = "/" if isinstance(atom, Quotient) else "%"
             text = self._c.divide(self._index(atom.of, lane), operator, atom.by, is_long(atom.of))
-        return self._bind(text, DType.i64 if of_atom(atom).high > INT_MAX else DType.i32, 1).text
+        return self._bind(text, DType.i64 if bounds(atom)[1] > INT_MAX else DType.i32, 1).text
 
     def _spread(self, value: Value, width: int) -> Value:
         if value.width == width:

@@ -7,7 +7,7 @@ learns that a chain of reshapes is free, or that eight neighbouring elements are
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
@@ -58,13 +58,14 @@ class Lookup:
 
 
 Atom = Var | Quotient | Remainder | Clamped | Lookup
+_LEAVES = (Var, Lookup)
 
 # Views that do not simplify nest their divisions, and each level multiplies the size of an index.
 _MAX_COMPOSED_ATOMS = 64
 
 
-def _bounds(atom: Atom) -> tuple[int, int]:
-    if isinstance(atom, Var | Lookup):
+def bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, _LEAVES):
         return 0, atom.extent - 1
     if isinstance(atom, Quotient):
         return atom.of.low // atom.by, atom.of.high // atom.by
@@ -76,20 +77,21 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 class Index:
     """`constant` plus a multiple of each atom in `terms`. Its value always lies in `low..high`."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "size", "terms")
+    __slots__ = ("_hash", "_leaves", "constant", "high", "low", "size", "terms")
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = self.low = self.high = int(constant)
         self.terms: dict[Atom, int] = {}
         self.size = 0  # atoms, at every depth
         self._hash: int | None = None
+        self._leaves: tuple[Var | Lookup, ...] | None = None
         for atom, factor in (terms or {}).items():
-            low, high = _bounds(atom)
+            low, high = bounds(atom)
             if low == high:
                 self.constant += factor * low
             elif factor:
                 self.terms[atom] = factor
-                self.size += 1 if isinstance(atom, (Var, Lookup)) else 1 + atom.of.size
+                self.size += 1 if isinstance(atom, _LEAVES) else 1 + atom.of.size
             self.low += factor * (low if factor > 0 else high)
             self.high += factor * (high if factor > 0 else low)
 
@@ -159,24 +161,29 @@ class Index:
     def is_affine(self) -> bool:
         return all(isinstance(atom, Var) for atom in self.terms)
 
-    def leaves(self) -> Iterator[Var | Lookup]:
-        for atom in self.terms:
-            if isinstance(atom, Var | Lookup):
-                yield atom
-            else:
-                yield from atom.of.leaves()
+    def leaves(self) -> tuple[Var | Lookup, ...]:
+        if self._leaves is None:
+            leaves: list[Var | Lookup] = []
+            for atom in self.terms:
+                leaves += (atom,) if isinstance(atom, _LEAVES) else atom.of.leaves()
+            self._leaves = tuple(leaves)
+        return self._leaves
 
     def substitute(self, replace: Callable[[Var | Lookup], Index | None]) -> Index:
         """This index with each leaf replaced; None keeps a leaf."""
+        if not self.terms:
+            return self
 
         def rewrite(atom: Atom) -> Index:
-            if isinstance(atom, Var | Lookup):
+            if isinstance(atom, _LEAVES):
                 return replace(atom) or of_atom(atom)
             inner = atom.of.substitute(replace)
             if isinstance(atom, Clamped):
                 return inner.clamp(atom.extent)
             return inner // atom.by if isinstance(atom, Quotient) else inner % atom.by
 
+        if (only := self.atom) is not None:
+            return _recombine(rewrite(only))
         parts = [(rewrite(atom), factor) for atom, factor in self.terms.items()]
         return _recombine(total(parts, self.constant))
 
@@ -189,6 +196,7 @@ def as_index(value: Index | int) -> Index:
     return value if isinstance(value, Index) else Index(value)
 
 
+@lru_cache(maxsize=4096)
 def variable(name: str, extent: int) -> Index:
     return of_atom(Var(name, extent))
 

@@ -32,8 +32,11 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
             yield expr
         elif expr not in seen:
             seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((child, False) for child in reversed(children(expr)))
+            if below := children(expr):
+                stack.append((expr, True))
+                stack += [(child, False) for child in reversed(below)]
+            else:
+                yield expr
 
 
 def loads(*roots: Expr) -> list[Load]:

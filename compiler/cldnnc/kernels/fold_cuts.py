@@ -101,7 +101,7 @@ def choose_cut(node: Node, loops: Loops, body: Expr, site: Site) -> Cut:
     kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(site, [main])
     folded_runs = memory_order(site, main, loops.folded)
     # A window's indices mix both sets of variables, and its output is the better guide.
-    is_window = any(len(list(index.leaves())) > 1 for index in main.indices) and loops.length < 256
+    is_window = any(len(index.leaves()) > 1 for index in main.indices) and loops.length < 256
     kept_runs = memory_order(site, written if is_window else main, loops.kept)
     if is_window and site.target.kind == "gpu":
         kept_runs = with_neighbours_near(kept_runs, _sliding_axes(main, loops))

@@ -21,6 +21,7 @@ from cldnnc.kernels.gpu.product import Product, as_product
 from cldnnc.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.space import Point
 
 DEPTH = 16  # of one step of the sum
 _QUAD = 4
@@ -90,20 +91,19 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
     )
     left = fn.where(fn.inside((*cell, position), (*product.cells, depth)), element, 0)
 
-    def right(batch: Index, step: Index, column: Index) -> Expr:
-        return product.right(batch, column.clamp(product.columns), *product.tap_and_channel(step))
+    def right(at: Point) -> Expr:
+        return product.right(at[0], at[-1].clamp(product.columns), at[1:-2], at[-2])
 
-    point = (product.batch, variable("step", depth), variable("quad", column_quads) * _QUAD + lanes(_QUAD))
+    step_tap, step_channel = product.tap_and_channel(variable("step", depth))
+    point = (product.batch, *step_tap, step_channel, variable("quad", column_quads) * _QUAD + lanes(_QUAD))
     sample, packing = _any_right(product), list[Kernel]()
     if all(load.tensor.data is not None for load in loads(sample)):
         stored = sample.tensor.dtype if isinstance(sample, Load) else dtype
-        shape = (product.batches, depth, column_quads * _QUAD)
-        packed, packing = stage(
-            site, f"{product.node.output.name}#weights", shape, stored, lambda at: right(*at)
-        )
+        shape = (product.batches, *product.window, product.channels, column_quads * _QUAD)
+        packed, packing = stage(site, f"{product.node.output.name}#weights", shape, stored, right)
         right_quad = packed[point]
     else:
-        right_quad = right(*point)
+        right_quad = right(point)
 
     leave = exit_of(product, site, code, dtype, _QUAD, tile.splits)
     grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
