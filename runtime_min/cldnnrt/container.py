@@ -28,6 +28,7 @@ MAX_BLOB_BYTES = (1 << 32) - 1
 _TAGGED_U32 = struct.Struct(">BI")
 _NIL, _BIN32, _UINT32 = b"\xc0", 0xC6, 0xCE
 _PIECE_BYTES = 4 << 20
+_WRITABLE = 0o222
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class Container:
 
     def __init__(self, source: Source) -> None:
         self.path: Path | None = None
+        self.is_read_only = False  # a file that is not meant to change under its mapping
         self._mapping: mmap.mmap | None = None
         self._stamp = (0, 0)
         if isinstance(source, bytes | bytearray | memoryview):
@@ -151,6 +153,7 @@ class Container:
                 self._descriptor = os.dup(file.fileno())
                 weakref.finalize(self, os.close, self._descriptor)
                 self._stamp = self._current_stamp()
+                self.is_read_only = not os.fstat(file.fileno()).st_mode & _WRITABLE
                 self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise BundleError(f"cannot read {self.name}: {error.strerror}") from None

@@ -25,10 +25,15 @@ _opened_by: int | None = None
 owners: WeakSet[object] = WeakSet()  # what holds OpenCL objects
 
 
+def keep_for_ever(value: object) -> None:
+    """Not even the interpreter's exit frees it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
 def _abandon_owners() -> None:
     """A forked child that freed them, even on exit, would end its parent's context on NVIDIA's driver."""
     for owner in owners:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+        keep_for_ever(owner)
 
 
 if hasattr(os, "register_at_fork"):
@@ -89,7 +94,7 @@ def _remove_scratch(folder: str) -> None:
 def shared_context(device: cl.Device) -> cl.Context:
     """One context per device, so that device arrays pass between models."""
     context = cl.Context([device])
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))  # for good, as in _abandon_owners
+    keep_for_ever(context)  # as in _abandon_owners
     return context
 
 

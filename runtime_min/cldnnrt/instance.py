@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import driver
 from . import inputs as host_inputs
 from .container import Container
 from .errors import DeviceError, Error, InputError
@@ -46,6 +47,7 @@ class Instance:
             (container.blob_entries[index] for index in weights),
         )
         self._weights = {index: pool.weight(container, index, arena.queue) for index in weights}
+        self._files_in_use = {weight.file for weight in self._weights.values() if weight.file}
         self.states = States(
             {key: None if at is None else bytes(blobs[at]) for key, at in initial.items()}, arena
         )
@@ -115,9 +117,14 @@ class Instance:
         if out:
             formats = (replay.plan.outputs[name].formatted for name in out)
             skipped |= {formatted.launch for formatted in formats if formatted is not None}
+        self._check_files()
         enqueue(self.arena.queue, replay.calls(skipped))
         if deadline is not None:  # before any read is queued, since a queued read cannot be abandoned
-            self.arena.wait(deadline)
+            try:
+                self.arena.wait(deadline)
+            except DeviceError:
+                driver.keep_for_ever(self._files_in_use)  # the run goes on reading their mappings
+                raise
         upload.executed = skipped == upload.skipped  # else some outputs were never put in logical order
 
     def finish(self, upload: Upload) -> None:
@@ -146,6 +153,7 @@ class Instance:
             if port.length is not None:
                 lengths[name] = transfers.read(replay.block(port.length.block), (), DTYPES["i64"])
         self.finish(upload)
+        self._check_files()
         if lengths or upload.dims:
             for name, port in replay.plan.outputs.items():
                 results[name] = _trim(results[name], port, upload.dims, int(lengths.get(name, 0)))
@@ -159,6 +167,10 @@ class Instance:
             results = self.receive(upload)
         self.upload = self.arena.holder = None
         return results
+
+    def _check_files(self) -> None:
+        for file in self._files_in_use:
+            file.check_unchanged()
 
 
 def _transfer_bytes(plan: Plan) -> int:

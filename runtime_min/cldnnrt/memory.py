@@ -23,6 +23,7 @@ class Allocation:
 
     buffer: cl.Buffer
     size: int
+    file: Container | None = None  # whose mapping it lies in
 
 
 class Pool:
@@ -56,22 +57,29 @@ class Pool:
 
     def allocate(self, size: int, flags: int = cl.mem_flags.READ_WRITE) -> Allocation:
         size = max(size, 1)  # OpenCL has no empty buffer
-        allocation = Allocation(cl.Buffer(self.context, flags, size), size)
-        with self.lock:
-            self._live.add(allocation)
-        return allocation
+        return self._counted(Allocation(cl.Buffer(self.context, flags, size), size))
 
     def weight(self, container: Container, index: int, queue: cl.CommandQueue) -> Allocation:
-        """The blob on the device. It is copied, so that overwriting the file cannot change a loaded model."""
+        """The blob on the device. A CPU reads a read-only file in place; another could be overwritten."""
         entry = container.blob_entries[index]
         with self.lock:
-            allocation = self._weights.get(entry)
-            if allocation is None:
+            if (allocation := self._weights.get(entry)) is not None:
+                return allocation
+            if self.device.kind == "cpu" and container.is_read_only and entry.size:
+                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+                buffer = cl.Buffer(self.context, flags, hostbuf=container.contents.blobs[index])
+                allocation = self._counted(Allocation(buffer, entry.size, container))
+            else:
                 allocation = self.allocate(entry.size, cl.mem_flags.READ_ONLY)
                 for offset, piece in container.blob_pieces(index):
                     cl.enqueue_copy(queue, allocation.buffer, piece, dst_offset=offset)
-                self._weights[entry] = allocation
+            self._weights[entry] = allocation
             return allocation
+
+    def _counted(self, allocation: Allocation) -> Allocation:
+        with self.lock:
+            self._live.add(allocation)
+        return allocation
 
 
 @dataclass(frozen=True)

@@ -28,15 +28,18 @@ class Transfers:
         if pinned_bytes:
             size = min(pinned_bytes, MAX_PINNED_BYTES)
             buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            map_buffer: Any = cl.enqueue_map_buffer  # its annotation omits the event that it also returns
-            self._pinned, _ = map_buffer(queue, buffer, access, 0, (size,), np.uint8)
+            self._pinned = self._map(buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, size)
 
     def write(self, address: Address, array: NDArray[Any]) -> None:
         buffer, offset = address
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        if not data.size:
+        if not array.size:
             return
+        if not (array.flags.c_contiguous or self._pinned.size):  # gathered straight into the arena
+            mapped = self._map(buffer, cl.map_flags.WRITE_INVALIDATE_REGION, offset, array.nbytes)
+            mapped.view(array.dtype).reshape(array.shape)[...] = array
+            mapped.base.release(self._queue)
+            return
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         staged = self._stage(data.size)
         if staged is None:
             self._events.append(
@@ -105,6 +108,10 @@ class Transfers:
         self._events.clear()
         self._arrivals.clear()
         self._used = 0
+
+    def _map(self, buffer: cl.Buffer, access: int, offset: int, size: int) -> Any:
+        map_buffer: Any = cl.enqueue_map_buffer  # its annotation omits the event that it also returns
+        return map_buffer(self._queue, buffer, access, offset, (size,), np.uint8)[0]
 
     def _stage(self, size: int) -> NDArray[np.uint8] | None:
         if self._used + size > self._pinned.size:

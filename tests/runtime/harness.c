@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define EXPECT(condition)                                                              \
@@ -115,6 +116,17 @@ static void state(const char *path) {
     cldnn_free(model);
 }
 
+static void in_place(const char *path) {
+    EXPECT(chmod(path, 0444) == 0);
+    cldnn_options options = CLDNN_OPTIONS_INIT;
+    options.device = "cpu";
+    cldnn_model *model = load(path, &options);
+    EXPECT(cldnn_self_test(model) == CLDNN_OK);
+    EXPECT(chmod(path, 0644) == 0 && truncate(path, 0) == 0);
+    EXPECT_ERROR(cldnn_self_test(model), CLDNN_BUNDLE_ERROR, "overwritten");
+    cldnn_free(model);
+}
+
 static cldnn_status spin(cldnn_model *model, int rounds) {
     cldnn_tensor input = {"x", CLDNN_I32, 0, {0}, &rounds, sizeof rounds};
     return cldnn_run(model, &input, 1, NULL, 0);
@@ -147,7 +159,8 @@ int main(int count, char **words) {
         const char *name;
         void (*run)(const char *);
     } scenarios[] = {{"load_each", load_each}, {"threads", threads}, {"misuse", misuse},
-                     {"state", state},         {"stalls", stalls},   {"verify", verify}};
+                     {"state", state},         {"stalls", stalls},   {"verify", verify},
+                     {"in_place", in_place}};
     for (size_t index = 0; count == 3 && index < sizeof scenarios / sizeof *scenarios; index++) {
         if (strcmp(words[1], scenarios[index].name) != 0) continue;
         scenarios[index].run(words[2]);

@@ -107,6 +107,7 @@ COUNTER = bundles.counter_plan(golden=Golden({"x": 0}, {"y": Expected(1, (4,), 0
 SCENARIOS = {
     "threads": PADDED,
     "misuse": with_goldens(RIGHT),
+    "in_place": with_goldens(RIGHT),
     "state": bundles.pack(COUNTER, blobs=[bundles.blob([2, 4, 6, 8])]),
     "stalls": bundles.pack(bundles.spin_plan()),
     "verify": with_goldens(bundles.faulty_plan(target="faulty"), RIGHT),

@@ -1,6 +1,7 @@
 import gc
 import os
 import pickle
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -282,3 +283,25 @@ def test_debug_tools_see_inside_a_run():
     plan = bundles.square_plan()
     with cldnnrt.load(bundles.pack(replace(plan, launches=plan.launches[1:], groups=()))) as model:
         assert np.isnan(debug.run_poisoned(model, ONES)["y"]).all()
+
+
+@needs_proc
+def test_a_cpu_reads_the_weights_of_a_read_only_file_in_place(tmp_path):
+    def anonymous_bytes():
+        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    if devices.best().kind != "cpu":
+        pytest.skip("needs a CPU device")
+    path, weights = tmp_path / "model.pkg", np.full(25_000_000, 3, np.float32)
+    container.write(bundles.contents(bundles.square_plan(), weights=weights), path)
+    expected = cldnnrt.load(path).run(ONES)["y"]
+    path.chmod(0o444)
+    before = anonymous_bytes()
+    with cldnnrt.load(path) as model:
+        assert np.array_equal(model.run(ONES)["y"], expected)
+        assert anonymous_bytes() - before < weights.nbytes / 5
+        path.chmod(0o644)
+        assert np.array_equal(model.run(ONES)["y"], expected)
+        path.write_bytes(SQUARE)
+        with pytest.raises(cldnnrt.BundleError, match="overwritten"):
+            model.run(ONES)

@@ -66,7 +66,8 @@ typedef struct cldnn_model cldnn_model;
 /* Why this thread's last call failed. After a load that succeeded: why any targets were passed over. */
 CLDNN_API const char *cldnn_error(void);
 
-/* `options` may be NULL. The file or memory is not needed after the call. */
+/* `options` may be NULL. The file may be deleted or replaced, and the memory freed, after the call.
+ * On a CPU the weights of a read-only file are used in place, and runs fail once it is overwritten. */
 CLDNN_API cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model);
 CLDNN_API cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
                                          cldnn_model **model);

@@ -47,16 +47,17 @@ static bool locate(const char *folder, const device *owner, const program *sourc
 bool cache_fetch(const char *folder, const device *owner, const program *source, bytes *binary) {
     bytes key = {0};
     char path[MAX_PATH_BYTES];
-    const unsigned char *entry;
-    size_t size;
-    if (locate(folder, owner, source, &key, path) && !system_map(path, &entry, &size)) {
+    system_file file;
+    if (locate(folder, owner, source, &key, path) && !system_map(path, &file)) {
+        const unsigned char *entry = file.data;
+        size_t size = file.size;
         if (size > key.size + sizeof(uint32_t) && memcmp(entry, key.data, key.size) == 0) {
             size_t end = size - sizeof(uint32_t);
             uint32_t sum = checksum(entry, end);
             if (memcmp(entry + end, &sum, sizeof sum) == 0)
                 bytes_append(binary, entry + key.size, end - key.size);
         }
-        system_unmap(entry, size);
+        system_unmap(&file);
     }
     free(key.data);
     return binary->size > 0;

@@ -132,7 +132,18 @@ static cldnn_status upload(cldnn_model *model, cl_mem buffer, size_t offset, con
         "loading the model");
 }
 
+/* A file that is not read-only could be overwritten under the model. */
+bool reads_in_place(const cldnn_model *model) {
+    return model->file.is_read_only && !strcmp(model->device.kind, "cpu");
+}
+
 static cldnn_status load_weight(cldnn_model *model, const blob *source, cl_mem *buffer) {
+    if (reads_in_place(model) && source->size) {
+        cl_int code;
+        *buffer = clCreateBuffer(model->context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, source->size,
+                                 (void *)source->data, &code);
+        return error_from_opencl(code, "mapping the weights");
+    }
     TRY(allocate(model, CL_MEM_READ_ONLY, source->size, buffer));
     for (size_t start = 0; start < source->size; start += PIECE_BYTES) {
         size_t length = source->size - start < PIECE_BYTES ? source->size - start : PIECE_BYTES;

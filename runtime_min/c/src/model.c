@@ -94,18 +94,31 @@ static cldnn_status keep_blobs(cldnn_model *model) {
     return contents->reader.fault ? error_out_of_memory() : CLDNN_OK;
 }
 
-static cldnn_status load(const char *name, const void *data, size_t size, bool is_mapped,
-                         const cldnn_options *given, cldnn_model **result) {
+/* From the file at `path`, or without one from `data`. */
+static cldnn_status fill(cldnn_model *model, const char *path, const void *data, size_t size,
+                         const cldnn_options *given) {
     cldnn_options options = CLDNN_OPTIONS_INIT;
     TRY(read_options(given, &options));
+    if (!(model->lock = system_lock_new())) return error_out_of_memory();
+    if (path) {
+        const char *fault = system_map(path, &model->file);
+        if (fault) return error_raise(CLDNN_BUNDLE_ERROR, "cannot read %s: %s", path, fault);
+        data = model->file.data;
+        size = model->file.size;
+    }
+    TRY(bundle_read(&model->contents, path ? path : "the bundle", data, size, path != NULL));
+    TRY(open_device(model, &options));
+    TRY(load_best_target(model, options.verify != 0));
+    TRY(keep_blobs(model));
+    if (!reads_in_place(model)) system_unmap(&model->file);
+    return CLDNN_OK;
+}
+
+static cldnn_status load(const char *path, const void *data, size_t size, const cldnn_options *given,
+                         cldnn_model **result) {
     cldnn_model *model = calloc(1, sizeof *model);
     if (!model) return error_out_of_memory();
-    model->lock = system_lock_new();
-    cldnn_status status =
-        model->lock ? bundle_read(&model->contents, name, data, size, is_mapped) : error_out_of_memory();
-    if (status == CLDNN_OK) status = open_device(model, &options);
-    if (status == CLDNN_OK) status = load_best_target(model, options.verify != 0);
-    if (status == CLDNN_OK) status = keep_blobs(model);
+    cldnn_status status = fill(model, path, data, size, given);
     if (status == CLDNN_OK) {
         *result = model;
     } else {
@@ -124,18 +137,12 @@ static cldnn_status start_load(const void *source, cldnn_model **model) {
 cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
                                cldnn_model **model) {
     TRY(start_load(data, model));
-    return load("the bundle", data, size, false, options, model);
+    return load(NULL, data, size, options, model);
 }
 
 cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model) {
     TRY(start_load(path, model));
-    const unsigned char *data;
-    size_t size;
-    const char *fault = system_map(path, &data, &size);
-    if (fault) return error_raise(CLDNN_BUNDLE_ERROR, "cannot read %s: %s", path, fault);
-    cldnn_status status = load(path, data, size, true, options, model);
-    system_unmap(data, size);
-    return status;
+    return load(path, NULL, 0, options, model);
 }
 
 /* Whether a run that timed out is still on the device. OpenCL cannot cancel it. */
@@ -160,6 +167,7 @@ void cldnn_free(cldnn_model *model) {
         }
         clReleaseContext(model->context);
     }
+    if (!model->overdue) system_unmap(&model->file);
     bundle_free(&model->contents);
     system_lock_free(model->lock);
     free(model);

@@ -38,6 +38,7 @@ typedef struct instance {
 
 struct cldnn_model {
     bundle contents;
+    system_file file; /* stays mapped after the load if the weights are read in place */
     device device;
     cl_context context;
     cl_command_queue queue;
@@ -49,6 +50,7 @@ struct cldnn_model {
 };
 
 /* instance.c */
+bool reads_in_place(const cldnn_model *model);
 cldnn_status instance_create(cldnn_model *model, const char *target);
 void instance_destroy(cldnn_model *model);
 cldnn_status state_reset(cldnn_model *model, const loaded_state *which);

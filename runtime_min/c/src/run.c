@@ -165,10 +165,16 @@ static cldnn_status deliver(output_slot slot, cldnn_tensor *output) {
     return CLDNN_OK;
 }
 
+static cldnn_status check_file(const cldnn_model *model) {
+    if (!system_changed(&model->file)) return CLDNN_OK;
+    return error_raise(CLDNN_BUNDLE_ERROR, "the bundle was overwritten after it was loaded; load it again");
+}
+
 cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
                       cldnn_tensor *outputs, size_t output_count, double timeout) {
     TRY(shape_outputs(which->declared, inputs, outputs, output_count));
     TRY(plan_build(model, which));
+    TRY(check_file(model));
     cl_int code = enqueue_inputs(model, which, inputs);
     if (!code) code = enqueue_launches(model->queue, which);
     if (!code && timeout > 0) code = wait_at_most(model, timeout); /* a queued read could not be abandoned */
@@ -179,6 +185,7 @@ cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor
         clFinish(model->queue); /* also after a failure, since queued copies use the caller's memory */
     TRY(error_from_opencl(code ? code : finished, "running the model"));
     TRY(check_status(model, which));
+    TRY(check_file(model));
     for (size_t index = 0; index < output_count; index++) {
         TRY(deliver(slot_of(&model->loaded, which->declared, &outputs[index]), &outputs[index]));
     }

@@ -13,9 +13,19 @@
 
 #define MAX_PATH_BYTES 4096
 
+typedef struct system_file {
+    const unsigned char *data; /* NULL unless it is mapped */
+    size_t size;
+    bool is_read_only;
+    int handle;
+    double modified;
+} system_file;
+
 /* Maps a file for reading. Returns NULL, or why it cannot. */
-const char *system_map(const char *path, const unsigned char **data, size_t *size);
-void system_unmap(const unsigned char *data, size_t size);
+const char *system_map(const char *path, system_file *file);
+void system_unmap(system_file *file);
+/* Whether a file that is still mapped has been written to. */
+bool system_changed(const system_file *file);
 /* Lets a range of a mapped file leave memory until it is read again. */
 void system_evict(const unsigned char *data, size_t size);
 

@@ -13,23 +13,39 @@
 
 #include "system.h"
 
-const char *system_map(const char *path, const unsigned char **data, size_t *size) {
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return strerror(errno);
-    const char *fault = NULL;
+static double seconds_of(struct timespec time) { return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec; }
+
+const char *system_map(const char *path, system_file *file) {
+    int handle = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (handle < 0) return strerror(errno);
+    const char *fault = "it is empty, or not a regular file";
     struct stat status;
-    if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) {
-        fault = "it is empty, or not a regular file";
-    } else {
-        *size = (size_t)status.st_size;
-        *data = mmap(NULL, *size, PROT_READ, MAP_SHARED, file, 0);
-        if (*data == MAP_FAILED) fault = strerror(errno);
+    if (fstat(handle, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0) {
+        size_t size = (size_t)status.st_size;
+        void *data = mmap(NULL, size, PROT_READ, MAP_SHARED, handle, 0);
+        if (data != MAP_FAILED) {
+            *file = (system_file){data, size, !(status.st_mode & 0222), handle, seconds_of(status.st_mtim)};
+            return NULL;
+        }
+        fault = strerror(errno);
     }
-    close(file);
+    close(handle);
     return fault;
 }
 
-void system_unmap(const unsigned char *data, size_t size) { munmap((void *)data, size); }
+void system_unmap(system_file *file) {
+    if (!file->data) return;
+    munmap((void *)file->data, file->size);
+    close(file->handle);
+    file->data = NULL;
+}
+
+bool system_changed(const system_file *file) {
+    struct stat status;
+    if (!file->data) return false;
+    return fstat(file->handle, &status) != 0 || (size_t)status.st_size != file->size ||
+           seconds_of(status.st_mtim) != file->modified;
+}
 
 void system_evict(const unsigned char *data, size_t size) {
     size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
@@ -101,7 +117,7 @@ bool system_forked(void) {
 double system_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return seconds_of(now);
 }
 
 void system_sleep(double seconds) {
