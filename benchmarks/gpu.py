@@ -1,6 +1,6 @@
 """Us beside PyTorch on an NVIDIA GPU, in alternating rounds of one run, on checked outputs.
 
-    python -m benchmarks.gpu [--profile] [CASE...]      a case is MODEL:BATCH[:TARGET[:PRECISION]]
+    python -m benchmarks.gpu [CASE...]      a case is MODEL:BATCH[:TARGET[:PRECISION]]
 
 In f16 the peer is torch.compile with freezing and channels-last, replayed as a CUDA graph. In f32 it is cuDNN
 in a CUDA graph, with TF32 off. Each case is prepared in a process of its own; then they are timed in turn.
@@ -23,8 +23,7 @@ import numpy as np
 import cldnnc
 import cldnnrt
 from benchmarks import models
-from cldnnc.plans.stepwise import stepwise
-from cldnnrt import container, debug
+from cldnnrt import debug
 
 NETWORKS = ("resnet50", "inception_v4", "mobilenetv2_100", "vit_base_patch16_224", "minilm")
 CASES = [f"{name}:{batch}" for name in NETWORKS for batch in (1, 32)]
@@ -91,27 +90,6 @@ def milliseconds(runs: dict[str, Run]) -> dict[str, float]:
     return {name: round(median(rounds), 4) for name, rounds in times.items()}
 
 
-def profile(model: cldnnrt.Model, arrays: dict[str, Any]) -> list[dict[str, Any]]:
-    model.upload(arrays)
-    times, plan = debug.launch_times(model, 10), debug.current_plan(model)
-    return [
-        {
-            "layer": group.layers[0] if group.layers else "",
-            "shape": group.result and group.result.shape,
-            "microseconds": [
-                round(seconds * 1e6, 1) for seconds in times[group.first_launch : group.end_launch]
-            ],
-            "flops": group.flops,
-            "bytes": group.bytes_moved,
-            "kernels": [
-                (launch.template, *launch.parameters.values())
-                for launch in plan.launches[group.first_launch : group.end_launch]
-            ],
-        }
-        for group in plan.groups
-    ]
-
-
 def prepare(case: Case, options: argparse.Namespace) -> Callable[[], dict[str, Any]]:
     """Builds and checks both sides, and returns the function that times them."""
     import torch
@@ -140,11 +118,6 @@ def prepare(case: Case, options: argparse.Namespace) -> Callable[[], dict[str, A
     if not options.no_peer:
         runs["peer_ms"], runs["peer_host_ms"], peer_output = peer(module, inputs, case.precision)
         facts["peer_error"] = relative_error(peer_output, expected)
-    separate = options.profile and cldnnrt.load(
-        container.to_bytes(stepwise(container.read(bundle).contents)), "gpu"
-    )
-    if separate:
-        separate.warmup()
 
     def measure() -> dict[str, Any]:
         found = facts | milliseconds(runs)
@@ -154,7 +127,7 @@ def prepare(case: Case, options: argparse.Namespace) -> Callable[[], dict[str, A
         found["kernels_ms"] = round(1e3 * sum(debug.launch_times(model)), 4)
         if "peer_ms" in found:
             found["ratio"] = round(found["ms"] / found["peer_ms"], 3)
-        return found | ({"profile": profile(separate, arrays)} if separate else {})
+        return found
 
     return measure
 
@@ -176,7 +149,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--no-peer", action="store_true", help="time cldnnc alone")
-    parser.add_argument("--profile", action="store_true", help="add each group's time to the JSON")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     context = multiprocessing.get_context("spawn")
@@ -189,7 +161,7 @@ def main() -> int:
             process.join()
         results = {text: shared[-1].get(text, {"right": False}) for text in options.cases}
     for text, found in results.items():
-        print(text, {key: value for key, value in found.items() if key != "profile"})
+        print(text, found)
     if options.json:
         options.json.write_text(json.dumps(results))
     return 0 if all(found["right"] for found in results.values()) else 1
