@@ -172,6 +172,13 @@ def test_bench(digits, tmp_path):
     assert all(word in text for word in ("p99", "items/s at batch 10", "FLOP/s", "conv2 + relu2"))
 
 
+def test_a_trace_holds_no_escape_that_perfetto_refuses(tmp_path):
+    cldnnc("compile", saved(tmp_path / "m.json", dense_chain(1, names=["\u00e9\U0001f600\0"])), "-o", "m.pkg")
+    cldnnc("bench", "m.pkg", "--runs", 1, "--trace", "t.json")
+    events = json.loads((tmp_path / "t.json").read_text("ascii"))["traceEvents"]
+    assert events[-1]["args"]["layers"][0] == "\u00e9\\U0001f600\\x00"
+
+
 def test_devices_and_schema():
     best = cldnnc("devices", "--json").json()[0]
     assert best["target"] in TARGETS

@@ -60,6 +60,7 @@ def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None,
         "label": plan_label(plan),
         "target": plan.target,
         "dims": plan.dims,
+        "launches": len(plan.launches),
         "runs": len(whole),
         "batch": batch,
         "latency_ms": _percentiles(whole),
@@ -119,7 +120,7 @@ def as_text(data: Data, with_layers: bool) -> str:
         body = [
             *table(("", *_PERCENTILES), rows, right=range(1, 6)),
             f"throughput {plan['runs_per_second']:,.1f} runs/s{items}",
-            *(_profile_table(plan["profile"]) if with_layers else ()),
+            *(_profile_table(plan["profile"], plan["launches"]) if with_layers else ()),
         ]
         lines += [
             "",
@@ -129,7 +130,7 @@ def as_text(data: Data, with_layers: bool) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _profile_table(profile: list[Data]) -> Iterator[str]:
+def _profile_table(profile: list[Data], launches: int) -> Iterator[str]:
     total = sum(row["seconds"] for row in profile)
     rows = [
         (
@@ -145,23 +146,34 @@ def _profile_table(profile: list[Data]) -> Iterator[str]:
     ]
     yield ""
     yield from table(("#", "time", "share", "compute", "memory", "operation", "layers"), rows, right=range(5))
-    yield f"{time_text(total)} in kernels"
+    count = sum(len(row["kernels"]) for row in profile)
+    apart = f", timed as {count} launches; a run joins them in {launches}" if count != launches else ""
+    yield f"{time_text(total)} in kernels{apart}"
 
 
 def trace(data: Data) -> Data:
     """Chrome's trace format, which Perfetto opens: each launch's median time, laid end to end."""
-    events: list[Data] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": data["device"]}}]
+    device = _traceable(data["device"])
+    events: list[Data] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": device}}]
     for track, plan in enumerate(data["plans"], 1):
         place, now = {"pid": 1, "tid": track}, 0
-        events.append({"ph": "M", **place, "name": "thread_name", "args": {"name": plan["label"]}})
+        events.append(
+            {"ph": "M", **place, "name": "thread_name", "args": {"name": _traceable(plan["label"])}}
+        )
         for row in plan["profile"]:
-            details = {key: row[key] for key in ("layers", "flops_per_second", "bytes_per_second")}
+            layers = list(map(_traceable, row["layers"]))
+            rates = {key: row[key] for key in ("flops_per_second", "bytes_per_second")}
             for kernel in row["kernels"]:
                 nanoseconds = max(round(1e9 * kernel["seconds"]), 2)
                 events.append({
-                    "ph": "X", **place, "name": layers_text(row["layers"]), "cat": row["operation"],
+                    "ph": "X", **place, "name": layers_text(layers), "cat": row["operation"],
                     "ts": now / 1e3, "dur": (nanoseconds - 1) / 1e3,  # so that rounding makes no overlap
-                    "args": {"kernel": kernel["name"], **details},
+                    "args": {"kernel": kernel["name"], "layers": layers, **rates},
                 })  # fmt: skip
                 now += nanoseconds
-    return {"traceEvents": events, "displayTimeUnit": "ms"}
+    return {"traceEvents": events}
+
+
+def _traceable(name: str) -> str:
+    """Some versions of Perfetto refuse the surrogate pairs in which JSON writes emoji and the like."""
+    return "".join(letter if letter <= "\uffff" else ascii(letter)[1:-1] for letter in printable(name))
