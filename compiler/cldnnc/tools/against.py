@@ -6,6 +6,7 @@ import importlib.util
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,9 @@ from cldnnc.ir.graph import Graph
 from cldnnc.job import log
 from cldnnc.job.models import is_onnx, read_model
 from cldnnc.text import printable, shape_text
-from cldnnc.tools.bisect import first_divergence
+from cldnnc.tools.bisect import blame
 from cldnnc.tools.describe import plan_label
-from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
+from cldnnc.tools.loading import any_inputs, plans_to_run
 from cldnnrt import container
 from cldnnrt.format import Plan
 from cldnnrt.selftest import mismatch
@@ -61,17 +62,22 @@ def verify_against(
             if is_onnx(source) and not conversions and (answers := _onnx_runtime(source, arrays, graph)):
                 oracle = "ONNX Runtime"
                 expected = {name: replace(item, values=answers[name]) for name, item in expected.items()}
-            model.reset()
-            results = model.run(arrays)
-            failures = [
-                f"output {name!r} {difference}"
-                for name, item in expected.items()
-                if (difference := mismatch(results[name], item.values, item.rtol, item.atol))
-            ]
-            if failures:
-                with load_stepwise(contents, plan, model) as divided:
-                    failures.insert(0, first_divergence(divided, plan, graph, arrays))
+            wrong_outputs = partial(_wrong_outputs, arrays, expected)
+            if failures := wrong_outputs(model):
+                failures.insert(0, blame(contents, plan, model, graph, arrays, wrong_outputs))
             yield Verdict(plan_label(plan), oracle, failures)
+
+
+def _wrong_outputs(
+    inputs: Mapping[str, Array], expected: Mapping[str, Reference], model: cldnnrt.Model
+) -> list[str]:
+    model.reset()
+    results = model.run(inputs)
+    return [
+        f"output {name!r} {difference}"
+        for name, item in expected.items()
+        if (difference := mismatch(results[name], item.values, item.rtol, item.atol))
+    ]
 
 
 def _lower_like(plan: Plan, model: Source, path: Path) -> Graph:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import cldnnrt
@@ -14,11 +15,38 @@ from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
 from cldnnc.tools.blocks import read_result
+from cldnnc.tools.loading import load_partly_joined, load_stepwise
 from cldnnrt import debug
-from cldnnrt.format import Plan, Result
+from cldnnrt.format import Contents, Group, Plan, Result
 from cldnnrt.selftest import mismatch
 
 Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
+
+
+def blame(
+    contents: Contents,
+    plan: Plan,
+    model: cldnnrt.Model,
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    is_wrong: Callable[[cldnnrt.Model], object],
+) -> str:
+    """Says which layer is at fault, where `is_wrong` holds for `model`, which runs `plan`."""
+    with load_stepwise(contents, plan, model) as divided:
+        if not plan.stepwise or is_wrong(divided):
+            return first_divergence(divided, plan, graph, inputs)
+
+    def fails_with(count: int) -> bool:
+        log.debug("joining the first %d of %d kernels", count, len(plan.stepwise))
+        with load_partly_joined(contents, plan, model, count) as mixed:
+            return bool(is_wrong(mixed))
+
+    step = bisect_left(range(1, len(plan.stepwise)), True, key=fails_with)
+    group = next(group for group in plan.groups if step < group.end_launch)
+    return (
+        f"first diverging layer: {_named(group)}: the outputs go wrong once it is joined with the layers "
+        "before it, and are right with a launch for each; compile with --no-persistent"
+    )
 
 
 def first_divergence(model: cldnnrt.Model, plan: Plan, graph: Graph, inputs: Mapping[str, Array]) -> str:
@@ -36,14 +64,16 @@ def first_divergence(model: cldnnrt.Model, plan: Plan, graph: Graph, inputs: Map
         debug.run_until(model, inputs, group.end_launch)
         actual, wanted = read_result(result, debug.read_block(model, result.block)), expected[_key(result)]
         if difference := mismatch(actual, wanted.values, wanted.rtol, wanted.atol):
-            layers = " + ".join(map(repr, group.layers))
             doubt = f" (or the unchecked {unchecked} before it)" if unchecked else ""
-            return f"first diverging layer: {layers}{doubt}: its result {difference}"
+            return f"first diverging layer: {_named(group)}{doubt}: its result {difference}"
         unchecked = []
     if unchecked:
         return f"first diverging layer: probably among {unchecked}, which cannot be compared"
-    advice = "; try compiling with --no-persistent" if plan.stepwise else ""
-    return f"no layer diverges from the compiler's reference when each is run by itself{advice}"
+    return "no layer diverges from the compiler's reference when each is run by itself"
+
+
+def _named(group: Group) -> str:
+    return " + ".join(map(repr, group.layers))
 
 
 def _key(result: Result) -> Key:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,12 @@ from cldnnc.tools.describe import (
 )
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
-from cldnnrt.format import Group, Launch, Plan
+from cldnnrt.format import Group, Launch, Place, Plan
 
 # Changes by plan and by section.
 Changes = dict[str, dict[str, list[str]]]
 _SHOWN_PER_SECTION = 20
+_MOST_PADDING = 127  # bytes between weights that share a blob
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,24 @@ class _Side:
         contents = self.bundle.contents
         return "".join(kernel_source(contents, x).replace(x.kernel, "KERNEL") for x in self.launches(group))
 
+    def joined_source(self) -> str:
+        joined = (launch for launch in self.plan.launches if launch.template == "persistent")
+        return "".join(self.bundle.contents.programs[launch.program].source for launch in joined)
+
     def weights(self, group: Group) -> list[memoryview]:
-        places = (place for launch in self.launches(group) for place in launch.arguments)
-        return [self.bundle.contents.blobs[place.index] for place in places if place.space == "weight"]
+        """Weights may share a blob, so each ends where the next one begins."""
+        found = []
+        for place in _weight_places(self.launches(group)):
+            end = min((at for at in self._weight_starts[place.index] if at > place.offset), default=None)
+            found.append(self.bundle.contents.blobs[place.index][place.offset : end])
+        return found
+
+    @cached_property
+    def _weight_starts(self) -> dict[int, set[int]]:
+        starts = defaultdict(set)
+        for place in _weight_places(launch for plan in self.bundle.contents.plans for launch in steps(plan)):
+            starts[place.index].add(place.offset)
+        return starts
 
     def hash_of(self, blob: int | None) -> str:
         return "zeros" if blob is None else self.bundle.blob_entries[blob].sha256[:12]
@@ -108,6 +125,10 @@ def as_text(changes: Changes, shorten: bool) -> str:
     return "\n".join(map(printable, lines)) or "no differences: the bundles are identical"
 
 
+def _weight_places(launches: Iterable[Launch]) -> Iterator[Place]:
+    return (place for launch in launches for place in launch.arguments if place.space == "weight")
+
+
 def _sides(bundle: Container) -> dict[str, _Side]:
     pairs = zip(bundle.contents.plans, describe(bundle)["plans"], strict=True)
     return {plan_label(plan): _Side(bundle, plan, facts) for plan, facts in pairs}
@@ -145,11 +166,20 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
     memory = facts("arena_bytes", "arena_lower_bound", "state_bytes")
     if not memory and not launches and _addresses(old.plan) != _addresses(new.plan):
         memory.append("tensors lie at other offsets")
+    kernels = [
+        line
+        for first, second in common
+        for line in _source_changes(group_title(second), old.source(first), new.source(second), with_sources)
+    ]
+    if not (launches or memory or kernels):  # each of which changes them too
+        kernels += _source_changes(
+            "persistent launches", old.joined_source(), new.joined_source(), with_sources
+        )
     return {
         "interface": facts("precision") + compare(_ports) + compare(lambda side: side.facts["needs"]),
         "launches": launches,
         "memory": memory,
-        "kernels": [line for pair in common for line in _source_changes(old, new, *pair, with_sources)],
+        "kernels": kernels,
         "weights": facts("weight_bytes") + _weight_changes(old, new, common) + compare(_states),
         "goldens": compare(_goldens),
     }
@@ -185,25 +215,30 @@ def _goldens(side: _Side) -> dict[str, str]:
     }
 
 
-def _source_changes(old: _Side, new: _Side, first: Group, second: Group, with_sources: bool) -> Iterator[str]:
-    before, after = old.source(first).splitlines(), new.source(second).splitlines()
+def _source_changes(title: str, old: str, new: str, with_sources: bool) -> Iterator[str]:
+    before, after = old.splitlines(), new.splitlines()
     if before != after:
         added, removed = Counter(after) - Counter(before), Counter(before) - Counter(after)
-        yield f"{group_title(second)}: {added.total()} lines added, {removed.total()} removed"
+        yield f"{title}: {added.total()} lines added, {removed.total()} removed"
         if with_sources:
             yield from (f"  {line}" for line in list(difflib.unified_diff(before, after, lineterm=""))[2:])
 
 
 def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -> list[str]:
     hashes = [set(map(side.hash_of, weight_blobs(side.plan))) for side in (old, new)]
-    lines = (
-        [f"{len(hashes[1] - hashes[0])} of {len(hashes[1])} tensors are new"] if hashes[1] - hashes[0] else []
-    )
+    added = len(hashes[1] - hashes[0])
+    lines = [f"{added} of {len(hashes[1])} blobs are new"] if added else []
     for first, second in common:
         before, after = old.weights(first), new.weights(second)
         sizes = [[blob.nbytes for blob in blobs] for blobs in (before, after)]
-        if sizes[0] != sizes[1]:
+        if len(before) != len(after) or np.abs(np.subtract(*sizes)).max(initial=0) > _MOST_PADDING:
             lines.append(f"{group_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
-        elif count := sum(np.count_nonzero(np.not_equal(*pair)) for pair in zip(before, after, strict=True)):
+        elif count := sum(map(_differing_bytes, before, after)):
             lines.append(f"{group_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")
     return lines
+
+
+def _differing_bytes(old: memoryview, new: memoryview) -> int:
+    """Zeros past the end of the shorter one are padding."""
+    shorter, longer = sorted((np.frombuffer(blob, np.uint8) for blob in (old, new)), key=len)
+    return int(np.count_nonzero(shorter != longer[: len(shorter)]) + np.count_nonzero(longer[len(shorter) :]))

@@ -40,6 +40,24 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     return cldnnrt.load(container.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
 
 
+def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, count: int) -> cldnnrt.Model:
+    """The plan's own launches for its first `count` kernels, and then a launch for each of the others."""
+    launches, programs, left = [], list(contents.programs), count
+    for launch in plan.launches:
+        kernels = int(launch.parameters["kernels"]) if launch.template == "persistent" else 1
+        if left >= kernels:
+            launches.append(launch)
+        elif left > 0:
+            whole = programs[launch.program]
+            launches.append(replace(launch, program=len(programs)))
+            programs.append(replace(whole, options=f"{whole.options} -DFIRST_LAYERS={left}"))
+        left -= kernels
+    mixed = replace(plan, launches=(*launches, *plan.stepwise[count:]))
+    return cldnnrt.load(
+        container.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device
+    )
+
+
 def any_inputs(plan: Plan) -> dict[str, Array]:
     rng, inputs = np.random.default_rng(0), {}
     for name, port in plan.inputs.items():
