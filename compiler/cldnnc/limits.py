@@ -13,5 +13,11 @@ MAX_EVALUATED_ELEMENTS = 1 << 24
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000
 MAX_BRANCH_DEPTH = 16
+# Loops and recurrent layers are unrolled, and an ONNX sequence has a tensor for each step.
+MAX_LOOP_ITERATIONS = 4096
+MAX_SEQUENCE_STEPS = 16_384
+# An ONNX file without its external data (protobuf's own limit), and functions and subgraphs inside others.
+MAX_ONNX_BYTES = (1 << 31) - 1
+MAX_FUNCTION_DEPTH = 64
 # Combinations of dimensions in one compile.
 MAX_PLANS = 256

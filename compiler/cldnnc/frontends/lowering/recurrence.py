@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from cldnnc import limits
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-
-MAX_STEPS = 16_384
 
 Activation = Callable[[Expr], Expr]
 States = Sequence[Tensor]  # each `[batch, hidden]`; the first is the step's output
@@ -122,6 +121,12 @@ def lstm_update(
     return [builder.elementwise(lambda share, c: share * emit(c), opened(1, cell), cell), cell]
 
 
+def check_steps(steps: int) -> None:
+    most = limits.MAX_SEQUENCE_STEPS
+    if not 1 <= steps <= most:
+        raise ShapeError(f"a sequence has {steps:,} steps; it must have from 1 to the limit of {most:,}")
+
+
 def unroll(
     builder: Builder,
     projected: Tensor,
@@ -132,8 +137,7 @@ def unroll(
 ) -> tuple[Tensor, States]:
     """The outputs, `[time, batch, hidden]`, and last states. Past its length, a row gives zeros."""
     steps, batch = projected.shape[:2]
-    if not 1 <= steps <= MAX_STEPS:
-        raise ShapeError(f"a sequence has {steps:,} steps; it must have from 1 to the limit of {MAX_STEPS:,}")
+    check_steps(steps)
     running = lengths and builder.compute((steps, batch, 1), DType.bool, lambda at: lengths[at[1]] > at[0])
 
     def at_time(tensor: Tensor, time: int) -> Tensor:

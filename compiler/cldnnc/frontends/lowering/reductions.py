@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
-from cldnnc.frontends.lowering.views import checked_axes, checked_axis, convert, permute, reshape
+from cldnnc.frontends.lowering.views import checked_axes, checked_axis, convert, drop_axes, permute
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -39,11 +39,6 @@ def mean_of(builder: Builder, axes: Sequence[int], term: Callable[..., Expr], *t
     shape = broadcast_shape(*(tensor.shape for tensor in tensors))
     total = fold_axes(builder, "add", axes, term, *tensors)
     return builder.elementwise(lambda value: value / math.prod(shape[axis] for axis in axes), total)
-
-
-def drop_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
-    along = checked_axes(axes, source.rank)
-    return reshape(builder, source, [extent for axis, extent in enumerate(source.shape) if axis not in along])
 
 
 def as_float(value: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
@@ -147,6 +148,37 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(filled) == 1:
         return copy(builder, filled[0])
     return builder.emit(ops.Concat(shape, tuple(map(ops.Operand.of, filled)), axis), first.dtype)
+
+
+def drop_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+    along = checked_axes(axes, source.rank)
+    return reshape(builder, source, [extent for axis, extent in enumerate(source.shape) if axis not in along])
+
+
+def with_new_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+    rank = source.rank + len(axes)
+    new, sizes = checked_axes(axes, rank), iter(source.shape)
+    return reshape(builder, source, [1 if axis in new else next(sizes) for axis in range(rank)])
+
+
+def stack(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concat(builder, [with_new_axes(builder, part, [axis]) for part in parts], axis)
+
+
+def entry(builder: Builder, source: Tensor, axis: int, position: int) -> Tensor:
+    """The slice at one position of an axis, without that axis."""
+    axis = checked_axis(axis, source.rank)
+    return drop_axes(builder, narrow(builder, source, axis, range(position, position + 1)), [axis])
+
+
+def split_into(builder: Builder, source: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    axis = checked_axis(axis, source.rank)
+    if sum(sizes) != source.shape[axis] or any(size < 0 for size in sizes):
+        raise ShapeError(f"axis {axis} of {list(source.shape)} cannot be split into {list(sizes)}")
+    ends = accumulate(sizes)
+    return [
+        narrow(builder, source, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)
+    ]
 
 
 def wrapped(index: Expr, extent: int) -> Expr:

@@ -8,9 +8,8 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from cldnnc import limits
 from cldnnc.errors import CompileError
-
-MAX_FILE_BYTES = (1 << 31) - 1  # protobuf's own limit
 
 _OTHER_KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
@@ -35,7 +34,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         with path.open("rb") as file:
             head = file.read(256)
         _refuse_other_kinds(path, head)
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > limits.MAX_ONNX_BYTES:
             raise CompileError(f"{path} is over ONNX's limit of 2 GiB: save its weights as external data")
         model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:

@@ -14,7 +14,7 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx.model import Body
 from cldnnc.frontends.onnx.problems import NotConstantError
 from cldnnc.ir.dtypes import Array
-from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.graph import Output
 
 
@@ -73,6 +73,11 @@ def single(tensor: Tensor) -> Tensor:
     if tensor.size != 1:
         raise ShapeError(f"one value is needed, not a tensor of shape {list(tensor.shape)}")
     return tensor
+
+
+def scalar(tensor: Tensor) -> Expr:
+    """The only element of a tensor."""
+    return single(tensor)[(0,) * tensor.rank]
 
 
 @dataclass(frozen=True)

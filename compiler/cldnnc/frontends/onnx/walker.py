@@ -25,8 +25,6 @@ from cldnnc.frontends.onnx.trimmed import lower_trimmed
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.graph import Output
 
-MAX_NESTING = 64
-
 Functions = Mapping[tuple[str, str, str], Body]
 
 
@@ -77,8 +75,10 @@ class Walker:
 
     def _size(self, body: Body, depth: int) -> int:
         """The number of nodes once local functions are expanded, found without expanding them."""
-        if depth > MAX_NESTING:
-            raise CompileError(f"functions and subgraphs are recursive, or nested over {MAX_NESTING} deep")
+        if depth > limits.MAX_FUNCTION_DEPTH:
+            raise CompileError(
+                f"functions and subgraphs are recursive, or nested over {limits.MAX_FUNCTION_DEPTH} deep"
+            )
         if body not in self._sizes:
             inner = [part for step in body.steps for part in (*step.subgraphs, self._function(step)) if part]
             self._sizes[body] = len(body.steps) + sum(self._size(part, depth + 1) for part in inner)

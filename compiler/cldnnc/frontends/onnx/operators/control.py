@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cldnnc import limits
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.operators.shapes import entry, stack
 from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, single
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
-
-MAX_ITERATIONS = 4096
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:
@@ -23,8 +21,8 @@ def _tensors(values: Sequence[Value]) -> list[Tensor]:
 
 
 def _check_iterations(count: int) -> None:
-    if count > MAX_ITERATIONS:
-        raise UnsupportedError(f"it runs more than the limit of {MAX_ITERATIONS:,} iterations")
+    if count > limits.MAX_LOOP_ITERATIONS:
+        raise UnsupportedError(f"it runs more than the limit of {limits.MAX_LOOP_ITERATIONS:,} iterations")
 
 
 @operator("If")
@@ -52,7 +50,7 @@ def loop(
         going, *row = _tensors([results[0], *results[1 + count :]])
         carried = tuple(results[1 : 1 + count])
         rows.append(row)
-    return [*carried, *(stack(builder, list(parts), 0) for parts in zip(*rows, strict=True))]
+    return [*carried, *(views.stack(builder, parts, 0) for parts in zip(*rows, strict=True))]
 
 
 @operator("Scan")
@@ -72,7 +70,7 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
     _check_iterations(length)
     for time in range(length):
         slices = [
-            entry(
+            views.entry(
                 builder,
                 x,
                 setting("scan_input_axes", at),
@@ -84,9 +82,9 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
         states = results[:count]
         rows.append(_tensors(results[count:]))
     stacked = [
-        stack(
+        views.stack(
             builder,
-            list(parts[:: -1 if setting("scan_output_directions", at) else 1]),
+            parts[:: -1 if setting("scan_output_directions", at) else 1],
             setting("scan_output_axes", at),
         )
         for at, parts in enumerate(zip(*rows, strict=True))

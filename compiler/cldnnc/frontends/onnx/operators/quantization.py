@@ -9,8 +9,7 @@ from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul
 from cldnnc.frontends.lowering.windows import add_per_feature, convolution
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, windows_over
-from cldnnc.frontends.onnx.operators.shapes import scalar
-from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType

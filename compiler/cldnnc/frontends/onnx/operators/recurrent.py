@@ -8,7 +8,6 @@ from functools import partial
 from cldnnc.frontends.lowering import recurrence, views
 from cldnnc.frontends.lowering.recurrence import Activation, Projection
 from cldnnc.frontends.onnx.operators.elementwise import FUNCTIONS
-from cldnnc.frontends.onnx.operators.shapes import entry, split_into, stack
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
@@ -101,20 +100,22 @@ def recurrent_layer(
     results = []
     for side, activations in enumerate(_activations(call, directions)):
         halves = (
-            split_into(builder, entry(builder, biases, 0, side), 0, [width] * 2) if biases else (None, None)
+            views.split_into(builder, views.entry(builder, biases, 0, side), 0, [width] * 2)
+            if biases
+            else (None, None)
         )
         project, recur = (
-            Projection(entry(builder, matrix, 0, side), bias)
+            Projection(views.entry(builder, matrix, 0, side), bias)
             for matrix, bias in zip((weights, recurrent), halves, strict=True)
         )
-        cell = _cell(call, recur, activations, peepholes and entry(builder, peepholes, 0, side))
-        states = [entry(builder, state, batch_first, side) for state in initial]
+        cell = _cell(call, recur, activations, peepholes and views.entry(builder, peepholes, 0, side))
+        states = [views.entry(builder, state, batch_first, side) for state in initial]
         reverse = side == 1 or call["direction"] == "reverse"
         outputs, last = recurrence.unroll(builder, project.bind(builder)(x), cell, states, reverse, lengths)
         results.append([outputs, *last])
     sequences, *finals = zip(*results, strict=True)
-    joined = stack(builder, list(sequences), 1)
+    joined = views.stack(builder, sequences, 1)
     return [
         views.permute(builder, joined, (2, 0, 1, 3)) if batch_first else joined,
-        *(stack(builder, list(parts), batch_first) for parts in finals),
+        *(views.stack(builder, parts, batch_first) for parts in finals),
     ]

@@ -26,7 +26,7 @@ def arg_extreme(call: Call, x: Tensor) -> Tensor:
     builder, axis, last = call.builder, call["axis"], bool(call["select_last_index"])
     found = reductions.arg_extreme(builder, x, "max" if call.operator == "ArgMax" else "min", axis, last)
     found = views.convert(builder, found, DType.i64)
-    return found if call["keepdims"] else reductions.drop_axes(builder, found, [axis])
+    return found if call["keepdims"] else views.drop_axes(builder, found, [axis])
 
 
 @operator("TopK")

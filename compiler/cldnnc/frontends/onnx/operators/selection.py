@@ -8,8 +8,7 @@ import numpy as np
 
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
-from cldnnc.frontends.onnx.operators.shapes import scalar
-from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.operators.shapes import entry, split_into, stack
 from cldnnc.frontends.onnx.registry import Call, TensorList, operator
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
@@ -42,14 +41,14 @@ def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
     axis = views.checked_axis(call["axis"], x.rank)
     extent = x.shape[axis]
     if not sizes and not call["keepdims"]:
-        return TensorList(tuple(entry(call.builder, x, axis, position) for position in range(extent)))
+        return TensorList(tuple(views.entry(call.builder, x, axis, position) for position in range(extent)))
     if sizes and sizes.rank:
-        return TensorList(tuple(split_into(call.builder, x, axis, call.numbers(sizes))))
+        return TensorList(tuple(views.split_into(call.builder, x, axis, call.numbers(sizes))))
     size = call.number(sizes) if sizes else 1
     parts = [min(size, extent - start) for start in range(0, extent, size)]
-    return TensorList(tuple(split_into(call.builder, x, axis, parts)))
+    return TensorList(tuple(views.split_into(call.builder, x, axis, parts)))
 
 
 @operator("ConcatFromSequence")
 def concat(call: Call, sequence: TensorList) -> Tensor:
-    return (stack if call["new_axis"] else views.concat)(call.builder, list(sequence.items), call["axis"])
+    return (views.stack if call["new_axis"] else views.concat)(call.builder, sequence.items, call["axis"])

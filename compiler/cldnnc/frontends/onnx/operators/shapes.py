@@ -3,45 +3,12 @@
 from __future__ import annotations
 
 import math
-from itertools import accumulate
 
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.lowering.reductions import drop_axes
-from cldnnc.frontends.onnx.registry import Call, Value, operator, single
+from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-
-
-def scalar(tensor: Tensor) -> Expr:
-    """The only element of a tensor."""
-    return single(tensor)[(0,) * tensor.rank]
-
-
-def with_new_axes(builder: Builder, x: Tensor, axes: list[int]) -> Tensor:
-    rank = x.rank + len(axes)
-    new, sizes = views.checked_axes(axes, rank), iter(x.shape)
-    return views.reshape(builder, x, [1 if axis in new else next(sizes) for axis in range(rank)])
-
-
-def stack(builder: Builder, parts: list[Tensor], axis: int) -> Tensor:
-    return views.concat(builder, [with_new_axes(builder, part, [axis]) for part in parts], axis)
-
-
-def entry(builder: Builder, x: Tensor, axis: int, position: int) -> Tensor:
-    """The slice at one position of an axis, without that axis."""
-    axis = views.checked_axis(axis, x.rank)
-    return drop_axes(builder, views.narrow(builder, x, axis, range(position, position + 1)), [axis])
-
-
-def split_into(builder: Builder, x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
-    axis = views.checked_axis(axis, x.rank)
-    if sum(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
-        raise ShapeError(f"axis {axis} of {list(x.shape)} cannot be split into {sizes}")
-    ends = accumulate(sizes)
-    return [
-        views.narrow(builder, x, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)
-    ]
 
 
 @operator("Identity")
@@ -68,12 +35,12 @@ def flatten(call: Call, x: Tensor) -> Tensor:
 @operator("Squeeze")
 def squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
     dropped = call.setting("axes", axes) or [axis for axis, size in enumerate(x.shape) if size == 1]
-    return drop_axes(call.builder, x, dropped)
+    return views.drop_axes(call.builder, x, dropped)
 
 
 @operator("Unsqueeze")
 def unsqueeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return with_new_axes(call.builder, x, call.setting("axes", axes) or [])
+    return views.with_new_axes(call.builder, x, call.setting("axes", axes) or [])
 
 
 @operator("Transpose")
@@ -106,7 +73,7 @@ def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
         sizes = [max(0, min(size, extent - part * size)) for part in range(count)]
     if len(sizes) != count or call.get("num_outputs", count) != count:
         raise ShapeError(f"the number of parts is not that of its {count} outputs")
-    return split_into(call.builder, x, call["axis"], sizes)
+    return views.split_into(call.builder, x, call["axis"], sizes)
 
 
 @operator("Slice")

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.recurrence import Activation, Projection, lstm_cell, lstm_update, unroll
-from cldnnc.frontends.lowering.views import concat, convert, narrow, permute, reshape
+from cldnnc.frontends.lowering.views import concat, convert, entry, narrow, permute, reshape
 from cldnnc.frontends.topology.fields import AnyCase, Count, NotNegative
 from cldnnc.frontends.topology.operands import feature_count, need_floats
 from cldnnc.frontends.topology.primitive import Primitive
@@ -23,11 +23,6 @@ def _shaped(builder: Builder, tensor: Tensor, role: str, **sizes: int) -> Tensor
         wanted = ", ".join(f"{name} {size}" for name, size in sizes.items())
         raise ShapeError(f"the shape of {role} is {list(tensor.shape)}, but must be [{wanted}]")
     return reshape(builder, tensor, list(sizes.values()))
-
-
-def _only(builder: Builder, tensor: Tensor, axis: int, position: int) -> Tensor:
-    part = narrow(builder, tensor, axis, range(position, position + 1))
-    return reshape(builder, part, tensor.shape[:axis] + tensor.shape[axis + 1 :])
 
 
 def _in_shared_order(builder: Builder, gates: Tensor, axis: int, order: str) -> Tensor:
@@ -49,7 +44,7 @@ def _projections(
 
     def share(direction: int, tensor: Tensor, role: str, **columns: int) -> Tensor:
         whole = _shaped(builder, tensor, role, directions=directions, gates=4 * hidden, **columns)
-        return _in_shared_order(builder, _only(builder, whole, 0, direction), 0, order)
+        return _in_shared_order(builder, entry(builder, whole, 0, direction), 0, order)
 
     return [
         (
@@ -131,9 +126,9 @@ class Lstm(_Cell):
         ]
         results = []
         for way, (of_input, of_hidden) in enumerate(layers):
-            by_time = permute(builder, _only(builder, inputs, 2, way % inputs.shape[2]), (1, 0, 2))
+            by_time = permute(builder, entry(builder, inputs, 2, way % inputs.shape[2]), (1, 0, 2))
             step = lstm_cell(builder, of_hidden, self._activations(), coupled=self.input_forget)
-            states = [_only(builder, start, 1, way) for start in starts]
+            states = [entry(builder, start, 1, way) for start in starts]
             history, last = unroll(builder, of_input.bind(builder)(by_time), step, states, reverse=way == 1)
             hidden, cell = (reshape(builder, state, (1, batch, -1)) for state in last)
             rows = history if self.output.startswith("sequence") else hidden
@@ -171,7 +166,7 @@ class LstmGemm(Primitive):
             count = 1 if hidden.size == batch * recurrent.shape[-1] else len(layers)
             states = _state(builder, hidden, "hidden", batch, count, recurrent.shape[-1])
             gates = builder.elementwise(
-                Expr.__add__, gates, of_hidden(_only(builder, states, 1, self.direction % count))
+                Expr.__add__, gates, of_hidden(entry(builder, states, 1, self.direction % count))
             )
         return convert(builder, reshape(builder, gates, (batch, 1, 1, -1)), x.dtype)
 
@@ -191,7 +186,7 @@ class LstmElt(_Cell):
         if width % 4:
             raise ShapeError(f"gates of shape {list(gates.shape)} do not divide into four")
         joined = _in_shared_order(builder, convert(builder, rows, DType.f32), 1, self.gate_order)
-        memory = _only(builder, _state(builder, cell, "cell", batch, 1, width // 4), 1, 0)
+        memory = entry(builder, _state(builder, cell, "cell", batch, 1, width // 4), 1, 0)
         states = lstm_update(builder, joined, memory, self._activations(), coupled=self.input_forget)
         both = concat(builder, [reshape(builder, state, (batch, 1, 1, -1)) for state in states], 1)
         return convert(builder, both, gates.dtype)
