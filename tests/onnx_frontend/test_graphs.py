@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 import cldnnc
-from cldnnc import CompileError
+from cldnnc import CompileError, limits
 from tests.onnx_frontend.models import check, floats, in_numpy, ints, lowered, normal, parse
 
 DYNAMIC = """g (float[batch, length, 6] x, float[batch, length, 1] mask) => (float[?, ?] y) {
@@ -154,3 +154,50 @@ def test_time_grows_in_step_with_the_graph(work):
     small, large = max(_seconds(work, 2_000) for _ in range(2)), _seconds(work, 20_000)
     print(f"{small:.1f} s and {large:.1f} s")
     assert large < 15 * small
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "places = Unsqueeze(indices, one)  y = ScatterND(x, places, updates)",
+        "y = Gather(x, indices)",
+        "y = NonZero(indices)",
+        "top = ReduceMax<keepdims = 0>(indices)  y = Pow(x, top)",
+        "top = ReduceMax<keepdims = 0>(indices)  fill = Cast<to = 1>(top)  y = Pad(x, pads, fill)",
+    ],
+)
+def test_a_constant_too_large_to_evaluate_is_computed_on_the_device(monkeypatch, reader):
+    """PyTorch exports `x[:, :32] = y` with an index for every element."""
+    monkeypatch.setattr(limits, "MAX_EVALUATED_ELEMENTS", 0)
+    model = parse(
+        f"g (float[200] x, float[100] updates) => (y) {{ indices = Range(first, end, step)  {reader} }}",
+        first=np.int64(1), end=np.int64(-99), step=np.int64(-1), one=ints(1), pads=ints(1, 1),
+    )  # fmt: skip
+    check(model, {"x": normal(200), "updates": normal(100)})
+
+
+def counting_loop(count, still):
+    return parse(
+        f"""g (float[2] x) => (float[2] y) {{
+            y = Loop(count, "", x) <
+                body = b (int64 turn, bool going, float[2] before) => (bool still, float[2] after) {{
+                    after = Add(before, x)
+                    still = {still}
+                }}
+            >
+        }}""",
+        count=np.int64(count),
+        two=np.int64(2),
+    )
+
+
+@pytest.mark.parametrize("count", [5, 1 << 62])
+def test_the_body_can_end_a_loop_that_has_no_condition(count):
+    check(counting_loop(count, "Less(turn, two)"), {"x": normal(2)})
+
+
+def test_a_loop_that_nothing_ends_is_refused_before_it_is_unrolled():
+    start = time.process_time()
+    with pytest.raises(CompileError, match="limit of 4,096 iterations"):
+        lowered(counting_loop(1 << 62, "Identity(going)"))
+    assert time.process_time() - start < 0.2

@@ -143,3 +143,13 @@ def test_max_roi_pool():
             "MaxRoiPool", [normal(2, 3, 8, 10), regions], (0, 1), pooled_shape=[2, 4], spatial_scale=0.5
         )
     )
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [("MaxPool", {}), ("LpPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})],
+)
+def test_with_ceil_mode_the_only_window_may_overhang(operator, options):
+    """GoogLeNet's last pooling meets this on small images."""
+    geometry = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [0, 1, 0, 0], "ceil_mode": 1}
+    check(*one_node(operator, [normal(1, 3, 2, 1)], **geometry, **options))

@@ -165,9 +165,17 @@ class Builder:
         return tensor.data is not None or tensor in self._computable
 
     def value_of(self, tensor: Tensor) -> Array:
-        """The value of a tensor for which `is_constant` holds."""
+        """The value of a tensor that must be known at compile time."""
         if not self.is_constant(tensor):
             raise ShapeError(f"{tensor.name!r} must be known at compile time, but it depends on an input")
+        if (value := self.known_value(tensor)) is None:
+            raise ShapeError(f"{tensor.name!r}, of shape {list(tensor.shape)}, is too large to evaluate")
+        return value
+
+    def known_value(self, tensor: Tensor) -> Array | None:
+        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much."""
+        if not self.is_constant(tensor):
+            return None
         pending = [tensor]
         while pending:
             current = pending[-1]
@@ -177,9 +185,7 @@ class Builder:
             node = self._nodes[current]
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
             if not missing and not self._allowance.take(node):
-                raise ShapeError(
-                    f"{current.name!r}, of shape {list(current.shape)}, is too large to evaluate"
-                )
+                return None
             if not missing:
                 self._values[current] = evaluate_node(node, self._values)
             pending += missing

@@ -40,7 +40,7 @@ class Window:
     def count(self, extent: int, ceil: bool = False) -> int:
         """How many windows fit. With `ceil` the last may overhang, but never starts beyond the input."""
         room = extent + self.before + self.after - self.span
-        if room < 0:
+        if room <= (-self.stride if ceil else -1):
             raise ShapeError(f"a window of {self.span} is larger than its padded input of {room + self.span}")
         if not ceil:
             return room // self.stride + 1

@@ -64,6 +64,11 @@ class Call:
     def number(self, tensor: Tensor) -> Any:
         return self.numbers(single(tensor))[0]
 
+    def known_number(self, tensor: Tensor) -> Any:
+        """The only value of a tensor, or None if it has several or must be read at run time."""
+        known = self.builder.known_value(tensor) if tensor.size == 1 else None
+        return None if known is None else known.item()
+
     def setting(self, name: str, tensor: Tensor | None) -> list[Any] | None:
         """A list that is an attribute in older opsets and an input in newer ones."""
         return self.numbers(tensor) if tensor else self.attributes.get(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cldnnc import limits
@@ -20,7 +21,7 @@ def _tensors(values: Sequence[Value]) -> list[Tensor]:
     return tensors
 
 
-def _check_iterations(count: int) -> None:
+def _check_iterations(count: float) -> None:
     if count > limits.MAX_LOOP_ITERATIONS:
         raise UnsupportedError(f"it runs more than the limit of {limits.MAX_LOOP_ITERATIONS:,} iterations")
 
@@ -28,8 +29,8 @@ def _check_iterations(count: int) -> None:
 @operator("If")
 def branch(call: Call, condition: Tensor) -> Sequence[Value]:
     """On a condition known only at run time, both branches run and the results are chosen between."""
-    if call.builder.is_constant(condition):
-        return call.run(call["then_branch" if call.number(condition) else "else_branch"], [])
+    if (known := call.known_number(condition)) is not None:
+        return call.run(call["then_branch" if known else "else_branch"], [])
     taken, otherwise = (_tensors(call.run(call[name], [])) for name in ("then_branch", "else_branch"))
     if [(item.shape, item.dtype) for item in taken] != [(item.shape, item.dtype) for item in otherwise]:
         raise NotConstantError(condition)
@@ -41,12 +42,15 @@ def branch(call: Call, condition: Tensor) -> Sequence[Value]:
 def loop(
     call: Call, limit: Tensor | None = None, condition: Tensor | None = None, *carried: Value
 ) -> Sequence[Value]:
+    """As in ONNX Runtime, the body's condition can end a loop that was given none."""
     builder, count = call.builder, len(carried)
     going = condition or builder.constant(True)
     rows: list[list[Tensor]] = []
-    while (not limit or len(rows) < call.number(limit)) and (not condition or call.number(going)):
+    while (not limit or len(rows) < call.number(limit)) and call.number(going):
         _check_iterations(len(rows) + 1)
         results = call.run(call["body"], [builder.constant(len(rows), DType.i64), going, *carried])
+        if results[0] is going:  # nothing will end it early
+            _check_iterations(call.number(limit) if limit else math.inf)
         going, *row = _tensors([results[0], *results[1 + count :]])
         carried = tuple(results[1 : 1 + count])
         rows.append(row)

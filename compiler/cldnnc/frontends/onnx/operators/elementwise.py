@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -16,7 +15,7 @@ from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 
 
 def _elu(x: Expr, alpha: float) -> Expr:
@@ -106,12 +105,10 @@ def pointwise(call: Call, *inputs: Tensor) -> Tensor:
 def where(call: Call, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     """Guards that never fire, such as those for fully masked rows, would stand in the way of fusion."""
     shape = broadcast_shape(condition.shape, then.shape, otherwise.shape)
-    if call.builder.is_constant(condition):
-        with suppress(ShapeError):  # too large to evaluate
-            flags = call.value(condition)
-            chosen = then if flags.all() else None if flags.any() else otherwise
-            if chosen and chosen.shape == shape:
-                return chosen
+    if (flags := call.builder.known_value(condition)) is not None:
+        chosen = then if flags.all() else None if flags.any() else otherwise
+        if chosen and chosen.shape == shape:
+            return chosen
     return call.builder.elementwise(fn.where, condition, then, otherwise)
 
 
@@ -137,7 +134,7 @@ def clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 
 @operator("Pow")
 def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
-    known = call.number(exponent) if exponent.size == 1 and call.builder.is_constant(exponent) else None
+    known = call.known_number(exponent)
 
     def element(x: Expr, y: Expr) -> Expr:
         if known in (1, 2, 3, 4):

@@ -13,7 +13,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
-from cldnnc.ir.index import axes, with_axis
+from cldnnc.ir.index import axes, strides_of, with_axis
 
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
@@ -28,7 +28,7 @@ def _check_known(indices: Tensor, extents: int | Shape) -> None:
 def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
     _check_known(indices, x.shape[axis])
-    if builder.is_constant(indices) and 0 < indices.size <= x.shape[axis]:
+    if 0 < indices.size <= x.shape[axis] and builder.known_value(indices) is not None:
         # Evenly spaced indices are a view, which costs nothing.
         cells = [cell + x.shape[axis] if cell < 0 else cell for cell in call.numbers(indices)]
         step = cells[1] - cells[0] if len(cells) > 1 else 1
@@ -111,10 +111,11 @@ def _floored_mean(total: Expr, count: Expr) -> Expr:
 
 def _never_collide(call: Call, indices: Tensor, extents: Shape) -> bool:
     """Whether the tuples in the last axis of `indices` may be written in any order."""
-    if not call.builder.is_constant(indices) or not indices.size:
+    known = call.builder.known_value(indices)
+    if known is None or not known.size:
         return indices.size == len(extents)
-    tuples = call.value(indices).reshape(-1, len(extents)) % extents
-    return len(np.unique(tuples, axis=0)) == len(tuples)
+    places = np.sort((known.reshape(-1, len(extents)) % extents) @ strides_of(extents))
+    return bool(np.diff(places).all())
 
 
 @operator("ScatterElements", "Scatter", reduction=REDUCTIONS)

@@ -23,7 +23,8 @@ def _quantized(steps: Expr, zero: Scalar, dtype: DType) -> Expr:
 
 
 def _nonzero(call: Call, zero: Tensor | None) -> Tensor | None:
-    return None if not zero or (call.builder.is_constant(zero) and not call.value(zero).any()) else zero
+    known = call.builder.known_value(zero) if zero else None
+    return zero if known is None or known.any() else None
 
 
 def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point], Scalar]:

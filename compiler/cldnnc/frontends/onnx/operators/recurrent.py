@@ -92,7 +92,7 @@ def recurrent_layer(
             raise ShapeError(
                 f"its input {tensor.name!r} has the shape {list(tensor.shape)}, not {list(shape)}"
             )
-    if lengths and builder.is_constant(lengths) and set(call.numbers(lengths)) == {steps}:
+    if lengths and (known := builder.known_value(lengths)) is not None and (known == steps).all():
         lengths = None
     zeros = builder.compute(state_shape, x.dtype, lambda _: 0)
     initial = [hidden or zeros, memory or zeros] if call.operator == "LSTM" else [hidden or zeros]

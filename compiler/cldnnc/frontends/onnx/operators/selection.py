@@ -21,8 +21,9 @@ def _chosen(call: Call, flags: Tensor, capacity: int) -> tuple[Tensor, Tensor | 
     """The row-major positions of the set flags, and how many there are unless that is known now."""
     builder = call.builder
     flat = views.convert(builder, views.reshape(builder, flags, [flags.size]), DType.bool)
-    if builder.is_constant(flat) or not capacity:
-        return builder.constant(np.flatnonzero(call.value(flat)) if capacity else [], DType.i32), None
+    known = builder.known_value(flat) if capacity else np.zeros(0, bool)
+    if known is not None:
+        return builder.constant(np.flatnonzero(known), DType.i32), None
     if flat.size >= 1 << 31:
         raise ShapeError(f"it selects from {flat.size:,} elements; the limit is 2**31")
     counts = reductions.cumulative(builder, views.convert(builder, flat, DType.i32), "add", 0)

@@ -121,7 +121,8 @@ def pad(
         before, after = [max(width, 0) for width in before], [max(width, 0) for width in after]
     value = call.get("value", 0)
     if fill and fill.size:
-        value = call.number(fill) if call.builder.is_constant(fill) else scalar(fill)
+        known = call.known_number(fill)
+        value = scalar(fill) if known is None else known
     return views.pad(call.builder, x, before, after, call["mode"], value)
 
 

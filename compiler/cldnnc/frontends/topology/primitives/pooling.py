@@ -16,7 +16,7 @@ from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.frontends.topology.primitives.sliding import Sliding, spatial_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import axes, flatten
 
@@ -48,7 +48,7 @@ class Pooling(Sliding):
         if self.global_pooling == (self.size is not None):
             raise ShapeError("it needs either the key 'size' or 'global_pooling'")
         windows = self._windows(x, x.shape[2:] if self.size is None else self.size)
-        sizes = self._forced_sizes(x) or window_counts(x, windows, self.rounding == "ceil")
+        sizes = self._forced_sizes(x) or self._counts(x, windows)
         for window, size, extent in zip(windows, sizes, x.shape[2:], strict=True):
             outside = window.before >= window.span or (size - 1) * window.stride - window.before >= extent
             if outside and self.mode != "average":
@@ -57,6 +57,10 @@ class Pooling(Sliding):
             return pool(builder, x, self.mode, windows, sizes)
         best = pool(builder, x, "max", windows, sizes)
         return best, self._argmax(builder, x, best, windows)
+
+    def _counts(self, x: Tensor, windows: Sequence[Window]) -> Shape:
+        whole = window_counts(x, windows)  # with either rounding, the first window must fit
+        return window_counts(x, windows, ceil=True) if self.rounding == "ceil" else whole
 
     def _argmax(self, builder: Builder, x: Tensor, best: Tensor, windows: Sequence[Window]) -> Tensor:
         need_positions(x.size, DType[self.argmax_type], "argmax_type")
