@@ -13,6 +13,8 @@ MAX_EVALUATED_ELEMENTS = 1 << 24
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000
 MAX_BRANCH_DEPTH = 16
+# What a topology makes from parameters alone, all together: filled states and prior boxes.
+MAX_GENERATED_BYTES = 1 << 28
 # Loops and recurrent layers are unrolled, and an ONNX sequence has a tensor for each step.
 MAX_LOOP_ITERATIONS = 4096
 MAX_SEQUENCE_STEPS = 16_384

@@ -73,6 +73,12 @@ def test_one_message_lists_every_unsupported_operator_and_attribute():
         ),
         ("a = Constant<value_int = 7>()  y = Gather(x, a)", "out of range"),
         ("a = Constant<value_ints = [1000000, 1000000]>()  y = ConstantOfShape(a)", "exceeds the limit"),
+        (f"a = Constant<value_ints = {[1] * 40}>()  y = Expand(x, a)", "40 axes; the limit is 16"),
+        (
+            "a = Constant<value_ints = [99999999, 1, 1]>()  b = Expand(x, a)  c = SplitToSequence(b)"
+            "  y = SequenceLength(c)",
+            "the limit of 16,384",
+        ),
     ],
 )
 def test_an_invalid_graph_names_its_fault(nodes, cause):

@@ -74,7 +74,12 @@ def test_nesting_of_conditions():
                 entry("x", "input_layout", shape=[1, 1, 1 << 15, 1 << 15]),
                 entry("y", "prior_box", "x", image_size=9, min_sizes=1),
             ],
-            "limit of 128 MiB",
+            "limit of 256 MiB",
+        ),
+        ([X, entry("y", "reshape", "x", shape=[1 << 30] * 200_000)], "the limit is 16"),
+        (
+            [entry(str(at), "mutable_data", shape=[1 << 24], fill="one") for at in range(20)],
+            "together exceed the limit of 256 MiB",
         ),
     ],
 )

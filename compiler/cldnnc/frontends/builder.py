@@ -23,7 +23,13 @@ from cldnnc.reference.cost import Allowance
 Point = tuple[Index, ...]
 
 
+def check_rank(rank: int) -> None:
+    if rank > limits.MAX_RANK:
+        raise ShapeError(f"a tensor has {rank} axes; the limit is {limits.MAX_RANK}")
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
+    check_rank(max(map(len, shapes), default=0))
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -39,9 +45,8 @@ def broadcast_load(tensor: Tensor, point: Sequence[Index]) -> Expr:
 
 
 def checked_shape(shape: Sequence[int], dtype: DType) -> Shape:
+    check_rank(len(shape))
     sizes = tuple(int(size) for size in shape)
-    if len(sizes) > limits.MAX_RANK:
-        raise ShapeError(f"a tensor has {len(sizes)} axes; the limit is {limits.MAX_RANK}")
     if any(size < 0 for size in sizes):
         raise ShapeError(f"the shape {list(sizes)} has a negative size")
     if math.prod(max(size, 1) for size in sizes) * dtype.size > limits.MAX_TENSOR_BYTES:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, check_rank
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -44,6 +44,7 @@ def convert(builder: Builder, source: Tensor, dtype: DType) -> Tensor:
 
 def reshape(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
     """One size may be -1, to be inferred."""
+    check_rank(len(shape))
     sizes = [int(size) for size in shape]
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known > 0 and source.size % known == 0:
@@ -157,6 +158,7 @@ def drop_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
 
 def with_new_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
     rank = source.rank + len(axes)
+    check_rank(rank)
     new, sizes = checked_axes(axes, rank), iter(source.shape)
     return reshape(builder, source, [1 if axis in new else next(sizes) for axis in range(rank)])
 

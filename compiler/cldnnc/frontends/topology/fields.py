@@ -17,6 +17,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from cldnnc.frontends.builder import check_rank
 from cldnnc.frontends.lowering.views import checked_axis
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -93,6 +94,12 @@ def _size(value: Any) -> int | str:
     return value if is_name else _whole_number(value)
 
 
+def _few_axes(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        check_rank(len(value))
+    return value
+
+
 def _values(value: Any) -> Array:
     try:
         array = np.asarray(value)
@@ -103,6 +110,9 @@ def _values(value: Any) -> Array:
         for stranger in (item for item in items if not isinstance(item, int | float)):
             raise ValueError(f"every value must be a number, but one is {stranger!r:.40}")
         raise ValueError("a value has more than 64 bits")
+    # One `2.0` in a list of integers must not round the others.
+    if array.dtype.kind == "f" and isinstance(value, list) and 1 << 53 <= abs(array).max(initial=0) < 1 << 63:
+        return array if (array % 1).any() else np.asarray(value, np.int64)
     return array
 
 
@@ -112,7 +122,8 @@ Axis = Annotated[int | str, PlainValidator(_axis), WithJsonSchema(_AXIS_SCHEMA)]
 AxisOrNone = Annotated[
     Axis | None, BeforeValidator(lambda axis: None if _lower_case(axis) == "none" else axis)
 ]
-Sizes = tuple[Annotated[int | str, PlainValidator(_size), WithJsonSchema(_SIZE_SCHEMA)], ...]
+PerAxis = Annotated[tuple[Item, ...], BeforeValidator(_few_axes)]
+Sizes = PerAxis[Annotated[int | str, PlainValidator(_size), WithJsonSchema(_SIZE_SCHEMA)]]
 Values = Annotated[
     Any, PlainValidator(_values), WithJsonSchema({"type": ["array", "number"], "title": "numbers"})
 ]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
+from cldnnc import limits
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.request import Request
 from cldnnc.frontends.topology.fields import Name, OneOrMore
@@ -44,6 +45,7 @@ class TopologyBuilder(Builder):
         self.branches: list[Branch] = []
         self.prefix = ""  # of the names inside a branch
         self.primitive_count = 0
+        self._generated_bytes = 0
 
     @contextmanager
     def inside(self, prefix: str, branch: Branch) -> Iterator[None]:
@@ -53,6 +55,15 @@ class TopologyBuilder(Builder):
             yield
         finally:
             self.prefix, self.branches = outer
+
+    def count_generated(self, size: int) -> None:
+        """Call before making `size` bytes from parameters alone, since a tiny file can ask for terabytes."""
+        self._generated_bytes += size
+        if self._generated_bytes > limits.MAX_GENERATED_BYTES:
+            raise ShapeError(
+                "the filled states and prior boxes together exceed the limit of "
+                f"{limits.MAX_GENERATED_BYTES >> 20} MiB"
+            )
 
     def sizes(self, shape: Sequence[int | str]) -> Shape:
         """`shape` with the sizes of its named dimensions."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering.recurrence import check_steps
 from cldnnc.frontends.onnx.registry import Call, TensorList, operator
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
@@ -40,12 +41,15 @@ def erase(call: Call, sequence: TensorList, position: Tensor | None = None) -> T
 def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
     axis = views.checked_axis(call["axis"], x.rank)
     extent = x.shape[axis]
-    if not sizes and not call["keepdims"]:
-        return TensorList(tuple(views.entry(call.builder, x, axis, position) for position in range(extent)))
     if sizes and sizes.rank:
+        check_steps(sizes.size)
         return TensorList(tuple(views.split_into(call.builder, x, axis, call.numbers(sizes))))
     size = call.number(sizes) if sizes else 1
-    parts = [min(size, extent - start) for start in range(0, extent, size)]
+    starts = range(0, extent, size)
+    check_steps(max(len(starts), 1))
+    if not sizes and not call["keepdims"]:
+        return TensorList(tuple(views.entry(call.builder, x, axis, start) for start in starts))
+    parts = [min(size, extent - start) for start in starts]
     return TensorList(tuple(views.split_into(call.builder, x, axis, parts)))
 
 

@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from cldnnc import limits
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.lowering.views import convert, copy
 from cldnnc.frontends.topology.fields import (
@@ -20,6 +19,7 @@ from cldnnc.frontends.topology.fields import (
     Format,
     Name,
     OneOrMore,
+    PerAxis,
     Positive,
     Sizes,
     Values,
@@ -74,7 +74,7 @@ class InputLayout(Primitive):
 
 class _Stored(Primitive):
     data_type: DataType | None = None
-    shape: tuple[Positive, ...] | None = None
+    shape: PerAxis[Positive] | None = None
     values: Values | None = None
     file: Name | None = None
     key: str | None = None
@@ -143,20 +143,24 @@ class MutableData(_Stored):
         given = self.values is not None or self.file is not None
         if given and self.fill != "none":
             raise ShapeError(f"it has both values and the fill {self.fill!r}")
-        return builder.state(builder.prefix + self.id, self._array(builder) if given else self._filled())
+        return builder.state(
+            builder.prefix + self.id, self._array(builder) if given else self._filled(builder)
+        )
 
-    def _filled(self) -> Array:
+    def _filled(self, builder: TopologyBuilder) -> Array:
         if self.shape is None:
             raise ShapeError("it needs 'shape', 'values' or 'file'")
         dtype = DType[self.data_type or "f32"]
-        if math.prod(checked_shape(self.shape, dtype)) * dtype.size > limits.MAX_EVALUATED_BYTES:
-            raise ShapeError(f"a filled state exceeds the limit of {limits.MAX_EVALUATED_BYTES >> 20} MiB")
+        builder.count_generated(math.prod(checked_shape(self.shape, dtype)) * dtype.size)
         if self.fill != "xavier":
             return np.full(self.shape, self.fill == "one", dtype.numpy)
         if not dtype.is_float:
             raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
         uniform = np.random.default_rng(zlib.crc32(self.id.encode())).random(self.shape, np.float32)
-        return np.asarray((2 * uniform - 1) * math.sqrt(3 / math.prod(self.shape[1:])), dtype.numpy)
+        uniform *= 2  # in place, since it may be large
+        uniform -= 1
+        uniform *= math.sqrt(3 / math.prod(self.shape[1:]))
+        return np.asarray(uniform, dtype.numpy)
 
     def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
         if (producer.shape, producer.dtype) != (result.shape, result.dtype):

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from cldnnc import limits
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import detection
 from cldnnc.frontends.lowering.detection import Box
@@ -25,7 +24,7 @@ from cldnnc.frontends.topology.fields import (
     repeated,
 )
 from cldnnc.frontends.topology.operands import feature_count, need_axes, need_floats
-from cldnnc.frontends.topology.primitive import Primitive
+from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
@@ -53,21 +52,23 @@ class PriorBox(Primitive):
     offset: Finite = 0.5
     scale_all_sizes: bool = True
 
-    def lower(self, builder: Builder, x: Tensor) -> Tensor:
+    def lower(self, builder: TopologyBuilder, x: Tensor) -> Tensor:
         need_axes(x, "bfyx")
         sizes = np.array(self._box_sizes())
-        if x.shape[2] * x.shape[3] * len(sizes) * 8 * DType.f64.size > limits.MAX_EVALUATED_BYTES:
-            raise ShapeError(f"its anchors exceed the limit of {limits.MAX_EVALUATED_BYTES >> 21} MiB")
+        shape, dtype = (2, *x.shape[2:], len(sizes), 4), x.dtype if x.dtype.is_float else DType.f32
+        builder.count_generated(math.prod(shape) * dtype.size)
         # From here on pairs are x, y.
         image, step = (
             np.array(repeated(name, getattr(self, name), 2))[::-1] for name in ("image_size", "step")
         )
-        cells = np.moveaxis(np.indices(x.shape[2:])[::-1], 0, -1)[:, :, None]
-        centres = (cells + self.offset) * np.where(step, step, image / x.shape[:1:-1])
-        corners = np.concatenate([(centres - sizes / 2) / image, (centres + sizes / 2) / image], -1)
-        variances = np.broadcast_to(repeated("variance", self.variance or (0.1,), 4), corners.shape)
-        rows = np.stack([corners.clip(0, 1) if self.clip else corners, variances])
-        return builder.constant(rows.reshape(1, 2, -1, 1), x.dtype if x.dtype.is_float else DType.f32)
+        steps, rows = np.where(step, step, image / x.shape[:1:-1]), np.empty(shape, dtype.numpy)
+        for axis, cells in enumerate(np.indices(x.shape[2:], sparse=True)[::-1]):
+            centres = (cells[..., None] + self.offset) * steps[axis]
+            for corner, reach in ((axis, -sizes[:, axis] / 2), (axis + 2, sizes[:, axis] / 2)):
+                edges = (centres + reach) / image[axis]
+                rows[0, ..., corner] = edges.clip(0, 1) if self.clip else edges
+        rows[1] = repeated("variance", self.variance or (0.1,), 4)
+        return builder.constant(rows.reshape(1, 2, -1, 1))
 
     def _box_sizes(self) -> list[tuple[float, float]]:
         if not self.min_sizes or len(self.max_sizes) not in (0, len(self.min_sizes)):
