@@ -159,6 +159,31 @@ def test_a_damaged_file_is_compiled_or_refused_but_never_crashes(tmp_path):
     assert 500 < refused < 2000
 
 
+@pytest.mark.parametrize(("places", "shape"), [([2], (1,)), ([1, 0], (1, 2))])
+def test_sparse_weights_and_their_indices(places, shape):
+    def model(indices):
+        made = parse("g (float[2, 2] x) => (y) { y = Add(x, w) }")
+        parts = map(onnx.numpy_helper.from_array, (np.float32([5]), indices.reshape(shape)), ("w", "places"))
+        made.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 2]))
+        return made
+
+    assert in_numpy(model(ints(*places)), {"x": np.ones((2, 2))})["y"].tolist() == [[1, 1], [6, 1]]
+    assert "weight 'w': its sparse indices do not fit" in refusal(model(ints(*places) + 9))
+
+
+def test_weights_inside_a_file(tmp_path):
+    model = parse(
+        "g (float[3] x) => (y) { all = Concat<axis = 0>(none, w)  y = Where(flags, x, all) }",
+        none=normal(0), w=normal(3, seed=1), flags=[True, False, False],
+    )  # fmt: skip
+    path, feeds = tmp_path / "model.onnx", {"x": normal(3)}
+    onnx.save(model, path)
+    assert_same(in_numpy(path, feeds), in_onnx_runtime(model, feeds))
+    model.graph.initializer[1].raw_data = b"1234"
+    onnx.save(model, path)
+    assert "weight 'w': its data does not fill its shape [3]" in refusal(path)
+
+
 @pytest.fixture
 def external(tmp_path):
     """A model with 16 MB of weights in a file of their own."""

@@ -43,8 +43,10 @@ def test_a_cut_drops_an_unsupported_tail_and_the_inputs_that_only_it_reads():
         y = custom.Label(hidden, names)
     }""")
     assert in_numpy(model, {"x": floats(-1, 2, 3)}, outputs=["hidden"])["hidden"].tolist() == [0, 2, 3]
-    with pytest.raises(CompileError, match=r"no tensor 'hiden'.*did you mean 'hidden'"):
-        lowered(model, outputs=["hiden"])
+    with pytest.raises(
+        CompileError, match=r"no tensor 'hiden'.*did you mean 'hidden'.*\n.*no tensor 'other'"
+    ):
+        lowered(model, outputs=["hiden", "other"])
 
 
 def test_metadata_and_names_reach_the_graph_and_the_model_is_untouched():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,20 +25,20 @@ from cldnnc.ir.graph import Graph, Output
 
 def read(source: Path | onnx.ModelProto) -> Source:
     if isinstance(source, onnx.ModelProto):
-        return OnnxSource(source, None)
-    return OnnxSource(load_model(Path(source)), Path(source))
+        return _OnnxSource(source, "the model", ExternalFiles(None))
+    files = ExternalFiles(Path(source))
+    return _OnnxSource(files.take_weights(load_model(Path(source))), str(source), files)
 
 
-class OnnxSource:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self._title = str(path or "the model")
+class _OnnxSource:
+    def __init__(self, model: onnx.ModelProto, title: str, files: ExternalFiles) -> None:
+        self._title = title
         self._opsets = opsets_of(model.opset_import)
         opset, known = self._opsets.get("", 0), onnx.defs.onnx_opset_version()
         if opset > known:
             raise CompileError(
                 f"{self._title} uses opset {opset}, but the installed onnx package knows only up to {known}"
             )
-        files = ExternalFiles(path)
         self._body = parse_graph(model.graph, files)
         self._functions = {
             (domain_of(function.domain), text(function.name), text(function.overload)): parse_function(
@@ -77,15 +77,14 @@ class OnnxSource:
         if not wanted:
             raise CompileError(f"{self._title} has no outputs")
         names = {*self._body.producers, *self._body.inputs, *self._body.initializers}
-        for name in wanted:
-            if name not in names:
-                close = difflib.get_close_matches(name, sorted(names))
-                hint = (
-                    f"did you mean {' or '.join(map(repr, close))}?"
-                    if close
-                    else f"its outputs are {list(self._body.outputs)}"
-                )
-                raise CompileError(f"{self._title} has no tensor {name!r} to use as an output; {hint}")
+        if faults := [self._unknown_output(name, names) for name in wanted if name not in names]:
+            raise CompileError("\n".join(faults))
+
+    def _unknown_output(self, name: str, names: Collection[str]) -> str:
+        hint = f"its outputs are {list(self._body.outputs)}"
+        if close := difflib.get_close_matches(name, sorted(names)):
+            hint = f"did you mean {' or '.join(map(repr, close))}?"
+        return f"{self._title} has no tensor {name!r} to use as an output; {hint}"
 
     def _inputs(
         self, builder: Builder, request: Request, wanted: Sequence[str], problems: Problems

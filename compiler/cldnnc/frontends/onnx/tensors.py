@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import mmap
 from functools import cached_property
@@ -31,11 +32,24 @@ def dtype_of(code: int) -> DType:
 
 
 class ExternalFiles:
-    """The data files beside a model, each mapped once."""
+    """The data outside a model: the files beside it, each mapped once, and weights taken out of it."""
 
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
         self._mapped: dict[str, mmap.mmap | bytes] = {}
+
+    def take_weights(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Empties `model` and returns a light copy, since protobuf frees only a whole message."""
+        for number, tensor in enumerate(model.graph.initializer):
+            data, dtype = tensor.raw_data, _DTYPES.get(tensor.data_type)
+            inline = tensor.data_location != TensorProto.EXTERNAL
+            if inline and dtype and len(data) == math.prod(tensor.dims) * dtype.size:
+                location = f"\0{number}"  # the name of no file
+                self._mapped[location], tensor.data_location = data, TensorProto.EXTERNAL
+                tensor.ClearField("raw_data")
+                tensor.ClearField("external_data")
+                tensor.external_data.add(key="location", value=location)
+        return copy.deepcopy(model)
 
     def array(self, tensor: TensorProto, dtype: DType) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -87,9 +101,10 @@ class Stored:
             return self._dense(self._proto)
         values, places = self._dense(self._proto.values), self._dense(self._proto.indices)
         dense = np.zeros(checked_shape(self._proto.dims, DType.of(values.dtype)), values.dtype)
-        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = (
-            values
-        )
+        try:
+            dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+        except (IndexError, TypeError, ValueError):
+            raise ValueError(f"its sparse indices do not fit its shape {list(dense.shape)}") from None
         return dense
 
     def _dense(self, tensor: TensorProto) -> Array:
