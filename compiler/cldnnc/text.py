@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 _MOST_LAYERS = 6  # that are named in one line
 
@@ -42,6 +42,10 @@ def layers_text(layers: Sequence[str]) -> str:
     if len(layers) > _MOST_LAYERS:
         layers = [*layers[: _MOST_LAYERS - 2], f"({len(layers) - _MOST_LAYERS + 1} more)", layers[-1]]
     return " + ".join(layers)
+
+
+def variant_text(template: str, parameters: Mapping[str, object]) -> str:
+    return " ".join([template, *(f"{name}={value}" for name, value in parameters.items())])
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = ()) -> list[str]:

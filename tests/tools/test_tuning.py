@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from cldnnc import kernels
+from cldnnc.job import prepare
 from cldnnc.tuning import session
-from cldnnc.tuning.measure import measure_candidates
+from cldnnc.tuning.measure import measure, tunable_layers
+from cldnnrt import devices
 from tests.support.commands import cldnnc, dense_chain, saved
 
 
@@ -49,16 +51,24 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
+def measured(model, most, target="auto"):
+    """The cheapest variants of the model's one layer, each with its outcome."""
+    (layer,) = tunable_layers(prepare(model, target))
+    ((_, found),) = measure([(layer, layer.candidates[:most])], devices.best(), math.inf)
+    return found
+
+
 def test_real_variants_are_measured_and_right(model, target):
-    found = measure_candidates(model, target=target, most=3)
+    found = measured(model, 3, target)
     assert 1 < len(found) <= 3
-    assert all(item.fault is None and 0 < item.measured_seconds < 1 for item in found)
-    assert [item.estimated_seconds for item in found] == sorted(item.estimated_seconds for item in found)
+    assert all(outcome.fault is None and 0 < outcome.seconds < 1 for _, outcome in found)
+    estimates = [candidate.seconds for candidate, _ in found]
+    assert estimates == sorted(estimates)
 
 
 def test_wrong_and_broken_variants_are_never_chosen(model, monkeypatch):
     offer_only(monkeypatch, idle, broken, sound, idle)
-    faults = [item.fault for item in measure_candidates(model)]
+    faults = [outcome.fault for _, outcome in measured(model, 4)]
     assert [fault and fault.split()[0] for fault in faults] == ["differs", "does", None, "differs"]
     assert "left out variant number=0 for 'first'" in cldnnc("tune", model, "-o", "t.json").err
     (choice,) = read("t.json")["choices"].values()
@@ -75,7 +85,6 @@ def test_wrong_and_broken_variants_are_never_chosen(model, monkeypatch):
 def test_an_interrupted_run_resumes(model, monkeypatch):
     offer_only(monkeypatch, *[sound] * 5)
     monkeypatch.setattr(session, "batch_size", lambda device: 2)
-    measure = session.measure
 
     def interrupted(*arguments):
         yield next(measure(*arguments))

@@ -23,7 +23,7 @@ def inspect(
     import json
 
     from cldnnc.cli.terminal import done
-    from cldnnc.tools import describe
+    from cldnnc.tools import describe, sources
     from cldnnrt import container
 
     if profile and not html:
@@ -31,7 +31,7 @@ def inspect(
     flags.require_writable(html, [bundle, profile])
     opened = container.read(bundle)
     if kernels:
-        done(f"wrote {len(describe.write_kernels(opened.contents, kernels))} programs to {kernels}")
+        done(f"wrote {len(sources.write_kernels(opened.contents, kernels))} programs to {kernels}")
     if html:
         from cldnnc.tools.page import render_page
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from cldnnc.text import layers_text, printable, shape_text, size_text, table
+from cldnnc.text import printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
 from cldnnrt.format import FORMAT_VERSION, Contents, Group, Launch, Plan, Port
 
@@ -27,10 +25,6 @@ def steps(plan: Plan) -> tuple[Launch, ...]:
 
 def weight_blobs(plan: Plan) -> set[int]:
     return {place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"}
-
-
-def variant_text(template: str, parameters: Mapping[str, object]) -> str:
-    return " ".join([template, *(f"{name}={value}" for name, value in parameters.items())])
 
 
 def describe(bundle: Container) -> Data:
@@ -170,23 +164,3 @@ def _launch_table(plan: Data) -> Iterator[str]:
     for number, line in enumerate(table(header, rows, right=[0])):
         yield line
         yield from (f"     not fused: {note}" for note in notes.get(number, ()))
-
-
-def write_kernels(contents: Contents, folder: Path) -> list[Path]:
-    """Writes each program as a file that builds by itself."""
-    targets = {
-        launch.program: plan.target
-        for plan in reversed(contents.plans)
-        for launch in (*plan.launches, *plan.stepwise)
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for number, program in enumerate(contents.programs):
-        target = re.sub(r"[^\w-]", "_", targets.get(number, "unused"))[:40]
-        paths.append(folder / f"{target}.{number}.cl")
-        paths[-1].write_text(program.source, encoding="utf-8")
-    return paths
-
-
-def group_title(group: Group) -> str:
-    return layers_text(group.layers) or group.operation

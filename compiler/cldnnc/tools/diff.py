@@ -11,16 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cldnnc.text import printable
-from cldnnc.tools.describe import (
-    describe,
-    group_title,
-    plan_label,
-    port_text,
-    steps,
-    variant_text,
-    weight_blobs,
-)
+from cldnnc.text import layers_text, printable, variant_text
+from cldnnc.tools.describe import describe, plan_label, port_text, steps, weight_blobs
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
 from cldnnrt.format import Group, Launch, Place, Plan
@@ -125,6 +117,10 @@ def as_text(changes: Changes, shorten: bool) -> str:
     return "\n".join(map(printable, lines)) or "no differences: the bundles are identical"
 
 
+def _title(group: Group) -> str:
+    return layers_text(group.layers) or group.operation
+
+
 def _weight_places(launches: Iterable[Launch]) -> Iterator[Place]:
     return (place for launch in launches for place in launch.arguments if place.space == "weight")
 
@@ -156,10 +152,10 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
     before, after = old.groups(), new.groups()
     common = [(before[key], after[key]) for key in before if key in after]
     launches = facts("launches") + compare(lambda side: {"fused groups": len(side.plan.groups)})
-    launches += [f"removed {group_title(group)}" for key, group in before.items() if key not in after]
-    launches += [f"added {group_title(group)}" for key, group in after.items() if key not in before]
+    launches += [f"removed {_title(group)}" for key, group in before.items() if key not in after]
+    launches += [f"added {_title(group)}" for key, group in after.items() if key not in before]
     launches += [
-        f"{group_title(second)}: {old.variant(first)} -> {new.variant(second)}"
+        f"{_title(second)}: {old.variant(first)} -> {new.variant(second)}"
         for first, second in common
         if old.variant(first) != new.variant(second)
     ]
@@ -169,7 +165,7 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
     kernels = [
         line
         for first, second in common
-        for line in _source_changes(group_title(second), old.source(first), new.source(second), with_sources)
+        for line in _source_changes(_title(second), old.source(first), new.source(second), with_sources)
     ]
     if not (launches or memory or kernels):  # each of which changes them too
         kernels += _source_changes(
@@ -232,9 +228,9 @@ def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -
         before, after = old.weights(first), new.weights(second)
         sizes = [[blob.nbytes for blob in blobs] for blobs in (before, after)]
         if len(before) != len(after) or np.abs(np.subtract(*sizes)).max(initial=0) > _MOST_PADDING:
-            lines.append(f"{group_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
+            lines.append(f"{_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
         elif count := sum(map(_differing_bytes, before, after)):
-            lines.append(f"{group_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")
+            lines.append(f"{_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")
     return lines
 
 

@@ -9,14 +9,12 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import cldnnrt
 from cldnnc.ir.graph import Node
-from cldnnc.job import Job, log, prepare
+from cldnnc.job import Job, log
 from cldnnc.kernels import candidates, choice_key
 from cldnnc.kernels.site import Candidate, Site
-from cldnnc.options import Parameters
 from cldnnc.pipeline import lay_out
 from cldnnc.tuning.trial import Outcome, Trial
 from cldnnrt import devices
@@ -37,44 +35,8 @@ class Layer:
     count: int = 0
 
 
-class Measurement(NamedTuple):
-    key: str
-    template: str
-    parameters: Parameters
-    estimated_seconds: float
-    measured_seconds: float  # infinite if it did not build or run
-    launches: int
-    uses: int  # how many of the network's nodes have this key
-    fault: str | None  # why it did not run, or how its output is wrong
-
-
 Batch = tuple[Layer, Sequence[Candidate]]
-
-
-def measure_candidates(
-    source: Any,
-    *,
-    most: int = 16,
-    budget: float = math.inf,
-    check: bool = True,
-    only: str = "",
-    device: str | None = None,
-    **settings: Any,
-) -> list[Measurement]:
-    """The `most` cheapest variants of each layer whose key holds `only`, measured: data for a cost model.
-
-    `settings` are those of `cldnnc.compile`, such as target, precision and dims.
-    """
-    deadline, chosen = time.monotonic() + budget, devices.best(device)
-    size = batch_size(chosen)
-    layers = [layer for layer in tunable_layers(prepare(source, **settings)) if only in layer.key]
-    batches = [
-        (layer, part)
-        for first in range(0, most, size)
-        for layer in layers
-        if (part := layer.candidates[first : min(first + size, most)])
-    ]
-    return [item for _, found in measure(batches, chosen, deadline, check) for item in found]
+Measurement = tuple[Candidate, Outcome]
 
 
 def tunable_layers(job: Job) -> list[Layer]:
@@ -101,7 +63,7 @@ def batch_size(device: devices.Device) -> int:
 
 
 def measure(
-    batches: Sequence[Batch], device: devices.Device, deadline: float, check: bool = True
+    batches: Sequence[Batch], device: devices.Device, deadline: float
 ) -> Iterator[tuple[Layer, list[Measurement]]]:
     """Measures each batch, until the deadline.
 
@@ -120,9 +82,7 @@ def measure(
                 wait([builders.submit(_build, bundle, device.name) for bundle in bundles])
             while wave:
                 layer, part, trial = wave.pop(0)
-                outcomes = _outcomes(trial, part, device, check, bundles.pop(0))
-                pairs = zip(part, outcomes, strict=True)
-                yield layer, [_measurement(layer, candidate, outcome) for candidate, outcome in pairs]
+                yield layer, list(zip(part, _outcomes(trial, part, device, bundles.pop(0)), strict=True))
                 if time.monotonic() >= deadline:
                     return
 
@@ -132,20 +92,13 @@ def _build(bundle: bytes, device: str) -> None:
 
 
 def _outcomes(
-    trial: Trial, part: Sequence[Candidate], device: devices.Device, check: bool, bundle: bytes | None
+    trial: Trial, part: Sequence[Candidate], device: devices.Device, bundle: bytes | None
 ) -> list[Outcome]:
     try:
         with cldnnrt.load(bundle or trial.bundle(part), device) as loaded:
-            return trial.run(loaded, check)
+            return trial.run(loaded)
     except cldnnrt.DeviceError as error:
         if len(part) == 1:
             return [Outcome(math.inf, 0, f"does not run: {error}")]
     # One variant that the driver refuses must not cost the others.
-    return [outcome for alone in part for outcome in _outcomes(trial, [alone], device, check, None)]
-
-
-def _measurement(layer: Layer, candidate: Candidate, outcome: Outcome) -> Measurement:
-    return Measurement(
-        layer.key, candidate.template, candidate.parameters, candidate.seconds, outcome.seconds,
-        outcome.launches, layer.count, outcome.fault,
-    )  # fmt: skip
+    return [outcome for alone in part for outcome in _outcomes(trial, [alone], device, None)]

@@ -9,8 +9,8 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.job import log, prepare
-from cldnnc.text import time_text
-from cldnnc.tools.describe import variant_text
+from cldnnc.kernels.site import Candidate
+from cldnnc.text import time_text, variant_text
 from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
 from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
 from cldnnrt import devices
@@ -77,20 +77,23 @@ def _next_round(layers: Sequence[Layer], tuning: Tuning, tried: Mapping[str, int
     return batches
 
 
-def _is_chosen(choice: Choice, variant: Any) -> bool:
+def _is_chosen(choice: Choice, variant: Candidate) -> bool:
     return (choice.template, choice.parameters) == (variant.template, variant.parameters)
 
 
 def _cost(measurement: Measurement) -> float:
-    return measurement.measured_seconds + _LAUNCH_SECONDS * measurement.launches
+    _, outcome = measurement
+    return outcome.seconds + _LAUNCH_SECONDS * outcome.launches
 
 
 def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: int) -> None:
-    for item in found:
-        if item.fault:
-            variant = variant_text(item.template, item.parameters)
-            log.warning("left out %s for %r: it %s", variant, layer.node.layers[0], item.fault)
-    sound = [item for item in found if not item.fault]
+    sound = []
+    for candidate, outcome in found:
+        if outcome.fault:
+            variant = variant_text(candidate.template, candidate.parameters)
+            log.warning("left out %s for %r: it %s", variant, layer.node.layers[0], outcome.fault)
+        else:
+            sound.append((candidate, outcome))
     if not sound:
         return
     holder, best = sound[0], min(sound, key=_cost)
@@ -98,10 +101,11 @@ def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: i
         best = holder
     # Only times from one batch are compared, so an earlier gain carries over as a ratio.
     earlier = tuning.choices.get(layer.key)
-    gain = earlier.untuned_seconds / earlier.seconds if earlier and _is_chosen(earlier, holder) else 1.0
+    gain = earlier.untuned_seconds / earlier.seconds if earlier and _is_chosen(earlier, holder[0]) else 1.0
+    winner, _ = best
     tuning.choices[layer.key] = Choice(
-        template=best.template,
-        parameters=best.parameters,
+        template=winner.template,
+        parameters=winner.parameters,
         seconds=float(f"{_cost(best):.4g}"),
         untuned_seconds=float(f"{_cost(holder) * gain:.4g}"),
         tried=tried,

@@ -59,16 +59,16 @@ class Trial:
         plans = (replace(plan, inputs=inputs),)
         return container.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
 
-    def run(self, model: cldnnrt.Model, check: bool) -> list[Outcome]:
+    def run(self, model: cldnnrt.Model) -> list[Outcome]:
         """The outcome of each candidate in a loaded `bundle`."""
         plan = debug.current_plan(model)
         inputs = {str(number): self._buffers[root] for number, root in enumerate(self._roots)}
         output = self._site.storage.root(self._node.output)
-        faults: list[str | None] = [None] * len(plan.groups)
-        for number, group in enumerate(plan.groups if check else ()):
+        faults = []
+        for group in plan.groups:
             debug.run_until(model, inputs, group.end_launch, first_launch=group.first_launch)
             block = debug.read_block(model, plan.inputs[str(self._roots.index(output))].block)
-            faults[number] = self._fault(np.frombuffer(block, output.dtype.numpy))
+            faults.append(self._fault(np.frombuffer(block, output.dtype.numpy)))
         model.upload(inputs)
         once = sum(debug.launch_times(model, 1))
         repeats = min(max(int(_TIMING_SECONDS / max(once, 1e-9)), _FEWEST_REPEATS), _MOST_REPEATS)
