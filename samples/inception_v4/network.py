@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cldnnc.frontends.topology import Topology
-from cldnnc.frontends.topology import primitives as p
+from cldnnc import Topology
+from cldnnc import primitives as p
 
 WEIGHTS = "weights.safetensors"
 EPSILON = 1e-5

@@ -28,8 +28,8 @@ class Predictor:
         """Pads the short last batch. A bundle compiled with `--pad batch` would do that itself."""
         rows, inputs = len(batch[ROW]), {}
         for name, tensor in self.model.inputs.items():
-            inputs[name] = np.zeros(tensor.shape, batch[name].dtype)
-            inputs[name][:rows] = batch[name]
+            spare = np.zeros((tensor.shape[0] - rows, *batch[name].shape[1:]), batch[name].dtype)
+            inputs[name] = np.concatenate([batch[name], spare])
         outputs = self.model.run(inputs)
         return {ROW: batch[ROW], **{name: values[:rows] for name, values in outputs.items()}}
 
@@ -39,7 +39,9 @@ def predict(bundle: Path, inputs: Batch, workers: int = 2) -> Batch:
     with cldnnrt.load(bundle) as model:
         digest, names = model.digest, list(model.outputs)
         batch_size = next(iter(model.inputs.values())).shape[0]
-    count = len(next(iter(inputs.values())))
+    count, *others = {len(values) for values in inputs.values()}
+    if others or not count:
+        raise ValueError("every input needs the same number of rows, and at least one")
     rows = [{ROW: row, **{name: values[row] for name, values in inputs.items()}} for row in range(count)]
     results = ray.data.from_items(rows, override_num_blocks=min(2 * workers, count)).map_batches(
         Predictor,

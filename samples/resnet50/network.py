@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 import cldnnc
 import cldnnrt
-from cldnnc.frontends.topology import Topology
-from cldnnc.frontends.topology import primitives as p
+from cldnnc import Topology
+from cldnnc import primitives as p
 
 REPOSITORY = "timm/resnet50.a1_in1k"
 WEIGHTS = "weights.safetensors"
