@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cldnnc import CompileError, reference
+from cldnnc.frontends.camera import parse as parse_conversion
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.request import Request
@@ -61,3 +62,7 @@ def test_a_shape_in_either_order(shape):
 def test_mistakes(specs, cause):
     with pytest.raises(CompileError, match=cause):
         seen_by_model(specs)
+
+
+def test_a_type_may_have_numpy_s_name():
+    assert parse_conversion("image:UINT8", ["image"]) == parse_conversion("image:u8", ["image"])

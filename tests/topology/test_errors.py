@@ -156,3 +156,7 @@ def test_any_tensor_can_be_asked_for():
     source = topology(supplied("x", X), entry("a", "softmax", "x"), entry("b", "softmax", "a"))
     assert list(lowered(source).outputs) == ["b"]
     assert list(lowered(source, outputs=["a", "x"]).outputs) == ["a", "x"]
+
+
+def test_another_framework_s_word_gets_its_meaning_and_not_the_nearest_spelling():
+    assert "did you mean 'hyperbolic_tan'?" in refusal(single("activation", X, function="Tanh")[0])

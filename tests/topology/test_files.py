@@ -150,3 +150,14 @@ def test_weights_stay_below_the_folder(folder):
     (folder / "link.npy").symlink_to(outside)
     for name in ("../outside.npy", str(outside), "link.npy"):
         assert "outside the topology's folder" in refusal(weights_in(folder, file=name))
+
+
+def test_weights_that_were_not_fetched_or_have_another_letter_case(tmp_path):
+    (tmp_path / "w.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "is a Git LFS pointer" in refusal(weights_in(tmp_path, file="w.safetensors", key="w"))
+    assert "did you mean 'w.safetensors'" in refusal(weights_in(tmp_path, file="ws.SafeTensors", key="w"))
+
+
+def test_a_whole_float_among_large_integers_rounds_none_of_them(tmp_path):
+    values = [(1 << 53) + 1, 2.0]
+    assert only_output(weights_in(tmp_path, data_type="i64", values=values)).tolist() == values

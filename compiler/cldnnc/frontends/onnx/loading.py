@@ -10,9 +10,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from cldnnc import limits
 from cldnnc.errors import CompileError
+from cldnnc.frontends import LFS_POINTER
 
 _OTHER_KINDS = {
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz; export the model to ONNX",
     rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX",
     rb"\x89HDF": "an HDF5 file, such as a Keras model; export the model to ONNX",

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.ir.dtypes import Array, DType
@@ -79,7 +80,7 @@ class ExternalFiles:
         try:
             with path.open("rb") as file:
                 head = file.read(64)
-                if head.startswith(b"version https://git-lfs"):
+                if head.startswith(LFS_POINTER):
                     raise ValueError(
                         f"the external data file {location!r} is a Git LFS pointer: run `git lfs pull`"
                     )

@@ -15,6 +15,14 @@ from cldnnc.errors import CompileError
 
 _MOST_PROBLEMS = 100
 _MOST_CANDIDATES = 5000
+# What other frameworks' words mean here. The nearest spelling would mislead: `tanh` is not `tan`.
+_SYNONYMS = {
+    "tanh": "hyperbolic_tan", "sigmoid": "logistic", "leaky_relu": "relu_negative_slope",
+    "leakyrelu": "relu_negative_slope", "prelu": "relu_negative_slope", "relu6": "clamp", "clip": "clamp",
+    "softplus": "softrelu", "add": "sum", "mul": "prod", "avg": "average", "conv": "convolution",
+    "dense": "fully_connected", "input": "input_layout", "transpose": "permute",
+    "nchw": "bfyx", "nhwc": "byxf",
+}  # fmt: skip
 
 
 class Problems:
@@ -42,6 +50,8 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
         return set(itertools.pairwise(text[:100].lower()))
 
     known = list(itertools.islice(candidates, _MOST_CANDIDATES))
+    if (synonym := _SYNONYMS.get(name.lower())) in known:
+        return f"; did you mean {synonym!r}?"
     wanted = pairs(name)
     # difflib is too slow for thousands of names.
     likely = heapq.nsmallest(60, known, key=lambda candidate: len(pairs(candidate) ^ wanted))

@@ -15,6 +15,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from cldnnc import limits
+from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.topology.problems import suggestion
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import ShapeError
@@ -61,8 +62,12 @@ class WeightFiles:
         if not given.resolve().is_relative_to(self._folder):
             raise ShapeError(f"lies outside the topology's folder, {self._folder}; move or copy it there")
         if not given.is_file():
-            neighbours = sorted(path.name for path in given.parent.glob(f"*{given.suffix}"))
+            alike = (path for path in given.parent.glob("*") if path.suffix.lower() == given.suffix.lower())
+            neighbours = sorted(path.name for path in alike)
             raise ShapeError(f"does not exist in {self._folder}{suggestion(given.name, neighbours)}")
+        with given.open("rb") as file:
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                raise ShapeError("is a Git LFS pointer: run `git lfs pull`")
         return given
 
 
