@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -153,6 +154,12 @@ def test_names_cannot_steer_the_terminal(tmp_path):
     text = cldnnc("inspect", "m.pkg").out
     assert "\x1b" not in text
     assert "\\x1b[2J[bold]\\nerror: forged" in text
+
+
+def test_a_bundle_never_replaces_the_models_weights(tmp_path):
+    weights = shutil.copytree(DIGITS, tmp_path / "copy") / "weights.safetensors"
+    assert "would overwrite" in cldnnc("compile", weights.with_name("topo.json"), "-o", weights, status=1).err
+    assert weights.read_bytes() == (DIGITS / weights.name).read_bytes()
 
 
 def test_bench(digits, tmp_path):

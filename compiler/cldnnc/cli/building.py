@@ -8,6 +8,10 @@ from typer import Option
 
 from cldnnc.cli import flags
 from cldnnc.cli.flags import Texts, repeated
+from cldnnc.errors import CompileError
+
+# A model may name other files, which the command line does not show.
+_SOURCE_SUFFIXES = frozenset({".json", ".onnx", ".onnx_data", ".data", ".safetensors", ".npz", ".npy"})
 
 
 def compile(
@@ -55,6 +59,8 @@ def compile(
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     flags.require_writable(out, [model, tuning, *(golden or ()), *(expected or ())])
+    if out.suffix.lower() in _SOURCE_SUFFIXES and out.is_file():
+        raise CompileError(f"cannot write {out}: that would overwrite a model or its arrays with a bundle")
     with reporting("starting"):
         from cldnnc import driver
 

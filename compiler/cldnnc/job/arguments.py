@@ -120,7 +120,8 @@ def require_matches(patterns: Iterable[str], known: Iterable[str]) -> None:
     unmatched = [
         pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in candidates)
     ]
-    require_known("layer", unmatched, candidates, "; --keep-f32 takes a name or a pattern such as 'head*'")
+    own = [name for name in candidates if "#" not in name]  # the others are the compiler's
+    require_known("layer", unmatched, own, "; --keep-f32 takes a name or a pattern such as 'head*'")
 
 
 def _as_list(value: Any) -> list[Any]:
