@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cldnnc.targets import TARGETS
+from cldnnc.targets import TARGETS, find_target
 from cldnnrt import container
-from tests.support.commands import cldnnc, data, input_layout, layer, saved, topology
+from tests.support.commands import DIGITS, cldnnc, data, input_layout, layer, saved, topology
 from tests.support.gpu import runnable
 
 TARGET = "nvidia-sm80"
@@ -89,6 +89,19 @@ def test_a_seeded_fault_is_found(bundle, fault, name):
         assert changes["weights"][1:] == [f"{name}.pool + {name}: 1 of 16,384 bytes differ"]
     else:
         assert changes == {"kernels": ["persistent launches: 1 lines added, 1 removed"]}
+
+
+@pytest.mark.parametrize("precision", ["native", "f16"])
+def test_a_fault_among_joined_products_is_found(tmp_path, precision):
+    if not find_target("auto").ptx:
+        pytest.skip("needs an NVIDIA GPU")
+    model, path = DIGITS / "topo.json", tmp_path / "m.pkg"
+    cldnnc("compile", model, "-o", path, "--precision", precision, "--golden", "random")
+    assert "passed" in cldnnc("verify", path, "--against", model).out
+    container.write(shift_a_tensor(container.read(path.read_bytes()).contents, "conv2"), path)
+    assert "FAILED" in cldnnc("verify", path, status=1).err
+    report = cldnnc("verify", path, "--against", model, status=1).err
+    assert re.search(r"first diverging layer: 'conv2'.*--no-persistent", report)
 
 
 def test_a_sound_bundle_passes_and_each_layer_is_timed(bundle, tmp_path):
