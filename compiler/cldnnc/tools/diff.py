@@ -227,7 +227,8 @@ def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -
     for first, second in common:
         before, after = old.weights(first), new.weights(second)
         sizes = [[blob.nbytes for blob in blobs] for blobs in (before, after)]
-        if len(before) != len(after) or np.abs(np.subtract(*sizes)).max(initial=0) > _MOST_PADDING:
+        gaps = (abs(one.nbytes - other.nbytes) for one, other in zip(before, after, strict=True))
+        if len(before) != len(after) or max(gaps, default=0) > _MOST_PADDING:
             lines.append(f"{_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
         elif count := sum(map(_differing_bytes, before, after)):
             lines.append(f"{_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")
