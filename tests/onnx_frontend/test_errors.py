@@ -71,6 +71,8 @@ def test_one_message_lists_every_unsupported_operator_and_attribute():
             "a = NonZero(x)  y = ReduceSum(a)",
             "known only at run time; make that tensor an output with --output",
         ),
+        ("a = NonZero(x)  y = ArgMax<axis = -1>(a)", "known only at run time"),
+        ("a = NonZero(x)  b = Transpose(a)  c = Shape(b)  y = Expand(a, c)", "known only at run time"),
         ("a = Constant<value_int = 7>()  y = Gather(x, a)", "out of range"),
         ("a = Constant<value_ints = [1000000, 1000000]>()  y = ConstantOfShape(a)", "exceeds the limit"),
         (f"a = Constant<value_ints = {[1] * 40}>()  y = Expand(x, a)", "40 axes; the limit is 16"),

@@ -154,3 +154,28 @@ def test_boolean_indexing(limit):
         limit=np.float32(limit),
     )
     check(model, {"x": normal(4, 5)})
+
+
+@pytest.mark.parametrize("limit", [-9, 0, 9])
+def test_rows_chosen_by_a_mask_as_pytorch_exports_them(limit):
+    model = parse(
+        """g (float[7, 2, 3] x, float[7] scores) => (best, label, shape, count) {
+            mask = Greater(scores, limit)
+            where = NonZero(mask)
+            column = Transpose(where)
+            index = Squeeze(column, one)
+            widest = Max(index)
+            common = Shape(widest)
+            expanded = Expand(index, common)
+            tuples = Unsqueeze(expanded, one)
+            rows = GatherND(x, tuples)
+            best = ReduceMax(rows, one)
+            turned = Transpose(rows)
+            label = ArgMax<axis = 0, keepdims = 0>(turned)
+            shape = Shape(turned)
+            count = Shape<start = -1>(label)
+        }""",
+        limit=np.float32(limit),
+        one=ints(1),
+    )
+    check(model, {"x": normal(7, 2, 3), "scores": normal(7)})

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.operators.elementwise import POINTWISE
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
-from cldnnc.ir.dtypes import Shape
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Output
 
@@ -20,6 +22,11 @@ Values = Sequence[Value | None]
 
 
 def lower_trimmed(call: Call, inputs: Values, lower: Callable[[Values], Values]) -> Values:
+    first = inputs[0]
+    if isinstance(first, Output) and call.operator == "Shape":
+        return [_shape(call, first)]
+    if isinstance(first, Output) and call.operator == "Expand" and _is_shape_of(call, inputs[1], first):
+        return [first]  # PyTorch broadcasts an index to its own shape
     trimmed = {position: value for position, value in enumerate(inputs) if isinstance(value, Output)}
     whole = [value.tensor if isinstance(value, Output) else value for value in inputs]
     lengths = {value.length for value in trimmed.values()}
@@ -32,6 +39,27 @@ def lower_trimmed(call: Call, inputs: Values, lower: Callable[[Values], Values])
         )
     length = lengths.pop()
     return [Output(value, length, axis) if isinstance(value, Tensor) else value for value in lower(whole)]
+
+
+def _shape(call: Call, value: Output) -> Tensor:
+    assert value.length is not None
+    length, sizes = value.length[()], call.builder.constant(value.tensor.shape, DType.i64)
+    whole = call.builder.compute(
+        sizes.shape, DType.i64, lambda at: fn.where(fn.equal(at[0], value.length_axis), length, sizes[at])
+    )
+    return views.narrow(call.builder, whole, 0, range(sizes.size)[call["start"] : call["end"]])
+
+
+def _is_shape_of(call: Call, shape: Value | None, value: Output) -> bool:
+    origin = call.origin(shape, "Shape") if isinstance(shape, Tensor) else None
+    if not origin or origin[0]["start"] or origin[0]["end"] is not None:
+        return False
+    (other,) = origin[1]
+    return (
+        isinstance(other, Output)
+        and (other.length, other.length_axis) == (value.length, value.length_axis)
+        and other.tensor.shape == value.tensor.shape
+    )
 
 
 def _axis_after(call: Call, tensors: Mapping[int, Tensor], axes: Mapping[int, int]) -> int | None:
@@ -73,9 +101,12 @@ def _moved_axis(call: Call, tensors: Mapping[int, Tensor], axis: int) -> int | N
                 len(call.setting("starts", tensors.get(1)) or ())
             )
             return None if axis in [at % rank for at in sliced] else axis
-        case "Squeeze":
-            dropped = [at % rank for at in call.setting("axes", tensors.get(1)) or [axis]]
-            return None if axis in dropped else axis - sum(at < axis for at in dropped)
+        case name if name in ("Squeeze", "ArgMax", "ArgMin") or name.startswith("Reduce"):
+            named = [call["axis"]] if name.startswith("Arg") else call.setting("axes", tensors.get(1))
+            dropped = {at % rank for at in named or [axis]}
+            if axis in dropped:
+                return None
+            return axis if call["keepdims"] else axis - sum(at < axis for at in dropped)
         case "Unsqueeze":
             added = call.setting("axes", tensors.get(1)) or []
             new = {at % (rank + len(added)) for at in added}

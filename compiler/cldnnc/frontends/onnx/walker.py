@@ -169,9 +169,12 @@ class Walker:
         call = Call(
             self._builder, step.operator, meaning.version, plain, len(step.outputs), run, self._origins
         )
-        if any(isinstance(value, Output) for value in inputs):
-            return lower_trimmed(call, inputs, lower)
-        return lower(inputs)
+        if not any(isinstance(value, Output) for value in inputs):
+            return lower(inputs)
+        results = lower_trimmed(call, inputs, lower)
+        if isinstance(results[0], Tensor):
+            self._origins[results[0]] = call, inputs
+        return results
 
     def _subgraph(self, body: Body, arguments: Sequence[Value | None], scope: Scope) -> list[Value | None]:
         names = [name for name in body.inputs if name not in body.initializers]
