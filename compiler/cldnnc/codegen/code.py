@@ -118,10 +118,12 @@ class Code:
         body.store(tensor, point, body.vector(value))
         return self._define(name, body, parameters, results)
 
-    def pointer(self, name: str, element: Expr, parameters: Sequence[str]) -> Accessor:
+    def pointer(
+        self, name: str, element: Expr, parameters: Sequence[str], at_output: bool = False
+    ) -> Accessor:
         """Returns the address of a load, for templates that walk memory themselves."""
         assert isinstance(element, Load)
-        body = self._body(1, (), at_output=False)
+        body = self._body(1, (), at_output)
         result_type = spelling().pointer_type(element.tensor.dtype, False)
         return self._define(name, body, parameters, (), result_type, body.pointer(element))
 

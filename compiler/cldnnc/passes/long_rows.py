@@ -57,12 +57,11 @@ def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
         return {}
     chunks = (length // size,)
     point = axes(op.shape)
-    # Backwards, so that the next pass over the rows starts on what is still in the cache.
-    *rows, chunk = (axis.high - axis for axis in axes((*op.shape, *chunks)))
+    chunk = axes((*op.shape, *chunks))[-1]
     steps = unflatten(chunk * size + axes((size,), "r")[0], op.extents)
-    term = rewrite(op.fold.body, bound=binding(op.shape, rows) | binding(op.extents, steps, "r"))
+    term = rewrite(op.fold.body, bound=binding(op.extents, steps, "r"))
     parts = _top_and_mass(f"{peak.output.name}#chunks", (*op.shape, *chunks), size, term, None, peak)
-    row = (*(axis.high - axis for axis in point), *axes(chunks, "r"))
+    row = (*point, *axes(chunks, "r"))
     whole = _top_and_mass(
         f"{peak.output.name}#rows",
         op.shape,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from cldnnc.codegen.code import Argument, Kernel
@@ -15,6 +16,7 @@ from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
 from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Arena
+from cldnnc.plans.directions import runs_backwards
 from cldnnc.plans.joining import join_launches
 from cldnnc.plans.notes import missed_fusions
 from cldnnc.plans.places import Places
@@ -67,7 +69,7 @@ class Assembler:
             arena_bytes=self._arena.size,
             arena_lower_bound=self._arena.lower_bound,
             blocks=self._arena.blocks,
-            launches=tuple(self._launch(kernel, programs) for kernel in kernels),
+            launches=tuple(map(partial(self._launch, programs), kernels, runs_backwards(kernels, target))),
             groups=tuple(map(self._group, self._work, self._first_launches)),
             states=tuple(self._places.states),
         )
@@ -77,13 +79,19 @@ class Assembler:
         place = self._places.of(argument.tensor)
         return replace(place, offset=place.offset + argument.offset)
 
-    def _launch(self, kernel: Kernel, programs: Mapping[str, tuple[bundle.Program, str]]) -> bundle.Launch:
+    def _launch(
+        self, programs: Mapping[str, tuple[bundle.Program, str]], kernel: Kernel, backwards: bool
+    ) -> bundle.Launch:
         if foreign := kernel.foreign:
             program, name = bundle.Program(kernel.source + "\n", foreign.options), foreign.name
             global_size, local_size = foreign.global_size, foreign.local_size
         else:
             program, name = programs[kernel.source]
-            global_size, local_size = (kernel.tiles * kernel.group_size,), (kernel.group_size,)
+            further = (1,) if backwards else ()
+            global_size, local_size = (
+                (kernel.tiles * kernel.group_size, *further),
+                (kernel.group_size, *further),
+            )
         return bundle.Launch(
             self._pool.program(program),
             name,

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LOCAL_BYTES_PER_UNIT = 228 << 10
 _REGISTERS_PER_UNIT = 1 << 16
+_TURN_SECONDS = 0.7e-6
 _REMEMBERED = 1 << 13  # estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
@@ -100,6 +101,11 @@ def _fused_work(product: Sizes, elements: float) -> dict[str, float]:
     }
 
 
+def _turns(per_unit: int, is_joined: bool) -> float:
+    """In a persistent kernel a unit's tiles follow one another, and each waits for memory by itself."""
+    return _TURN_SECONDS * (per_unit - 1) * is_joined
+
+
 def _filled(product: Sizes, tiling: Grid) -> float:
     """The share of the tiles' columns that exist. The others cost no traffic."""
     return product.columns / (tiling.column_tiles * tiling.columns)
@@ -136,7 +142,7 @@ def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
 
 
 @lru_cache(_REMEMBERED)
-def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int) -> float:
+def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, area = -(-tiling.tiles // units), tile.rows * tile.columns
     by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
@@ -163,7 +169,7 @@ def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int) -> fl
         tile.instruction: chunks * area,
         "matrices": chunks * (tile.rows + tile.columns) * (tile.instruction == "mma"),
     }
-    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory)
+    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory) + _turns(per_unit, is_joined)
 
 
 @lru_cache(_REMEMBERED)
@@ -185,7 +191,7 @@ def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
 
 
 @lru_cache(_REMEMBERED)
-def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int) -> float:
+def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
     per_unit, ahead = -(-tiling.tiles // units), tile.steps_ahead(chunks)
     rounds, side = -(-tile.steps(chunks) // ahead), tile.warp_rows + tile.warp_columns
@@ -206,7 +212,7 @@ def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int) -> flo
         "window": steps * tile.warp_rows * (product.taps > 1),
         "mma": steps * tile.warp_rows * tile.warp_columns,
     }
-    return _seconds("tensor_warps", serial, fetched, issued, memory)
+    return _seconds("tensor_warps", serial, fetched, issued, memory) + _turns(per_unit, is_joined)
 
 
 def strips(target: Target, items: int, length: int, taps: int, stride: int, moved: int) -> float:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cldnnc.codegen.body import first_lane, is_multiple, lanes
 from cldnnc.codegen.code import Accessor, Code, Kernel
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, variable
 from cldnnc.ir.rewrite import loads
@@ -18,8 +20,12 @@ from cldnnc.kernels.gpu.product import Product, as_product, with_pixels_as_featu
 from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.space import Point
+from cldnnc.reference import evaluate_node
 
 CHUNK_BYTES = 16
+_LINE_BYTES = 128
+_FEWEST_PREFETCHED_BYTES = 1 << 18
+_MAX_OWN_BYTES = 16 << 20  # larger weights may be an embedding too, which the bundle should hold once
 
 Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a position along it
 
@@ -29,12 +35,15 @@ class Chunks:
     """Accessors for a product's operands, whose sum runs over `count` chunks."""
 
     count: int
+    per_step: int  # accessors take a chunk as a step of this many, and a part of it
     left: Accessor  # the address of a batch's row's chunk
     is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
     right: Accessor  # the address of a batch's column's chunk
     right_is_constant: bool
     source: Element  # of the left operand, by its cell
     staging: list[Kernel]
+    cold_weights: Accessor | None  # the address of weights that are worth a prefetch
+    lines: int  # that they take in the cache
 
 
 def factor_type(operands: Sequence[Expr], site: Site) -> DType | None:
@@ -83,7 +92,13 @@ def in_chunks(
     return lambda row, position: Load(dtype.widened, staged, (*row, position)), kernels
 
 
-def chunks_of(product: Product, dtype: DType, site: Site, code: Code) -> Chunks:
+def chunks_of(
+    product: Product, dtype: DType, site: Site, code: Code, per_step: int, in_blocks: bool = False
+) -> Chunks:
+    """Steps that stay within a tap let work-items share the arithmetic of its addresses.
+
+    `in_blocks` suits loads straight to registers; copies to local memory are faster from whole rows.
+    """
     name, channels = product.node.output.name, product.channels
     left, left_staging = in_chunks(site, f"{name}#source", product.cells, channels, dtype, product.left)
     right, right_staging = in_chunks(
@@ -96,15 +111,44 @@ def chunks_of(product: Product, dtype: DType, site: Site, code: Code) -> Chunks:
     )
     count, width = chunk_count(product, dtype), CHUNK_BYTES // dtype.size
     padded = replace(product, channels=count // product.taps * width)
-    tap, channel = padded.tap_and_channel(variable("chunk", count) * width)
+    per_step = 1 if count // product.taps % per_step else per_step
+    chunk = variable("step", count // per_step) * per_step + variable("part", per_step)
+    tap, channel = padded.tap_and_channel(chunk * width)
     cell = product.cell(product.batch, product.row, tap)
-    column = (product.batch, variable("column", product.columns), *tap)
+    column = variable("column", product.columns)
+    weights = right((product.batch, column, *tap), channel)
+    sources = [load.tensor for load in loads(weights)]
+    is_constant, size = all(source.data is not None for source in sources), sources[-1].nbytes
+    is_own = is_constant and size == product.batches * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
+    # Several plans keep the rows, so that the bundle holds them once.
+    if in_blocks and is_own and not site.options.several_plans:
+        blocks = _in_blocks(padded, right, dtype)
+        weights = blocks[product.batch, column // 8, chunk // 4, column % 8, chunk % 4 * width]
+    # In a persistent kernel, the layer before has fetched them.
+    is_cold = (
+        is_own and not in_blocks and size >= _FEWEST_PREFETCHED_BYTES and product.node not in site.persistent
+    )
     return Chunks(
         count,
-        code.pointer("left", left(cell, channel), ("batch", "row", "chunk")),
-        code.reader("is_inside", fn.inside(cell, product.cells), ("row", "chunk")),
-        code.pointer("right", right(column, channel), ("batch", "column", "chunk")),
-        all(load.tensor.data is not None for load in loads(right(column, channel))),
+        per_step,
+        code.pointer("left", left(cell, channel), ("batch", "row", "step", "part")),
+        code.reader("is_inside", fn.inside(cell, product.cells), ("row", "step", "part")),
+        code.pointer("right", weights, ("batch", "column", "step", "part")),
+        is_constant,
         left,
         [*left_staging, *right_staging],
+        code.pointer("weights", sources[-1][(0,) * sources[-1].rank], ()) if is_cold else None,
+        size // _LINE_BYTES,
     )
+
+
+def _in_blocks(product: Product, right: Element, dtype: DType) -> Tensor:
+    """Constant weights in blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines."""
+    shape = (product.batches, product.columns, *product.window, product.channels)
+    *row, channel = axes(shape)
+    rows = evaluate_node(Node(ops.Map(shape), right(tuple(row), channel), Tensor("", shape, dtype), ()), {})
+    rows, run = rows.reshape(*shape[:2], -1), 4 * CHUNK_BYTES // dtype.size
+    if product.columns % 8 or product.depth % run:
+        rows = np.pad(rows, [(0, 0), (0, -product.columns % 8), (0, -product.depth % run)])
+    data = np.ascontiguousarray(rows.reshape(len(rows), -1, 8, rows.shape[2] // run, run).swapaxes(2, 3))
+    return Tensor(f"{product.node.output.name}#weights", data.shape, dtype, data)

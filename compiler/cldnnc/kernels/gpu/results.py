@@ -11,7 +11,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
 from cldnnc.ir.index import axes, variable
-from cldnnc.ir.rewrite import at, rewrite
+from cldnnc.ir.rewrite import at, children, loads, rewrite
 from cldnnc.kernels.folds import fold_kernels
 from cldnnc.kernels.gpu.product import Product
 from cldnnc.kernels.site import Site
@@ -19,6 +19,9 @@ from cldnnc.kernels.space import Point
 
 # Shares of a split sum lie in the arena, and must not make it much larger.
 _MAX_PARTIAL_BYTES = 1 << 21
+_MOST_HELD_VALUES = 64
+_LARGE_BYTES = 8 << 20
+_LONGEST_PREFETCHED_SUM = 1024  # a longer one would push a residual out of the cache again
 _PARAMETERS = ("split", "batch", "row", "column")
 
 
@@ -34,6 +37,8 @@ class Exit:
     width: int
     dtype: DType  # of what `finish` returns
     then: list[Kernel]
+    held: list[tuple[DType, Accessor]]  # what is loaded before the sums, and passed to `finish` after them
+    residuals: list[Accessor]  # the addresses of what `finish` reads, where a prefetch pays
 
 
 def possible_splits(product: Product, steps: int) -> list[int]:
@@ -43,7 +48,16 @@ def possible_splits(product: Product, steps: int) -> list[int]:
     return [1, *dict.fromkeys(-(-steps // -(-steps // count)) for count in wanted)]
 
 
-def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, splits: int) -> Exit:
+def exit_of(
+    product: Product,
+    site: Site,
+    code: Code,
+    sums: DType,
+    widest: int,
+    splits: int,
+    own_sums: int | None = None,
+) -> Exit:
+    """`own_sums` is how many results a work-item finishes, in templates that can fetch for them early."""
     node, width = product.node, math.gcd(product.columns, widest)
     column = variable("column", product.columns // width) * width + lanes(width)
     point = product.output(product.batch, product.row, column)
@@ -54,11 +68,30 @@ def exit_of(product: Product, site: Site, code: Code, sums: DType, widest: int, 
     if splits > 1:
         written, then = _partial_sums(product, site, sums, splits)
         value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))
-    finish = code.reader("finish", value, _PARAMETERS, width, [(sums, width)], at_output=True)
-    store = code.writer(
-        "store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]
+
+    reads = [load for load in loads(value) if own_sums and not children(load)]
+    is_joined = node in site.persistent
+    held = reads if is_joined and len(reads) * (own_sums or 0) <= _MOST_HELD_VALUES else []
+    prefetched = [] if is_joined or product.depth > _LONGEST_PREFETCHED_SUM else reads
+    slots: dict[Expr, Expr] = {load: Result(load.dtype, 1 + slot) for slot, load in enumerate(held)}
+    value = rewrite(value, lambda expr: slots.get(expr, expr))
+    passed = [(sums, width), *((load.dtype, width) for load in held)]
+    return Exit(
+        code.reader("finish", value, _PARAMETERS, width, passed, at_output=True),
+        code.writer("store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]),
+        width,
+        value.dtype,
+        then,
+        [
+            (load.dtype, code.reader(f"held{slot}", load, _PARAMETERS[1:], width, at_output=True))
+            for slot, load in enumerate(held)
+        ],
+        [
+            code.pointer(f"residual{slot}", load, _PARAMETERS[1:], at_output=True)
+            for slot, load in enumerate(prefetched)
+            if load.tensor.nbytes >= _LARGE_BYTES and load.tensor.size == node.output.size
+        ],
     )
-    return Exit(finish, store, width, value.dtype, then)
 
 
 def _roughly(expr: Expr) -> Expr:

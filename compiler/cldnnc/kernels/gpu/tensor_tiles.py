@@ -58,6 +58,11 @@ class TensorTile:
         return self.rows // (16 * self.row_warps)
 
     @property
+    def own_sums(self) -> int:
+        """Of each work-item."""
+        return self.rows * self.columns // (32 * WARPS)
+
+    @property
     def registers(self) -> int:
         return _OCCUPANCIES[self.residents][1]
 
@@ -89,7 +94,9 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
             steps = -(-all_steps // splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                seconds = costs.tensor_tiles(product.sizes, site.target.compute_units, tile, steps)
+                seconds = costs.tensor_tiles(
+                    product.sizes, site.target.compute_units, tile, steps, node in site.persistent
+                )
                 yield Candidate(
                     "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
                 )
@@ -97,8 +104,8 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
 
 def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list[Kernel]:
     code = site.code()
-    operands = chunks_of(product, dtype, site, code)
-    leave = exit_of(product, site, code, DType.f32, 8, tile.splits)
+    operands = chunks_of(product, dtype, site, code, tile.chunks)
+    leave = exit_of(product, site, code, DType.f32, 8, tile.splits, tile.own_sums)
     grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
     kernel = code.finish(
         "tensor_tiles",
@@ -110,6 +117,7 @@ def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list
         grid=grid,
         factors="half" if dtype is DType.f16 else "tf32",
         sizes=tile,
+        is_joined=product.node in site.persistent,
         steps=-(-operands.count // (tile.chunks * tile.splits)),
         operands=operands,
         exit=leave,

@@ -66,7 +66,9 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     for warps, warp_rows, warp_columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
         tile = WarpTile(*warps, warp_rows, warp_columns)
         if warp_rows * warp_columns <= _MAX_WARP_SUMS and tile.local_bytes <= target.local_memory - 8192:
-            seconds = costs.tensor_warps(product.sizes, target.compute_units, tile, chunks)
+            seconds = costs.tensor_warps(
+                product.sizes, target.compute_units, tile, chunks, node in site.persistent
+            )
             yield Candidate(
                 "tensor_warps", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
             )
@@ -74,7 +76,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
 
 def _build(product: Product, dtype: DType, site: Site, tile: WarpTile) -> list[Kernel]:
     code = site.code()
-    operands = chunks_of(product, dtype, site, code)
+    operands = chunks_of(product, dtype, site, code, per_step=4, in_blocks=True)
     grid = costs.grid(product, tile.rows, tile.columns, splits=1)
     widest = 8 if tile.rows * tile.columns >= 8 * 256 else 4
     kernel = code.finish(
@@ -90,6 +92,6 @@ def _build(product: Product, dtype: DType, site: Site, tile: WarpTile) -> list[K
         steps=tile.steps(operands.count),
         ahead=tile.steps_ahead(operands.count),
         operands=operands,
-        exit=exit_of(product, site, code, DType.f32, widest, splits=1),
+        exit=exit_of(product, site, code, DType.f32, widest, 1, max(widest, tile.rows * tile.columns // 256)),
     )
     return [*operands.staging, kernel]

@@ -24,6 +24,7 @@ from cldnnc.kernels.site import Candidate, Site
 
 _ROW_BYTES = 128
 _MAX_STAGES = 6
+_MAX_TAPS = 9  # they are unrolled
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,12 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     product = found[0]
     # With an output larger than its source, a later row could start at an earlier pixel.
     grows = any(size > extent for size, extent in zip(op.shape[2:], op.source.shape[2:], strict=True))
-    if grows or product.taps < 3 or product.channels < 16 or math.prod(product.cells[1:]) >= 1 << 30:
+    if (
+        grows
+        or not 3 <= product.taps <= _MAX_TAPS
+        or product.channels < 16
+        or math.prod(product.cells[1:]) >= 1 << 30
+    ):
         return
     tap_chunks = chunk_count(product, DType.f16) // product.taps
     for sizes, room in tile_shapes(product, site, "wgmma", node in site.persistent):
@@ -70,7 +76,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
             tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows)
             stages = min(_MAX_STAGES, product.taps, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES))
             # A work-item holds its sums, and its left operand for this step and the next.
-            registers = sizes.rows * sizes.columns // 256 + 4 * depth * sizes.row_blocks + 32
+            registers = sizes.own_sums + 4 * depth * sizes.row_blocks + 32
             if (
                 stages >= 3
                 and registers <= (sizes.registers or 255)
@@ -97,9 +103,9 @@ def _patch_rows(op: ops.Conv, rows: int) -> int:
 
 def _build(product: Product, site: Site, tile: WindowTile) -> list[Kernel]:
     code, sizes, image = site.code(), tile.sizes, product.cells[1:]
-    operands = chunks_of(product, DType.f16, site, code)
-    tap_chunks = operands.count // product.taps
-    tap = unflatten(variable("chunk", operands.count) // tap_chunks, product.window)
+    tap_chunks = chunk_count(product, DType.f16) // product.taps
+    operands = chunks_of(product, DType.f16, site, code, tap_chunks)
+    tap = unflatten(variable("tap", product.taps), product.window)
     pixel = flatten(product.cell(product.batch, product.row, tap)[1:], image)
     cell = (product.batch, *unflatten(variable("pixel", math.prod(image)), image))
     grid = costs.grid(product, sizes.rows, sizes.columns, splits=1)
@@ -116,11 +122,11 @@ def _build(product: Product, site: Site, tile: WindowTile) -> list[Kernel]:
         tap_chunks=tap_chunks,
         patch_rows=tile.patch_rows,
         pixels=math.prod(image),
-        pixel=code.reader("pixel", position(pixel), ("row", "chunk")),
+        pixel=code.reader("pixel", position(pixel), ("row", "tap")),
         source=code.pointer(
             "source", operands.source(cell, variable("chunk", tap_chunks) * 8), ("batch", "pixel", "chunk")
         ),
         operands=operands,
-        exit=exit_of(product, site, code, DType.f32, 8, splits=1),
+        exit=exit_of(product, site, code, DType.f32, 8, 1, sizes.own_sums),
     )
     return [*operands.staging, replace(kernel, registers=sizes.registers)]
