@@ -1,5 +1,7 @@
 """Several plans in one bundle."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -27,3 +29,17 @@ def test_more_batch_sizes_add_no_weights(name, precision):
         return sum(blob.nbytes for blob in container.read(bundle.to_bytes()).contents.blobs)
 
     assert weight_bytes([32, 8, 1]) == weight_bytes([1])
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [("cpu-avx2", "native"), ("generic", "native"), ("nvidia-sm90", "f16")]
+)
+def test_layers_that_share_weights_pack_them_once(name, precision):
+    weights = np.random.default_rng(0).standard_normal((1024, 1024), np.float32)
+    layers = [p.InputLayout(id="x0", shape=[8, 1024]), p.Data(id="w", values=weights)]
+    layers += [p.FullyConnected(id=f"x{step + 1}", inputs=[f"x{step}", "w"]) for step in range(50)]
+    tracemalloc.start()
+    cldnnc.compile(cldnnc.Topology(primitives=layers), name, precision)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * weights.nbytes

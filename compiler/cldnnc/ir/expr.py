@@ -27,7 +27,7 @@ class ShapeError(ValueError):
     """Operands or parameters do not fit. Front ends add the place to the message."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Tensor:
     """A value of the graph, in logical shape. Only its name, which is for people, ever changes."""
 

@@ -62,7 +62,7 @@ def stage(
     if layout is None and worth_storing(
         output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH), node.inputs
     ):
-        return evaluated(node), []
+        return site.packed(ops.Operand(output.shape, node.value), dtype, lambda: evaluated(node)), []
     if layout:
         site.storage.layouts[output] = layout
     return output, [map_kernel(node, site)]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from cldnnc.codegen.code import Code, Kernel
+from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
+from cldnnc.ir.ops import Operand
 from cldnnc.layouts.storage import Storage
 from cldnnc.options import Options, Parameters
 from cldnnc.targets import Target
@@ -22,9 +25,15 @@ class Site:
     wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
     # The nodes whose kernels will share launches, and so have one work-group per compute unit.
     persistent: frozenset[Node] = frozenset()
+    _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
 
     def code(self) -> Code:
         return Code(self.storage, self.target, divides_exactly=self.options.precision == "native")
+
+    def packed(self, weights: Operand, form: Hashable, pack: Callable[[], Tensor]) -> Tensor:
+        """The constant `weights` in `form`. Layers that share them, as a recurrence's steps do, pack once."""
+        key = (weights.shape, structure(weights.value), form)
+        return self._packed.get(key) or self._packed.setdefault(key, pack())
 
     def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from cldnnc import limits
 from cldnnc.ir import ops
+from cldnnc.ir.compare import structure
 from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor, constant
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes, of_atom
@@ -31,6 +32,7 @@ def evaluated(node: Node) -> Tensor:
 
 def fold_constants(graph: Graph) -> Graph:
     folded: dict[Tensor, Tensor] = {}
+    views: dict[Hashable, Tensor] = {}
     nodes, allowance = [], Allowance()
     # Also judged against the model's own constants, or a chain could double its size at every step.
     stored = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
@@ -38,9 +40,19 @@ def fold_constants(graph: Graph) -> Graph:
     for original in graph.nodes:
         node = _with_literals(original.reading(folded))
         size = node.output.nbytes
-        if size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
+        # Layers that share weights each bring a view of them.
+        view = (
+            (node.op.shape, structure(node.value))
+            if node.is_view and node.inputs[0].data is not None
+            else None
+        )
+        if view in views:
+            folded[node.output] = views[view]
+        elif size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
             folded[node.output] = evaluated(node)
             allowance.exclude(folded[node.output])
+            if view:
+                views[view] = folded[node.output]
         else:
             nodes.append(node)
     return graph.with_results(folded).with_nodes(nodes)

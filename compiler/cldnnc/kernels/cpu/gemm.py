@@ -143,10 +143,10 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
 
     weight_type = stored_type(product.weights)
     if weight_type:
-        weights = code.pointer("weights", pack(product.weights, product.block, panel)[0, 0, 0, 0], ())
+        weights = code.pointer("weights", pack(site, product.weights, product.block, panel)[0, 0, 0, 0], ())
     else:
         names = ("group", "panel", "vector", "depth")
-        weights = code.reader("weights", vector_of_weights(product, panel), names, panel.width)
+        weights = code.reader("weights", vector_of_weights(site, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
     kernel = code.finish(

@@ -14,6 +14,7 @@ from cldnnc.ir.index import axes, unflatten, variable
 from cldnnc.ir.rewrite import at, loads, replace_loads
 from cldnnc.kernels.cpu.machine import Panel, ceil_div
 from cldnnc.kernels.cpu.product import Product
+from cldnnc.kernels.site import Site
 from cldnnc.passes.constants import worth_storing
 from cldnnc.reference.expressions import Grid
 
@@ -42,8 +43,12 @@ def in_panels(values: Array, columns: int) -> Array:
     return values.reshape(values.shape[0], -1, columns, *values.shape[2:])
 
 
-def pack(weights: ops.Operand, block: int, panel: Panel) -> Tensor:
+def pack(site: Site, weights: ops.Operand, block: int, panel: Panel) -> Tensor:
     """A constant `[group, panel, depth, column]`."""
+    return site.packed(weights, (block, panel), lambda: _packed(weights, block, panel))
+
+
+def _packed(weights: ops.Operand, block: int, panel: Panel) -> Tensor:
     groups, _, channels, *taps = weights.shape
     panels = in_panels(values_of(weights), panel.columns)
     blocks = panels.reshape(*panels.shape[:3], channels // block, block, math.prod(taps))
@@ -57,7 +62,7 @@ def constant_like(weights: ops.Operand, data: Array) -> Tensor:
     return Tensor(name, data.shape, DType.of(data.dtype), data)
 
 
-def vector_of_weights(product: Product, panel: Panel) -> Expr:
+def vector_of_weights(site: Site, product: Product, panel: Panel) -> Expr:
     """Weights made at run time, in terms of `group`, `panel`, `vector`, `depth` and `lane`.
 
     The large constants among their sources, such as 8-bit weights, are packed and keep their type.
@@ -77,7 +82,7 @@ def vector_of_weights(product: Product, panel: Panel) -> Expr:
         if not is_constant or 2 * load.tensor.size < math.prod(weights.shape):
             return None
         stand_in = Tensor(load.tensor.name, (), load.tensor.dtype)
-        packed[stand_in] = pack(ops.Operand(weights.shape, load), product.block, panel)
+        packed[stand_in] = pack(site, ops.Operand(weights.shape, load), product.block, panel)
         return stand_in[()]
 
     value = at(replace_loads(weights.value, set_aside), weights.shape, point)

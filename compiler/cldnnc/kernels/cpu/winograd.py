@@ -102,7 +102,8 @@ def _kernels(product: Product, site: Site, layer: Layer, cut: Cut) -> list[Kerne
         source = code.pointer("prepared", prepared[0], ())
     else:
         source = _source_reader(code, product, patches)
-    weights = _transformed_weights(product, patches)
+    form = (patches.down, patches.across, panel)
+    weights = site.packed(product.weights, form, partial(_transformed_weights, product, patches))
     y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
     written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
     loops = [Loop(blocks, cut.height * product.block), Loop(product.block, 1)]

@@ -122,7 +122,9 @@ def chunks_of(
     is_own = is_constant and size == product.batches * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
     # Several plans keep the rows, so that the bundle holds them once.
     if in_blocks and is_own and not site.options.several_plans:
-        blocks = _in_blocks(padded, right, dtype)
+        point = axes(shape := (product.batches, product.columns, *product.window, padded.channels))
+        rows = ops.Operand(shape, right(point[:-1], point[-1]))
+        blocks = site.packed(rows, "blocks", lambda: _in_blocks(rows, dtype, f"{name}#weights"))
         weights = blocks[product.batch, column // 8, chunk // 4, column % 8, chunk % 4 * width]
     # In a persistent kernel, the layer before has fetched them.
     is_cold = (
@@ -142,13 +144,13 @@ def chunks_of(
     )
 
 
-def _in_blocks(product: Product, right: Element, dtype: DType) -> Tensor:
+def _in_blocks(weights: ops.Operand, dtype: DType, name: str) -> Tensor:
     """Constant weights in blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines."""
-    shape = (product.batches, product.columns, *product.window, product.channels)
-    *row, channel = axes(shape)
-    rows = evaluate_node(Node(ops.Map(shape), right(tuple(row), channel), Tensor("", shape, dtype), ()), {})
-    rows, run = rows.reshape(*shape[:2], -1), 4 * CHUNK_BYTES // dtype.size
-    if product.columns % 8 or product.depth % run:
-        rows = np.pad(rows, [(0, 0), (0, -product.columns % 8), (0, -product.depth % run)])
+    rows = evaluate_node(
+        Node(ops.Map(weights.shape), weights.value, Tensor(name, weights.shape, dtype), ()), {}
+    )
+    rows, run = rows.reshape(*weights.shape[:2], -1), 4 * CHUNK_BYTES // dtype.size
+    missing = (0, -rows.shape[1] % 8, -rows.shape[2] % run)
+    rows = np.pad(rows, [(0, count) for count in missing]) if any(missing) else rows
     data = np.ascontiguousarray(rows.reshape(len(rows), -1, 8, rows.shape[2] // run, run).swapaxes(2, 3))
-    return Tensor(f"{product.node.output.name}#weights", data.shape, dtype, data)
+    return Tensor(name, data.shape, dtype, data)
