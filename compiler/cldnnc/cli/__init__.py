@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -53,6 +55,10 @@ def _top(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 for success, 1 for a failed check or refused input, and 2 for wrong usage."""
+    if arguments is None:
+        # The process is ours. Looking for cycles among the imports, and again at exit, takes 0.3 s.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

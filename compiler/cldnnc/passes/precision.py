@@ -14,6 +14,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import loads, walk
+from cldnnc.threads import side_by_side
 
 HALF_MAX = float(np.finfo(np.float16).max)
 _PRODUCTS = (ops.Conv, ops.MatMul, ops.Attention)
@@ -40,11 +41,8 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     half = {tensor for tensor in constants if tensor.size > _SMALL_CONSTANT and tensor not in whole}
     half.update(tensor for tensor in constants if tensor in multiplied)
     half |= _half_activations(graph, multiplied, huge, wide)
-    narrowed = {
-        tensor: Tensor(tensor.name, tensor.shape, DType.f16, _rounded(tensor))
-        for tensor in half - wide - set(graph.results)
-        if tensor.dtype is DType.f32
-    }
+    chosen = [tensor for tensor in half - wide - set(graph.results) if tensor.dtype is DType.f32]
+    narrowed = dict(zip(chosen, side_by_side(_narrowed, chosen), strict=True))
     nodes = [
         replace(node.reading(narrowed), output=narrowed.get(node.output, node.output)) for node in graph.nodes
     ]
@@ -58,8 +56,9 @@ def _factors(op: ops.Op) -> list[Tensor]:
     return [load.tensor for load in loads(*operands)]
 
 
-def _rounded(tensor: Tensor) -> np.ndarray[tuple[int, ...], np.dtype[np.float16]] | None:
-    return None if tensor.data is None else tensor.data.astype(np.float16)
+def _narrowed(tensor: Tensor) -> Tensor:
+    data = None if tensor.data is None else tensor.data.astype(np.float16)
+    return Tensor(tensor.name, tensor.shape, DType.f16, data)
 
 
 def _exceeds_half(tensor: Tensor) -> bool:

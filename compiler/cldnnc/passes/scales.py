@@ -13,19 +13,21 @@ from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.rewrite import children, rewrite, variables, walk
 from cldnnc.reference.expressions import Grid
+from cldnnc.threads import side_by_side
 
 Line = tuple[Array, Array]  # a scale and a shift for each feature
 
 
 def fold_scales(graph: Graph) -> Graph:
-    with np.errstate(all="ignore"):
-        return graph.with_nodes(_folded(node) or node for node in graph.nodes)
+    products = [node for node in graph.nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
+    folded = dict(zip(products, side_by_side(_folded, products), strict=True))
+    return graph.with_nodes(folded.get(node) or node for node in graph.nodes)
 
 
+@np.errstate(all="ignore")
 def _folded(node: Node) -> Node | None:
     op = node.op
-    if not isinstance(op, ops.Conv | ops.MatMul):
-        return None
+    assert isinstance(op, ops.Conv | ops.MatMul)
     weights = op.weights if isinstance(op, ops.Conv) else op.right
     feature = axes(op.shape)[1 if isinstance(op, ops.Conv) else -1]
     load = weights.value

@@ -36,14 +36,15 @@ class Assembler:
             self._places.state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
     def plan(self, dims: Mapping[str, int]) -> bundle.Plan:
-        graph, target = self._graph, self._site.target
+        graph, target, options = self._graph, self._site.target, self._site.options
         kernels = [kernel for item in self._work for kernel in item.kernels]
         programs = gather_programs(
             ((k, item.node.layers) for item in self._work for k in item.kernels), target
         )
-        if target.guarantees_progress and self._site.options.persistent and self._site.options.optimize:
-            as_chosen = sorted(self._work, key=lambda item: item.position)
-            self._places.put_in_slabs(root for item in as_chosen for root in item.roots())
+        self._places.add_weights(
+            (root for item in sorted(self._work, key=lambda item: item.position) for root in item.roots()),
+            in_slabs=target.guarantees_progress and options.persistent and options.optimize,
+        )
         uses_f64 = any(
             "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
         )
@@ -61,7 +62,7 @@ class Assembler:
         }
         plan = bundle.Plan(
             target=target.name,
-            precision=self._site.options.precision,
+            precision=options.precision,
             dims=dict(dims),
             needs=needs,
             inputs={name: self._port(tensor) for name, tensor in graph.inputs.items()},

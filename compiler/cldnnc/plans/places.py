@@ -17,16 +17,11 @@ class Places:
         self._known: dict[Tensor, Place] = {}
 
     def of(self, root: Tensor) -> Place:
-        if root not in self._known:
-            if root.data is not None:
-                self._known[root] = self.pool.weights(root.data)
-            else:
-                self._known[root] = Place("arena", self.arena.block_of[root])
-        return self._known[root]
+        return self._known.get(root) or Place("arena", self.arena.block_of[root])
 
-    def put_in_slabs(self, roots: Iterable[Tensor]) -> None:
+    def add_weights(self, roots: Iterable[Tensor], in_slabs: bool) -> None:
         arrays = {root: root.data for root in roots if root.data is not None}
-        self._known.update(zip(arrays, self.pool.in_slabs(arrays.values()), strict=True))
+        self._known.update(zip(arrays, self.pool.weights(arrays.values(), in_slabs), strict=True))
 
     def state(self, tensor: Tensor, initial: int | None = None) -> Place:
         """Makes the tensor a state, unless it is one. `initial` is a blob."""

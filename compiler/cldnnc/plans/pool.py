@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from cldnnc.ir.dtypes import Array
+from cldnnc.threads import side_by_side
 from cldnnrt.format import Place, Program
 
 _SLAB_ALIGNMENT = 128
@@ -40,18 +41,29 @@ class Pool:
         """The number of the blob that holds just `values`."""
         return self._blob(_Bytes(values)).index
 
-    def weights(self, values: Array) -> Place:
-        return self._weights(_Bytes(values))
+    def weights(self, arrays: Iterable[Array], in_slabs: bool) -> list[Place]:
+        keys = side_by_side(_Bytes, arrays)
+        if in_slabs:
+            self._add_slabs(keys)
+        return [self._in_slabs.get(key) or self._blob(key) for key in keys]
 
-    def in_slabs(self, arrays: Iterable[Array]) -> list[Place]:
+    def program(self, program: Program) -> int:
+        return self.programs.setdefault(program, len(self.programs))
+
+    def _blob(self, key: _Bytes) -> Place:
+        place = self._alone.setdefault(key, Place("weight", len(self.blobs)))
+        if place.index == len(self.blobs):
+            self.blobs.append(key.data.data)
+        return place
+
+    def _add_slabs(self, keys: Iterable[_Bytes]) -> None:
         """Stores weights several to a blob, since each buffer adds a microsecond to a launch that takes it.
 
         A slab ends where a checksum says so. Models that share a run of layers thus share most of its slabs.
         """
         slab: dict[_Bytes, None] = {}
-        keys, size = [], 0
-        for key in map(_Bytes, arrays):
-            keys.append(key)
+        size = 0
+        for key in keys:
             if size + key.data.size > _MAX_SLAB_BYTES:
                 self._add_slab(slab)
                 slab, size = {}, 0
@@ -60,19 +72,6 @@ class Pool:
                 slab[key] = None
                 size = size + key.data.size if key.checksum % _WEIGHTS_PER_SLAB else _MAX_SLAB_BYTES
         self._add_slab(slab)
-        return list(map(self._weights, keys))
-
-    def program(self, program: Program) -> int:
-        return self.programs.setdefault(program, len(self.programs))
-
-    def _weights(self, key: _Bytes) -> Place:
-        return self._in_slabs.get(key) or self._blob(key)
-
-    def _blob(self, key: _Bytes) -> Place:
-        place = self._alone.setdefault(key, Place("weight", len(self.blobs)))
-        if place.index == len(self.blobs):
-            self.blobs.append(key.data.data)
-        return place
 
     def _add_slab(self, members: Collection[_Bytes]) -> None:
         parts, end = [], 0

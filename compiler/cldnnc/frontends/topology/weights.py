@@ -6,7 +6,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -46,11 +46,12 @@ class WeightFiles:
         self._folder = folder.resolve()
         self._arrays: dict[tuple[str, str | None], Array] = {}
         self._open_safetensors = lru_cache(8)(_open_safetensors)  # opening parses the whole header
+        self._located = cache(self._locate)
 
     def read(self, name: str, key: str | None) -> Array:
         if (name, key) not in self._arrays:
             try:
-                self._arrays[name, key] = _read(self._locate(name), key, self._open_safetensors)
+                self._arrays[name, key] = _read(self._located(name), key, self._open_safetensors)
             except ShapeError as error:
                 raise ShapeError(f"the weights file {name!r} {error}") from None
             except (OSError, RuntimeError, *_DAMAGE) as error:

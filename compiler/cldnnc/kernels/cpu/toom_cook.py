@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from cldnnc.ir.dtypes import Array
 
@@ -92,6 +93,7 @@ def transform(outputs: int, taps: int, stride: int) -> Transform:
     return Transform(np.vstack(prepare), np.vstack(spread), finish, tuple(weight_of), tuple(pairs))
 
 
+@cache
 def _unstrided(outputs: int, taps: int) -> Transform:
     """The most accurate transform that gives `outputs` from `outputs + taps - 1` products."""
     if taps == 1:
@@ -104,13 +106,21 @@ def _interpolating(outputs: int, taps: int, spacing: float) -> Transform:
     size = outputs + taps - 1
     pairs, zeros = divmod(size - 1, 2)
     sizes = spacing ** (np.arange(pairs) - (pairs - 1) / 2)
-    points = np.array([*np.outer(sizes, [1, -1]).flat, *[0.0] * zeros])
+    points = np.outer(sizes, [1, -1]).ravel().tolist() + [0.0] * zeros
     prepare, spread, finish = np.zeros((size, size)), np.zeros((size, taps)), np.zeros((outputs, size))
     for number, point in enumerate(points):
-        others = np.delete(points, number)
-        prepare[number, :-1] = polynomial.polyfromroots(others)
-        spread[number] = point ** np.arange(taps) / np.prod(point - others)
+        others = points[:number] + points[number + 1 :]
+        prepare[number, :-1] = _with_roots(others)
+        spread[number] = point ** np.arange(taps) / math.prod(point - other for other in others)
         finish[:, number] = point ** np.arange(outputs)
     # The last point is infinity.
-    prepare[-1], spread[-1, -1], finish[-1, -1] = polynomial.polyfromroots(points), 1, 1
+    prepare[-1], spread[-1, -1], finish[-1, -1] = _with_roots(points), 1, 1
     return Transform(prepare, spread, finish, tuple(range(size)), tuple(range(0, 2 * pairs, 2)))
+
+
+def _with_roots(roots: list[float]) -> list[float]:
+    """A polynomial's coefficients, the constant first."""
+    coefficients = [1.0]
+    for root in roots:
+        coefficients = [lower - root * own for lower, own in pairwise([0.0, *coefficients, 0.0])]
+    return coefficients

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from cldnnc.kernels.gpu.product import Product, Sizes
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 LOCAL_BYTES_PER_UNIT = 228 << 10
 _REGISTERS_PER_UNIT = 1 << 16
 _TURN_SECONDS = 0.7e-6
-_REMEMBERED = 1 << 13  # estimates; networks repeat their layers
+REMEMBERED_SIZES = 256  # with their estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
@@ -111,7 +110,6 @@ def _filled(product: Sizes, tiling: Grid) -> float:
     return product.columns / (tiling.column_tiles * tiling.columns)
 
 
-@lru_cache(_REMEMBERED)
 def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, sums = -(-tiling.tiles // units), tile.thread_rows * tile.thread_columns
@@ -141,7 +139,6 @@ def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
     return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
 
 
-@lru_cache(_REMEMBERED)
 def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, area = -(-tiling.tiles // units), tile.rows * tile.columns
@@ -172,7 +169,6 @@ def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_jo
     return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory) + _turns(per_unit, is_joined)
 
 
-@lru_cache(_REMEMBERED)
 def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
     sizes, steps = tile.sizes, tile.blocks * product.taps
     tiling = grid(product, sizes.rows, sizes.columns, 1)
@@ -190,7 +186,6 @@ def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
     return _seconds("tensor_windows", serial | fused, copied, {"wgmma": chunks * area}, memory)
 
 
-@lru_cache(_REMEMBERED)
 def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
     per_unit, ahead = -(-tiling.tiles // units), tile.steps_ahead(chunks)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product as combinations
 
 from cldnnc.codegen.body import lanes
@@ -17,11 +17,12 @@ from cldnnc.ir.index import Index, axes, variable
 from cldnnc.ir.rewrite import loads
 from cldnnc.kernels.gpu import costs
 from cldnnc.kernels.gpu.matrices import tensor_product
-from cldnnc.kernels.gpu.product import Product, as_product
+from cldnnc.kernels.gpu.product import Product, Sizes, as_product
 from cldnnc.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.kernels.maps import stage
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
+from cldnnc.targets import Target
 
 DEPTH = 16  # of one step of the sum
 _QUAD = 4
@@ -58,17 +59,19 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     product = as_product(node) if site.target.kind == "gpu" else None
     if product is None or _sum_type(product).size != 4 or tensor_product(node, site):
         return
-    steps = -(-product.depth // DEPTH)
-    for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(product, steps)):
+    for tile, seconds in _variants(product.sizes, site.target, node in site.persistent):
+        yield Candidate("fma_tiles", dict(vars(tile)), seconds, partial(_build, product, site, tile))
+
+
+@lru_cache(costs.REMEMBERED_SIZES)
+def _variants(sizes: Sizes, target: Target, is_joined: bool) -> list[tuple[FmaTile, float]]:
+    steps, found = -(-sizes.taps * sizes.channels // DEPTH), []
+    for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(sizes, steps)):
         tile = FmaTile(*group, *registers, splits)
-        fits = (
-            tile.threads == site.target.group_size
-            if node in site.persistent
-            else tile.threads <= site.target.group_size
-        )
-        if fits and tile.local_bytes <= site.target.local_memory:
-            seconds = costs.fma_tiles(product.sizes, site.target.compute_units, tile, -(-steps // splits))
-            yield Candidate("fma_tiles", dict(vars(tile)), seconds, partial(_build, product, site, tile))
+        fits = tile.threads == target.group_size if is_joined else tile.threads <= target.group_size
+        if fits and tile.local_bytes <= target.local_memory:
+            found.append((tile, costs.fma_tiles(sizes, target.compute_units, tile, -(-steps // splits))))
+    return found
 
 
 def _any_right(product: Product) -> Expr:

@@ -13,7 +13,7 @@ from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
 from cldnnc.ir.index import axes, variable
 from cldnnc.ir.rewrite import at, children, loads, rewrite
 from cldnnc.kernels.folds import fold_kernels
-from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.product import Product, Sizes
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.space import Point
 
@@ -41,9 +41,9 @@ class Exit:
     residuals: list[Accessor]  # the addresses of what `finish` reads, where a prefetch pays
 
 
-def possible_splits(product: Product, steps: int) -> list[int]:
+def possible_splits(product: Sizes, steps: int) -> list[int]:
     """Into how many shares a sum of `steps` steps may be cut."""
-    limit = _MAX_PARTIAL_BYTES // (4 * product.node.output.size)
+    limit = _MAX_PARTIAL_BYTES // (4 * product.batches * product.rows * product.columns)
     wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
     return [1, *dict.fromkeys(-(-steps // -(-steps // count)) for count in wanted)]
 

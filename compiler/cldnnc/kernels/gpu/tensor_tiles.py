@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product as combinations
 
 from cldnnc.codegen.code import Kernel
@@ -12,9 +12,10 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 from cldnnc.kernels.gpu import costs
 from cldnnc.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, chunks_of, tensor_product
-from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.product import Product, Sizes
 from cldnnc.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.kernels.site import Candidate, Site
+from cldnnc.targets import Target
 
 WARPS = 8
 _ROWS = (64, 128, 256)
@@ -68,15 +69,13 @@ class TensorTile:
 
 
 def tile_shapes(
-    product: Product, site: Site, instruction: str, is_joined: bool
+    product: Sizes, target: Target, instruction: str, is_joined: bool
 ) -> Iterator[tuple[TensorTile, int]]:
     """Tiles whose stages are still open, each with the local memory that it may use."""
     for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
         if rows * columns > _OCCUPANCIES[residents][0] * 32 * WARPS or columns >= product.columns + 64:
             continue
-        room = min(
-            site.target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024
-        )
+        room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
         tile = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
         if tile.warp_columns % 32 == 0 and tile.row_blocks:
@@ -88,18 +87,26 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
         return
     product, dtype = found
     instruction = site.target.matrix_instruction if dtype is DType.f16 else "mma"
-    for shape, room in tile_shapes(product, site, instruction, node in site.persistent):
-        all_steps = -(-chunk_count(product, dtype) // shape.chunks)
-        for splits in possible_splits(product, all_steps // 2 or 1):
+    chunks, is_joined = chunk_count(product, dtype), node in site.persistent
+    for tile, seconds in _variants(product.sizes, chunks, site.target, instruction, is_joined):
+        yield Candidate(
+            "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
+        )
+
+
+@lru_cache(costs.REMEMBERED_SIZES)
+def _variants(
+    sizes: Sizes, chunks: int, target: Target, instruction: str, is_joined: bool
+) -> list[tuple[TensorTile, float]]:
+    found = []
+    for shape, room in tile_shapes(sizes, target, instruction, is_joined):
+        all_steps = -(-chunks // shape.chunks)
+        for splits in possible_splits(sizes, all_steps // 2 or 1):
             steps = -(-all_steps // splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                seconds = costs.tensor_tiles(
-                    product.sizes, site.target.compute_units, tile, steps, node in site.persistent
-                )
-                yield Candidate(
-                    "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
-                )
+                found.append((tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_joined)))
+    return found
 
 
 def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list[Kernel]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product as combinations
 
 from cldnnc.codegen.code import Kernel
@@ -12,9 +12,10 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 from cldnnc.kernels.gpu import costs
 from cldnnc.kernels.gpu.matrices import chunk_count, chunks_of, tensor_product
-from cldnnc.kernels.gpu.product import Product
+from cldnnc.kernels.gpu.product import Product, Sizes
 from cldnnc.kernels.gpu.results import exit_of
 from cldnnc.kernels.site import Candidate, Site
+from cldnnc.targets import Target
 
 _WARP_GRIDS = ((1, 1, 8), (2, 1, 4), (1, 2, 4), (2, 2, 2), (4, 1, 2), (4, 2, 1), (2, 4, 1), (8, 1, 1))
 _WARP_ROWS = (16, 32, 48, 64)
@@ -58,20 +59,28 @@ class WarpTile:
 
 
 def offer(node: Node, site: Site) -> Iterator[Candidate]:
-    found, target = tensor_product(node, site), site.target
-    if found is None:
+    if (found := tensor_product(node, site)) is None:
         return
     product, dtype = found
-    chunks = chunk_count(product, dtype)
-    for warps, warp_rows, warp_columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
-        tile = WarpTile(*warps, warp_rows, warp_columns)
-        if warp_rows * warp_columns <= _MAX_WARP_SUMS and tile.local_bytes <= target.local_memory - 8192:
-            seconds = costs.tensor_warps(
-                product.sizes, target.compute_units, tile, chunks, node in site.persistent
-            )
-            yield Candidate(
-                "tensor_warps", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
-            )
+    for tile, seconds in _variants(
+        product.sizes, chunk_count(product, dtype), site.target, node in site.persistent
+    ):
+        yield Candidate(
+            "tensor_warps", dict(vars(tile)), seconds, partial(_build, product, dtype, site, tile)
+        )
+
+
+@lru_cache(costs.REMEMBERED_SIZES)
+def _variants(sizes: Sizes, chunks: int, target: Target, is_joined: bool) -> list[tuple[WarpTile, float]]:
+    shapes = combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS)
+    tiles = (
+        WarpTile(*warps, rows, columns) for warps, rows, columns in shapes if rows * columns <= _MAX_WARP_SUMS
+    )
+    return [
+        (tile, costs.tensor_warps(sizes, target.compute_units, tile, chunks, is_joined))
+        for tile in tiles
+        if tile.local_bytes <= target.local_memory - 8192
+    ]
 
 
 def _build(product: Product, dtype: DType, site: Site, tile: WarpTile) -> list[Kernel]:

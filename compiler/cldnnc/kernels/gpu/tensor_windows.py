@@ -70,7 +70,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
     ):
         return
     tap_chunks = chunk_count(product, DType.f16) // product.taps
-    for sizes, room in tile_shapes(product, site, "wgmma", node in site.persistent):
+    for sizes, room in tile_shapes(product.sizes, site.target, "wgmma", node in site.persistent):
         patch_rows = _patch_rows(op, sizes.rows)
         for depth in (4, 6, 8):
             tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows)
