@@ -19,8 +19,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         with partial.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if target.exists():  # or a loss of power could take both
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -55,7 +55,7 @@ def depthwise_candidates(node: Node, op: ops.Conv, site: Site) -> Iterator[Candi
             machine.seconds(planes * vectors * bands * band_cycles, planes * bands),
             _Cut(pixels, lines),
         )
-        yield Candidate("cpu_depthwise", asdict(cut), seconds, partial(_kernels, node, op, site, cut))
+        yield Candidate("cpu_depthwise", dict(vars(cut)), seconds, partial(_kernels, node, op, site, cut))
 
 
 def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
@@ -83,7 +83,7 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
         "cpu_depthwise",
         tiles=images * blocks * bands,
         group_size=1,
-        parameters=asdict(cut),
+        parameters=dict(vars(cut)),
         dtype=dtype,
         down=down,
         across=across,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 from cldnnc.codegen.body import lanes
@@ -63,7 +63,7 @@ def gemm_candidates(product: Product, site: Site) -> Iterator[Candidate]:
     for way, (problem, before) in ways.items():
         for seconds, cut in best_cuts(problem):
             build = partial(_kernels, product, site, way, cut)
-            yield Candidate("cpu_gemm", {"source": way, **asdict(cut)}, before + seconds, build)
+            yield Candidate("cpu_gemm", {"source": way, **vars(cut)}, before + seconds, build)
 
 
 def _any_term(product: Product) -> Point:
@@ -153,7 +153,7 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         "cpu_gemm",
         tiles=product.groups * cut.row_tiles * cut.column_tiles,
         group_size=1,
-        parameters={"source": way, **asdict(cut)},
+        parameters={"source": way, **vars(cut)},
         product=product,
         panel=panel,
         strips=strips,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -46,7 +45,9 @@ def winograd_candidates(
     panel = machine.panel_for(site.target, product.columns)
     layer = Layer(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
     for seconds, cut in best_cuts(layer, patch):
-        yield Candidate("cpu_winograd", asdict(cut), seconds, partial(_kernels, product, site, layer, cut))
+        yield Candidate(
+            "cpu_winograd", dict(vars(cut)), seconds, partial(_kernels, product, site, layer, cut)
+        )
 
 
 def _transformed_weights(product: Product, patches: Patches) -> Tensor:
@@ -111,7 +112,7 @@ def _kernels(product: Product, site: Site, layer: Layer, cut: Cut) -> list[Kerne
         "cpu_winograd",
         tiles=cut.row_tiles * cut.column_tiles,
         group_size=1,
-        parameters=asdict(cut),
+        parameters=dict(vars(cut)),
         panel=panel,
         panels=ceil_div(layer.columns, panel.columns),
         read_source=source,
