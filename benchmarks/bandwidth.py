@@ -20,7 +20,7 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnrt import debug
+from cldnnrt import debug, devices
 
 BYTES = 64 << 20
 TYPES = {"f32": np.float32, "f16": np.float16}
@@ -100,14 +100,15 @@ def measure(layer: Layer, engine: cldnnrt.Engine, target: str, repeats: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", action="append", help="may be repeated, as in --device gpu --device cpu")
+    parser.add_argument("--device", action="append", help="may be repeated; by default a GPU and a CPU")
     parser.add_argument("--target", default="auto")
     parser.add_argument("--only", default="", help="measure the layers whose label holds this text")
     parser.add_argument("--repeats", type=int, default=9)
     given = parser.parse_args()
-    for device in given.device or [None]:
-        if device:
-            os.environ["CLDNN_DEVICE"] = device  # the target `auto` follows it
+    for device in given.device or dict.fromkeys(
+        each.kind for each in devices.list_devices() if each.kind != "other"
+    ):
+        os.environ["CLDNN_DEVICE"] = device  # the target `auto` follows it
         engine = cldnnrt.Engine(device)
         copy = 2 * BYTES / copy_seconds(engine, given.repeats)
         print(f"\n{engine.device.name}: a copy moves {copy / 1e9:.1f} GB/s\n")

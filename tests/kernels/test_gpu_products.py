@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
+import cldnnrt
+from cldnnc import reference
 from cldnnc.frontends.lowering import linear, reductions, views
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
+from cldnnc.kernels.gpu import matrices, results
+from cldnnc.plans.stepwise import stepwise
+from cldnnrt import container
 from tests.support.gpu import pinned, runnable
-from tests.support.graphs import check, random_inputs
+from tests.support.graphs import TOLERANCES, check, compiled, random_inputs, relative_error
 from tests.support.layers import Net
 
 
@@ -92,6 +97,43 @@ def unpadded_window(net):
 @pytest.mark.parametrize("layer", [residual, wide_window, unpadded_window])
 def test_taps_that_share_a_patch(layer, seed):
     check_layer(layer, "nvidia-sm90", "f16", "tensor_windows", seed)
+
+
+def even_window(net):
+    return net.conv(net.conv(net.image(1, 8, 9, 8), 200), 32, 2, pad=0)
+
+
+def test_an_even_number_of_taps_in_several_blocks():
+    check_layer(even_window, "nvidia-sm90", "f16", "tensor_windows", 0)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.parametrize("template", ["tensor_tiles", "tensor_warps", "tensor_windows"])
+def test_tiles_that_start_before_their_inputs_are_there(template, seed):
+    net, target = Net(), runnable("nvidia-sm90")
+    graph = net.done(net.conv(residual(net), 24))
+    options = pinned(
+        graph, target, template, seed, lambda chosen: chosen.get("rows", 0) <= 64, precision="f16"
+    )
+    contents, inputs = container.read(compiled(graph, target, **options)).contents, random_inputs(graph)
+    assert any("held1[" in program.source for program in contents.programs)
+    # PoCL 3.0 miscompiles some persistent kernels of stand-ins.
+    with cldnnrt.load(container.to_bytes(contents if target.ptx else stepwise(contents))) as model:
+        assert relative_error(model.run(inputs)["y0"], reference.run(graph, inputs)["y0"]) < TOLERANCES["f16"]
+
+
+def test_prefetches_change_no_result(monkeypatch):
+    monkeypatch.setattr(results, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(matrices, "_FEWEST_PREFETCHED_BYTES", 0)
+    check_layer(residual, "nvidia-sm90", "f16", "tensor_tiles", 1)
+
+
+def test_a_launch_starts_where_the_last_one_over_its_source_ended():
+    net = Net()
+    x = net.image(1, 16, 256, 257)
+    for _ in range(3):
+        x = net.pool(x, "max", 3, 1, 1)
+    assert [len(launch.global_size) for launch in check(net.done(x), "generic").launches] == [1, 2, 1]
 
 
 @pytest.mark.parametrize(("length", "stride", "size"), [(1, 1, 3), (3, 2, 3), (4, 1, 5), (7, 1, 3)])

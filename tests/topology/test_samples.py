@@ -3,9 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import cldnnc
 import cldnnrt
+from benchmarks import models
 from cldnnc import reference
 from samples.inception_v4 import network as inception_v4
 from samples.resnet50 import network as resnet50
@@ -101,3 +103,16 @@ def test_resnet50_equals_timm_and_sees_a_cat(tmp_path, shape, target):
         source, timm.create_model("resnet50.a1_in1k", pretrained=True), images, target
     )
     assert logits[0].argmax() in range(281, 286)  # ImageNet's five house cats
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1, 3, 224, 224), (3, 3, 161, 193)])
+def test_resnet50_with_seeded_weights_equals_timm(tmp_path, shape, target):
+    """For machines that cannot download the trained weights."""
+    pytest.importorskip("timm")
+    model, _ = models.build("resnet50")
+    save_file(
+        {name: tensor.numpy() for name, tensor in model.state_dict().items()}, tmp_path / resnet50.WEIGHTS
+    )
+    resnet50.topology("batch", "height", "width").save(tmp_path / "topo.json")
+    assert_like_pytorch(tmp_path / "topo.json", model, normal(*shape), target)
