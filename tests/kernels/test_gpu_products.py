@@ -107,14 +107,16 @@ def test_an_even_number_of_taps_in_several_blocks():
     check_layer(even_window, "nvidia-sm90", "f16", "tensor_windows", 0)
 
 
+def is_small(chosen):
+    return chosen.get("rows", 0) <= 64 and chosen.get("columns", 0) <= 128 and chosen.get("splits", 1) == 1
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
 @pytest.mark.parametrize("template", ["tensor_tiles", "tensor_warps", "tensor_windows"])
 def test_tiles_that_start_before_their_inputs_are_there(template, seed):
     net, target = Net(), runnable("nvidia-sm90")
     graph = net.done(net.conv(residual(net), 24))
-    options = pinned(
-        graph, target, template, seed, lambda chosen: chosen.get("rows", 0) <= 64, precision="f16"
-    )
+    options = pinned(graph, target, template, seed, is_small, precision="f16")
     contents, inputs = container.read(compiled(graph, target, **options)).contents, random_inputs(graph)
     assert any("held1[" in program.source for program in contents.programs)
     # PoCL 3.0 miscompiles some persistent kernels of stand-ins.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cldnnc.frontends.lowering import reductions, views, windows
+from cldnnc.ir import functions as fn
 from cldnnc.ir import index
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
@@ -172,3 +173,26 @@ def test_a_group_norm_reads_neighbouring_channels_as_vectors(channels, target):
     group, merged = index.axes((2, channels * 90))
     runs = memory_order(site, x[index.unflatten(group * channels * 90 + merged, x.shape)], [merged])
     assert [(run.stride, run.extent) for run in runs] == [(2 * channels, 90), (1, channels)]
+
+
+@pytest.mark.parametrize("kind", ["min", "max"])
+@pytest.mark.parametrize("dtype", [DType.i32, DType.i8])
+def test_extremes_of_negated_integers(kind, dtype, target):
+    """NVIDIA's assembler loses a negation in a chain of these."""
+    net = Net()
+    x = net.image(64, 12, dtype=dtype)
+    graph = net.done(net.fold(kind, (64,), (12,), lambda row, step: -x[(*row, *step)]))
+    check(graph, target, {"x": net.rng.integers(-100, 100, x.shape).astype(dtype.numpy)})
+
+
+def test_all_of_converted_values(target):
+    net = Net()
+    x = net.image(128, 384)
+    graph = net.done(
+        net.fold(
+            "min", (128,), (384,), lambda row, step: fn.cast(fn.cast(x[(*row, *step)], DType.i8), DType.bool)
+        )
+    )
+    values = np.full(x.shape, 2, np.float32)
+    values[np.arange(0, 128, 2), net.rng.integers(0, 384, 64)] = 0.5
+    check(graph, target, {"x": values})
