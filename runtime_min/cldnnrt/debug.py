@@ -11,6 +11,8 @@ from .format import Plan
 from .model import Model
 from .replay import enqueue
 
+_FILLED_BYTES = 1 << 30  # NVIDIA's driver faults on a fill of more than 2 GiB
+
 
 def current_plan(model: Model) -> Plan:
     """The plan of the last upload, or the first before any."""
@@ -59,5 +61,7 @@ def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     with model._turn(None) as instance:
         instance.arena.holder = None
         for part in instance.arena.parts:
-            cl.enqueue_fill_buffer(model.queue, part.buffer, b"\xff", 0, part.size)
+            for start in range(0, part.size, _FILLED_BYTES):
+                size = min(_FILLED_BYTES, part.size - start)
+                cl.enqueue_fill_buffer(model.queue, part.buffer, b"\xff", start, size)
         return model.run(inputs)

@@ -12,7 +12,8 @@ from cldnnc import kernels
 from cldnnc.job import prepare
 from cldnnc.tuning import session
 from cldnnc.tuning.measure import measure, tunable_layers
-from cldnnrt import devices
+from cldnnc.tuning.trial import Trial
+from cldnnrt import container, devices
 from tests.support.commands import cldnnc, dense_chain, saved
 
 
@@ -126,3 +127,9 @@ def test_a_bad_file_is_refused_and_kept(model, tmp_path, text, cause):
 
 def test_measurements_of_two_devices_are_not_mixed(model, tmp_path):
     assert "tuned on abacus" in cldnnc("tune", model, "-o", saved(tmp_path / "t.json", EMPTY), status=1).err
+
+
+def test_a_layer_of_a_persistent_kernel_is_timed_in_one(model):
+    layer = tunable_layers(prepare(model, "nvidia-sm90", "f16"))[0]
+    plan = container.read(Trial(layer.node, layer.site).bundle(layer.candidates[:2])).contents.plans[0]
+    assert [launch.template for launch in plan.launches] == ["persistent"] * len(plan.stepwise)

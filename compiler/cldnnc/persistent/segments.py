@@ -27,7 +27,7 @@ class Member:
     work: Work
 
 
-def _can_join(member: Member, site: Site) -> bool:
+def can_join(member: Member, site: Site) -> bool:
     node = member.work.node
     is_brief = node in site.persistent and not isinstance(node.op, _SERIAL)
     return is_brief and member.kernel.group_size == site.target.group_size
@@ -47,7 +47,7 @@ def cut_segments(
             or len(buffers | own) > _MAX_BUFFERS
             or flops + member.work.flops > _MAX_FLOPS
         )
-        if run and (is_full or not _can_join(member, site) or not _can_join(run[-1], site)):
+        if run and (is_full or not can_join(member, site) or not can_join(run[-1], site)):
             yield run
             run, buffers, flops = [], set(), 0
         run.append(member)

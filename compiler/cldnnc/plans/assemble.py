@@ -35,7 +35,7 @@ class Assembler:
         for state in graph.states:
             self._places.state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
-    def plan(self, dims: Mapping[str, int]) -> bundle.Plan:
+    def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._site.target, self._site.options
         kernels = [kernel for item in self._work for kernel in item.kernels]
         programs = gather_programs(
@@ -74,7 +74,7 @@ class Assembler:
             groups=tuple(map(self._group, self._work, self._first_launches)),
             states=tuple(self._places.states),
         )
-        return join_launches(plan, self._work, self._site, self._places)
+        return join_launches(plan, self._work, self._site, self._places, apart)
 
     def _pointed_at(self, argument: Argument) -> bundle.Place:
         place = self._places.of(argument.tensor)

@@ -11,7 +11,7 @@ from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
 from cldnnc.persistent.levels import FEWEST_KERNELS
 from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
-from cldnnc.persistent.segments import cut_segments
+from cldnnc.persistent.segments import can_join, cut_segments
 from cldnnc.plans.places import Places
 from cldnnrt.format import Block, Launch, Place, Plan
 
@@ -19,7 +19,8 @@ from cldnnrt.format import Block, Launch, Place, Plan
 _MAX_ARENA_BYTES = 128 << 20
 
 
-def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places) -> Plan:
+def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, apart: bool) -> Plan:
+    """With `apart`, each kernel that could be joined gets a persistent kernel to itself, for timing."""
     if not site.persistent or plan.arena_bytes > _MAX_ARENA_BYTES:
         return plan
 
@@ -33,9 +34,10 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places) 
     status, target = Tensor("#status", (), DType.u32), site.target
     launches: list[Launch] = []
     done = 0
-    for members in cut_segments(work, site, place_in_whole):
+    runs = cut_segments(work, site, place_in_whole)
+    for members in ([member] for run in runs for member in run) if apart else runs:
         done += len(members)
-        if len(members) < FEWEST_KERNELS:
+        if len(members) < (1 if apart else FEWEST_KERNELS) or not can_join(members[0], site):
             launches += plan.launches[done - len(members) : done]
             continue
         kernel = persistent_kernel(members, places.arena, target, place_in_whole)
@@ -52,7 +54,7 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places) 
                 {"kernels": len(members)},
             )
         )
-    if len(launches) == len(plan.launches):
+    if tuple(launches) == plan.launches:
         return plan
     return replace(
         plan,

@@ -46,12 +46,13 @@ class Trial:
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
-        site, pool = replace(self._site, persistent=frozenset()), Pool()  # each launch is timed alone
+        site, pool = self._site, Pool()
         work = [Work(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
         boundary = Boundary(self._roots, (), lambda root: root.data is None)
         arena = plan_arena(kernels, boundary, site.storage, reuse=False)
-        plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, site, pool).plan({})
+        # A persistent kernel runs one tile on each unit at a time, and so favours other variants.
+        plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, site, pool).plan({}, apart=True)
         inputs = {
             str(number): Port((self._length(root),), root.dtype.name, "plain", arena.block_of[root])
             for number, root in enumerate(self._roots)
