@@ -11,7 +11,7 @@ from .format import Plan
 from .model import Model
 from .replay import enqueue
 
-_FILLED_BYTES = 1 << 30  # NVIDIA's driver faults on a fill of more than 2 GiB
+_POISON_BYTES = 1 << 26  # copied, since NVIDIA's driver faults on a fill that ends past 2 GiB
 
 
 def current_plan(model: Model) -> Plan:
@@ -61,7 +61,7 @@ def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     with model._turn(None) as instance:
         instance.arena.holder = None
         for part in instance.arena.parts:
-            for start in range(0, part.size, _FILLED_BYTES):
-                size = min(_FILLED_BYTES, part.size - start)
-                cl.enqueue_fill_buffer(model.queue, part.buffer, b"\xff", start, size)
+            poison = memoryview(b"\xff" * min(part.size, _POISON_BYTES))
+            for start in range(0, part.size, _POISON_BYTES):
+                cl.enqueue_copy(model.queue, part.buffer, poison[: part.size - start], dst_offset=start)
         return model.run(inputs)

@@ -129,7 +129,9 @@ def test_measurements_of_two_devices_are_not_mixed(model, tmp_path):
     assert "tuned on abacus" in cldnnc("tune", model, "-o", saved(tmp_path / "t.json", EMPTY), status=1).err
 
 
-def test_a_layer_of_a_persistent_kernel_is_timed_in_one(model):
-    layer = tunable_layers(prepare(model, "nvidia-sm90", "f16"))[0]
+def test_a_layer_of_a_persistent_kernel_is_timed_in_one():
+    digits = Path(__file__).parents[2] / "samples/digits/topo.json"
+    layer = tunable_layers(prepare(digits, "nvidia-sm90", "f16"))[0]
     plan = container.read(Trial(layer.node, layer.site).bundle(layer.candidates[:2])).contents.plans[0]
-    assert [launch.template for launch in plan.launches] == ["persistent"] * len(plan.stepwise)
+    assert {launch.template for launch in plan.launches} == {"persistent"}
+    assert len(plan.launches) == plan.groups[-1].end_launch
