@@ -32,9 +32,12 @@ Run = Callable[[], Any]
 PEER = "ONNX Runtime"
 TOLERANCES = {"cldnnc": 1e-4, "cldnnc f16": 1e-2, "OpenVINO": 1e-4, PEER: 0.0}
 TURN_SECONDS = 0.25
-FIRST_RESULT = (
-    "import sys, numpy, cldnnrt; cldnnrt.load(sys.argv[1], 'cpu').run(dict(numpy.load(sys.argv[2])))"
-)
+FIRST_RESULT = """
+import sys, time, numpy, cldnnrt
+model = cldnnrt.load(sys.argv[1], "cpu")
+model.run(dict(numpy.load(sys.argv[2])))
+print(time.time())
+"""
 
 
 def onnx_runtime(path: Path, inputs: dict[str, Any], threads: int) -> Run:
@@ -131,11 +134,8 @@ def start_up(name: str, chosen: argparse.Namespace) -> tuple[float, float]:
         caches = {"POCL_CACHE_DIR": f"{folder}/pocl", "CLDNN_CACHE_DIR": f"{folder}/cldnn"}
         times = []
         for _ in range(4):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", FIRST_RESULT, bundle, inputs], env=os.environ | caches, check=True
-            )
-            times.append(time.perf_counter() - start)
+            start, command = time.time(), [sys.executable, "-c", FIRST_RESULT, bundle, inputs]
+            times.append(float(subprocess.check_output(command, env=os.environ | caches)) - start)
     return times[0], median(times[1:])
 
 

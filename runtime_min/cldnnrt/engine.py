@@ -130,11 +130,13 @@ class Engine:
         if verify and not all(map(selftest.has_goldens, plans)):
             raise BundleError(f"{container.name} cannot be verified: it {selftest.NO_GOLDENS}")
         programs = Programs(container.contents.programs, self.device, self.context)
-        instance = Instance(container, plans, programs, self._arena)
+        builds_now = must_build or len(plans) == 1
+        with programs.building(launch.program for launch in plans[0].launches if builds_now):
+            instance = Instance(container, plans, programs, self._arena)
         with ExitStack() as on_failure:
             on_failure.callback(instance.close)
             container.check_unchanged()  # since its checksum was taken
-            if must_build or len(plans) == 1:
+            if builds_now:
                 instance.replay(0)
             if verify:
                 self._verify_once(instance)
