@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from cldnnc import reference
+from cldnnc import driver, reference
 from cldnnc.frontends.lowering import views
 from cldnnc.ir.expr import ShapeError
 from cldnnc.options import Options
@@ -76,6 +76,7 @@ SHAPES = [
 ]  # fmt: skip
 
 
+@driver._rare_collections()  # as in a whole compile
 def seconds(shape, nodes, target):
     net = Net()
     graph = net.done(*shape(net, nodes))
