@@ -25,7 +25,7 @@ SQUARE = data("square", np.eye(8))
             "with the matmul after it, from 'y' on, which loads only plain tensors",
         ),
         (
-            topology(input_layout("x", 1, 20000), layer("p", "softmax", "x")),
+            topology(input_layout("x", 1, 20011), layer("p", "softmax", "x")),  # prime, so not in chunks
             (),
             "since another kernel of this layer reads that result too",
         ),
