@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cldnnc.errors import CompileError
+from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.request import Source
 from cldnnrt.container import MAGIC
 
@@ -44,7 +45,7 @@ def is_onnx(source: object) -> bool:
         raise CompileError(f"{source} is a compiled bundle, not a model; give the .json or .onnx file")
     if _JSON_OBJECT.match(head):
         return suffix == ".onnx" and b'"primitives"' not in head
-    return suffix != ".json" or head.startswith((b"\x08", b"version https://git-lfs"))
+    return suffix != ".json" or head.startswith((b"\x08", LFS_POINTER))
 
 
 def _head(path: Path) -> bytes:

@@ -74,7 +74,7 @@ def _periods(index: Index, loop: Index) -> set[int]:
     """The values of `loop` at which `index` may jump: the ends of a layout's blocks, or of merged axes."""
     found = set()
     for atom in index.terms:
-        if isinstance(atom, Quotient | Remainder) and loop.atom in set(atom.of.leaves()):
+        if isinstance(atom, Quotient | Remainder) and loop.atom in atom.of.leaves():
             inner = _periods(atom.of, loop)
             found |= inner | {atom.by * period for period in (1, *inner)}
     return found

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from cldnnc.codegen.code import Kernel
 from cldnnc.codegen.programs import kernel_name, render_program
 from cldnnc.ir.expr import Tensor
+from cldnnc.kernels.gpu.matrices import LINE_BYTES
 from cldnnc.memory.arena import Arena
 from cldnnc.persistent.segments import Member, waits
 from cldnnc.targets import Target
@@ -17,7 +18,6 @@ KERNEL_NAME = "persistent_run"
 # A poll takes about half a microsecond, and no ticket a millisecond.
 _MAX_POLLS = 1 << 20
 _COUNTER_SPACING = 32  # a cache line each, so that polling one does not slow the next
-_LINE_BYTES = 128
 _MAX_PREFETCHED_BYTES = 8 << 20
 
 
@@ -62,7 +62,7 @@ def persistent_kernel(
             largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
             if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
                 buffer, offset = locate(largest)
-                return buffer, offset // _LINE_BYTES, -(-largest.nbytes // _LINE_BYTES)
+                return buffer, offset // LINE_BYTES, -(-largest.nbytes // LINE_BYTES)
         return 0, 0, 0
 
     drawn = 0

@@ -23,7 +23,7 @@ from cldnnc.kernels.space import Point
 from cldnnc.reference import evaluate_node
 
 CHUNK_BYTES = 16
-_LINE_BYTES = 128
+LINE_BYTES = 128  # of the cache; what one prefetch brings
 _FEWEST_PREFETCHED_BYTES = 1 << 18
 _MAX_OWN_BYTES = 16 << 20  # larger weights may be an embedding too, which the bundle should hold once
 
@@ -140,7 +140,7 @@ def chunks_of(
         left,
         [*left_staging, *right_staging],
         code.pointer("weights", sources[-1][(0,) * sources[-1].rank], ()) if is_cold else None,
-        size // _LINE_BYTES,
+        size // LINE_BYTES,
     )
 
 
