@@ -88,6 +88,8 @@ class Launch:
     arguments: tuple[Place, ...]
     template: str = ""
     parameters: dict[str, int | str] = field(default_factory=dict)
+    # The kernel shares its work evenly among any number of work-groups of one, from `global_size` up to this.
+    most_groups: int = 0
 
 
 @dataclass(frozen=True)

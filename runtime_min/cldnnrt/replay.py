@@ -24,8 +24,9 @@ class Replay:
         self.plan, self._arena, self._weights, self._states = plan, arena, weights, states
         self._places = lay_out(plan, arena.pool.device.max_allocation).places
         built = programs.get(launch.program for launch in plan.launches)
+        units = arena.pool.device.compute_units
         self._calls: list[Call] = [
-            (self._kernel(built[launch.program], launch), launch.global_size, launch.local_size or None)
+            (self._kernel(built[launch.program], launch), _spread(launch, units), launch.local_size or None)
             for launch in plan.launches
         ]
         self._generation = -1
@@ -72,6 +73,14 @@ class Replay:
                     f"and as built for this device allows {limit}"
                 )
         return kernel
+
+
+def _spread(launch: Launch, units: int) -> tuple[int, ...]:
+    """The global size, rounded up to a multiple of the compute units where the kernel allows that."""
+    if not launch.most_groups:
+        return launch.global_size
+    (groups,) = launch.global_size
+    return (min(groups + -groups % units, launch.most_groups),)
 
 
 def enqueue(queue: cl.CommandQueue, calls: list[Call]) -> None:

@@ -1,8 +1,11 @@
 """The CPU's convolution and matrix product kernels, each way of running them against the numpy reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import cldnnrt
 from cldnnc import kernels
 from cldnnc.frontends.lowering import linear, views, windows
 from cldnnc.ir import functions as fn
@@ -10,7 +13,8 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
-from tests.support.graphs import check
+from cldnnrt import debug, devices
+from tests.support.graphs import check, compiled, random_inputs
 from tests.support.layers import Net
 
 
@@ -143,3 +147,24 @@ def test_attention(target, precision, length, width):
     mask = np.where(np.tri(length, dtype=bool)[::-1, ::-1], 0, -np.inf).astype(np.float32)
     graph = net.done(net.attention(net.image(2, length, width), 2, net.constant(mask)))
     check(graph, **forcing(graph, "cpu_attention", target, precision))
+
+
+@pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx512"])
+def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
+    net = Net()
+    x = net.bottleneck(net.conv(net.image(1, 3, 29, 27), 256, 3), 256)
+    x = net.conv(x, 256, 3, groups=256)
+    graph = net.done(x, net.attention(net.image(1, 150, 96, name="tokens"), heads=3))
+    tuned = [launch for launch in check(graph, target).launches if launch.most_groups]
+    assert {launch.template for launch in tuned} == {
+        "cpu_gemm", "cpu_winograd", "cpu_depthwise", "cpu_attention"
+    }  # fmt: skip
+
+    data, inputs, results = compiled(graph, target), random_inputs(graph), []
+    for cores in (1, 3, 7, 12, 50, 5000):
+        with cldnnrt.load(data, replace(devices.best(), compute_units=cores)) as model:
+            results.append(debug.run_poisoned(model, inputs))
+            calls = model._open().replay(0).calls()
+            for launch, (_, (groups,), _) in zip(debug.current_plan(model).launches, calls, strict=True):
+                assert groups % cores == 0 or groups == (launch.most_groups or launch.global_size[0])
+        np.testing.assert_equal(results[-1], results[0])

@@ -113,6 +113,8 @@ OUT_OF_RANGE = [
     (("plans", 0, "launches", 0, "global_size"), [0]),
     (("plans", 0, "launches", 0, "global_size"), [2**41]),
     (("plans", 0, "launches", 0, "local_size"), [3]),
+    (("plans", 0, "launches", 0, "most_groups"), 1),
+    (("plans", 0, "launches", 0, "most_groups"), 2**41),
     (("plans", 0, "launches", 0, "arguments", 0, "offset"), 17),
     (("plans", 0, "launches", 0, "arguments", 1, "index"), 3),
     (("plans", 0, "golden", "outputs", "y", "shape"), [1, 5]),

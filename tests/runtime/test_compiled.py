@@ -16,10 +16,10 @@ DIGITS = Path(__file__).resolve().parents[2] / "samples" / "digits"
 VERSION_1 = Path(__file__).with_name("version1.pkg")
 
 
-def assert_same_bits(c, path, inputs):
+def assert_same_bits(c, path, inputs, **environment):
     with cldnnrt.load(path) as model:
         expected = {name: array.tobytes() for name, array in model.run(inputs).items()}
-    assert c.run(path, inputs, expected) == expected
+    assert c.run(path, inputs, expected, **environment) == expected
 
 
 def test_version_1_runs_in_python():
@@ -33,9 +33,11 @@ def test_version_1_runs_in_c(c):
     assert "self-test passed" in result.stdout, result.stderr
 
 
-def test_the_digits_sample_gives_the_same_bits(c, tmp_path):
+@pytest.mark.parametrize("cores", ["2", "7"])
+def test_the_digits_sample_gives_the_same_bits(c, tmp_path, cores):
     cldnnc.compile(DIGITS / "topo.json").save(tmp_path / "digits.pkg")
-    assert_same_bits(c, tmp_path / "digits.pkg", dict(np.load(DIGITS / "inputs.npz")))
+    inputs = dict(np.load(DIGITS / "inputs.npz"))
+    assert_same_bits(c, tmp_path / "digits.pkg", inputs, POCL_MAX_PTHREAD_COUNT=cores)
 
 
 @pytest.mark.slow

@@ -101,6 +101,7 @@ class Assembler:
             tuple(map(self._pointed_at, kernel.arguments)),
             kernel.template,
             kernel.parameters,
+            kernel.most_groups,
         )
 
     def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:

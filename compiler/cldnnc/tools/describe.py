@@ -101,6 +101,7 @@ def _group(group: Group, plan: Plan) -> Data:
                 "parameters": launch.parameters,
                 "global_size": launch.global_size,
                 "local_size": launch.local_size,
+                "most_groups": launch.most_groups,
             }
             for launch in steps(plan)[group.first_launch : group.end_launch]
         ],

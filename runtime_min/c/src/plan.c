@@ -144,6 +144,12 @@ static void read_launch(bundle *contents, node map, const plan *owner, launch *r
     UNTIL_FAULT(reader, axis, local_count) {
         tree_require(reader, group[axis] > 0 && whole[axis] % group[axis] == 0, "local_size");
     }
+    node most = tree_field(map, "most_groups");
+    result->most_groups = most ? tree_count(reader, most, "most_groups") : 0;
+    if (result->most_groups && !reader->fault) {
+        bool can_grow = local_count == 1 && group[0] == 1 && whole[0] <= result->most_groups;
+        tree_require(reader, can_grow && result->most_groups <= MAX_COUNT, "most_groups");
+    }
     msgpack_object_array places = tree_array_at(reader, map, "arguments");
     result->argument_count = places.size;
     result->arguments = tree_allocate(reader, places.size, sizeof(place));

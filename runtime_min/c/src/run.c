@@ -81,12 +81,15 @@ static cl_int enqueue_inputs(const cldnn_model *model, const loaded_plan *which,
     return code;
 }
 
-static cl_int enqueue_launches(cl_command_queue queue, const loaded_plan *which) {
+static cl_int enqueue_launches(const cldnn_model *model, const loaded_plan *which) {
+    size_t units = model->device.compute_units ? model->device.compute_units : 1;
     cl_int code = CL_SUCCESS;
     for (size_t index = 0; !code && index < which->declared->launch_count; index++) {
         const launch *call = &which->declared->launches[index];
-        code = clEnqueueNDRangeKernel(queue, which->kernels[index], (cl_uint)call->dimensions, NULL,
-                                      call->global_size, call->local_size, 0, NULL, NULL);
+        size_t spread = (call->global_size[0] + units - 1) / units * units;
+        if (spread > call->most_groups) spread = call->most_groups;
+        code = clEnqueueNDRangeKernel(model->queue, which->kernels[index], (cl_uint)call->dimensions, NULL,
+                                      spread ? &spread : call->global_size, call->local_size, 0, NULL, NULL);
     }
     return code;
 }
@@ -176,7 +179,7 @@ cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor
     TRY(plan_build(model, which));
     TRY(check_file(model));
     cl_int code = enqueue_inputs(model, which, inputs);
-    if (!code) code = enqueue_launches(model->queue, which);
+    if (!code) code = enqueue_launches(model, which);
     if (!code && timeout > 0) code = wait_at_most(model, timeout); /* a queued read could not be abandoned */
     if (model->overdue)
         return error_raise(CLDNN_DEVICE_ERROR, "the timeout expired before the device finished");

@@ -15,6 +15,7 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, unflatten, variable
 from cldnnc.ir.rewrite import at
 from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.grid import Grid, Span
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
 from cldnnc.kernels.site import Candidate, Site
@@ -69,11 +70,10 @@ def _kernels(node: Node, op: ops.Attention, site: Site, cut: _Cut) -> list[Kerne
     written = (*head, variable("query", queries), vectors(features, value_width))
     asked = op.query.at((*head, query, variable("term", size)))
     by_key = ("head", "key", "part")
-    kernel = code.finish(
+    kernel = Grid(math.prod(leading), Span("panel", panels, cut.query_tiles)).kernel(
+        code,
         "cpu_attention",
-        tiles=math.prod(leading) * cut.query_tiles,
-        group_size=1,
-        parameters=asdict(cut),
+        asdict(cut),
         op=op,
         dtype=DType.f32,
         panel=panel,

@@ -17,6 +17,7 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, unflatten, variable
 from cldnnc.ir.rewrite import at
 from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.grid import Grid, Span
 from cldnnc.kernels.cpu.machine import ceil_div
 from cldnnc.kernels.cpu.product import has_light_epilogue, two_axes
 from cldnnc.kernels.maps import stage
@@ -70,7 +71,7 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
     weights, packing = stage(site, f"{node.output.name}#weights", (blocks, *taps, block), dtype, weight)
     code, image = site.code(), variable("image", images)
     feature = variable("block", blocks) * block + lanes(block)
-    y = variable("y", down.reach(bands * cut.lines)) - down.pad
+    y = variable("y", down.reach(down.extent)) - down.pad
     x = variable("x", across.reach(strips * cut.pixels)) - across.pad
     element = padded(op.source, (image, feature // (features // op.groups), *(y, x)[-len(taps) :]))
     part = variable("part", features // width) * width + lanes(width)
@@ -79,18 +80,16 @@ def _kernels(node: Node, op: ops.Conv, site: Site, cut: _Cut) -> list[Kernel]:
     written = (image, part, *(variable("y", down.extent), variable("x", across.extent))[-len(taps) :])
     end = across.reach(strips * cut.pixels)
     edges = [min(max(edge, 0), end) for edge in (0, across.pad, across.pad + op.source.shape[-1], end)]
-    kernel = code.finish(
+    kernel = Grid(images * blocks, Span("row", down.extent, bands)).kernel(
+        code,
         "cpu_depthwise",
-        tiles=images * blocks * bands,
-        group_size=1,
-        parameters=dict(vars(cut)),
+        dict(vars(cut)),
         dtype=dtype,
         down=down,
         across=across,
         block=block,
         blocks=blocks,
         width=width,
-        bands=bands,
         strips=strips,
         pieces=[(first, end) for first, end in pairwise(edges) if first < end],
         unrolls_epilogue=has_light_epilogue(node),

@@ -20,6 +20,7 @@ from cldnnc.ir.layout import feature_blocked, plain
 from cldnnc.ir.rewrite import index_variables, loads
 from cldnnc.kernels.cpu import machine
 from cldnnc.kernels.cpu.gemm_cuts import Cut, Problem, best_cuts
+from cldnnc.kernels.cpu.grid import Span, product_grid
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
 from cldnnc.kernels.cpu.product import Product, epilogue, has_light_epilogue
@@ -34,6 +35,7 @@ _SCALAR_COPY_CYCLES = 4.0
 _FEW_COLUMNS = 256  # with more, the first pass over the source is too small a share to matter
 _STAGING_CYCLES = 0.4  # per element, for the way to the shared cache and back
 _UNPACK_CYCLES = 3.0
+_PREPARING_FACTOR = 4  # of packing or unpacking an operand over only reading it
 _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
 
 
@@ -149,11 +151,16 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         weights = code.reader("weights", vector_of_weights(site, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
-    kernel = code.finish(
+    # Neighbouring tiles run on one core, and should share the larger operand.
+    shares_weights = product.columns * taps > product.rows
+    rows, columns = Span("strip", strips, cut.row_tiles), Span("panel", panels, cut.column_tiles)
+    # Parts of a tile repeat the work on the operand that is not divided.
+    source_work = rows.longest * cut.height * (_PREPARING_FACTOR if way == "packed" else 1)
+    weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)
+    kernel = product_grid(product.groups, rows, columns, shares_weights, source_work > weight_work).kernel(
+        code,
         "cpu_gemm",
-        tiles=product.groups * cut.row_tiles * cut.column_tiles,
-        group_size=1,
-        parameters={"source": way, **vars(cut)},
+        {"source": way, **vars(cut)},
         product=product,
         panel=panel,
         strips=strips,
@@ -164,8 +171,7 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         weights=weights,
         weight_type=weight_type,
         nest=nest(loops, panel, (weight_type or product.dtype).size, strips // cut.row_tiles),
-        # Neighbouring tiles run on one core, and should share the larger operand.
-        shares_weights=product.columns * taps > product.rows,
+        shares_weights=shares_weights,
         unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
         epilogue=epilogue(code, product, store_width, ("group", "row"), partial(product.output, group, row)),
     )

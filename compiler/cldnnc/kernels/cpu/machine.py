@@ -21,7 +21,7 @@ _PORTS = 2  # multiply-adds, and loads, that start in one cycle
 _LATENCY = 4.15  # a little over the true 4: with no sum to spare, any delay is lost time
 _MOST_ROWS = 8  # each needs a general register for its address
 _TILE_CYCLES = 300
-# The number of cores is not known at compile time, so a cut is judged on a mix of machines.
+# Dividing a tile repeats some work, so a cut is judged by how its whole tiles fall on a mix of machines.
 _CORE_COUNTS = {2: 0.75, 4: 0.15, 8: 0.06, 16: 0.04}
 
 
@@ -58,7 +58,7 @@ class Panel:
 
 
 @cache
-def panel_for(target: Target, columns: int) -> Panel:
+def panel_for(target: Target, columns: int, most_columns: int = 64) -> Panel:
     """It depends on the columns alone, so that plans for several batch sizes share their packed weights."""
     width = min(target.vector_width, max(4, 1 << (columns - 1).bit_length()))
 
@@ -71,6 +71,7 @@ def panel_for(target: Target, columns: int) -> Panel:
     panels = (
         Panel(width, vectors, min(_MOST_ROWS, (target.vector_registers - vectors - 1) // vectors))
         for vectors in (1, 2, 3, 4)
+        if width * vectors <= most_columns
     )
     return min(panels, key=cycles)
 

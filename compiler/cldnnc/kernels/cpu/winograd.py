@@ -20,6 +20,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.index import Index, variable
 from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.grid import Span, product_grid
 from cldnnc.kernels.cpu.loops import Loop, nest
 from cldnnc.kernels.cpu.machine import ceil_div
 from cldnnc.kernels.cpu.product import Product, epilogue, two_axes
@@ -30,6 +31,7 @@ from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
 
 _FEWEST_CHANNELS = 16
+_MOST_COLUMNS = 32
 
 
 def winograd_candidates(
@@ -42,7 +44,8 @@ def winograd_candidates(
         return
     if product.channels < _FEWEST_CHANNELS or product.block < 4:
         return
-    panel = machine.panel_for(site.target, product.columns)
+    # These layers have few rows, so wider panels would leave too few parts for many cores.
+    panel = machine.panel_for(site.target, product.columns, _MOST_COLUMNS)
     layer = Layer(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
     for seconds, cut in best_cuts(layer, patch):
         yield Candidate(
@@ -108,19 +111,19 @@ def _kernels(product: Product, site: Site, layer: Layer, cut: Cut) -> list[Kerne
     y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
     written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
     loops = [Loop(blocks, cut.height * product.block), Loop(product.block, 1)]
-    kernel = code.finish(
+    rows = Span("strip", strips, cut.row_tiles)
+    columns = Span("panel", ceil_div(layer.columns, panel.columns), cut.column_tiles)
+    # Parts that took the same rows would each transform their source, unless that is staged.
+    kernel = product_grid(1, rows, columns, layer.columns > patches.rows, not cut.staged).kernel(
+        code,
         "cpu_winograd",
-        tiles=cut.row_tiles * cut.column_tiles,
-        group_size=1,
-        parameters=dict(vars(cut)),
+        dict(vars(cut)),
         panel=panel,
-        panels=ceil_div(layer.columns, panel.columns),
         read_source=source,
         weights=code.pointer("weights", weights[0], ()),
         weight_type=weights.dtype,
         dtype=product.dtype,
         nest=nest(loops, panel, weights.dtype.size, strips // cut.row_tiles),
-        shares_weights=layer.columns > patches.rows,
         epilogue=epilogue(code, product, panel.width, ("image", "y", "x"), written),
         **shared,
     )

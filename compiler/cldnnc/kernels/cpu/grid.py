@@ -1,0 +1,53 @@
+"""Tiles that any number of cores can share evenly, as `tiles/cpu_tile.cl.j2` walks them.
+
+The number of cores is not known at compile time. So a tile bounds only what one work-group holds in its caches:
+the runtime launches a multiple of its cores, and each work-group takes an equal stretch of the tiles.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from cldnnc.codegen.body import INT_MAX
+from cldnnc.codegen.code import Code, Kernel
+from cldnnc.kernels.cpu.machine import ceil_div
+from cldnnc.options import Parameters
+
+
+class Span(NamedTuple):
+    """`count` units in `tiles` even shares. The template gets its share as `first_NAME` and `end_NAME`."""
+
+    name: str
+    count: int
+    tiles: int
+
+    @property
+    def longest(self) -> int:
+        return ceil_div(self.count, self.tiles)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """For each `group`, a rectangle of units. Neighbouring tiles, which share a core, differ along `inner`."""
+
+    groups: int
+    inner: Span
+    outer: Span = Span("whole", 1, 1)  # noqa: RUF009 (a tuple)
+    # A tile is divided along this span first, which should be the one that repeats less work.
+    divides_inner: bool = True
+
+    @property
+    def tiles(self) -> int:
+        return self.groups * self.outer.tiles * self.inner.tiles
+
+    def kernel(self, code: Code, template: str, parameters: Parameters, **variables: Any) -> Kernel:
+        kernel = code.finish(
+            template, tiles=self.tiles, group_size=1, parameters=parameters, grid=self, **variables
+        )
+        return replace(kernel, most_groups=min(self.tiles * self.outer.longest * self.inner.longest, INT_MAX))
+
+
+def product_grid(groups: int, strips: Span, panels: Span, shares_weights: bool, divides_rows: bool) -> Grid:
+    inner, outer = (strips, panels) if shares_weights else (panels, strips)
+    return Grid(groups, inner, outer, divides_inner=divides_rows == shares_weights)
