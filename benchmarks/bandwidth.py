@@ -20,7 +20,8 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnrt import debug, devices
+from cldnnc.tools import debug
+from cldnnrt import devices
 
 BYTES = 64 << 20
 TYPES = {"f32": np.float32, "f16": np.float16}

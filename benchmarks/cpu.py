@@ -26,7 +26,8 @@ import cldnnc
 import cldnnrt
 from cldnnc.codegen.environment import render
 from cldnnc.targets import find_target
-from cldnnrt import debug, devices
+from cldnnc.tools import debug
+from cldnnrt import devices
 
 Run = Callable[[], Any]
 PEER = "ONNX Runtime"

@@ -22,8 +22,10 @@ import cldnnc
 import cldnnrt
 from benchmarks import models
 from benchmarks.gpu import TOLERANCES, Case, relative_error
+from cldnnc import bundle_file
 from cldnnc.plans.stepwise import stepwise
-from cldnnrt import container, debug
+from cldnnc.tools import debug
+from cldnnrt import container
 
 TIMED = (torch.nn.Conv2d, torch.nn.Linear, torch.nn.MaxPool2d, torch.nn.AvgPool2d, torch.nn.LayerNorm)
 CALLS = 20
@@ -99,7 +101,7 @@ def groups(case: Case) -> Iterator[tuple[tuple[str, ...], str, Times]]:
     peer, (flop_rate, byte_rate) = peer_times(module, tensors), peak_rates(dtype)
 
     bundle = cldnnc.compile(models.export(case.name, int(case.batch)), case.target, case.precision).to_bytes()
-    with cldnnrt.load(container.to_bytes(stepwise(container.read(bundle).contents)), "gpu") as model:
+    with cldnnrt.load(bundle_file.to_bytes(stepwise(container.read(bundle).contents)), "gpu") as model:
         error = relative_error(model.run(arrays)["output"], expected)
         if not error <= TOLERANCES[case.precision]:
             raise SystemExit(f"{case.name} differs from PyTorch by {error:.1e}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from cldnnrt import container
+from cldnnc import bundle_file
 from cldnnrt.format import Contents
 
 # The metadata entry that lists `--input` conversions, as JSON.
@@ -35,7 +35,7 @@ class Bundle:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file atomically: a failure leaves an existing one as it was."""
-        container.write(self._contents, path)
+        bundle_file.write(self._contents, path)
 
     def to_bytes(self) -> bytes:
-        return container.to_bytes(self._contents)
+        return bundle_file.to_bytes(self._contents)

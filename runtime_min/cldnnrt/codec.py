@@ -1,7 +1,7 @@
-"""Between the dataclasses of `format` and msgpack's maps and arrays, guided by their annotations."""
+"""Builds the dataclasses of `format` from msgpack's maps and arrays, checked against their annotations."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -10,49 +10,58 @@ Decoder = Callable[[Any], Any]
 
 
 class MismatchError(Exception):
-    """A value is not of its annotated type. `path` leads to it."""
+    """Says what a value must be. `path` leads to it."""
 
-    def __init__(self, expected: str) -> None:
-        self.expected = expected
-        self.path = ""
-
-
-def encode(value: Any) -> Any:
-    """msgpack's `default` hook: dataclasses become maps, and numpy scalars numbers."""
-    return vars(value) if dataclasses.is_dataclass(value) else value.item()
+    path = ""
 
 
 @cache
 def decoder(annotation: Any) -> Decoder:
-    """A function that checks an unpacked value against `annotation` and builds it."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if dataclasses.is_dataclass(annotation):
+    if is_dataclass(annotation):
         return _record(annotation)
     if origin is tuple:
-        return _array(decoder(arguments[0]), None if arguments[-1] is ... else len(arguments))
-    if origin is dict:
-        return _map(decoder(arguments[1]))
-    if origin is Literal:
-        return _scalar(f"one of {arguments}", lambda value: value in arguments)
-    if origin is UnionType and NoneType in arguments:
-        present = decoder(arguments[0])
-        return lambda value: None if value is None else present(value)
-    if origin is UnionType:
-        return _scalar("a number or text", lambda value: isinstance(value, arguments))
-    if annotation is int:
-        return _scalar(
-            "a whole number, not negative", lambda value: type(value) is int and 0 <= value < 2**63
+        element, length = decoder(arguments[0]), None if arguments[-1] is ... else len(arguments)
+        return _checked(
+            "an array" if length is None else f"an array of {length}",
+            lambda value: type(value) is list and length in (None, len(value)),
+            lambda value: tuple([_member(element, item, index) for index, item in enumerate(value)]),
         )
+    if origin is dict:
+        element = decoder(arguments[1])
+        return _checked(
+            "a map with text keys",
+            lambda value: type(value) is dict and all(type(key) is str for key in value),
+            lambda value: {key: _member(element, item, key) for key, item in value.items()},
+        )
+    if origin is Literal:
+        return _checked(f"one of {arguments}", lambda value: value in arguments)
+    if origin is UnionType and NoneType in arguments:
+        return lambda value: None if value is None else decoder(arguments[0])(value)
+    if origin is UnionType:
+        return _checked("a number or text", lambda value: isinstance(value, arguments))
+    if annotation is int:
+        return _checked("a whole number from 0", lambda value: type(value) is int and 0 <= value < 2**63)
     if annotation is float:
-        return _scalar("a number", lambda value: type(value) in (int, float))
-    return _scalar(f"of type {annotation.__name__}", lambda value: type(value) is annotation)
+        return _checked("a number", lambda value: type(value) in (int, float))
+    return _checked(f"of type {annotation.__name__}", lambda value: type(value) is annotation)
 
 
-def _scalar(expected: str, accepts: Callable[[Any], bool]) -> Decoder:
+def _record(record: Any) -> Decoder:
+    known = {name: decoder(annotation) for name, annotation in get_type_hints(record).items()}
+    required = {field.name for field in fields(record) if field.default is field.default_factory is MISSING}
+    return _checked(
+        f"a map with the keys {', '.join(sorted(required))}",
+        lambda value: type(value) is dict and required <= value.keys(),
+        lambda value: record(**{key: _member(known[key], value[key], key) for key in value if key in known}),
+    )
+
+
+def _checked(expected: str, accepts: Callable[[Any], bool], build: Decoder | None = None) -> Decoder:
     def decode(value: Any) -> Any:
         if not accepts(value):
             raise MismatchError(expected)
-        return value
+        return value if build is None else build(value)
 
     return decode
 
@@ -63,39 +72,3 @@ def _member(decode: Decoder, value: Any, key: object) -> Any:
     except MismatchError as error:
         error.path = f"[{key!r}]{error.path}"
         raise
-
-
-def _array(element: Decoder, length: int | None) -> Decoder:
-    def decode(value: Any) -> Any:
-        if type(value) is not list or length not in (None, len(value)):
-            raise MismatchError("an array" if length is None else f"an array of {length}")
-        return tuple([_member(element, item, index) for index, item in enumerate(value)])
-
-    return decode
-
-
-def _map(element: Decoder) -> Decoder:
-    def decode(value: Any) -> Any:
-        if type(value) is not dict or any(type(key) is not str for key in value):
-            raise MismatchError("a map with text keys")
-        return {key: _member(element, item, key) for key, item in value.items()}
-
-    return decode
-
-
-def _record(record: Any) -> Decoder:
-    members = {name: decoder(annotation) for name, annotation in get_type_hints(record).items()}
-    required = {
-        field.name
-        for field in dataclasses.fields(record)
-        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-    }
-
-    def decode(value: Any) -> Any:
-        if type(value) is not dict or not required <= value.keys():
-            raise MismatchError(f"a map with the keys {', '.join(sorted(required))}")
-        return record(
-            **{key: _member(members[key], item, key) for key, item in value.items() if key in members}
-        )
-
-    return decode

@@ -1,4 +1,4 @@
-"""The bundle file: a msgpack stream of a header, aligned blobs and a checksum. Needs no OpenCL."""
+"""Reads a bundle file: a msgpack stream of a header, aligned blobs and a checksum. Needs no OpenCL."""
 
 import hashlib
 import mmap
@@ -7,8 +7,6 @@ import struct
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
 
@@ -16,12 +14,10 @@ import msgpack
 
 from . import codec, validate
 from .errors import BundleError
-from .files import replacing
-from .format import FORMAT_VERSION, Contents, Plan, Program
+from .format import FORMAT_VERSION, MAGIC, Contents, Header
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-MAGIC = "cldnn-bundle"
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 256 << 20
 MAX_BLOB_BYTES = (1 << 32) - 1
@@ -31,62 +27,14 @@ _PIECE_BYTES = 4 << 20
 _WRITABLE = 0o222
 
 
-@dataclass(frozen=True)
-class BlobEntry:
-    """Identifies a blob, so that equal weights can be found without reading them."""
-
-    size: int
-    sha256: str
-
-
-@dataclass(frozen=True)
-class _Header:
-    format: str
-    format_version: int
-    metadata: dict[str, str]
-    plans: tuple[Plan, ...]
-    programs: tuple[Program, ...]
-    blobs: tuple[BlobEntry, ...]
-
-
-def write(contents: Contents, path: str | os.PathLike[str]) -> None:
-    """Saves a bundle atomically."""
-    with replacing(path) as file:
-        file.writelines(_serialise(contents))
-
-
-def to_bytes(contents: Contents) -> bytes:
-    return b"".join(_serialise(contents))
-
-
-def _blob_prefix(position: int, size: int) -> bytes:
+def blob_prefix(position: int, size: int) -> bytes:
+    """What stands before a blob of `size` bytes, from `position` on."""
     return _NIL * (-(position + _TAGGED_U32.size) % ALIGNMENT) + _TAGGED_U32.pack(_BIN32, size)
 
 
-def _serialise(contents: Contents) -> Iterator[bytes | memoryview]:
-    if any(blob.nbytes > MAX_BLOB_BYTES for blob in contents.blobs):
-        raise BundleError("a single weight tensor must be under 4 GiB")
-    with ThreadPoolExecutor() as threads:
-        entries = tuple(threads.map(_entry, contents.blobs))
-        fields = _Header(MAGIC, FORMAT_VERSION, contents.metadata, contents.plans, contents.programs, entries)
-        pieces = [msgpack.packb(fields, default=codec.encode)]
-        position = len(pieces[0])
-        if position > MAX_HEADER_BYTES:
-            raise BundleError(f"the plans and kernels take over {MAX_HEADER_BYTES >> 20} MiB")
-        for blob in contents.blobs:
-            pieces += [_blob_prefix(position, blob.nbytes), blob]
-            position += len(pieces[-2]) + blob.nbytes
-        checksum = threads.submit(_crc32, pieces)
-        yield from pieces
-        yield _TAGGED_U32.pack(_UINT32, checksum.result())
-
-
-def _entry(blob: memoryview) -> BlobEntry:
-    return BlobEntry(blob.nbytes, hashlib.sha256(blob).hexdigest())
-
-
-def _crc32(pieces: Iterable[bytes | memoryview]) -> int:
-    return reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0)
+def trailer(pieces: Iterable[bytes | memoryview]) -> bytes:
+    """The checksum that ends a file of `pieces`."""
+    return _TAGGED_U32.pack(_UINT32, reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0))
 
 
 def read(source: Source, digest: str | None = None) -> "Container":
@@ -168,13 +116,13 @@ class Container:
                 page = first - first % mmap.PAGESIZE
                 self._mapping.madvise(mmap.MADV_DONTNEED, page, last - page)
 
-    def _checksum(self) -> int:
-        return _crc32(self._pieces(0, len(self.data) - _TAGGED_U32.size))
+    def _checksum(self) -> bytes:
+        return trailer(self._pieces(0, len(self.data) - _TAGGED_U32.size))
 
     def _parse(self) -> None:
         _check_identity(self.data[:256])
-        tag, self._loaded_checksum = _TAGGED_U32.unpack(self.data[-_TAGGED_U32.size :])
-        if tag != _UINT32:
+        self._loaded_checksum = bytes(self.data[-_TAGGED_U32.size :])
+        if self._loaded_checksum[0] != _UINT32:
             raise BundleError("is cut short or damaged: it does not end in a checksum")
         if self._checksum() != self._loaded_checksum:
             raise BundleError("is damaged: its checksum does not match")
@@ -183,7 +131,7 @@ class Container:
         self._blob_starts: list[int] = []
         blobs = []
         for entry in header.blobs:
-            start = position + len(_blob_prefix(position, 0))
+            start = position + len(blob_prefix(position, 0))
             if entry.size > min(MAX_BLOB_BYTES, len(self.data) - start):
                 raise BundleError("is inconsistent: a blob ends outside the file")
             self._blob_starts.append(start)
@@ -217,12 +165,12 @@ def _check_identity(start: memoryview) -> None:
         )
 
 
-def _read_header(data: memoryview) -> tuple[_Header, int]:
+def _read_header(data: memoryview) -> tuple[Header, int]:
     try:
         size = _header_size(data[:MAX_HEADER_BYTES])
-        return codec.decoder(_Header)(msgpack.unpackb(data[:size])), size
+        return codec.decoder(Header)(msgpack.unpackb(data[:size])), size
     except codec.MismatchError as error:
-        raise BundleError(f"is inconsistent: header{error.path} must be {error.expected}") from None
+        raise BundleError(f"is inconsistent: header{error.path} must be {error}") from None
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
         raise BundleError("is inconsistent: its header is not valid msgpack") from None
 

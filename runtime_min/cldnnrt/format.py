@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+MAGIC = "cldnn-bundle"
 FORMAT_VERSION = 1
 
 
@@ -173,6 +174,24 @@ class Plan:
     # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
     # Blocks and groups then count these. A runtime never needs them.
     stepwise: tuple[Launch, ...] = ()
+
+
+@dataclass(frozen=True)
+class BlobEntry:
+    """Identifies a blob, so that equal weights can be found without reading them."""
+
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Header:
+    format: str
+    format_version: int
+    metadata: dict[str, str]
+    plans: tuple[Plan, ...]
+    programs: tuple[Program, ...]
+    blobs: tuple[BlobEntry, ...]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Checks the caller's arrays, converts them, and finds the plan that fits their shapes."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -110,19 +110,22 @@ def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
             lines.append(
                 f"A device array for {name!r} is in the format {port.format}, with {sizes} elements."
             )
-        elif shape in compiled:
-            continue
-        elif len(shape) >= 3 and (shape[0], shape[-1], *shape[1:-1]) in compiled:
-            lines.append(f"{name!r} looks channels-last; pass np.moveaxis(array, -1, 1).")
-        elif len(shape) >= 3 and (shape[0], *shape[2:], shape[1]) in compiled:
-            lines.append(f"{name!r} looks channels-first; pass np.moveaxis(array, 1, -1).")
-        elif (1, *shape) in compiled:
-            lines.append(f"{name!r} lacks the batch axis; pass array[None].")
-        elif len(shape) >= 3 and (1, shape[-1], *shape[:-1]) in compiled:
-            lines.append(
-                f"{name!r} looks channels-last with no batch axis; pass np.moveaxis(array, -1, 0)[None]."
-            )
+        elif shape not in compiled:
+            lines += [f"{name!r} {hint}." for fixed, hint in _remedies(shape) if fixed in compiled][:1]
     return "\n".join(lines)
+
+
+def _remedies(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], str]]:
+    """Common slips, each with the shape that mending it would give."""
+    yield (1, *shape), "lacks the batch axis; pass array[None]"
+    if len(shape) >= 3:
+        first, *middle, last = shape
+        yield (first, last, *middle), "looks channels-last; pass np.moveaxis(array, -1, 1)"
+        yield (first, *shape[2:], shape[1]), "looks channels-first; pass np.moveaxis(array, 1, -1)"
+        yield (
+            (1, last, first, *middle),
+            "looks like one channels-last image; pass np.moveaxis(array, -1, 0)[None]",
+        )
 
 
 def _convert(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

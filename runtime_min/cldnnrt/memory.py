@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import pyopencl as cl
 
-from .container import BlobEntry, Container
+from .container import Container
 from .devices import Device
 from .errors import DeviceError
-from .format import Plan
+from .format import BlobEntry, Plan
 
 _KEPT_ALIGNMENT = 128
 

@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -37,21 +37,6 @@ class Programs:
             else:
                 self._built.update(zip(missing, map(self._build, sources), strict=True))
             return dict(self._built)
-
-    @contextmanager
-    def building(self, indices: Iterable[int]) -> Iterator[None]:
-        """Builds them while the block runs. A failure shows again in `get`."""
-
-        def build() -> None:
-            with suppress(cl.Error, Error):
-                self.get(indices)
-
-        builder = threading.Thread(target=build)
-        builder.start()
-        try:
-            yield
-        finally:
-            builder.join()
 
     def store_all(self) -> None:
         """Caches every program built so far, with whatever the driver compiled at its launches."""

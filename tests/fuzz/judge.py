@@ -8,7 +8,7 @@ import cldnnrt
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.reference import Interpreter, evaluate_node
-from cldnnrt import debug
+from cldnnc.tools import debug
 from tests.support.graphs import compiled
 from tests.support.simulation import Simulation
 

@@ -13,7 +13,8 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
-from cldnnrt import debug, devices
+from cldnnc.tools import debug
+from cldnnrt import devices
 from tests.support.graphs import check, compiled, random_inputs
 from tests.support.layers import Net
 

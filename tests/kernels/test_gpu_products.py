@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnc import reference
+from cldnnc import bundle_file, reference
 from cldnnc.frontends.lowering import linear, reductions, views
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -120,7 +120,7 @@ def test_tiles_that_start_before_their_inputs_are_there(template, seed):
     contents, inputs = container.read(compiled(graph, target, **options)).contents, random_inputs(graph)
     assert any("held1[" in program.source for program in contents.programs)
     # PoCL 3.0 miscompiles some persistent kernels of stand-ins.
-    with cldnnrt.load(container.to_bytes(contents if target.ptx else stepwise(contents))) as model:
+    with cldnnrt.load(bundle_file.to_bytes(contents if target.ptx else stepwise(contents))) as model:
         assert relative_error(model.run(inputs)["y0"], reference.run(graph, inputs)["y0"]) < TOLERANCES["f16"]
 
 

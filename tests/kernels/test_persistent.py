@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
+from cldnnc import bundle_file
 from cldnnc.frontends.lowering import views
 from cldnnc.plans.stepwise import stepwise
 from cldnnrt import container
@@ -61,7 +62,7 @@ def test_an_expired_wait_is_an_error_and_the_next_run_is_too():
         )
         for program in contents.programs
     ]
-    with cldnnrt.load(container.to_bytes(replace(contents, programs=tuple(programs)))) as model:
+    with cldnnrt.load(bundle_file.to_bytes(replace(contents, programs=tuple(programs)))) as model:
         for _ in range(2):
             with pytest.raises(cldnnrt.DeviceError, match="gave up waiting"):
                 model.run(random_inputs(graph))
@@ -71,7 +72,7 @@ def test_same_bits_as_one_launch_each_in_every_run(gpu):
     graph = blocks()
     check(graph, gpu, precision="f16")
     bundle = compiled(graph, gpu, precision="f16")
-    separate = container.to_bytes(stepwise(container.read(bundle).contents))
+    separate = bundle_file.to_bytes(stepwise(container.read(bundle).contents))
     with cldnnrt.load(bundle) as joined, cldnnrt.load(separate) as oracle:
         for seed in range(300):
             inputs = random_inputs(graph, seed)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cldnnrt import container
+from cldnnc import bundle_file
 from cldnnrt.format import (
     Block,
     Contents,
@@ -93,7 +93,7 @@ def contents(*plans, blobs=(), programs=(PROGRAM,), weights=WEIGHTS):
 
 
 def pack(*plans, **options):
-    return container.to_bytes(contents(*plans, **options))
+    return bundle_file.to_bytes(contents(*plans, **options))
 
 
 GOLDEN = Golden({"x": 1}, {"y": Expected(2, (1, 4), 1e-6, 0.0)})

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
+from cldnnc import bundle_file
 from cldnnrt import BundleError, container
 from tests.runtime import bundles, damage
 
@@ -17,8 +18,8 @@ RICH = damage.rich_bundle()
 def test_contents_survive_a_round_trip(tmp_path):
     contents = bundles.contents(bundles.square_plan(golden=bundles.GOLDEN), blobs=bundles.GOLDEN_BLOBS)
     path = tmp_path / "a model.pkg"
-    container.write(contents, path)
-    assert path.read_bytes() == container.to_bytes(contents)
+    bundle_file.write(contents, path)
+    assert path.read_bytes() == bundle_file.to_bytes(contents)
     bundle = container.read(path)
     assert bundle.contents == contents
     assert bundle.digest == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -46,7 +47,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match=r"No space.*model\.pkg'"):
-        container.write(bundles.contents(bundles.square_plan()), path)
+        bundle_file.write(bundles.contents(bundles.square_plan()), path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("model.pkg", b"old")]
 
 

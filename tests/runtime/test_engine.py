@@ -12,7 +12,9 @@ import pyopencl as cl
 import pytest
 
 import cldnnrt
-from cldnnrt import DeviceError, container, debug, devices
+from cldnnc import bundle_file
+from cldnnc.tools import debug
+from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
 from tests.runtime import bundles
 
@@ -267,7 +269,7 @@ print(peak() - before)
 @needs_proc
 def test_loading_needs_little_more_than_the_weights(python, tmp_path):
     weights = np.ones(25_000_000, np.float32)
-    container.write(bundles.contents(bundles.square_plan(), weights=weights), tmp_path / "large.pkg")
+    bundle_file.write(bundles.contents(bundles.square_plan(), weights=weights), tmp_path / "large.pkg")
     (tmp_path / "small.pkg").write_bytes(SQUARE)
     assert int(python("-c", PEAK).stdout) < 1.2 * weights.nbytes
 
@@ -293,7 +295,7 @@ def test_a_cpu_reads_the_weights_of_a_read_only_file_in_place(tmp_path):
     if devices.best().kind != "cpu":
         pytest.skip("needs a CPU device")
     path, weights = tmp_path / "model.pkg", np.full(25_000_000, 3, np.float32)
-    container.write(bundles.contents(bundles.square_plan(), weights=weights), path)
+    bundle_file.write(bundles.contents(bundles.square_plan(), weights=weights), path)
     expected = cldnnrt.load(path).run(ONES)["y"]
     path.chmod(0o444)
     before = anonymous_bytes()

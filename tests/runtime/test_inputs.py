@@ -6,7 +6,8 @@ import pyopencl.array as cl_array
 import pytest
 
 import cldnnrt
-from cldnnrt import InputError, debug
+from cldnnc.tools import debug
+from cldnnrt import InputError
 from cldnnrt.inputs import DTYPES
 from tests.runtime import bundles
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 import cldnnrt
-from cldnnrt import DeviceError, container, devices, programs, targets
+from cldnnc import bundle_file
+from cldnnrt import DeviceError, devices, programs, targets
 from cldnnrt.format import Needs, Program
 from tests.runtime import bundles
 
@@ -135,7 +136,7 @@ def test_the_cache_key_covers_source_options_device_and_driver():
 
 
 def test_an_unwritable_home(python, tmp_path):
-    container.write(bundles.contents(bundles.positives_plan()), tmp_path / "model.pkg")
+    bundle_file.write(bundles.contents(bundles.positives_plan()), tmp_path / "model.pkg")
     home = tmp_path / "model.pkg" / "home"  # nobody can make a folder inside a file, not even root
     unset = dict.fromkeys(["XDG_CACHE_HOME", "CLDNN_CACHE_DIR", "POCL_CACHE_DIR"])
     code = "import cldnnrt; print(cldnnrt.load('model.pkg').run({'x': [0, 5, 0, 0]})['y'])"

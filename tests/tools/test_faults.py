@@ -9,10 +9,12 @@ import onnx
 import pytest
 
 import cldnnrt
+from cldnnc import bundle_file
 from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.tools import debug
 from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.sources import kernel_source
-from cldnnrt import container, debug
+from cldnnrt import container
 from tests.support.commands import DIGITS, cldnnc, dense_chain, saved
 from tests.support.graphs import compiled
 from tests.support.layers import Net
@@ -62,7 +64,7 @@ def stop_a_loop_early(contents, layer):
 
 
 def seed(path, fault, layer):
-    container.write(fault(container.read(path.read_bytes()).contents, layer), path)
+    bundle_file.write(fault(container.read(path.read_bytes()).contents, layer), path)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from typing import Any
 from cldnnc.errors import CompileError
 from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.request import Source
-from cldnnrt.container import MAGIC
+from cldnnrt.format import MAGIC
 
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*\"")
 

@@ -14,9 +14,9 @@ from cldnnc.job import arguments, log
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
+from cldnnc.tools import debug
 from cldnnc.tools.blocks import read_result
 from cldnnc.tools.loading import load_partly_joined, load_stepwise
-from cldnnrt import debug
 from cldnnrt.format import Contents, Group, Plan, Result
 from cldnnrt.selftest import mismatch
 

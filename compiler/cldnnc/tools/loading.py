@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import cldnnrt
+from cldnnc import bundle_file
 from cldnnc.ir.dtypes import Array
 from cldnnc.plans.stepwise import stepwise
 from cldnnrt import container
@@ -37,7 +38,7 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     """The plan on the same device with a launch for each kernel. The caller closes it."""
     if not plan.stepwise:
         return model.clone()
-    return cldnnrt.load(container.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
+    return cldnnrt.load(bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
 
 
 def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, count: int) -> cldnnrt.Model:
@@ -54,7 +55,7 @@ def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, cou
         left -= kernels
     mixed = replace(plan, launches=(*launches, *plan.stepwise[count:]))
     return cldnnrt.load(
-        container.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device
+        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device
     )
 
 

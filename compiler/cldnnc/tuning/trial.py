@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 import cldnnrt
-from cldnnc import reference
+from cldnnc import bundle_file, reference
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
@@ -20,8 +20,8 @@ from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Boundary, plan_arena
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
+from cldnnc.tools import debug
 from cldnnc.tools.blocks import positions
-from cldnnrt import container, debug
 from cldnnrt.format import Contents, Port
 from cldnnrt.selftest import mismatch
 
@@ -58,7 +58,7 @@ class Trial:
             for number, root in enumerate(self._roots)
         }
         plans = (replace(plan, inputs=inputs),)
-        return container.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
+        return bundle_file.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
 
     def run(self, model: cldnnrt.Model) -> list[Outcome]:
         """The outcome of each candidate in a loaded `bundle`."""

@@ -1,13 +1,13 @@
 """Tiles that any number of cores can share evenly, as `tiles/cpu_tile.cl.j2` walks them.
 
-The number of cores is not known at compile time. So a tile bounds only what one work-group holds in its caches:
+The number of cores is not known at compile time. So a tile only bounds what a work-group holds in its caches:
 the runtime launches a multiple of its cores, and each work-group takes an equal stretch of the tiles.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from cldnnc.codegen.body import INT_MAX
 from cldnnc.codegen.code import Code, Kernel
@@ -15,7 +15,8 @@ from cldnnc.kernels.cpu.machine import ceil_div
 from cldnnc.options import Parameters
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """`count` units in `tiles` even shares. The template gets its share as `first_NAME` and `end_NAME`."""
 
     name: str
@@ -29,11 +30,11 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """For each `group`, a rectangle of units. Neighbouring tiles, which share a core, differ along `inner`."""
+    """For each `group`, a rectangle of units. Tiles that follow each other differ along `inner`."""
 
     groups: int
     inner: Span
-    outer: Span = Span("whole", 1, 1)  # noqa: RUF009 (a tuple)
+    outer: Span = Span("whole", 1, 1)
     # A tile is divided along this span first, which should be the one that repeats less work.
     divides_inner: bool = True
 

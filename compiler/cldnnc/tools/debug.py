@@ -1,4 +1,4 @@
-"""A look inside a run, for the compiler's tools and tests. Not a stable interface."""
+"""A look inside a run, for the other tools and the tests."""
 
 from collections.abc import Mapping
 from statistics import median
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from .format import Plan
-from .model import Model
-from .replay import enqueue
+from cldnnrt.format import Plan
+from cldnnrt.model import Model
+from cldnnrt.replay import enqueue
 
 _POISON_BYTES = 1 << 26  # copied, since NVIDIA's driver faults on a fill that ends past 2 GiB
 
