@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work, choose_work
+from cldnnc.kernels.zeros import densities
 from cldnnc.layouts.placement import place_tensors
 from cldnnc.layouts.ports import Ports, separate_ports
 from cldnnc.layouts.selection import select_layouts
@@ -41,7 +42,8 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
         storage.layouts = declared | ports.layouts
     # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
     persistent = frozenset() if ports.formatted else brief_nodes(nodes, target, options)
-    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide, persistent))
+    sparse = densities(graph.nodes) if target.kind == "cpu" else {}
+    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide, persistent, sparse))
 
 
 def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:

@@ -64,6 +64,10 @@ def square_convolution(net):
     return net.conv(net.image(1, 24, 9, 7), 17, 3)
 
 
+def rectified(net):
+    return net.conv(net.relu(net.conv(net.image(1, 2, 4, 5), 72)), 19)
+
+
 def depthwise(net):
     return net.conv(net.conv(net.conv(net.image(1, 2, 5, 7), 8), 8, 3, groups=8), 2)
 
@@ -102,6 +106,7 @@ SAMPLES = {
         Sample(convolution, "cpu_gemm"),
         Sample(dense, "cpu_gemm", "f16"),
         Sample(square_convolution, "cpu_winograd"),
+        Sample(rectified, "cpu_sparse"),
         Sample(depthwise, "cpu_depthwise"),
         Sample(attention, "cpu_attention"),
     ],

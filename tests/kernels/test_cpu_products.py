@@ -15,7 +15,7 @@ from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
 from cldnnc.tools import debug
 from cldnnrt import devices
-from tests.support.graphs import check, compiled, random_inputs
+from tests.support.graphs import check, compiled, plan_of, random_inputs, run
 from tests.support.layers import Net
 
 
@@ -73,6 +73,48 @@ def test_convolution(source, shape, features, size, settings):
 def test_winograd(staged, shape, features, size, settings):
     graph = one_convolution(shape, features, size, **settings)
     check(graph, **forcing(graph, "cpu_winograd", staged=staged))
+
+
+def rectified(net, *shape):
+    return net.relu(net.conv(net.image(shape[0], 3, *shape[2:]), shape[1]))
+
+
+@pytest.mark.parametrize(
+    ("precision", "shape", "features", "size", "settings"),
+    [
+        ("native", (2, 64, 9, 7), 256, 1, {}),
+        ("native", (1, 200, 5, 5), 83, 1, {}),
+        ("native", (1, 48, 13, 11), 192, 3, {"stride": 2, "groups": 2}),
+        ("f16", (1, 80, 37), 100, 3, {"dilation": 2}),
+    ],
+)
+def test_skipping_zeros(precision, shape, features, size, settings):
+    net = Net()
+    graph = net.done(net.conv(rectified(net, *shape), features, size, **settings))
+    check(graph, **forcing(graph, "cpu_sparse", precision=precision))
+
+
+@pytest.mark.parametrize("weight", [1.0, np.inf])
+def test_skipping_zeros_keeps_nan_and_empty_and_full_rows(weight):
+    net = Net()
+    weights = net.rng.standard_normal((128, 64)).astype(np.float32)
+    weights[5, 9] = weight
+    hidden = net.relu(linear.matmul(net, net.image(20, 3), net.constant(np.ones((3, 128), np.float32))))
+    graph = net.done(linear.matmul(net, hidden, net.constant(weights)))
+    x = np.repeat(np.array([-1, 1, np.nan, 2], np.float32), 15).reshape(20, 3)
+    (actual,) = run(graph, inputs={"x": x}, **forcing(graph, "cpu_sparse")).values()
+    with np.errstate(invalid="ignore"):
+        expected = np.maximum(x.sum(1, keepdims=True), 0).repeat(128, 1) @ weights
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_only_a_rectified_source_is_searched_for_zeros():
+    net = Net()
+    x = rectified(net, 1, 256, 14, 14)
+    joined = views.concat(net, [x, net.elementwise(lambda y: fn.clip(y, 0, 6), net.conv(x, 256))], 1)
+    graph = net.done(net.conv(net.conv(joined, 256), 256))
+    templates = [launch.template for launch in plan_of(graph, "cpu-avx2").launches if launch.most_groups]
+    assert templates == ["cpu_gemm", "cpu_sparse", "cpu_sparse", "cpu_gemm"]
 
 
 @pytest.mark.parametrize("precision", ["native", "f16"])
@@ -154,10 +196,10 @@ def test_attention(target, precision, length, width):
 def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
     net = Net()
     x = net.bottleneck(net.conv(net.image(1, 3, 29, 27), 256, 3), 256)
-    x = net.conv(x, 256, 3, groups=256)
+    x = net.conv(net.relu(net.conv(x, 256, 3, groups=256)), 256)
     graph = net.done(x, net.attention(net.image(1, 150, 96, name="tokens"), heads=3))
     tuned = [launch for launch in check(graph, target).launches if launch.most_groups]
-    assert {launch.template for launch in tuned} == {
+    assert {launch.template for launch in tuned} - {"cpu_sparse"} == {
         "cpu_gemm", "cpu_winograd", "cpu_depthwise", "cpu_attention"
     }  # fmt: skip
 

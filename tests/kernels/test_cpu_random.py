@@ -29,6 +29,7 @@ def convolution(net):
     ]
     extents = [2 * count + int(rng.integers(0, 60 // rank**2)) for count in taps]
     x = net.conv(net.image(int(rng.integers(1, 4)), 3, *extents), channels * groups)
+    x = net.relu(x) if rng.random() < 0.5 else x
     y = windows.convolution(
         net, x, net.weights(features * groups, channels, *taps, scale=0.2), window, groups
     )

@@ -14,6 +14,7 @@ from cldnnc.kernels.gpu import attention, fma_tiles, strips, tensor_tiles, tenso
 from cldnnc.kernels.simple import simple_kernels
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.unfused import attention_steps
+from cldnnc.kernels.zeros import density
 
 # Each yields nothing for a node or a target that it does not serve.
 TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (
@@ -48,9 +49,11 @@ def choice_key(node: Node, site: Site) -> str:
         str(size).replace(" ", "") for size in sizes if isinstance(size, int | tuple) and _is_numeric(size)
     )
     types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
+    operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
         f"{site.target.name} {site.options.precision} {type(node.op).__name__} {numbers} {types}"
         + " persistent" * (node in site.persistent)
+        + " sparse" * any(density(value, site.densities) < 1 for value in operands)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -25,6 +25,7 @@ class Site:
     wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
     # The nodes whose kernels will share launches, and so have one work-group per compute unit.
     persistent: frozenset[Node] = frozenset()
+    densities: Mapping[Tensor, float] = field(default_factory=dict)  # see `zeros`
     _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
 
     def code(self) -> Code:

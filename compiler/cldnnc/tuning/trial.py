@@ -85,13 +85,16 @@ class Trial:
 
     @cached_property
     def _buffers(self) -> dict[Tensor, Array]:
-        rng, read = np.random.default_rng(0), set(map(self._site.storage.root, self._sources))
+        rng, site = np.random.default_rng(0), self._site
+        read = {site.storage.root(tensor): site.densities.get(tensor, 1.0) for tensor in self._sources}
 
         def fill(root: Tensor) -> Array:
             length, dtype = self._length(root), root.dtype
             if root not in read:  # so that an element that is never written shows
                 return np.full(length, np.nan if dtype.is_float else dtype.highest, dtype.numpy)
             values = rng.random(length, np.float32) * 2 - 1 if dtype.is_float else rng.integers(0, 4, length)
+            if read[root] < 1:  # some kernels skip zeros
+                values *= rng.random(length, np.float32) < read[root]
             return values.astype(dtype.numpy)
 
         return {root: fill(root) for root in self._roots}

@@ -11,6 +11,7 @@ from cldnnc.kernels.cpu.attention import attention_candidates
 from cldnnc.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.kernels.cpu.gemm import gemm_candidates
 from cldnnc.kernels.cpu.product import Product, as_product
+from cldnnc.kernels.cpu.sparse import sparse_candidates
 from cldnnc.kernels.cpu.winograd import winograd_candidates
 from cldnnc.kernels.site import Candidate, Site
 
@@ -30,13 +31,15 @@ def cpu_candidates(node: Node, site: Site) -> Iterator[Candidate]:
 def _product_candidates(product: Product, site: Site) -> list[Candidate]:
     node, direct = product.node, list(gemm_candidates(product, site))
     shape = node.op.shape
-    if not (site.options.several_plans and isinstance(node.op, ops.Conv) and shape[0] > 1):
-        return [*direct, *winograd_candidates(product, site)]
+    if not site.options.several_plans or (isinstance(node.op, ops.Conv) and shape[0] == 1):
+        return [*direct, *sparse_candidates(product, site), *winograd_candidates(product, site)]
     # Every batch size takes the form of weights that suits one image, so that the bundle holds them once.
+    if not isinstance(node.op, ops.Conv):
+        return direct
     single = as_product(replace(node, op=replace(node.op, shape=(1, *shape[1:]))))
     assert single
     best = min(_product_candidates(single, site), key=lambda candidate: candidate.seconds)
-    if best.template != "cpu_winograd":
-        return direct
-    patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
-    return list(winograd_candidates(product, site, patch)) or direct
+    if best.template == "cpu_winograd":
+        patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
+        return list(winograd_candidates(product, site, patch)) or direct
+    return (list(sparse_candidates(product, site)) if best.template == "cpu_sparse" else []) or direct

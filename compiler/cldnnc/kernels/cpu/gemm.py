@@ -151,13 +151,12 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         weights = code.reader("weights", vector_of_weights(site, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
-    # Neighbouring tiles run on one core, and should share the larger operand.
-    shares_weights = product.columns * taps > product.rows
     rows, columns = Span("strip", strips, cut.row_tiles), Span("panel", panels, cut.column_tiles)
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * cut.height * (_PREPARING_FACTOR if way == "packed" else 1)
     weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)
-    kernel = product_grid(product.groups, rows, columns, shares_weights, source_work > weight_work).kernel(
+    grid = product_grid(product.groups, rows, columns, product.shares_weights, source_work > weight_work)
+    kernel = grid.kernel(
         code,
         "cpu_gemm",
         {"source": way, **vars(cut)},
@@ -171,7 +170,6 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
         weights=weights,
         weight_type=weight_type,
         nest=nest(loops, panel, (weight_type or product.dtype).size, strips // cut.row_tiles),
-        shares_weights=shares_weights,
         unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
         epilogue=epilogue(code, product, store_width, ("group", "row"), partial(product.output, group, row)),
     )

@@ -51,6 +51,11 @@ class Product:
     def depth(self) -> int:
         return self.channels * math.prod(self.taps)
 
+    @property
+    def shares_weights(self) -> bool:
+        """Neighbouring tiles run on one core, and should share the larger operand."""
+        return self.columns * math.prod(self.taps) > self.rows
+
 
 class Axis(NamedTuple):
     """Of a convolution's output."""

@@ -1,0 +1,142 @@
+"""Convolution and matrix product that skip the zeros of their source, as a ReLU leaves them.
+
+One row at a time, each element that is not zero meets a wide panel of weights in the first cache. That takes
+a load for every multiply-add, so a source with no zeros is about a fifth slower than in `gemm`.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from operator import itemgetter
+
+import numpy as np
+
+from cldnnc.codegen.body import lanes
+from cldnnc.codegen.code import Kernel
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.index import unflatten, variable
+from cldnnc.kernels.cpu import machine
+from cldnnc.kernels.cpu.grid import Span, product_grid
+from cldnnc.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.kernels.cpu.product import Product, epilogue, has_light_epilogue
+from cldnnc.kernels.cpu.weights import pack, stored_type
+from cldnnc.kernels.products import padded
+from cldnnc.kernels.site import Candidate, Site
+from cldnnc.kernels.zeros import density
+
+_CHUNK = 64  # terms of a sum: the bits of a mask
+_WIDTH = 8  # with wider vectors, a chunk of a panel would not fit the first cache
+_VECTORS = (8, 10, 12)  # fewer sums would wait for each other
+_FEWEST_ROWS = 16  # with fewer, fetching the weights takes all the time
+_RUN_CYCLES = 20  # for a row and a chunk, whose sums come and go
+_PACK_CYCLES = 24  # for a row and a chunk
+_KEPT = 4
+
+
+@dataclass(frozen=True)
+class _Problem:
+    groups: int
+    rows: int
+    columns: int
+    depth: int
+    density: float
+    weight_size: int
+
+
+@dataclass(frozen=True)
+class _Cut:
+    row_tiles: int
+    column_tiles: int
+
+
+def sparse_candidates(product: Product, site: Site) -> Iterator[Candidate]:
+    share, weight_type = density(product.source.value, site.densities), stored_type(product.weights)
+    if share == 1 or not weight_type or product.dtype is not DType.f32 or site.target.vector_width != _WIDTH:
+        return
+    if product.block < _WIDTH or product.rows < _FEWEST_ROWS or product.depth < _CHUNK:
+        return
+    share *= _share_inside(product)
+    problem = _Problem(product.groups, product.rows, product.columns, product.depth, share, weight_type.size)
+    for seconds, cut in _best_cuts(problem):
+        yield Candidate("cpu_sparse", dict(vars(cut)), seconds, partial(_kernels, product, site, cut))
+
+
+def _share_inside(product: Product) -> float:
+    """Of the taps, roughly, which do not fall on the zeros around the source."""
+    op = product.node.op
+    if not isinstance(op, ops.Conv):
+        return 1.0
+    edges = zip(op.pads, op.strides, product.taps, op.shape[2:], strict=True)
+    outside = (pad * (pad + 1) / (stride * stride * taps * extent) for pad, stride, taps, extent in edges)
+    return math.prod(max(0.5, 1 - share) for share in outside)
+
+
+def _run_cycles(panel: Panel, share: float) -> float:
+    return _CHUNK * share * (panel.vectors + 2) / 2 + _RUN_CYCLES
+
+
+def _panel(columns: int) -> Panel:
+    panels = (Panel(_WIDTH, vectors, 1) for vectors in _VECTORS)
+    return min(panels, key=lambda panel: ceil_div(columns, panel.columns) * _run_cycles(panel, 0.5))
+
+
+@lru_cache(maxsize=1024)
+def _best_cuts(problem: _Problem) -> list[tuple[float, _Cut]]:
+    panels = ceil_div(problem.columns, _panel(problem.columns).columns)
+    row_counts = machine.tile_counts(problem.rows // _FEWEST_ROWS)
+    cuts = (_Cut(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
+    estimates = ((seconds, cut) for cut in cuts if (seconds := _seconds(problem, cut)))
+    return heapq.nsmallest(_KEPT, estimates, key=itemgetter(0))
+
+
+def _seconds(problem: _Problem, cut: _Cut) -> float | None:
+    panel = _panel(problem.columns)
+    panels, chunks = ceil_div(problem.columns, panel.columns), problem.depth / _CHUNK
+    held_columns = ceil_div(panels, cut.column_tiles) * panel.columns * (chunks > 1)
+    if 4 * ceil_div(problem.rows, cut.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
+        return None
+    packing = _PACK_CYCLES + 4 * _CHUNK * machine.SHARED_CYCLES_PER_BYTE
+    cycles = (
+        problem.rows * chunks * (panels * _run_cycles(panel, problem.density) + cut.column_tiles * packing)
+    )
+    weights = problem.depth * panels * panel.columns
+    # Every tile brings its weights into the first cache, at a vector a cycle.
+    cycles += cut.row_tiles * weights * (problem.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)
+    cycles += max(0, weights * problem.weight_size * machine.MEMORY_CYCLES_PER_BYTE - cycles / cut.row_tiles)
+    cycles *= machine.unevenness(panels, cut.column_tiles)
+    return machine.seconds(cycles * problem.groups, problem.groups * cut.row_tiles * cut.column_tiles)
+
+
+def _kernels(product: Product, site: Site, cut: _Cut) -> list[Kernel]:
+    code, panel = site.code(), _panel(product.columns)
+    rows = Span("row", product.rows, cut.row_tiles)
+    panels = Span("panel", ceil_div(product.columns, panel.columns), cut.column_tiles)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    pieces = product.depth // product.block
+    block, *tap = unflatten(variable("piece", pieces), (product.channels // product.block, *product.taps))
+    point = product.place(group, row, block * product.block + lanes(product.block), tuple(tap))
+    element = padded(product.source, point)
+    weights = pack(site, product.weights, product.block, panel)
+    grid = product_grid(product.groups, rows, panels, product.shares_weights, rows.longest > 4 * _FEWEST_ROWS)
+    kernel = grid.kernel(
+        code,
+        "cpu_sparse",
+        dict(vars(cut)),
+        product=product,
+        panel=panel,
+        rows=rows,
+        panels=panels,
+        pieces=pieces,
+        read_source=code.reader("source", element, ("group", "row", "piece"), product.block),
+        weights=code.pointer("weights", weights[0, 0, 0, 0], ()),
+        weight_type=weights.dtype,
+        skips_zeros=weights.data is not None and np.isfinite(weights.data).all(),  # 0 times infinity is NaN
+        unrolls_epilogue=has_light_epilogue(product.node),
+        epilogue=epilogue(code, product, panel.width, ("group", "row"), partial(product.output, group, row)),
+    )
+    return [kernel]
