@@ -13,6 +13,8 @@ MAX_EVALUATED_ELEMENTS = 1 << 24
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000
 MAX_BRANCH_DEPTH = 16
+# The keys and list items of that file, besides those of `values`. A primitive has 4 to 20.
+MAX_TOPOLOGY_ITEMS = 2_000_000
 # What a topology makes from parameters alone, all together: filled states and prior boxes.
 MAX_GENERATED_BYTES = 1 << 28
 # Loops and recurrent layers are unrolled, and an ONNX sequence has a tensor for each step.
@@ -21,5 +23,7 @@ MAX_SEQUENCE_STEPS = 16_384
 # An ONNX file without its external data (protobuf's own limit), and functions and subgraphs inside others.
 MAX_ONNX_BYTES = (1 << 31) - 1
 MAX_FUNCTION_DEPTH = 64
+# Its sparse tensors once they are dense, all together: as much as the file could hold.
+MAX_SPARSE_BYTES = 1 << 31
 # Combinations of dimensions in one compile.
 MAX_PLANS = 256

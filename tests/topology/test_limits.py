@@ -38,6 +38,27 @@ def test_number_of_primitives(tmp_path, count):
     assert "limit of 100,000 primitives" in refusal(tmp_path / "many.json")
 
 
+def test_primitives_of_branches_count_before_any_is_checked():
+    half = topology(*[{}] * (limits.MAX_PRIMITIVES // 2))
+    condition = entry("c", "condition", "x", "x", function="less", topology_true=half, topology_false=half)
+    assert refusal(topology(X, condition)).endswith("it has more than the limit of 100,000 primitives")
+
+
+@pytest.mark.parametrize("item", ["[]", "0", '"ab"', "[[[[0]]]]"])
+def test_a_flood_of_small_items_is_refused_before_it_is_parsed(tmp_path, monkeypatch, item):
+    (tmp_path / "flood.json").write_text('{"primitives": [' + f"{item}," * limits.MAX_TOPOLOGY_ITEMS + "0]}")
+    monkeypatch.setattr(json, "loads", None)
+    assert "2,000,000 keys and list items" in refusal(tmp_path / "flood.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_values_do_not_count_as_items(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(limits, "MAX_TOPOLOGY_ITEMS", 20)
+    source = topology(entry("w", "data", values=[[0.5]] * 100, shape=[100, 1]))
+    (tmp_path / "inline.json").write_text(json.dumps(source, indent=2), encoding)
+    assert lowered(tmp_path / "inline.json").outputs["w"].tensor.shape == (100, 1)
+
+
 def test_nesting_of_lists(tmp_path):
     (tmp_path / "deep.json").write_text("[" * 1_000_000)
     assert "nested too deeply" in refusal(tmp_path / "deep.json")
@@ -55,6 +76,13 @@ def nested(depth):
 def test_nesting_of_conditions():
     assert list(lowered(nested(limits.MAX_BRANCH_DEPTH)).outputs) == ["c"]
     assert "deeper than the limit of 16" in refusal(nested(limits.MAX_BRANCH_DEPTH + 1))
+
+
+def test_a_topology_built_in_python_that_is_its_own_branch():
+    net, leaf = cldnnc.Topology(), cldnnc.Topology(primitives=chain(1))
+    keys = {"function": "less", "topology_true": net, "topology_false": leaf}
+    net.add(cldnnc.primitives.Condition(id="c", inputs=["x", "x"], **keys))
+    assert "deeper than the limit of 16" in refusal(net)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from typing import Any
 from cldnnc import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.topology.problems import Problems
-
-TOO_MANY_PRIMITIVES = f"it has more than the limit of {limits.MAX_PRIMITIVES:,} primitives"
+from cldnnc.frontends.topology.size import TOO_MANY_PRIMITIVES, file_fault
 
 
 def read_document(path: Path, problems: Problems) -> Any:
@@ -54,11 +53,8 @@ def read_document(path: Path, problems: Problems) -> Any:
 def _content(path: Path) -> bytes:
     with path.open("rb") as file:
         content = file.read(limits.MAX_TOPOLOGY_BYTES + 1)
-    if len(content) > limits.MAX_TOPOLOGY_BYTES:
-        raise CompileError(
-            f"{path}: it is larger than the limit of {limits.MAX_TOPOLOGY_BYTES >> 20} MiB; "
-            "keep weights in a .safetensors file"
-        )
+    if fault := file_fault(content):
+        raise CompileError(f"{path}: {fault}")
     return content
 
 

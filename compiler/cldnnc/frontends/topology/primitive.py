@@ -44,7 +44,6 @@ class TopologyBuilder(Builder):
         self.dimensions = dict(request.dims)
         self.branches: list[Branch] = []
         self.prefix = ""  # of the names inside a branch
-        self.primitive_count = 0
         self._generated_bytes = 0
 
     @contextmanager

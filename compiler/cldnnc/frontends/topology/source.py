@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from cldnnc import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.request import DeclaredShape, Request, Source
-from cldnnc.frontends.topology.document import TOO_MANY_PRIMITIVES, read_document
+from cldnnc.frontends.topology.document import read_document
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.primitive import TopologyBuilder
 from cldnnc.frontends.topology.primitives import InputLayout
 from cldnnc.frontends.topology.problems import Problems, explain
+from cldnnc.frontends.topology.size import primitives_fault
 from cldnnc.frontends.topology.topology import Topology
 from cldnnc.frontends.topology.weights import WeightFiles
 from cldnnc.ir.graph import Graph
@@ -54,9 +54,8 @@ def _as_topology(document: Any, problems: Problems) -> Topology:
 class _TopologySource:
     def __init__(self, document: Any, folder: Path, problems: Problems) -> None:
         topology = _as_topology(document, problems)
-        self._count = len(topology.primitives)
-        if not 0 < self._count <= limits.MAX_PRIMITIVES:
-            problems.add("", TOO_MANY_PRIMITIVES if self._count else "it has no primitives")
+        if fault := primitives_fault(topology.primitives) if topology.primitives else "it has no primitives":
+            problems.add("", fault)
             problems.raise_any()
         self._network = Network(topology.primitives, problems)
         self._outputs = topology.outputs
@@ -79,7 +78,6 @@ class _TopologySource:
     def _lower_all(self, request: Request, skip_unsized: bool) -> Graph:
         problems = Problems(self._problems.origin, self._problems.found)
         builder = TopologyBuilder(request, self._weights, problems)
-        builder.primitive_count = self._count
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
         names = next(

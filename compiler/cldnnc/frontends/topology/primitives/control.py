@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from cldnnc import limits
 from cldnnc.frontends.lowering.reductions import fold_axes
 from cldnnc.frontends.lowering.views import reshape
-from cldnnc.frontends.topology.document import TOO_MANY_PRIMITIVES
 from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.operands import comparable, describe
@@ -40,8 +38,6 @@ class Condition(Primitive):
     topology_false: Topology
 
     def lower(self, builder: TopologyBuilder, x: Tensor, compare: Tensor) -> Tensor:
-        if len(builder.branches) >= limits.MAX_BRANCH_DEPTH:
-            raise ShapeError(f"conditions are nested deeper than the limit of {limits.MAX_BRANCH_DEPTH}")
         if compare.size == 1:
             compare = reshape(builder, compare, [1] * x.rank)
         window = cropped(builder, x, self.offsets, compare.shape)
@@ -64,10 +60,6 @@ class Condition(Primitive):
 
     def _branch(self, builder: TopologyBuilder, key: str, branch: Branch) -> Tensor | None:
         topology: Topology = getattr(self, key)
-        builder.primitive_count += len(topology.primitives)
-        if builder.primitive_count > limits.MAX_PRIMITIVES:
-            builder.problems.add("", TOO_MANY_PRIMITIVES)
-            builder.problems.raise_any()
         outside = dict.fromkeys((self.id, self.inputs[0]), branch.argument)
         with builder.inside(f"{self.id}/{key}/", branch):
             network = Network(topology.primitives, builder.problems, builder.prefix, outside)

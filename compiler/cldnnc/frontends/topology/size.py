@@ -1,0 +1,60 @@
+"""Refuses a topology that is too large, by counting it before the slow work of parsing or checking it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from cldnnc import limits
+
+TOO_MANY_PRIMITIVES = f"it has more than the limit of {limits.MAX_PRIMITIVES:,} primitives"
+
+_VALUES = re.compile(rb'"values"\s*:[^"]*')  # up to the next key
+_BRANCH_KEYS = ("topology_true", "topology_false")
+
+
+def file_fault(content: bytes) -> str | None:
+    """Parsed, an item as short as `[],` takes twenty times its bytes, so the file's size is not enough."""
+    if len(content) > limits.MAX_TOPOLOGY_BYTES:
+        return (
+            f"it is larger than the limit of {limits.MAX_TOPOLOGY_BYTES >> 20} MiB; "
+            "keep weights in a .safetensors file"
+        )
+    if _count_items(content.replace(b"\0", b"")) > limits.MAX_TOPOLOGY_ITEMS:  # zeros are UTF-16's padding
+        return (
+            f"{TOO_MANY_PRIMITIVES}, or of {limits.MAX_TOPOLOGY_ITEMS:,} keys and list items besides 'values'"
+        )
+    return None
+
+
+def _count_items(content: bytes) -> int:
+    def between(start: int, stop: int) -> int:
+        return content.count(b",", start, stop) + content.count(b"[", start, stop)
+
+    values = islice(_VALUES.finditer(content), limits.MAX_PRIMITIVES)
+    return between(0, len(content)) - sum(between(*match.span()) for match in values)
+
+
+def primitives_fault(primitives: Sequence[Any]) -> str | None:
+    """Follows the branches of conditions, a level at a time. Nothing has been validated yet."""
+    level, count = [primitives], 0
+    for _ in range(limits.MAX_BRANCH_DEPTH + 1):
+        count += sum(map(len, level))
+        if count > limits.MAX_PRIMITIVES:
+            return TOO_MANY_PRIMITIVES
+        level = [branch for items in level for item in items for branch in _branches(item)]
+    return f"conditions are nested deeper than the limit of {limits.MAX_BRANCH_DEPTH}" if level else None
+
+
+def _branches(primitive: Any) -> Iterator[Sequence[Any]]:
+    for key in _BRANCH_KEYS:
+        branch = _member(primitive, key)
+        if branch is not None and isinstance(primitives := _member(branch, "primitives"), list | tuple):
+            yield primitives
+
+
+def _member(item: Any, key: str) -> Any:
+    """A JSON object and a pydantic model have the same keys."""
+    return item.get(key) if isinstance(item, Mapping) else getattr(item, key, None)
