@@ -3,11 +3,12 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import cldnnc
 import cldnnrt
-from cldnnc import reference
+from cldnnc import CompileError, reference
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.request import Request
 from cldnnc.ir.verify import verify
@@ -55,6 +56,12 @@ def lowered(model, **request):
     graph = read(model).lower(Request(**request))
     verify(graph)
     return graph
+
+
+def refusal(model, **request):
+    with pytest.raises(CompileError) as caught:
+        lowered(model, **request)
+    return str(caught.value)
 
 
 def in_numpy(model, feeds, **request):

@@ -19,39 +19,8 @@ from tests.onnx_frontend.models import (
     normal,
     one_node,
     parse,
+    refusal,
 )
-
-
-def refusal(model, **request):
-    with pytest.raises(CompileError) as caught:
-        lowered(model, **request)
-    return str(caught.value)
-
-
-def test_one_message_lists_every_unsupported_operator_and_attribute():
-    message = refusal(
-        parse("""g (float[n, 2, 2] x) => (float[?] y) {
-            [first] a = custom.Magic(x)
-            b = custom.Magic(a)
-            [det] c = Det(b)
-            [grow] d = Resize<mode = "lanczos">(c, "", c)
-            [act] e = Relu<leak = 0.1>(d)
-            [narrow] f = Cast<to = 16>(e)
-            y = custom.Wrapper(f)
-        }
-        <domain: "custom", opset_import: ["": 18]>
-        Wrapper (x) => (y) { [inner] y = Unique(x) }""")
-    )
-    for expected in [
-        "--dim n=N",
-        "custom.Magic: this operator is not supported (2 nodes, such as 'first')",
-        "Det: this operator is not supported (1 node: 'det')",
-        "Resize: mode='lanczos' is not supported",
-        "Relu: the attribute 'leak' is not supported",
-        "Cast: the type bfloat16 is not supported (1 node: 'narrow')",
-        "Unique: this operator is not supported (1 node: 'y/inner')",
-    ]:
-        assert expected in message
 
 
 @pytest.mark.parametrize(

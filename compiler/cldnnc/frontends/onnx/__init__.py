@@ -1,5 +1,23 @@
 """The ONNX front end. `operators/` has the lowerings; the rest reads a model and walks its graph."""
 
-from cldnnc.frontends.onnx.source import read
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cldnnc.frontends.onnx.screening import screen_file
+from cldnnc.frontends.request import Source
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 __all__ = ["read"]
+
+
+def read(source: Path | ModelProto) -> Source:
+    if isinstance(source, Path):
+        screen_file(source)
+    # Importing the onnx package can take a second, which a file that is refused need not wait for.
+    from cldnnc.frontends.onnx.source import open_model
+
+    return open_model(source)

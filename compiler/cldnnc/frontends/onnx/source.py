@@ -10,12 +10,14 @@ from pathlib import Path
 
 import onnx
 
+from cldnnc import limits
 from cldnnc.errors import CompileError
-from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.builder import Builder, check_rank
 from cldnnc.frontends.onnx.loading import load_model
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
 from cldnnc.frontends.onnx.problems import NeedsInputsError, Problems, UnsupportedError
 from cldnnc.frontends.onnx.registry import Value
+from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.request import DeclaredShape, Request, Source
@@ -23,11 +25,11 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 
 
-def read(source: Path | onnx.ModelProto) -> Source:
+def open_model(source: Path | onnx.ModelProto) -> Source:
     if isinstance(source, onnx.ModelProto):
         return _OnnxSource(source, "the model", ExternalFiles(None))
-    files = ExternalFiles(Path(source))
-    return _OnnxSource(files.take_weights(load_model(Path(source))), str(source), files)
+    files = ExternalFiles(source)
+    return _OnnxSource(files.take_weights(load_model(source)), str(source), files)
 
 
 class _OnnxSource:
@@ -39,6 +41,8 @@ class _OnnxSource:
             raise CompileError(
                 f"{self._title} uses opset {opset}, but the installed onnx package knows only up to {known}"
             )
+        if len(model.graph.node) + sum(len(item.node) for item in model.functions) > limits.MAX_NODES:
+            raise CompileError(f"{title} {TOO_MANY_NODES}")
         self._body = parse_graph(model.graph, files)
         self._functions = {
             (domain_of(function.domain), text(function.name), text(function.overload)): parse_function(
@@ -102,6 +106,7 @@ class _OnnxSource:
                     raise UnsupportedError(
                         "only tensors are supported as inputs, not sequences, maps or optionals"
                     )
+                check_rank(len(kind.tensor_type.shape.dim))
                 dtype = dtype_of(kind.tensor_type.elem_type)
                 inputs[name] = builder.input(name, request.input_shape(name, declared), dtype)
             except ValueError as error:
@@ -132,7 +137,7 @@ class _OnnxSource:
 
 
 def _declared_shape(kind: onnx.TypeProto.Tensor) -> DeclaredShape | None:
-    if not kind.HasField("shape"):
+    if not kind.HasField("shape") or len(kind.shape.dim) > limits.MAX_RANK:  # the latter is refused
         return None
     return [
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else text(size.dim_param) or None

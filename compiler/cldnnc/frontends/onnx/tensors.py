@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cldnnc import limits
 from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.problems import UnsupportedError
@@ -38,13 +39,22 @@ class ExternalFiles:
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
         self._mapped: dict[str, mmap.mmap | bytes] = {}
+        self._sparse_bytes = 0
+
+    def count_sparse(self, size: int) -> None:
+        """Call before making `size` bytes from a sparse tensor, since a tiny file can ask for terabytes."""
+        self._sparse_bytes += size
+        if self._sparse_bytes > limits.MAX_SPARSE_BYTES:
+            limit = limits.MAX_SPARSE_BYTES >> 30
+            raise ValueError(f"made dense, the sparse tensors together exceed the limit of {limit} GiB")
 
     def take_weights(self, model: onnx.ModelProto) -> onnx.ModelProto:
         """Empties `model` and returns a light copy, since protobuf frees only a whole message."""
         for number, tensor in enumerate(model.graph.initializer):
             data, dtype = tensor.raw_data, _DTYPES.get(tensor.data_type)
             inline = tensor.data_location != TensorProto.EXTERNAL
-            if inline and dtype and len(data) == math.prod(tensor.dims) * dtype.size:
+            few_axes = len(tensor.dims) <= limits.MAX_RANK  # a product of very many takes minutes
+            if inline and few_axes and dtype and len(data) == math.prod(tensor.dims) * dtype.size:
                 location = f"\0{number}"  # the name of no file
                 self._mapped[location], tensor.data_location = data, TensorProto.EXTERNAL
                 tensor.ClearField("raw_data")
@@ -101,7 +111,9 @@ class Stored:
         if isinstance(self._proto, TensorProto):
             return self._dense(self._proto)
         values, places = self._dense(self._proto.values), self._dense(self._proto.indices)
-        dense = np.zeros(checked_shape(self._proto.dims, DType.of(values.dtype)), values.dtype)
+        shape = checked_shape(self._proto.dims, DType.of(values.dtype))
+        self._files.count_sparse(math.prod(shape) * values.itemsize)
+        dense = np.zeros(shape, values.dtype)
         try:
             dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
         except (IndexError, TypeError, ValueError):

@@ -20,6 +20,7 @@ from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
 from cldnnc.frontends.onnx.model import Attribute, Body, Step
 from cldnnc.frontends.onnx.problems import Problems, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
+from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
 from cldnnc.frontends.onnx.trimmed import lower_trimmed
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -41,6 +42,7 @@ class Scope:
     caller: str = ""
     names_steps: bool = True  # False inside ONNX's own functions, whose steps mean nothing to the user
     depth: int = 0
+    repeats: int = 1  # how often the loops around it are certain to run it
 
     def name_of(self, step: Step) -> str:
         if not self.names_steps:
@@ -61,7 +63,7 @@ class Walker:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
         steps = body.steps_for(wanted)
         self._lowered += len(steps)
-        if self._lowered > limits.MAX_NODES or self._size(body, scope.depth) > limits.MAX_NODES:
+        if max(self._lowered, self._size(body, scope.depth) * scope.repeats) > limits.MAX_NODES:
             raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
         for name in dict.fromkeys([*(name for step in steps for name in step.reads), *wanted]):
             if name in body.initializers and name not in scope.values.maps[0]:
@@ -147,7 +149,7 @@ class Walker:
         settings = {**meaning.defaults, **attributes}
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
-            results = self._subgraph(body, arguments, scope)
+            results = self._subgraph(body, arguments, scope, certain_runs(call, step, inputs))
             if any(value is None for value in results):
                 raise _UnknownError
             return [value for value in results if value is not None]
@@ -176,12 +178,15 @@ class Walker:
             self._origins[results[0]] = call, inputs
         return results
 
-    def _subgraph(self, body: Body, arguments: Sequence[Value | None], scope: Scope) -> list[Value | None]:
+    def _subgraph(
+        self, body: Body, arguments: Sequence[Value | None], scope: Scope, runs: int = 1
+    ) -> list[Value | None]:
         names = [name for name in body.inputs if name not in body.initializers]
         if not len(names) <= len(arguments) <= len(body.inputs):
             raise ShapeError(f"a subgraph takes {len(names)} inputs, but is given {len(arguments)}")
         values = scope.values.new_child(dict(zip(body.inputs, arguments, strict=False)))
-        return self._results(body, replace(scope, values=values, depth=scope.depth + 1))
+        inner = replace(scope, values=values, depth=scope.depth + 1, repeats=scope.repeats * runs)
+        return self._results(body, inner)
 
     def _expand(
         self,
@@ -207,6 +212,7 @@ class Walker:
             scope.name_of(step),
             names_steps,
             scope.depth + 1,
+            scope.repeats,
         )
         used = [formal if name else "" for formal, name in zip(function.outputs, step.outputs, strict=False)]
         return self._results(function, inner, used)
