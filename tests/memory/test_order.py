@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.packer import Network, randomly_wired
-from cldnnc.memory.order import Step, low_peak_order
+from cldnnc.memory.order import low_peak_order
 from cldnnc.memory.packer import lower_bound
+from cldnnc.memory.timeline import Step
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 INPUTS = 2

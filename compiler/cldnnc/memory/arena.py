@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cldnnc.codegen.code import Kernel
 from cldnnc.errors import CompileError
 from cldnnc.ir.expr import Tensor
 from cldnnc.kernels.work import Work
 from cldnnc.layouts.storage import Storage
-from cldnnc.memory.order import Step, low_peak_order
+from cldnnc.memory.order import low_peak_order
 from cldnnc.memory.overlap import check_no_overlap
 from cldnnc.memory.packer import lower_bound, pack
+from cldnnc.memory.timeline import Step
 from cldnnrt.format import Block
 
-VECTOR_BYTES = 16
-CACHE_LINE_BYTES = 128
+_VECTOR_BYTES = 16
+_CACHE_LINE_BYTES = 128
 _LARGE_BLOCK_BYTES = 1 << 16  # below this in every block, a cache line is more padding than it is worth
 
 
@@ -69,15 +70,13 @@ def plan_arena(
     """`spans` gives, for each kernel, the launches that may run while it does."""
     lives, block_of = _lifetimes(kernels, boundary, storage, in_place=reuse)
     if spans:
-        lives = [
-            _Life(life.name, life.size, spans[life.first].start, spans[life.end - 1].stop) for life in lives
-        ]
+        lives = [replace(life, first=spans[life.first].start, end=spans[life.end - 1].stop) for life in lives]
     if not reuse:
-        lives = [_Life(life.name, life.size, 0, max(1, len(kernels))) for life in lives]
+        lives = [replace(life, first=0, end=max(1, len(kernels))) for life in lives]
     rows = [(life.first, life.end, life.size) for life in lives]
     is_large = any(life.size >= _LARGE_BLOCK_BYTES for life in lives)
     # A user's kernel may take a pointer to OpenCL's widest vector, which is as long as a cache line.
-    alignment = CACHE_LINE_BYTES if is_large or any(kernel.foreign for kernel in kernels) else VECTOR_BYTES
+    alignment = _CACHE_LINE_BYTES if is_large or any(kernel.foreign for kernel in kernels) else _VECTOR_BYTES
     offsets = pack(rows, alignment)
     check_no_overlap(rows, offsets)
     blocks = tuple(
@@ -91,37 +90,46 @@ def plan_arena(
 def _lifetimes(
     kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, in_place: bool
 ) -> tuple[list[_Life], dict[Tensor, int]]:
+    """The life of each block, and the block of each root."""
     lives = {root: _Life(root.name, storage.nbytes(root), 0, 1) for root in boundary.inputs}
-    writes: Counter[Tensor] = Counter()
     for step, kernel in enumerate(kernels):
         for argument in kernel.arguments:
             root = argument.tensor
             if boundary.in_arena(root):
                 lives.setdefault(root, _Life(root.name, storage.nbytes(root), step, step)).end = step + 1
-                writes[root] += argument.written
     for root in boundary.outputs:
         lives.setdefault(root, _Life(root.name, storage.nbytes(root), 0, 1)).end = max(1, len(kernels))
+    owners = _owners(kernels, lives, {*boundary.inputs, *boundary.outputs}) if in_place else {}
+    for root, owner in owners.items():
+        lives[owner].end = max(lives[owner].end, lives[root].end)
+    numbers = {root: number for number, root in enumerate(root for root in lives if root not in owners)}
+    return [lives[root] for root in numbers], {root: numbers[owners.get(root, root)] for root in lives}
+
+
+def _owners(
+    kernels: Sequence[Kernel], lives: dict[Tensor, _Life], ports: set[Tensor]
+) -> dict[Tensor, Tensor]:
+    """For each result that is computed in place, the first root of the block that it takes over."""
+    writes = Counter(
+        argument.tensor for kernel in kernels for argument in kernel.arguments if argument.written
+    )
 
     def can_overwrite(source: Tensor, output: Tensor, step: int) -> bool:
         # A port's block may be swapped for the caller's own buffer, so it holds nothing else.
-        if source not in lives or output not in lives or source is output or {source, output} & ports:
+        if source not in lives or output not in lives or {source, output} & ports:
             return False
         same_size = source.dtype.size == output.dtype.size and lives[source].size == lives[output].size
         return same_size and writes[output] == 1 and lives[source].end == step + 1
 
-    ports = {*boundary.inputs, *boundary.outputs}
     owners: dict[Tensor, Tensor] = {}
-    for step, kernel in enumerate(kernels if in_place else ()):
+    for step, kernel in enumerate(kernels):
         written = [argument.tensor for argument in kernel.arguments if argument.written]
         outputs = [root for root in written if root not in kernel.private]
         for source in kernel.overwritable if len(outputs) == 1 else ():
             if source not in written and can_overwrite(source, outputs[0], step):
                 owners[outputs[0]] = owners.get(source, source)
                 break
-    for root, owner in owners.items():
-        lives[owner].end = max(lives[owner].end, lives[root].end)
-    numbers = {root: number for number, root in enumerate(root for root in lives if root not in owners)}
-    return [lives[root] for root in numbers], {root: numbers[owners.get(root, root)] for root in lives}
+    return owners
 
 
 def check_memory_limit(arena: Arena, other_bytes: int, limit: int) -> None:

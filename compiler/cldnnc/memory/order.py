@@ -10,8 +10,6 @@ from collections.abc import Collection, Sequence
 from cldnnc.memory.stretch import Stretch
 from cldnnc.memory.timeline import Step, Timeline
 
-__all__ = ["Step", "low_peak_order"]
-
 # How many steps on each side of a peak to rearrange. Short stretches are cheap, so they come first.
 _REACHES = (4, 12, 40)
 # A unit of work is about one step tried at one position.

@@ -5,6 +5,7 @@ amount of work, so the result depends neither on the clock nor on the order of t
 """
 
 import heapq
+import itertools
 import operator
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -26,11 +27,11 @@ class Effort(NamedTuple):
     tolerance: float
 
 
-QUICK = Effort(work=600_000, tolerance=0.005)
-THOROUGH = Effort(work=10_000_000, tolerance=0.0)
+_QUICK = Effort(work=600_000, tolerance=0.005)
+_THOROUGH = Effort(work=10_000_000, tolerance=0.0)
 
 _GREEDY_WORK_PER_BUFFER = 20
-# These run whatever the budget: each alone is far off on some kind of problem, and their time is near-linear.
+# These run whatever the budget: each alone is far off on some kind of problem, and each is quick.
 _GUARANTEED_PASSES = 3
 _WORK_PER_PAIR_OF_BUFFERS = 1000
 _FULL_EFFORT_BUFFERS = 2000
@@ -52,10 +53,10 @@ def plan_offsets(buffers: Buffers, alignment: int = 1) -> list[int]:
 
     Raises `ValueError` for malformed input, and for sizes that add up to 2**60 or more.
     """
-    return pack(buffers, alignment, THOROUGH)
+    return pack(buffers, alignment, _THOROUGH)
 
 
-def pack(buffers: Buffers, alignment: int = 1, effort: Effort = QUICK) -> list[int]:
+def pack(buffers: Buffers, alignment: int = 1, effort: Effort = _QUICK) -> list[int]:
     """`plan_offsets` with a chosen effort. The default suits the compiler: under a second for most plans."""
     rows, alignment = _validate(buffers, alignment)
     offsets = [0] * len(rows)
@@ -150,6 +151,7 @@ def _budget(buffers: int, effort: Effort) -> Budget:
 def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
     """Pack the independent parts, and keep improving whichever is the tallest."""
     offsets = np.zeros(len(problem), np.int64)
+    # A heap. A part counts as the tallest until it has been packed once, so none is left without offsets.
     tallest_first = [
         (-UNREACHABLE, part.start, part, _improvements(problem.subset(part), goal, budget))
         for part in problem.independent_parts()
@@ -175,17 +177,23 @@ def _improvements(problem: Problem, goal: int, budget: Budget) -> Iterator[Integ
             yield offsets
         if budget.left < 0 and passes >= _GUARANTEED_PASSES:
             return
+    yield from _searched(problem, height, goal, budget)
 
+
+def _searched(problem: Problem, height: int, goal: int, budget: Budget) -> Iterator[Integers]:
+    """Yield ever lower packings below `height` while the budget lasts."""
     entries = int((problem.end - problem.first).sum())
     if len(problem) * node_cost(entries, problem.sections) > 2 * budget.left:
         return  # Not even one dive would reach the end.
     search = Search(problem, budget)
-    stride = 0.5
-    while budget.left > 0:
-        # The goal may be out of reach, so every other dive settles for a part of the way there.
-        compromise = max(goal, height - 1 - int((height - goal) * stride))
-        if (found := search.dive(compromise if search.dives % 2 else goal)) is not None:
+    # The goal may be out of reach, so every other dive settles for this share of the way there.
+    share = 0.5
+    for settles in itertools.cycle((False, True)):
+        if budget.left <= 0:
+            return
+        capacity = max(goal, height - 1 - int((height - goal) * share)) if settles else goal
+        if (found := search.dive(capacity)) is not None:
             height = problem.height(found)
             yield found
-        elif search.dives % 2 == 0:
-            stride = stride * 0.8 if stride > 0.05 else 0.5
+        elif settles:
+            share = share * 0.8 if share > 0.05 else 0.5

@@ -3,6 +3,9 @@
 It takes canonical solutions, section inference and temporal decomposition from MiniMalloc (Moffitt,
 ASPLOS 2023). It branches as exact-cover solvers do, on what covers the floor of one section, jumps back over
 decisions that played no part in a failure, and restarts often, turning first to sections that failed before.
+
+A section's floor is the lowest offset that one of its waiting buffers can still take. Its slack is how much
+higher the floor could be with all of them still fitting, and its blame grows each time that falls below zero.
 """
 
 import random
@@ -64,7 +67,7 @@ class _Decision(NamedTuple):
     """A buffer was placed or, once that had failed because of `culprits`, lifted."""
 
     buffer: int
-    mark: int
+    mark: int  # the length of the trail before it
     agenda: _Agenda
     culprits: NDArray[np.bool_] | None
 
@@ -90,6 +93,7 @@ class Search:
         # Turns last 1, 2, 1, 4, 1, 2, 1, 8... times the shortest, so that deep searches get their share.
         patience = _FAILURES_PER_DIVE * ((turn + 1) & -(turn + 1))
         packing = PartialPacking(self.sections, capacity)
+        # The rank repeats every three turns and this choice every five, so all their pairs come up.
         dive = _Dive(packing, focus, blame, self._rank(turn), prefer_flush=turn % 5 not in (2, 4))
         return packing.offsets if dive.run(patience, self.budget) else None
 
@@ -160,6 +164,7 @@ class _Dive:
     def _choose_section(
         self, left: int, floor: Integers, slack: Integers, choices: Integers
     ) -> tuple[int, _Valley]:
+        """The most constrained section that lies in a valley. The arrays start at the section `left`."""
         walled = np.concatenate(([UNREACHABLE], floor, [UNREACHABLE]))
         edges = (walled[1:] != walled[:-1]).nonzero()[0]
         if self.focus is _Focus.LOWEST_FLOOR:
@@ -199,7 +204,10 @@ class _Dive:
         return min(candidates, key=preference)
 
     def _backjump(self, decisions: list[_Decision], overfull: int) -> _Agenda | None:
-        """Reverse the latest placement that pushed up a buffer of the overfull section."""
+        """Turn the latest placement that pushed up a buffer of the overfull section into a lift.
+
+        Returns the agenda to go on with, or None if no placement is to blame.
+        """
         packing, sections = self.packing, self.packing.sections
         alive = sections.alive_in(overfull)
         culprits = np.zeros(len(packing.lowest), np.bool_)

@@ -1,6 +1,7 @@
 """A packing that is built from the bottom up and can be taken back, as the search needs it."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,19 @@ class Sections:
         return self._rivals[buffer]
 
 
+class _Placed(NamedTuple):
+    """A placement, with what its rivals' `lowest` and `support` were before."""
+
+    buffer: int
+    lowest: Integers
+    support: Integers
+
+
+class _Lifted(NamedTuple):
+    buffer: int
+    lowest: int
+
+
 class PartialPacking:
     """Some buffers placed under a capacity, and what that implies for those that still wait.
 
@@ -61,14 +75,14 @@ class PartialPacking:
         # live on into the next section.
         self.highest_floor = capacity - problem.load
         self.crossing = problem.total_per_section(np.ones(len(problem), np.int64), problem.end - 1)
-        self.trail: list[tuple[int, Integers | None, Integers, Integers]] = []
+        self.trail: list[_Placed | _Lifted] = []
 
     def place(self, buffer: int) -> None:
         """Put a buffer at its lowest offset; all its waiting rivals will lie above it."""
         first, end, size = self.sections.rows[buffer]
         rivals = self.sections.rivals(buffer)
         lowest, support = self.lowest[rivals], self.support[rivals]
-        self.trail.append((buffer, rivals, lowest, support))
+        self.trail.append(_Placed(buffer, lowest, support))
         self.offsets[buffer] = offset = self.lowest[buffer]
         self.lowest[rivals] = np.maximum(lowest, offset + size)
         self.support[rivals] = np.maximum(support, offset + size)
@@ -77,19 +91,25 @@ class PartialPacking:
         self.crossing[first : end - 1] -= 1
 
     def lift(self, buffer: int) -> None:
-        """Rule out a buffer's lowest offset: it must then rest on a rival that still waits."""
+        """Rule out a buffer's lowest offset: it must then rest on a rival that still waits.
+
+        No waiting rival may be able to lie lower, or the buffer could sink into what is placed. That holds on
+        the floor of a valley, the only place where the search decides.
+        """
         rivals = self.sections.rivals(buffer)
-        self.trail.append((buffer, None, self.lowest[buffer], self.support[buffer]))
+        self.trail.append(_Lifted(buffer, self.lowest[buffer]))
         tops = self.lowest[rivals] + self.sections.problem.size[rivals]
         self.lowest[buffer] = tops.min(initial=self.capacity)
 
     def rewind(self, mark: int) -> None:
         """Take back every change since the trail was `mark` long."""
         while len(self.trail) > mark:
-            buffer, rivals, lowest, support = self.trail.pop()
-            if rivals is None:
-                self.lowest[buffer] = lowest
+            change = self.trail.pop()
+            if isinstance(change, _Lifted):
+                self.lowest[change.buffer] = change.lowest
                 continue
+            buffer, lowest, support = change
+            rivals = self.sections.rivals(buffer)
             first, end, size = self.sections.rows[buffer]
             self.lowest[rivals] = lowest
             self.support[rivals] = support

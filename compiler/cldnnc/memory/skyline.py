@@ -7,7 +7,7 @@ import numpy as np
 
 from cldnnc.memory.problem import UNREACHABLE, Integers, Problem
 
-# How many buffers compete for a stretch at a time. It keeps the cost of a placement bounded.
+# How many buffers compete for a stretch at a time. The next ones are looked at only if none of them fits.
 _WINDOW = 4096
 
 
