@@ -17,9 +17,9 @@ from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, t
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
 
-OLDEST_OPSET = 7
+_OLDEST_OPSET = 7
 # The lowerings were written against this opset. A later version of an operator may mean something else.
-NEWEST_OPSET = 29
+_NEWEST_OPSET = 29
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _TYPE_STRINGS = {dtype: f"tensor({type_name(code)})" for dtype, code in ONNX_TYPES.items()}
@@ -37,7 +37,7 @@ class Signature:
         self._types = {item.type_param_str: set(item.allowed_type_strs) for item in schema.type_constraints}
         self.version = schema.since_version
         self.operator = (
-            OPERATORS.get(schema.name) if not schema.domain and self.version <= NEWEST_OPSET else None
+            OPERATORS.get(schema.name) if not schema.domain and self.version <= _NEWEST_OPSET else None
         )
         self.defaults = {
             name: parse_attribute(item.default_value, _NO_FILES)
@@ -148,10 +148,10 @@ def signature(domain: str, operator: str, opset: int | None) -> Signature:
         schema = onnx.defs.get_schema(operator, opset, domain)
     except (SchemaError, TypeError):
         raise UnsupportedError(f"this operator does not exist in opset {opset}") from None
-    if not domain and opset < OLDEST_OPSET:
-        oldest = onnx.defs.get_schema(operator, OLDEST_OPSET)
+    if not domain and opset < _OLDEST_OPSET:
+        oldest = onnx.defs.get_schema(operator, _OLDEST_OPSET)
         if schema.since_version != oldest.since_version:
             raise UnsupportedError(
-                f"opset {opset} is not supported; convert the model to {OLDEST_OPSET} or later"
+                f"opset {opset} is not supported; convert the model to {_OLDEST_OPSET} or later"
             )
     return Signature(schema, opset)
