@@ -78,15 +78,17 @@ def _fields(content: mmap.mmap, position: int, end: int, message: str) -> Iterat
     """Each field of a message and of the large ones inside it: its kind if it leads to nodes, else None."""
     inner = _INNER_MESSAGES[message]
     while position < end:
-        tag, position = _varint(content, position)
-        wire_type, kind = tag & 7, None
-        if wire_type == _LENGTH_DELIMITED:
-            length, start = _varint(content, position)
-            kind, position = inner.get(tag >> 3), start + length
-            if kind and length > _SMALL_MESSAGE_BYTES:
+        # A field starts with a tag and its value or length, which mostly take a byte each.
+        tag, number, start = content[position], content[position + 1], position + 2
+        if tag > 127 or number > 127:
+            tag, start = _varint(content, position)
+            number, start = _varint(content, start)
+        if tag & 7 == _LENGTH_DELIMITED:
+            kind, position = inner.get(tag >> 3), start + number
+            if kind and number > _SMALL_MESSAGE_BYTES:
                 yield from _fields(content, start, position, kind)
-        elif wire_type == _VARINT:
-            position = _varint(content, position)[1]
+        elif tag & 7 == _VARINT:
+            kind, position = None, start
         else:
             return  # only an attribute that is no graph has fields of other types
         yield kind
