@@ -67,7 +67,7 @@ def is_multiple(address: Index, unit: int) -> bool:
     return all(number % unit == 0 for number in (address.constant, *address.terms.values()))
 
 
-def is_long(index: Index) -> bool:
+def _is_long(index: Index) -> bool:
     return abs(index.constant) + sum(abs(n) * bounds(atom)[1] for atom, n in index.terms.items()) > INT_MAX
 
 
@@ -209,7 +209,7 @@ class Body:
         return f"{buffer} + ({self._index(address, lane)})"
 
     def _index(self, index: Index, lane: int) -> str:
-        if is_long(index):
+        if _is_long(index):
             return index.format(lambda atom: self._c.widen(self._atom(atom, lane)))
         return index.format(lambda atom: self._atom(atom, lane))
 
@@ -229,10 +229,10 @@ class Body:
                 self._c.component(value, lane) if value.width > 1 else value, atom.extent, wide
             )
         elif isinstance(atom, Clamped):
-            text = self._c.confine(self._index(atom.of, lane), atom.extent, is_long(atom.of))
+            text = self._c.confine(self._index(atom.of, lane), atom.extent, _is_long(atom.of))
         else:
             operator = "/" if isinstance(atom, Quotient) else "%"
-            text = self._c.divide(self._index(atom.of, lane), operator, atom.by, is_long(atom.of))
+            text = self._c.divide(self._index(atom.of, lane), operator, atom.by, _is_long(atom.of))
         return self._bind(text, DType.i64 if bounds(atom)[1] > INT_MAX else DType.i32, 1).text
 
     def _spread(self, value: Value, width: int) -> Value:

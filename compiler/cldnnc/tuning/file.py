@@ -13,7 +13,7 @@ from cldnnc.errors import CompileError
 from cldnnc.options import Parameters
 from cldnnrt.files import replacing
 
-MAX_FILE_BYTES = 1 << 26
+_MAX_FILE_BYTES = 1 << 26
 
 
 class Choice(BaseModel):
@@ -54,8 +54,8 @@ def read_tuning(path: str | os.PathLike[str]) -> Tuning:
     if not isinstance(path, str | os.PathLike):
         raise CompileError(f"tuning is the path of a file from `cldnnc tune`, not {type(path).__name__}")
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        if Path(path).stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"it is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
         document = json.loads(Path(path).read_bytes())
         if not isinstance(document, dict) or document.get("format") != "cldnn-tuning":
             raise ValueError("`cldnnc tune` did not write it")

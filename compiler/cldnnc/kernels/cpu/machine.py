@@ -14,7 +14,7 @@ SECOND_CACHE = 512 << 10
 PRIVATE_BYTES = 384 << 10  # of a tile's arrays, which lie on the stack of a driver's thread
 MEMORY_CYCLES_PER_BYTE = 0.3
 SHARED_CYCLES_PER_BYTE = 0.03  # what is not hidden of a read from the shared cache
-LAUNCH_CYCLES = 100_000  # waking the other cores, and waiting for the last of them
+_LAUNCH_CYCLES = 100_000  # waking the other cores, and waiting for the last of them
 
 _CYCLES_PER_SECOND = 3e9
 _PORTS = 2  # multiply-adds, and loads, that start in one cycle
@@ -97,4 +97,4 @@ def _stretch(tiles: int) -> float:
 
 def seconds(cycles: float, tiles: int) -> float:
     """Of one launch that does `cycles` of work in equal tiles."""
-    return ((cycles + tiles * _TILE_CYCLES) * _stretch(tiles) + LAUNCH_CYCLES) / _CYCLES_PER_SECOND
+    return ((cycles + tiles * _TILE_CYCLES) * _stretch(tiles) + _LAUNCH_CYCLES) / _CYCLES_PER_SECOND

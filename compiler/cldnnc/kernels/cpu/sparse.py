@@ -101,9 +101,8 @@ def _seconds(problem: _Problem, cut: _Cut) -> float | None:
     if 4 * ceil_div(problem.rows, cut.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
         return None
     packing = _PACK_CYCLES + 4 * _CHUNK * machine.SHARED_CYCLES_PER_BYTE
-    cycles = (
-        problem.rows * chunks * (panels * _run_cycles(panel, problem.density) + cut.column_tiles * packing)
-    )
+    running = _run_cycles(panel, problem.density)
+    cycles = problem.rows * chunks * (panels * running + cut.column_tiles * packing)
     weights = problem.depth * panels * panel.columns
     # Every tile brings its weights into the first cache, at a vector a cycle.
     cycles += cut.row_tiles * weights * (problem.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)

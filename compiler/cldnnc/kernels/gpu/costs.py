@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LOCAL_BYTES_PER_UNIT = 228 << 10
 _REGISTERS_PER_UNIT = 1 << 16
 _TURN_SECONDS = 0.7e-6
+_UNMEASURED = 1e8  # no measured layer had such work, so another template takes it
 REMEMBERED_SIZES = 256  # with their estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
@@ -33,7 +34,7 @@ PRICES: dict[str, dict[str, float]] = {
         "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
     },
     "tensor_warps": {
-        "launch": 4070, "second_launch": 1e+08, "share": 1e+08, "tile": 301, "round": 82.1,
+        "launch": 4070, "tile": 301, "round": 82.1,
         "local_byte": 3.15e-06, "output": 0.0608, "residual": 0.0602, "operation": 0.00201, "left": 0.145,
         "right": 0.13, "load": 2.32, "window": 0.832, "mma": 0.129, "byte": 6.4e-05,
     },
@@ -49,8 +50,8 @@ PRICES: dict[str, dict[str, float]] = {
         "term": 0.000216, "register": 0.0863, "byte": 0.000204,
     },
     "tensor_windows": {
-        "launch": 4220, "second_launch": 1e+08, "share": 1e+08, "tile": 0.253, "step": 81.9,
-        "leave": 0.0572, "fill": 0.00473, "all_steps": 25, "output": 4.9e-05, "residual": 1e+08,
+        "launch": 4220, "tile": 0.253, "step": 81.9,
+        "leave": 0.0572, "fill": 0.00473, "all_steps": 25, "output": 4.9e-05, "residual": _UNMEASURED,
         "operation": 2.45e-05, "left": 1.47, "right": 1.31, "matrices": 14.1, "wgmma": 0.00217,
         "byte": 0.000398,
     },
@@ -88,8 +89,9 @@ def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str,
 
 def _surroundings(product: Sizes, splits: int) -> tuple[dict[str, float], dict[str, float]]:
     """What does not depend on the tile: the launches, and the passes over memory."""
-    shares = splits * product.batches * product.rows * product.columns if splits > 1 else 0
-    return {"launch": 1, "second_launch": splits > 1, "share": shares}, {"byte": product.bytes_moved}
+    shares = splits * product.batches * product.rows * product.columns
+    split = {"second_launch": 1.0, "share": shares} if splits > 1 else {}
+    return {"launch": 1, **split}, {"byte": product.bytes_moved}
 
 
 def _fused_work(product: Sizes, elements: float) -> dict[str, float]:

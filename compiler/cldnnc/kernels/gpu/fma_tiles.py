@@ -24,7 +24,7 @@ from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.space import Point
 from cldnnc.targets import Target
 
-DEPTH = 16  # of one step of the sum
+_DEPTH = 16  # of one step of the sum
 _QUAD = 4
 _GROUPS = ((8, 8), (16, 4), (4, 16), (16, 16))
 _REGISTER_TILES = ((8, 8), (4, 8), (8, 4), (4, 4), (2, 4), (1, 4))
@@ -52,7 +52,7 @@ class FmaTile:
 
     @property
     def local_bytes(self) -> int:
-        return 4 * (self.rows * (DEPTH + _QUAD) + DEPTH * self.columns)
+        return 4 * (self.rows * (_DEPTH + _QUAD) + _DEPTH * self.columns)
 
 
 def offer(node: Node, site: Site) -> Iterator[Candidate]:
@@ -65,7 +65,7 @@ def offer(node: Node, site: Site) -> Iterator[Candidate]:
 
 @lru_cache(costs.REMEMBERED_SIZES)
 def _variants(sizes: Sizes, target: Target, is_joined: bool) -> list[tuple[FmaTile, float]]:
-    steps, found = -(-sizes.taps * sizes.channels // DEPTH), []
+    steps, found = -(-sizes.taps * sizes.channels // _DEPTH), []
     for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(sizes, steps)):
         tile = FmaTile(*group, *registers, splits)
         fits = tile.threads == target.group_size if is_joined else tile.threads <= target.group_size
@@ -119,7 +119,7 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
         product=product,
         grid=grid,
         dtype=dtype,
-        steps=-(-depth // (DEPTH * tile.splits)),
+        steps=-(-depth // (_DEPTH * tile.splits)),
         left=code.reader("left", left, ("batch", "row", "quad"), _QUAD),
         right=code.reader("right", right_quad, ("batch", "step", "quad"), _QUAD),
         exit=leave,

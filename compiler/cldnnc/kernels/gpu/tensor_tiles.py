@@ -17,7 +17,7 @@ from cldnnc.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.targets import Target
 
-WARPS = 8
+_WARPS = 8
 _ROWS = (64, 128, 256)
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
 # By the work-groups on a compute unit: the most sums that a work-item can hold, and its limit of registers.
@@ -47,7 +47,7 @@ class TensorTile:
 
     @property
     def row_warps(self) -> int:
-        return WARPS // self.column_warps
+        return _WARPS // self.column_warps
 
     @property
     def warp_columns(self) -> int:
@@ -61,7 +61,7 @@ class TensorTile:
     @property
     def own_sums(self) -> int:
         """Of each work-item."""
-        return self.rows * self.columns // (32 * WARPS)
+        return self.rows * self.columns // (32 * _WARPS)
 
     @property
     def registers(self) -> int:
@@ -73,7 +73,7 @@ def tile_shapes(
 ) -> Iterator[tuple[TensorTile, int]]:
     """Tiles whose stages are still open, each with the local memory that it may use."""
     for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
-        if rows * columns > _OCCUPANCIES[residents][0] * 32 * WARPS or columns >= product.columns + 64:
+        if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= product.columns + 64:
             continue
         room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
@@ -117,7 +117,7 @@ def _build(product: Product, dtype: DType, site: Site, tile: TensorTile) -> list
     kernel = code.finish(
         "tensor_tiles",
         tiles=grid.tiles,
-        group_size=32 * WARPS,
+        group_size=32 * _WARPS,
         local_bytes=tile.stages * tile.stage_bytes,
         parameters=dict(vars(tile)),
         product=product,
