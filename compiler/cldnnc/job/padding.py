@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
@@ -68,6 +69,18 @@ def with_padding(plan: Plan, interface: Plan) -> Plan:
     )
 
 
+def resized(job: Job, request: Request, dim: str, sizes: Iterable[int]) -> tuple[int, Graph] | None:
+    """The first of the sizes that the model allows for `dim`, and its graph there."""
+    for size in sizes:
+        other = replace(request, dims={**request.dims, dim: size})
+        if other in job.requests:
+            return size, job.graphs[job.requests.index(other)]
+        if size > 1:  # axes of size 1 may be squeezed away
+            with suppress(CompileError):
+                return size, job.model.lower(other)
+    return None
+
+
 def _shapes(graph: Graph) -> dict[Side, Shape]:
     inputs = {("input", name): tensor.shape for name, tensor in graph.inputs.items()}
     return inputs | {("output", name): output.tensor.shape for name, output in graph.outputs.items()}
@@ -80,8 +93,7 @@ def _axes_of(dim: str, job: Job) -> Iterator[tuple[Side, int]]:
         for request, graph in zip(job.requests, job.graphs, strict=True)
         if {**request.dims, dim: first[dim]} == first
     }
-    if len(by_size) == 1:
-        by_size |= _probe(dim, job, job.requests[0])
+    by_size |= _probe(dim, job, known=list(by_size))
     for side, shape in by_size[first[dim]].items():
         kind, name = side
         seen = {size: shapes[side] for size, shapes in by_size.items()}
@@ -102,12 +114,16 @@ def _is_length_axis(graph: Graph, name: str, axis: int) -> bool:
     return graph.outputs[name].length is not None and graph.outputs[name].length_axis == axis
 
 
-def _probe(dim: str, job: Job, request: Request) -> dict[int, dict[Side, Shape]]:
-    size = request.dims[dim]
-    for other in (size - 1, size + 1, size // 2, 2 * size):
-        if other > 1:  # axes of size 1 may be squeezed away
-            with suppress(CompileError):
-                return {other: _shapes(job.model.lower(replace(request, dims={**request.dims, dim: other})))}
+def _probe(dim: str, job: Job, known: Sequence[int]) -> dict[int, dict[Side, Shape]]:
+    """The shapes at one more size: a distant one, since a stride gives neighbours the same outputs, and one
+    that shares no factor with the model's, which shows outputs that are rounded to a multiple."""
+    size = min(known)
+    half = next((other for other in range(size // 2, 1, -1) if math.gcd(other, size) == 1), 0)
+    others = (half, 2 * size + 1, size - 1, size + 1, size // 2, 2 * size)
+    if found := resized(job, job.requests[0], dim, others):
+        return {found[0]: _shapes(found[1])}
+    if len(known) > 1:
+        return {}
     raise CompileError(f"cannot pad {dim!r}: the model and --shape allow no size for it but {size}")
 
 
