@@ -1,9 +1,12 @@
 """`--pad` is refused where outputs cannot be trimmed, and warned of where the model sees the padding."""
 
+import numpy as np
 import onnx
 import pytest
 
 import cldnnc
+from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.job import prepare
 
 
 def parse(text):
@@ -27,3 +30,51 @@ def test_outputs_that_are_rounded_to_a_multiple_are_refused(sizes):
     )
     with pytest.raises(cldnnc.CompileError, match=r"\[1, 1, 6\] at n=7"):
         cldnnc.compile(down_and_up, "generic", dims={"n": sizes}, pad="n")
+
+
+def pooled(body, more_inputs=""):
+    return parse(f"g (float[b, n] x{more_inputs}) => (float[b, 1] y) <int64[1] last = {{1}}> {{ {body} }}")
+
+
+MASKED_MEAN = (
+    "weight = Cast<to = 1>(mask) kept = Mul(x, weight)"
+    " total = ReduceSum(kept, last) count = ReduceSum(weight, last) y = Div(total, count)"
+)
+LAST_STATE = parse(
+    "g (float[n, b, 1] x, int32[b] lengths) => (float[1, b, 1] y) <float[1, 1, 1] w = {0.9}>"
+    "{ all, y = RNN<hidden_size = 1>(x, w, w, , lengths) }"
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "warns"),
+    [
+        (pooled("y = ReduceMean(x, last)"), {}, True),
+        (pooled("y = ReduceMean(x, last)"), {"pad": "b"}, False),
+        (pooled("y = ReduceMean(x, last)"), {"atol": 10}, False),
+        (pooled("y = ReduceSum(x, last)"), {}, False),
+        (pooled("y = ReduceLogSumExp(x, last)"), {}, True),
+        (pooled("y = ReduceLogSumExp(x, last)"), {"pad_values": {"x": -1e4}}, False),
+        (pooled(MASKED_MEAN, ", int64[b, n] mask"), {}, False),
+        (pooled(MASKED_MEAN, ", int64[b, n] mask"), {"pad_values": {"mask": 1}}, True),
+        (LAST_STATE, {}, False),
+    ],
+)
+def test_goldens_show_whether_the_model_ignores_padding(model, options, warns, caplog):
+    cldnnc.compile(
+        model, "generic", dims={"b": [1, 4], "n": 8}, golden="random", **{"pad": ["b", "n"], **options}
+    )
+    warnings = [message for message in caplog.messages if "does not ignore padding" in message]
+    assert len(warnings) == warns
+    assert all("with n padded from 4 to 8, its output 'y' differs" in message for message in warnings)
+
+
+def test_a_random_mask_of_floats_is_a_mask(caplog):
+    biased = parse(
+        "g (float[1, n] x, float[1, n] mask) => (float[1, n] y) <float one = {1}, float low = {-10000}>"
+        "{ hidden = Sub(one, mask) bias = Mul(hidden, low) scores = Add(x, bias) y = Softmax(scores) }"
+    )
+    inputs = seeded_inputs(prepare(biased, "generic", dims={"n": 64}).graphs[0])
+    assert set(np.unique(inputs["mask"])) == {0, 1}
+    cldnnc.compile(biased, "generic", dims={"n": 4}, pad="n", golden="random")
+    assert not caplog.messages

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cldnnc.errors import CompileError
+from cldnnc.goldens.padding import warn_if_padding_shows
 from cldnnc.goldens.samples import Sample
 from cldnnc.goldens.tolerances import Reference, reference_outputs, with_tolerance
 from cldnnc.ir import ops
@@ -52,10 +53,13 @@ def expectations(
             _warn_if_weak(name, output, is_estimated=name not in atols)
         return Check(sample.inputs, outputs)
 
-    return [
-        check(graph, sample, label(request.dims)) if sample else None
-        for graph, sample, request in zip(job.graphs, samples, job.requests, strict=True)
-    ]
+    given = {index: sample for index, sample in enumerate(samples) if sample}
+    checks = {
+        index: check(job.graphs[index], sample, label(sample.interface.dims))
+        for index, sample in given.items()
+    }
+    warn_if_padding_shows(job, {index: (sample, checks[index].outputs) for index, sample in given.items()})
+    return [checks.get(index) for index in range(len(samples))]
 
 
 def _outputs(graph: Graph, sample: Sample, precision: str) -> dict[str, Reference]:

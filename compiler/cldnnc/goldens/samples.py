@@ -24,6 +24,7 @@ Arrays = Mapping[str, Any] | str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Sample:
+    interface: Plan  # the ports of the plan that it fits
     inputs: dict[str, Array]  # in the plan's shapes and types
     expected: Mapping[str, Array] = field(default_factory=dict)  # from another system
     is_padded: bool = False
@@ -53,7 +54,8 @@ def samples_for(
     if len(own) < len(given):
         log.debug("making random inputs")
         return [
-            sample or Sample(seeded_inputs(graph)) for sample, graph in zip(samples, job.graphs, strict=True)
+            sample or Sample(plan, seeded_inputs(graph))
+            for sample, plan, graph in zip(samples, interfaces, job.graphs, strict=True)
         ]
     bare = [label(plan.dims) for plan, sample in zip(interfaces, samples, strict=True) if sample is None]
     if own and bare:
@@ -90,4 +92,5 @@ def _fitted(
     is_padded = any(size != plan.dims[dim] for dim, size in real_sizes.items())
     # Copies, since the bundle reads them when it is saved.
     copies = {name: np.array(array, order="C") for name, array in arrays.items()}
-    return index, Sample(copies, {name: np.asarray(array) for name, array in outputs.items()}, is_padded)
+    answers = {name: np.asarray(array) for name, array in outputs.items()}
+    return index, Sample(plan, copies, answers, is_padded)

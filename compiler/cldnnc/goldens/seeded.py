@@ -31,7 +31,8 @@ def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> dict[str
 
     def draw(name: str, tensor: Tensor) -> Array:
         dtype, shape = tensor.dtype, tensor.shape
-        if dtype is DType.bool or (dtype.is_integer and "mask" in name.lower()):
+        is_named_mask = name.lower().endswith("mask") or (dtype.is_integer and "mask" in name.lower())
+        if dtype is DType.bool or is_named_mask:
             mask = np.asarray(rng.random(shape) < 0.75)
             mask[(..., slice(1))[: 1 + bool(shape)]] = True  # attention needs something to attend to
             return mask
