@@ -9,6 +9,7 @@ import pytest
 
 import cldnnc
 import cldnnrt
+from cldnnc import reference
 from cldnnc.goldens.seeded import draw_inputs, seeded_inputs
 from cldnnc.goldens.tolerances import reference_outputs
 from cldnnc.job import prepare
@@ -177,3 +178,11 @@ def test_the_large_samples_pass_their_self_test(sample, precision, target, tmp_p
 def test_verify_without_goldens_does_not_pass(tmp_path):
     commands.cldnnc("compile", saved(tmp_path / "m.json", dense_chain(1)), "-o", tmp_path / "m.pkg")
     assert "has no goldens" in commands.cldnnc("verify", tmp_path / "m.pkg", status=1).err
+
+
+def test_the_run_that_chooses_random_inputs_also_gives_their_goldens(monkeypatch):
+    runs, plain_run = [], reference.run
+    monkeypatch.setattr(reference, "run", lambda *given: runs.append(given) or plain_run(*given))
+    model = parse("g (float[50] x) => (float[50] y) { size = Abs(x) y = Sqrt(size) }")
+    assert self_test(cldnnc.compile(model, golden="random"))
+    assert len(runs) == 1

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cldnnc import reference
 from cldnnc.errors import CompileError
 from cldnnc.goldens.padding import warn_if_padding_shows
 from cldnnc.goldens.samples import Sample
-from cldnnc.goldens.tolerances import Reference, reference_outputs, with_tolerance
+from cldnnc.goldens.tolerances import Reference, estimate_tolerances, with_tolerance
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph, Output
@@ -76,7 +77,8 @@ def _outputs(graph: Graph, sample: Sample, precision: str) -> dict[str, Referenc
             name: with_tolerance(values, np.zeros(values.shape), is_half or values.dtype == np.float16)
             for name, values in answers.items()
         }
-    outputs = reference_outputs(graph, sample.inputs, precision)
+    exact = sample.computed or reference.run(graph, sample.inputs)
+    outputs = estimate_tolerances(graph, sample.inputs, exact, precision)
     for name, array in sample.expected.items():
         own, given = outputs[name], _typed(name, array, graph.outputs[name])
         if graph.outputs[name].length is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 import cldnnrt
 from cldnnc.errors import CompileError
-from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.goldens.seeded import seeded_run
 from cldnnc.ir.dtypes import Array
 from cldnnc.job import Job, arguments, label, log
 from cldnnrt.arrays import read as read_arrays
@@ -26,6 +26,7 @@ Arrays = Mapping[str, Any] | str | os.PathLike[str]
 class Sample:
     interface: Plan  # the ports of the plan that it fits
     inputs: dict[str, Array]  # in the plan's shapes and types
+    computed: Mapping[str, Array] | None = None  # the reference's outputs, where they are known already
     expected: Mapping[str, Array] = field(default_factory=dict)  # from another system
     is_padded: bool = False
 
@@ -54,7 +55,7 @@ def samples_for(
     if len(own) < len(given):
         log.debug("making random inputs")
         return [
-            sample or Sample(plan, seeded_inputs(graph))
+            sample or Sample(plan, *seeded_run(graph))
             for sample, plan, graph in zip(samples, interfaces, job.graphs, strict=True)
         ]
     bare = [label(plan.dims) for plan, sample in zip(interfaces, samples, strict=True) if sample is None]
@@ -93,4 +94,4 @@ def _fitted(
     # Copies, since the bundle reads them when it is saved.
     copies = {name: np.array(array, order="C") for name, array in arrays.items()}
     answers = {name: np.asarray(array) for name, array in outputs.items()}
-    return index, Sample(plan, copies, answers, is_padded)
+    return index, Sample(plan, copies, expected=answers, is_padded=is_padded)

@@ -17,13 +17,19 @@ _NEED_POSITIVE = frozenset({"log", "log1p", "log2", "sqrt", "pow", "asin", "acos
 
 def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     """Floats are normally distributed, or between 0 and 1 if the graph makes NaN of those."""
+    return seeded_run(graph, seed)[0]
+
+
+def seeded_run(graph: Graph, seed: int = 0) -> tuple[dict[str, Array], dict[str, Array] | None]:
+    """The seeded inputs, and the reference's outputs if choosing the inputs took a run."""
     normal = draw_inputs(graph, seed)
     if any(isinstance(node.op, ops.Custom) for node in graph.nodes) or not _has_domain(graph):
-        return normal
-    if not (undefined := _count_nan(graph, normal)):
-        return normal
-    positive = draw_inputs(graph, seed, positive=True)
-    return positive if _count_nan(graph, positive) < undefined else normal
+        return normal, None
+    runs = [(normal, reference.run(graph, normal))]
+    if _count_nan(runs[0][1]):
+        positive = draw_inputs(graph, seed, positive=True)
+        runs.append((positive, reference.run(graph, positive)))
+    return min(runs, key=lambda run: _count_nan(run[1]))
 
 
 def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> dict[str, Array]:
@@ -88,5 +94,5 @@ def _has_domain(graph: Graph) -> bool:
     return False
 
 
-def _count_nan(graph: Graph, inputs: dict[str, Array]) -> int:
-    return sum(int(np.isnan(output).sum()) for output in reference.run(graph, inputs).values())
+def _count_nan(outputs: dict[str, Array]) -> int:
+    return sum(int(np.isnan(output).sum()) for output in outputs.values())
