@@ -1,5 +1,6 @@
-"""The networks that the benchmarks run: public architectures with seeded weights, so nothing is downloaded.
+"""The networks that the benchmarks run: public architectures with seeded weights.
 
+Only a name with timm's tag for trained weights, after a dot, downloads anything.
 `python benchmarks/models.py NAME...` exports them to ONNX and prints the paths.
 """
 
@@ -21,6 +22,7 @@ CACHE = Path(__file__).resolve().parents[1] / "build" / "models"
 DEFAULT_SIZES = {
     "resnet18": 224,
     "resnet50": 224,
+    "resnet50.a1_in1k": 224,
     "resnet101": 224,
     "inception_v4": 299,
     "mobilenetv2_100": 224,
@@ -79,6 +81,8 @@ def _image_model(name: str, size: int) -> torch.nn.Module:
     import timm
     import torch
 
+    if "." in name:
+        return timm.create_model(name, pretrained=True)
     module = timm.create_model(name, **({"img_size": size} if name.startswith("vit") else {})).eval()
     _randomise_biases(module)
     norms = [layer for layer in module.modules() if isinstance(layer, torch.nn.BatchNorm2d)]

@@ -89,7 +89,7 @@ class Launch:
     arguments: tuple[Place, ...]
     template: str = ""
     parameters: dict[str, int | str] = field(default_factory=dict)
-    # The kernel shares its work evenly among any number of work-groups of one, from `global_size` up to this.
+    # The kernel shares its work evenly among any number of work-groups of one, up to this.
     most_groups: int = 0
 
 

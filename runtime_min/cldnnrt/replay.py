@@ -14,6 +14,7 @@ from .states import States
 from .transfer import Address
 
 Call = tuple[cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
+_ENOUGH_PER_UNIT = 16  # work-groups, among which one more matters little
 _ULONG = struct.Struct("=Q")
 
 
@@ -26,7 +27,7 @@ class Replay:
         built = programs.get(launch.program for launch in plan.launches)
         units = arena.pool.device.compute_units
         self._calls: list[Call] = [
-            (self._kernel(built[launch.program], launch), _spread(launch, units), launch.local_size or None)
+            (self._kernel(built[launch.program], launch), spread(launch, units), launch.local_size or None)
             for launch in plan.launches
         ]
         self._generation = -1
@@ -75,12 +76,12 @@ class Replay:
         return kernel
 
 
-def _spread(launch: Launch, units: int) -> tuple[int, ...]:
-    """The global size, rounded up to a multiple of the compute units where the kernel allows that."""
-    if not launch.most_groups:
-        return launch.global_size
-    (groups,) = launch.global_size
-    return (min(groups + -groups % units, launch.most_groups),)
+def spread(launch: Launch, units: int) -> tuple[int, ...]:
+    """The global size: one work-group per unit, if the kernel allows it and its own fall unevenly."""
+    groups = launch.global_size[0]
+    if launch.most_groups and groups % units and groups < _ENOUGH_PER_UNIT * units:
+        return (min(units, launch.most_groups),)
+    return launch.global_size
 
 
 def enqueue(queue: cl.CommandQueue, calls: list[Call]) -> None:

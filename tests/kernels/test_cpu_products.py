@@ -209,5 +209,6 @@ def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
             results.append(debug.run_poisoned(model, inputs))
             calls = model._open().replay(0).calls()
             for launch, (_, (groups,), _) in zip(debug.current_plan(model).launches, calls, strict=True):
-                assert groups % cores == 0 or groups == (launch.most_groups or launch.global_size[0])
+                is_even = groups % cores == 0 or groups >= 16 * cores
+                assert is_even or groups == (launch.most_groups or launch.global_size[0])
         np.testing.assert_equal(results[-1], results[0])

@@ -60,7 +60,7 @@ class Kernel:
     private: tuple[Tensor, ...] = ()  # scratch that the template walks by itself
     foreign: Foreign | None = None
     registers: int = 0  # the most that a work-item may use, where the driver can be told; 0 for any
-    most_groups: int = 0  # where it can spread its tiles evenly over more work-groups, up to these
+    most_groups: int = 0  # where it can spread its tiles evenly over any number of work-groups, up to this
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")

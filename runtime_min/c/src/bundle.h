@@ -51,7 +51,7 @@ typedef struct launch {
     const char *kernel;
     size_t dimensions;
     const size_t *global_size, *local_size; /* the local size may be NULL */
-    size_t most_groups;                     /* to which a global size in one dimension may grow, or 0 */
+    size_t most_groups;                     /* that may stand for the global size, or 0 */
     size_t argument_count;
     place *arguments;
 } launch;

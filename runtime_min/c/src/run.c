@@ -81,13 +81,16 @@ static cl_int enqueue_inputs(const cldnn_model *model, const loaded_plan *which,
     return code;
 }
 
+#define ENOUGH_PER_UNIT 16 /* work-groups, among which one more matters little */
+
 static cl_int enqueue_launches(const cldnn_model *model, const loaded_plan *which) {
     size_t units = model->device.compute_units ? model->device.compute_units : 1;
     cl_int code = CL_SUCCESS;
     for (size_t index = 0; !code && index < which->declared->launch_count; index++) {
         const launch *call = &which->declared->launches[index];
-        size_t spread = (call->global_size[0] + units - 1) / units * units;
-        if (spread > call->most_groups) spread = call->most_groups;
+        /* One work-group per unit, if the kernel allows it and its own would fall unevenly. */
+        bool is_uneven = call->global_size[0] % units && call->global_size[0] / units < ENOUGH_PER_UNIT;
+        size_t spread = !is_uneven ? 0 : units < call->most_groups ? units : call->most_groups;
         code = clEnqueueNDRangeKernel(model->queue, which->kernels[index], (cl_uint)call->dimensions, NULL,
                                       spread ? &spread : call->global_size, call->local_size, 0, NULL, NULL);
     }

@@ -1,7 +1,7 @@
 """Tiles that any number of cores can share evenly, as `tiles/cpu_tile.cl.j2` walks them.
 
 The number of cores is not known at compile time. So a tile only bounds what a work-group holds in its caches:
-the runtime launches a multiple of its cores, and each work-group takes an equal stretch of the tiles.
+the runtime may launch a work-group for each core instead, and each takes an equal stretch of the tiles.
 """
 
 from __future__ import annotations

@@ -81,8 +81,9 @@ def _run_cycles(panel: Panel, share: float) -> float:
 
 
 def _panel(columns: int) -> Panel:
+    """The narrowest that wastes least. A core's other thread may take half of the first cache."""
     panels = (Panel(_WIDTH, vectors, 1) for vectors in _VECTORS)
-    return min(panels, key=lambda panel: ceil_div(columns, panel.columns) * _run_cycles(panel, 0.5))
+    return min(panels, key=lambda panel: -columns % panel.columns)
 
 
 @lru_cache(maxsize=1024)
