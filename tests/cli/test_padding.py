@@ -7,6 +7,7 @@ import pytest
 import cldnnc
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.job import prepare
+from cldnnc.tools.against import verify_against
 
 
 def parse(text):
@@ -78,3 +79,14 @@ def test_a_random_mask_of_floats_is_a_mask(caplog):
     assert set(np.unique(inputs["mask"])) == {0, 1}
     cldnnc.compile(biased, "generic", dims={"n": 4}, pad="n", golden="random")
     assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("fold", "length", "fails"), [("Mean", 3, True), ("Mean", 8, False), ("Sum", 3, False)]
+)
+def test_verify_compares_a_short_input_at_its_real_size(tmp_path, fold, length, fails):
+    onnx.save(pooled(f"y = Reduce{fold}(x, last)"), tmp_path / "model.onnx")
+    cldnnc.compile(tmp_path / "model.onnx", dims={"b": 2, "n": 8}, pad="n").save(tmp_path / "model.pkg")
+    inputs = {"x": np.ones((2, length))}
+    (verdict,) = verify_against(tmp_path / "model.pkg", tmp_path / "model.onnx", None, inputs)
+    assert bool(verdict.failures) == ("does not ignore the padding" in str(verdict)) == fails

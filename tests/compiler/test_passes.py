@@ -128,6 +128,16 @@ def test_a_normalisation_is_one_row_operation(layer):
     assert kinds(optimised(net.done(net.relu(layer(net, net.image(2, 5, 24)))))) == [ops.Row]
 
 
+@pytest.mark.parametrize(("side", "convolved", "rows"), [(48, True, 0), (48, False, 1), (16, True, 1)])
+def test_a_norm_over_a_large_feature_map_is_left_to_many_work_groups(side, convolved, rows):
+    net = Net()
+    x = net.image(2, 4, side, side)
+    x = net.conv(x, 4) if convolved else x
+    mean, variance = reductions.moments(net, x, [2, 3])
+    graph = optimised(net.done(net.elementwise(lambda x, m, v: (x - m) / fn.sqrt(v), x, mean, variance)))
+    assert sum(isinstance(node.op, ops.Row) for node in graph.nodes) == rows
+
+
 def test_a_reduction_that_is_looked_up_by_a_later_fold_stays_apart():
     net = Net()
     x = net.image(4, 6)

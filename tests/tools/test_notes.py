@@ -5,7 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from cldnnc.frontends.lowering import views
+from cldnnc.ir.dtypes import DType
 from tests.support.commands import cldnnc, data, dense_chain, input_layout, layer, saved, topology
+from tests.support.graphs import plan_of
+from tests.support.layers import Net
 
 DENSE = dense_chain(1)["primitives"]
 SQUARE = data("square", np.eye(8))
@@ -50,3 +54,10 @@ def test_notes(tmp_path, model, flags, note):
     cldnnc("compile", saved(tmp_path / "m.json", model), "-o", tmp_path / "m.pkg", "-t", "generic", *flags)
     text = cldnnc("inspect", tmp_path / "m.pkg").out
     assert re.search(f"not fused: .*{note}", text) if note else "not fused" not in text
+
+
+def test_a_gather_counts_only_the_rows_that_it_reads():
+    net = Net()
+    rows = views.take(net, net.weights(1000, 8), net.image(3, dtype=DType.i64), 0)
+    (group,) = plan_of(net.done(rows), "generic").groups
+    assert group.bytes_moved == 3 * 8 + 2 * 3 * 8 * 4

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import partial
 
 from cldnnc.ir import ops
 from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply, Tensor
@@ -11,7 +12,7 @@ from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.inverse import inverse
 from cldnnc.ir.rewrite import loads, walk
 from cldnnc.passes.epilogues import fit_together, only_load
-from cldnnc.passes.rows import absorb_reduction, join_reductions
+from cldnnc.passes.rows import absorb_reduction, crosses_pixels, feature_maps, join_reductions
 
 # From a producer and all its readers to the readers with the producer inside, or None.
 Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
@@ -19,7 +20,7 @@ Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
 
 def merge_elementwise(graph: Graph) -> Graph:
     """Joins maps that share their elements one to one, and the reductions between them as row operations."""
-    return _absorbing(graph, _merge)
+    return _absorbing(graph, partial(_merge, feature_maps(graph)))
 
 
 def fuse_producers(graph: Graph) -> Graph:
@@ -61,7 +62,7 @@ def _absorbing(graph: Graph, absorb: Absorb) -> Graph:
     return graph.with_nodes(reversed(kept))
 
 
-def _merge(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
+def _merge(convolved: Container[Tensor], producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
     if len(readers) != 1 or not isinstance(readers[0].op, ops.Map | ops.Row):
         return None
     (reader,) = readers
@@ -72,7 +73,7 @@ def _merge(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
     if load is None or not fit_together(producer, reader):
         return None
     if isinstance(producer.op, ops.Reduce):
-        row = absorb_reduction(producer, reader, load)
+        row = None if crosses_pixels(producer, convolved) else absorb_reduction(producer, reader, load)
         return [row] if row else None
     # Within a row, the values between two folds are computed once per row at most.
     between_folds = isinstance(reader.op, ops.Row) and producer.output.size < reader.output.size

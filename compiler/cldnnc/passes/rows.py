@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 from cldnnc.ir import ops
-from cldnnc.ir.expr import Expr, Load, Result
-from cldnnc.ir.graph import Node, merged_layers
+from cldnnc.ir.expr import Expr, Load, Result, Tensor
+from cldnnc.ir.graph import Graph, Node, merged_layers
 from cldnnc.ir.index import axes, flatten, unflatten
-from cldnnc.ir.rewrite import at, binding, children, rewrite, variables
+from cldnnc.ir.rewrite import at, binding, children, loads, rewrite, variables
 
 # A row belongs to one work-group, so a few very long ones are better left to separate reductions.
 _MAX_LONELY_ROW = 1 << 13
 _ENOUGH_ROWS = 128
+_MAX_PIXELS = 1 << 11
 
 
 def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
@@ -59,6 +61,28 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
 
 def is_lonely(length: int, reduction: Node) -> bool:
     return length > _MAX_LONELY_ROW and reduction.output.size < _ENOUGH_ROWS
+
+
+def feature_maps(graph: Graph) -> set[Tensor]:
+    """The results of convolutions and what follows them element by element, whose features lie together."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        follows = isinstance(node.op, ops.Map | ops.Concat) and not found.isdisjoint(node.inputs)
+        if follows or isinstance(node.op, ops.Conv):
+            found.add(node.output)
+    return found
+
+
+def crosses_pixels(reduction: Node, convolved: Container[Tensor]) -> bool:
+    """Whether it runs over a large feature map, as an instance norm does. A work-group would take many such
+    rows at once, for the sake of their cache lines, and most of a GPU would stand idle."""
+    op = reduction.op
+    assert isinstance(op, ops.Reduce)
+    kept = {axis.atom for axis in axes(op.shape)}
+    return math.prod(op.extents) > _MAX_PIXELS and any(
+        load.tensor in convolved and load.tensor.rank > 2 and not kept.isdisjoint(load.indices[1].leaves())
+        for load in loads(op.fold.body)
+    )
 
 
 def _after_one_more_fold(reader: Node, reduction: Node, folded: Expr) -> Node:

@@ -9,8 +9,9 @@ from itertools import accumulate
 
 from cldnnc.codegen.code import Argument, Kernel
 from cldnnc.codegen.programs import gather_programs
+from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph
+from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
@@ -116,7 +117,7 @@ class Assembler:
         return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
 
     def _group(self, work: Work, first_launch: int) -> bundle.Group:
-        node, storage = work.node, self._site.storage
+        node = work.node
         return bundle.Group(
             node.layers,
             type(node.op).__name__.lower(),
@@ -124,12 +125,18 @@ class Assembler:
             first_launch + len(work.kernels),
             self._result(node.output),
             work.flops,
-            sum(
-                min(tensor.nbytes, storage.nbytes(storage.root(tensor)))
-                for tensor in (*node.inputs, node.output)
-            ),
+            sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
             missed_fusions(node, self._graph, self._ports, self._site.options.optimize),
         )
+
+    def _bytes_touched(self, node: Node, tensor: Tensor) -> int:
+        storage = self._site.storage
+        whole = min(tensor.nbytes, storage.nbytes(storage.root(tensor)))
+        if tensor is node.output or not isinstance(node.op, ops.Map | ops.Row):
+            return whole
+        # A gather or a crop reads only what its output needs.
+        reads = sum(load.tensor is tensor for load in node.loads)
+        return min(whole, reads * node.output.size * tensor.dtype.size)
 
     def _result(self, tensor: Tensor) -> bundle.Result | None:
         storage = self._site.storage

@@ -26,7 +26,8 @@ from cldnnc.tools.bisect import blame
 from cldnnc.tools.describe import plan_label
 from cldnnc.tools.loading import any_inputs, plans_to_run
 from cldnnrt import container
-from cldnnrt.format import Plan
+from cldnnrt.format import Plan, Port
+from cldnnrt.inputs import select
 from cldnnrt.selftest import mismatch
 
 
@@ -50,6 +51,7 @@ def verify_against(
     conversions = json.loads(contents.metadata.get(CONVERSIONS_KEY, "[]"))
     log.debug("reading the model")
     original = with_conversions(read_model(source), conversions)
+    onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
     with cldnnrt.load(path, device) as model:
         for plan, arrays in plans_to_run(contents, model, inputs):
@@ -57,15 +59,39 @@ def verify_against(
             graph = _lower_like(plan, original, source)
             if arrays is None:  # the graph lacks the inputs that nothing reads
                 arrays = any_inputs(plan) | seeded_inputs(graph)
-            expected = _widened(reference_outputs(graph, arrays, plan.precision), plan)
-            oracle = "the reference"
-            if is_onnx(source) and not conversions and (answers := _onnx_runtime(source, arrays, graph)):
-                oracle = "ONNX Runtime"
-                expected = {name: replace(item, values=answers[name]) for name, item in expected.items()}
+            oracle, expected = _expected(graph, arrays, plan, onnx_file)
             wrong_outputs = partial(_wrong_outputs, arrays, expected)
             if failures := wrong_outputs(model):
                 failures.insert(0, blame(contents, plan, model, graph, arrays, wrong_outputs))
+            elif inputs is not None and (shorter := _unpadded(plan, inputs)):
+                _, own_arrays, _ = select([shorter], inputs)
+                _, expected = _expected(_lower_like(shorter, original, source), own_arrays, plan, onnx_file)
+                if failures := _wrong_outputs(inputs, expected, model):
+                    failures.insert(0, "every layer is right, but the model does not ignore the padding")
             yield Verdict(plan_label(plan), oracle, failures)
+
+
+def _expected(
+    graph: Graph, inputs: Mapping[str, Array], plan: Plan, onnx_file: Path | None
+) -> tuple[str, dict[str, Reference]]:
+    """Who computed the outputs, and those with their tolerances."""
+    expected = _widened(reference_outputs(graph, inputs, plan.precision), plan)
+    if onnx_file and (answers := _onnx_runtime(onnx_file, inputs, graph)):
+        return "ONNX Runtime", {name: replace(item, values=answers[name]) for name, item in expected.items()}
+    return "the reference", expected
+
+
+def _unpadded(plan: Plan, inputs: Mapping[str, Any]) -> Plan | None:
+    """The plan's interface at the real sizes of `inputs`, if they are shorter."""
+    dims = plan.dims | select([plan], inputs)[2]
+
+    def cut(port: Port) -> Port:
+        sizes = zip(port.padded_dims, port.shape, strict=False)
+        return replace(port, shape=tuple(dims.get(dim, size) for dim, size in sizes) or port.shape)
+
+    given = {name: cut(port) for name, port in plan.inputs.items()}
+    taken = {name: cut(port) for name, port in plan.outputs.items()}
+    return replace(plan, dims=dims, inputs=given, outputs=taken) if dims != plan.dims else None
 
 
 def _wrong_outputs(
