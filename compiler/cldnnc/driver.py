@@ -88,9 +88,7 @@ def compile(
     samples = goldens.samples_for(job, ports, golden, expected)
     checks = goldens.expectations(job, samples, rtol, atol)
     kept_f32 = _overflowing(job, samples)
-    options = replace(
-        job.options, keep_f32=job.options.keep_f32 + kept_f32, several_plans=len(job.graphs) > 1
-    )
+    options = replace(job.options, keep_f32=job.options.keep_f32 + kept_f32)
     if tuning is not None:
         from cldnnc.tuning.file import read_tuning  # needs pydantic, which ONNX models can do without
 

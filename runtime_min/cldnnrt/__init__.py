@@ -1,5 +1,6 @@
 """Runs bundles made by cldnnc on an OpenCL device."""
 
+import concurrent.futures.thread  # noqa: F401 (too late once the main thread has returned)
 from importlib import import_module
 from typing import TYPE_CHECKING
 

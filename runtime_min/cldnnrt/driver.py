@@ -6,10 +6,12 @@ import linecache
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
 import pyopencl as cl
@@ -21,6 +23,8 @@ _OUT_OF_MEMORY = (
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _opened_by: int | None = None
 owners: WeakSet[object] = WeakSet()  # what holds OpenCL objects
 
@@ -51,6 +55,16 @@ def refuse_after_fork() -> None:
             "OpenCL was in use before this process was forked, and does not survive a fork; "
             "start workers with multiprocessing's 'spawn' method, or fork before loading any model"
         )
+
+
+def in_threads(
+    threads: Executor, function: Callable[[_Item], _Result], items: Sequence[_Item]
+) -> Iterator[_Result]:
+    """Python's pools refuse work once the main thread has returned, though a server's thread may go on."""
+    try:
+        return threads.map(function, items)
+    except RuntimeError:
+        return map(function, items)
 
 
 def user_cache_folder() -> Path:

@@ -132,12 +132,13 @@ class Engine:
             raise BundleError(f"{container.name} cannot be verified: it {selftest.NO_GOLDENS}")
         programs = Programs(container.contents.programs, self.device, self.context)
         builds_now = must_build or len(plans) == 1
+        needed = [launch.program for launch in plans[0].launches if builds_now]
         with ThreadPoolExecutor(1) as builder:  # while the weights are copied
-            built = builder.submit(programs.get, [call.program for call in plans[0].launches if builds_now])
+            built = driver.in_threads(builder, programs.get, [needed])
             instance = Instance(container, plans, programs, self._arena)
         with ExitStack() as on_failure:
             on_failure.callback(instance.close)
-            built.result()
+            next(built)
             container.check_unchanged()  # since its checksum was taken
             if builds_now:
                 instance.replay(0)

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyopencl as cl
 from pyopencl._cl import _Program
 
-from . import cache
+from . import cache, driver
 from .devices import Device
 from .errors import DeviceError, Error
 from .format import Program
@@ -31,11 +32,10 @@ class Programs:
         with self._lock:
             missing = sorted(set(indices) - self._built.keys())
             sources = [self._sources[index] for index in missing]
-            if len(missing) > 1 and self._device.compute_capability is not None:
-                with ThreadPoolExecutor() as pool:
-                    self._built.update(zip(missing, pool.map(self._build, sources), strict=True))
-            else:
-                self._built.update(zip(missing, map(self._build, sources), strict=True))
+            with ThreadPoolExecutor() as threads:
+                is_parallel = len(missing) > 1 and self._device.compute_capability is not None
+                each = partial(driver.in_threads, threads) if is_parallel else map
+                self._built.update(zip(missing, each(self._build, sources), strict=True))
             return dict(self._built)
 
     def store_all(self) -> None:

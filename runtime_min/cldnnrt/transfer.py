@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .driver import in_threads
 from .errors import InputError
 
 Address = tuple[cl.Buffer, int]
@@ -52,7 +53,7 @@ class Transfers:
             return start
 
         starts = range(0, data.size, _PIECE_BYTES)
-        for start in self._copiers.map(fill, starts) if len(starts) > 2 else map(fill, starts):
+        for start in in_threads(self._copiers, fill, starts) if len(starts) > 2 else map(fill, starts):
             piece = staged[start : start + _PIECE_BYTES]
             event = cl.enqueue_copy(self._queue, buffer, piece, dst_offset=offset + start, is_blocking=False)
             self._events.append(event)

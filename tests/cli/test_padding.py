@@ -90,3 +90,14 @@ def test_verify_compares_a_short_input_at_its_real_size(tmp_path, fold, length, 
     inputs = {"x": np.ones((2, length))}
     (verdict,) = verify_against(tmp_path / "model.pkg", tmp_path / "model.onnx", None, inputs)
     assert bool(verdict.failures) == ("does not ignore the padding" in str(verdict)) == fails
+
+
+def test_verify_passes_a_size_that_only_padding_makes_possible(tmp_path, caplog):
+    framed = parse(
+        "g (float[1, n] x) => (float[1, n] y) <int64[2] fours = {-1, 4}, int64[2] flat = {1, -1}>"
+        "{ frames = Reshape(x, fours) kept = Relu(frames) y = Reshape(kept, flat) }"
+    )
+    onnx.save(framed, tmp_path / "model.onnx")
+    cldnnc.compile(framed, dims={"n": 16}, pad="n").save(tmp_path / "model.pkg")
+    (verdict,) = verify_against(tmp_path / "model.pkg", tmp_path / "model.onnx", None, {"x": np.ones((1, 5))})
+    assert not verdict.failures and "compared padded" in caplog.text

@@ -212,3 +212,15 @@ def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
                 is_even = groups % cores == 0 or groups >= 16 * cores
                 assert is_even or groups == (launch.most_groups or launch.global_size[0])
         np.testing.assert_equal(results[-1], results[0])
+
+
+@pytest.mark.parametrize(("size", "side"), [(1, 14), (3, 56)])
+def test_every_offer_for_any_batch_takes_one_form_of_weights(size, side):
+    forms = set()
+    for batch in (1, 8):
+        net = Net()
+        graph = net.done(net.conv(rectified(net, batch, 384, side, side), 96, size))
+        laid_out = lay_out(graph, find_target("cpu-avx2"), Options(several_plans=True))
+        for offer in kernels.candidates(laid_out.nodes[-1], laid_out.site)[:-1]:
+            forms.add((offer.template, *map(offer.parameters.get, ("patch_height", "patch_width"))))
+    assert len(forms) == 1

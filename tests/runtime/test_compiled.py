@@ -1,5 +1,7 @@
 """Both runtimes on what the compiler makes, today and in the first format version."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -56,3 +58,15 @@ def test_device_arrays_lie_in_the_declared_format():
     with cldnnrt.load(cldnnc.compile({"version": 1, "primitives": primitives}).to_bytes()) as model:
         channels_last = cl_array.to_device(model.queue, np.moveaxis(x, 1, -1).copy())
         np.testing.assert_array_equal(model.run({"x": channels_last})["y"], np.maximum(x, 0))
+
+
+def test_a_thread_can_load_after_the_main_thread_has_returned():
+    script = f"""
+import threading, cldnnrt
+def serve():
+    threading.main_thread().join()
+    print(cldnnrt.load({str(VERSION_1)!r}).self_test())
+threading.Thread(target=serve).start()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert "passed" in result.stdout, result.stderr

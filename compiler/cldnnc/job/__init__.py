@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cldnnc.errors import CompileError
@@ -70,7 +70,7 @@ def prepare(
     _require_distinct_inputs(requests, graphs)
     if options.keep_f32:
         arguments.require_matches(options.keep_f32, (name for graph in graphs for name in _names(graph)))
-    return Job(model, requests, graphs, targets, options)
+    return Job(model, requests, graphs, targets, replace(options, several_plans=len(graphs) > 1))
 
 
 def label(dims: Mapping[str, int], target: str = "") -> str:

@@ -75,7 +75,8 @@ def feature_maps(graph: Graph) -> set[Tensor]:
 
 def crosses_pixels(reduction: Node, convolved: Container[Tensor]) -> bool:
     """Whether it runs over a large feature map, as an instance norm does. A work-group would take many such
-    rows at once, for the sake of their cache lines, and most of a GPU would stand idle."""
+    rows at once, for the sake of their cache lines, and most of a GPU would stand idle. A CPU is as fast
+    either way."""
     op = reduction.op
     assert isinstance(op, ops.Reduce)
     kept = {axis.atom for axis in axes(op.shape)}

@@ -64,10 +64,14 @@ def verify_against(
             if failures := wrong_outputs(model):
                 failures.insert(0, blame(contents, plan, model, graph, arrays, wrong_outputs))
             elif inputs is not None and (shorter := _unpadded(plan, inputs)):
-                _, own_arrays, _ = select([shorter], inputs)
-                _, expected = _expected(_lower_like(shorter, original, source), own_arrays, plan, onnx_file)
-                if failures := _wrong_outputs(inputs, expected, model):
-                    failures.insert(0, "every layer is right, but the model does not ignore the padding")
+                try:
+                    graph = _lower_like(shorter, original, source)
+                except CompileError:
+                    log.warning("the model does not take the inputs' real size, so they were compared padded")
+                else:
+                    _, expected = _expected(graph, select([shorter], inputs)[1], plan, onnx_file)
+                    if failures := _wrong_outputs(inputs, expected, model):
+                        failures.insert(0, "every layer is right, but the model does not ignore the padding")
             yield Verdict(plan_label(plan), oracle, failures)
 
 

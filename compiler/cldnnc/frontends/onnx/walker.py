@@ -63,7 +63,7 @@ class Walker:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
         steps = body.steps_for(wanted)
         self._lowered += len(steps)
-        if max(self._lowered, self._size(body, scope.depth) * scope.repeats) > limits.MAX_NODES:
+        if max(self._lowered, self._size(body, scope.depth), len(steps) * scope.repeats) > limits.MAX_NODES:
             raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
         for name in dict.fromkeys([*(name for step in steps for name in step.reads), *wanted]):
             if name in body.initializers and name not in scope.values.maps[0]:

@@ -29,17 +29,23 @@ def cpu_candidates(node: Node, site: Site) -> Iterator[Candidate]:
 
 
 def _product_candidates(product: Product, site: Site) -> list[Candidate]:
-    node, direct = product.node, list(gemm_candidates(product, site))
-    shape = node.op.shape
-    if not site.options.several_plans or (isinstance(node.op, ops.Conv) and shape[0] == 1):
-        return [*direct, *sparse_candidates(product, site), *winograd_candidates(product, site)]
+    node = product.node
+    if not site.options.several_plans:
+        return _every_form(product, site)
     # Every batch size takes the form of weights that suits one image, so that the bundle holds them once.
-    if not isinstance(node.op, ops.Conv):
-        return direct
-    single = as_product(replace(node, op=replace(node.op, shape=(1, *shape[1:]))))
-    assert single
-    best = min(_product_candidates(single, site), key=lambda candidate: candidate.seconds)
-    if best.template == "cpu_winograd":
-        patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
-        return list(winograd_candidates(product, site, patch)) or direct
-    return (list(sparse_candidates(product, site)) if best.template == "cpu_sparse" else []) or direct
+    offered: list[Candidate] = []
+    if isinstance(node.op, ops.Conv):
+        single = as_product(replace(node, op=replace(node.op, shape=(1, *node.op.shape[1:]))))
+        assert single
+        best = min(_every_form(single, site), key=lambda candidate: candidate.seconds)
+        if best.template == "cpu_winograd":
+            patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
+            offered += winograd_candidates(product, site, patch)
+        elif best.template == "cpu_sparse":
+            offered += sparse_candidates(product, site)
+    return offered or list(gemm_candidates(product, site))
+
+
+def _every_form(product: Product, site: Site) -> list[Candidate]:
+    offers = (gemm_candidates, sparse_candidates, winograd_candidates)
+    return [candidate for offer in offers for candidate in offer(product, site)]

@@ -155,7 +155,9 @@ def _kernels(product: Product, site: Site, way: str, cut: Cut) -> list[Kernel]:
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * cut.height * (_PREPARING_FACTOR if way == "packed" else 1)
     weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)
-    grid = product_grid(product.groups, rows, columns, product.shares_weights, source_work > weight_work)
+    grid = product_grid(
+        product.groups, rows, columns, product.shares_weights, divides_rows=source_work > weight_work
+    )
     kernel = grid.kernel(
         code,
         "cpu_gemm",

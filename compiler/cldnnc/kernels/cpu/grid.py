@@ -49,6 +49,10 @@ class Grid:
         return replace(kernel, most_groups=min(self.tiles * self.outer.longest * self.inner.longest, INT_MAX))
 
 
-def product_grid(groups: int, strips: Span, panels: Span, shares_weights: bool, divides_rows: bool) -> Grid:
-    inner, outer = (strips, panels) if shares_weights else (panels, strips)
-    return Grid(groups, inner, outer, divides_inner=divides_rows == shares_weights)
+def product_grid(
+    groups: int, strips: Span, panels: Span, shares_weights: bool, *, divides_rows: bool
+) -> Grid:
+    """With `shares_weights`, tiles that follow each other take the same panels."""
+    if shares_weights:
+        return Grid(groups, strips, panels, divides_inner=divides_rows)
+    return Grid(groups, panels, strips, divides_inner=not divides_rows)

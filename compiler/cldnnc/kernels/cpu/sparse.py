@@ -122,7 +122,9 @@ def _kernels(product: Product, site: Site, cut: _Cut) -> list[Kernel]:
     point = product.place(group, row, block * product.block + lanes(product.block), tuple(tap))
     element = padded(product.source, point)
     weights = pack(site, product.weights, product.block, panel)
-    grid = product_grid(product.groups, rows, panels, product.shares_weights, rows.longest > 4 * _FEWEST_ROWS)
+    run_bytes = _CHUNK * panel.columns * weights.dtype.size  # the rows fetch the next run between them
+    is_tall = rows.longest > 4 * _FEWEST_ROWS
+    grid = product_grid(product.groups, rows, panels, product.shares_weights, divides_rows=is_tall)
     kernel = grid.kernel(
         code,
         "cpu_sparse",
@@ -132,6 +134,7 @@ def _kernels(product: Product, site: Site, cut: _Cut) -> list[Kernel]:
         rows=rows,
         panels=panels,
         pieces=pieces,
+        ahead_lines=range(0, ceil_div(run_bytes, product.rows // cut.row_tiles), machine.CACHE_LINE),
         read_source=code.reader("source", element, ("group", "row", "piece"), product.block),
         weights=code.pointer("weights", weights[0, 0, 0, 0], ()),
         weight_type=weights.dtype,

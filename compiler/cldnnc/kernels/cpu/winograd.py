@@ -114,7 +114,7 @@ def _kernels(product: Product, site: Site, layer: Layer, cut: Cut) -> list[Kerne
     rows = Span("strip", strips, cut.row_tiles)
     columns = Span("panel", ceil_div(layer.columns, panel.columns), cut.column_tiles)
     # Parts that took the same rows would each transform their source, unless that is staged.
-    kernel = product_grid(1, rows, columns, layer.columns > patches.rows, not cut.staged).kernel(
+    kernel = product_grid(1, rows, columns, layer.columns > patches.rows, divides_rows=not cut.staged).kernel(
         code,
         "cpu_winograd",
         dict(vars(cut)),

@@ -77,15 +77,22 @@ def best_cuts(layer: Layer, patch: tuple[int, int] | None) -> list[tuple[float, 
     usable = sorted((patches for patches in shapes if patches.is_usable), key=_rough_cycles)
     found: list[list[tuple[float, Cut]]] = [[], []]
     for patches, staged in itertools.product(usable[:_PATCH_SHAPES], (0, 1)):
-        height = layer.panel.strip_heights(patches.rows)[0]
-        counts = itertools.product(
-            machine.tile_counts(ceil_div(patches.rows, height)),
-            machine.tile_counts(ceil_div(layer.columns, layer.panel.columns)),
-        )
-        cuts = (Cut(patches.down.outputs, patches.across.outputs, staged, height, *tiles) for tiles in counts)
-        estimates = [(seconds, cut) for cut in cuts if (seconds := _seconds(patches, cut))]
+        best = layer.panel.strip_heights(patches.rows)[0]
+        # A given patch has no other to stand in for it, so lower strips are tried until one fits.
+        tried = (_estimates(patches, staged, height) for height in range(best, 0 if patch else best - 1, -1))
+        estimates = next(filter(None, tried), [])
         found[staged] += sorted(estimates, key=itemgetter(0))[:_KEPT]
     return [estimate for best in found for estimate in sorted(best, key=itemgetter(0))[: 3 * _KEPT]]
+
+
+def _estimates(patches: Patches, staged: int, height: int) -> list[tuple[float, Cut]]:
+    layer = patches.layer
+    counts = itertools.product(
+        machine.tile_counts(ceil_div(patches.rows, height)),
+        machine.tile_counts(ceil_div(layer.columns, layer.panel.columns)),
+    )
+    cuts = (Cut(patches.down.outputs, patches.across.outputs, staged, height, *tiles) for tiles in counts)
+    return [(seconds, cut) for cut in cuts if (seconds := _seconds(patches, cut))]
 
 
 def _product_cycles(patches: Patches, height: int) -> float:
