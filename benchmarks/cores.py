@@ -22,7 +22,7 @@ from cldnnc import bundle_file
 from cldnnrt import container, devices
 from cldnnrt.replay import Call, spread
 
-REPEATS = 7
+REPEATS = 9
 # So that a launch can run a part of the work-groups, and say how many there are in all.
 EDITS = {"get_group_id(0)": "get_global_id(0)", "get_num_groups(0)": "get_global_offset(1)"}
 
@@ -66,7 +66,7 @@ def efficiencies(name: str, target: str, counts: list[int]) -> list[float]:
 
         rounds = [[run(cores) for cores in (1, *counts)] for _ in range(REPEATS)]
     single, *shared = (
-        sum(np.min(launch, axis=0).max() for launch in zip(*runs, strict=True))
+        sum(np.median(launch, axis=0).max() for launch in zip(*runs, strict=True))
         for runs in zip(*rounds, strict=True)
     )
     return [single / (cores * seconds) for cores, seconds in zip(counts, shared, strict=True)]
