@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import pyopencl as cl
@@ -32,10 +31,12 @@ class Programs:
         with self._lock:
             missing = sorted(set(indices) - self._built.keys())
             sources = [self._sources[index] for index in missing]
-            with ThreadPoolExecutor() as threads:
-                is_parallel = len(missing) > 1 and self._device.compute_capability is not None
-                each = partial(driver.in_threads, threads) if is_parallel else map
-                self._built.update(zip(missing, each(self._build, sources), strict=True))
+            if len(missing) > 1 and self._device.compute_capability is not None:
+                with ThreadPoolExecutor() as threads:
+                    built = list(driver.in_threads(threads, self._build, sources))
+            else:
+                built = [self._build(source) for source in sources]
+            self._built.update(zip(missing, built, strict=True))
             return dict(self._built)
 
     def store_all(self) -> None:

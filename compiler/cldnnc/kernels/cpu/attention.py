@@ -77,7 +77,6 @@ def _kernels(node: Node, op: ops.Attention, site: Site, cut: _Cut) -> list[Kerne
         op=op,
         dtype=DType.f32,
         panel=panel,
-        panels=panels,
         feature_height=feature_height,
         key_width=key_width,
         value_width=value_width,

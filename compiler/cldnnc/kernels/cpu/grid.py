@@ -42,6 +42,10 @@ class Grid:
     def tiles(self) -> int:
         return self.groups * self.outer.tiles * self.inner.tiles
 
+    def longest(self, name: str) -> int:
+        """The most units of that span in one part, for which a template must have room."""
+        return next(span.longest for span in (self.inner, self.outer) if span.name == name)
+
     def kernel(self, code: Code, template: str, parameters: Parameters, **variables: Any) -> Kernel:
         kernel = code.finish(
             template, tiles=self.tiles, group_size=1, parameters=parameters, grid=self, **variables
