@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from cldnnc.ir.dtypes import Array
-from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert
-from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, flatten
+from cldnnc.ir.dtypes import Array, Shape
+from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert, position
+from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, axes, flatten
 from cldnnc.ir.rewrite import walk
 
 Values = Mapping[Tensor, Array]
@@ -80,6 +80,8 @@ class Grid:
         """The loaded elements in their stored type, as a view of the tensor where strides allow."""
         data = load.tensor.data if load.tensor.data is not None else self._values[load.tensor]
         if all(index.is_affine for index in load.indices):
+            if data.size == 1:
+                return data.reshape([1] * len(self.shape))
             return self._strided(data, load.indices)
         position = flatten(load.indices, data.shape)
         if position.is_affine:
@@ -114,3 +116,8 @@ class Grid:
         if isinstance(atom, Clamped):
             return np.asarray(np.clip(inner, 0, atom.extent - 1))
         return inner // atom.by if isinstance(atom, Quotient) else inner % atom.by
+
+
+def positions(address: Index, shape: Shape) -> Array:
+    """The value of `address`, an index over the axes of `shape`, at every point."""
+    return Grid(axes(shape), {}).full(position(address))

@@ -22,9 +22,9 @@ def evaluate_node(node: Node, values: Values) -> Array:
     """The node's output, which may be a view of an input. `values` need not hold constants."""
     with np.errstate(all="ignore"):
         grid = Grid(axes(node.op.shape), values, _results(node.op, values))
-        return np.broadcast_to(
-            _stored(grid, node.value).astype(node.output.dtype.numpy, copy=False), grid.shape
-        )
+        stored = _stored(grid, node.value).astype(node.output.dtype.numpy, copy=False)
+        # Shapes and loop counters are single numbers, for which broadcasting would be half of the work.
+        return stored.reshape(grid.shape) if node.output.size == 1 else np.broadcast_to(stored, grid.shape)
 
 
 def evaluate_operand(operand: ops.Operand, values: Values) -> Array:

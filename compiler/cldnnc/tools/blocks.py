@@ -5,17 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from cldnnc.errors import CompileError
-from cldnnc.ir.dtypes import Array, DType, Shape
-from cldnnc.ir.expr import position
-from cldnnc.ir.index import Index, axes
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.index import axes
 from cldnnc.ir.layout import FORMATS, Layout, feature_blocked, features_last, plain
-from cldnnc.reference.expressions import Grid
+from cldnnc.reference.expressions import positions
 from cldnnrt.format import Result
-
-
-def positions(address: Index, shape: Shape) -> Array:
-    """The value of `address`, an index over the axes of `shape`, at every point."""
-    return Grid(axes(shape), {}).full(position(address))
 
 
 def read_result(result: Result, block: bytes) -> Array:

@@ -20,8 +20,8 @@ from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Boundary, plan_arena
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
+from cldnnc.reference.expressions import positions
 from cldnnc.tools import debug
-from cldnnc.tools.blocks import positions
 from cldnnrt.format import Contents, Port
 from cldnnrt.selftest import mismatch
 
