@@ -13,14 +13,10 @@ from typing import Any
 
 from cldnnc import goldens
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
-from cldnnc.goldens.ranges import out_of_half_range
 from cldnnc.job import Job, arguments, label, log, prepare
 from cldnnc.job.dump import start_dump
 from cldnnc.job.padding import interfaces, with_padding
-from cldnnc.kernels import choice_key
 from cldnnc.options import Precision
-from cldnnc.pipeline import build_plan, lay_out
-from cldnnc.plans.pool import Pool
 from cldnnrt.format import Contents
 
 
@@ -94,6 +90,11 @@ def compile(
 
         options = replace(options, tuning=read_tuning(tuning).parameters())
 
+    # The back end takes a while to import, which a model that is refused need not wait for.
+    from cldnnc.kernels import choice_key
+    from cldnnc.pipeline import build_plan, lay_out
+    from cldnnc.plans.pool import Pool
+
     pool, plans, keys = Pool(), [], set[str]()
     for chosen in job.targets:
         for graph, interface, check in zip(job.graphs, ports, checks, strict=True):
@@ -103,7 +104,7 @@ def compile(
             laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
             keys.update(choice_key(node, laid_out.site) for node in laid_out.nodes if options.tuning)
             plan = with_padding(build_plan(laid_out, interface.dims, pool), interface)
-            plans.append(replace(plan, golden=check.stored(pool) if check else None))
+            plans.append(replace(plan, golden=check.stored(pool.blob) if check else None))
     if tuning is not None and keys.isdisjoint(options.tuning):
         log.warning("%s matches no layer: it was tuned for another model, shape, target or precision", tuning)
 
@@ -117,6 +118,8 @@ def _overflowing(job: Job, samples: Sequence[goldens.Sample | None]) -> tuple[st
     """The tensors that the samples take out of half precision's range."""
     if job.options.precision != "f16":
         return ()
+    from cldnnc.goldens.ranges import out_of_half_range
+
     peaks: dict[str, float] = {}
     for graph, sample in zip(job.graphs, samples, strict=True):
         if sample is not None:

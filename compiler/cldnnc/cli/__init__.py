@@ -59,6 +59,8 @@ def main(arguments: list[str] | None = None) -> None:
         # The process is ours. Looking for cycles among the imports, and again at exit, takes 0.3 s.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        # numpy's BLAS would otherwise spin on every core for a tenth of a second once it is imported.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

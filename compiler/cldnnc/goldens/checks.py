@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,6 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph, Output
 from cldnnc.job import Job, arguments, label, log
-from cldnnc.plans.pool import Pool
 from cldnnrt.format import Expected, Golden
 from cldnnrt.selftest import mismatch
 
@@ -26,11 +25,12 @@ class Check:
     inputs: dict[str, Array]
     outputs: dict[str, Reference]
 
-    def stored(self, pool: Pool) -> Golden:
+    def stored(self, store: Callable[[Array], int]) -> Golden:
+        """`store` gives the number of the blob that holds an array."""
         return Golden(
-            {name: pool.blob(values) for name, values in self.inputs.items()},
+            {name: store(values) for name, values in self.inputs.items()},
             {
-                name: Expected(pool.blob(output.values), output.values.shape, output.rtol, output.atol)
+                name: Expected(store(output.values), output.values.shape, output.rtol, output.atol)
                 for name, output in self.outputs.items()
             },
         )
