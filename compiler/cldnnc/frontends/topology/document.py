@@ -11,7 +11,7 @@ from typing import Any
 from cldnnc import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.topology.problems import Problems
-from cldnnc.frontends.topology.size import TOO_MANY_PRIMITIVES, file_fault
+from cldnnc.frontends.topology.size import TOO_MANY_BYTES, TOO_MANY_PRIMITIVES, file_fault
 
 
 def read_document(path: Path, problems: Problems) -> Any:
@@ -51,7 +51,9 @@ def read_document(path: Path, problems: Problems) -> Any:
 
 
 def _content(path: Path) -> bytes:
-    with path.open("rb") as file:
+    if path.stat().st_size > limits.MAX_TOPOLOGY_BYTES:
+        raise CompileError(f"{path}: {TOO_MANY_BYTES}")
+    with path.open("rb") as file:  # a pipe has no size
         content = file.read(limits.MAX_TOPOLOGY_BYTES + 1)
     if fault := file_fault(content):
         raise CompileError(f"{path}: {fault}")

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from cldnnc import limits
 
 TOO_MANY_PRIMITIVES = f"it has more than the limit of {limits.MAX_PRIMITIVES:,} primitives"
+TOO_MANY_BYTES = (
+    f"it is larger than the limit of {limits.MAX_TOPOLOGY_BYTES >> 20} MiB; "
+    "keep weights in a .safetensors file"
+)
 
+_HEAD_BYTES = 1 << 23  # a flood shows this early, which saves passes over the rest
+_LIST_START = re.compile(r'"primitives"\s*:\s*\[\s*')
+_COMMA = re.compile(r"\s*,\s*")
 _VALUES = re.compile(rb'"values"\s*:[^"]*')  # up to the next key
 _BRANCH_KEYS = ("topology_true", "topology_false")
 
@@ -18,15 +27,32 @@ _BRANCH_KEYS = ("topology_true", "topology_false")
 def file_fault(content: bytes) -> str | None:
     """Parsed, an item as short as `[],` takes twenty times its bytes, so the file's size is not enough."""
     if len(content) > limits.MAX_TOPOLOGY_BYTES:
-        return (
-            f"it is larger than the limit of {limits.MAX_TOPOLOGY_BYTES >> 20} MiB; "
-            "keep weights in a .safetensors file"
-        )
-    if _count_items(content.replace(b"\0", b"")) > limits.MAX_TOPOLOGY_ITEMS:  # zeros are UTF-16's padding
-        return (
-            f"{TOO_MANY_PRIMITIVES}, or of {limits.MAX_TOPOLOGY_ITEMS:,} keys and list items besides 'values'"
-        )
+        return TOO_MANY_BYTES
+    text = content.replace(b"\0", b"")  # zeros are UTF-16's padding
+    head = text[:_HEAD_BYTES]
+    for part in (head, text) if len(head) < len(text) else (head,):
+        if part.count(b'"type":') > limits.MAX_PRIMITIVES:  # no other object has that key
+            return TOO_MANY_PRIMITIVES
+        items = _count_items(part)
+        if items > limits.MAX_TOPOLOGY_ITEMS:
+            most = limits.MAX_TOPOLOGY_ITEMS
+            return f"{TOO_MANY_PRIMITIVES}, or of {most:,} keys and list items besides 'values'"
+        if part is head and items > limits.MAX_PRIMITIVES and _starts_long_list(head):
+            return TOO_MANY_PRIMITIVES
     return None
+
+
+def _starts_long_list(head: bytes) -> bool:
+    """Whether the start of a file already lists too many primitives, whatever these look like."""
+    text, decoder = head.decode("latin-1"), json.JSONDecoder()
+    gap = _LIST_START.search(text)
+    with suppress(ValueError, RecursionError):  # the head ends here, or the parser will say what is wrong
+        for _ in range(limits.MAX_PRIMITIVES + 1):
+            if gap is None:
+                return False
+            gap = _COMMA.match(text, decoder.raw_decode(text, gap.end())[1])
+        return True
+    return False
 
 
 def _count_items(content: bytes) -> int:
