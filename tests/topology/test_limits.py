@@ -5,6 +5,8 @@ import pytest
 
 import cldnnc
 from cldnnc import limits
+from cldnnc.frontends.topology import size
+from tests.support.counting import assert_counted_exactly, emitted
 from tests.topology.harness import entry, lowered, refusal, topology
 
 X = entry("x", "input_layout", shape=[1, 4])
@@ -46,7 +48,8 @@ def test_primitives_of_branches_count_before_any_is_checked():
 
 @pytest.mark.parametrize("item", ["[]", "0", '"ab"', "[[[[0]]]]"])
 def test_a_flood_of_small_items_is_refused_before_it_is_parsed(tmp_path, monkeypatch, item):
-    (tmp_path / "flood.json").write_text('{"primitives": [' + f"{item}," * limits.MAX_TOPOLOGY_ITEMS + "0]}")
+    flood = f"{item}," * limits.MAX_TOPOLOGY_ITEMS
+    (tmp_path / "flood.json").write_text('{"primitives": [{"shape": [' + flood + "0]}]}")
     monkeypatch.setattr(json, "loads", None)
     assert "2,000,000 keys and list items" in refusal(tmp_path / "flood.json")
 
@@ -135,3 +138,63 @@ def test_a_long_chain_in_reverse_order_needs_no_recursion():
 def test_a_flood_of_problems_is_cut_short():
     message = refusal(topology(*[entry(str(at), "sotfmax") for at in range(5000)]))
     assert "at least 100 problems" in message and len(message.splitlines()) == 101
+
+
+def test_primitives_are_counted_before_the_file_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PRIMITIVES", 50)
+    half, path = topology(*chain(25)), tmp_path / "many.json"
+    condition = entry("c", "condition", "x", "x", function="less", topology_true=half, topology_false=half)
+    path.write_text(json.dumps(topology(X, *chain(49))))
+    assert len(lowered(path).nodes) == 49
+    monkeypatch.setattr(json, "loads", None)
+    for primitives in ([X, condition], [X, *["text"] * 50]):
+        path.write_text(json.dumps(topology(*primitives)))
+        assert refusal(path).endswith(size.TOO_MANY_PRIMITIVES)
+
+
+def sequence(steps):
+    return entry("x", "input_layout", shape=[1, steps, 1, 1])
+
+
+def lstms(count):
+    layers = [entry(str(at), "lstm", str(at - 1) if at else "x", "w", "w") for at in range(count)]
+    return [entry("w", "data", shape=[1, 1, 4, 1], values=[1] * 4), *layers]
+
+
+BRANCHES = {"topology_true": topology(*lstms(3)), "topology_false": topology(*lstms(3))}
+
+
+@pytest.mark.parametrize(
+    ("primitives", "cause"),
+    [
+        (lstms(20), "'4' (lstm): the model needs more than the limit of 1,000,000 operations"),
+        ([entry("c", "condition", "x", "x", function="less", **BRANCHES)], "limit of 1,000,000 operations"),
+        ([*lstms(3), entry("y", "broadcast", "2", shape=[1024, 16384, 1024, 1024])], "limit of 64 GiB"),
+    ],
+)
+def test_lstms_are_not_unrolled_before_a_refusal(primitives, cause):
+    with emitted() as operations:
+        assert refusal(topology(sequence(16384), *primitives)).endswith(cause)
+    assert len(operations) < 500
+
+
+def test_lstms_are_counted_exactly(monkeypatch):
+    assert_counted_exactly(monkeypatch, lambda: lowered(topology(sequence(100), *lstms(2))))
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        entry("", "mutable_data", shape=[50 << 20], fill="xavier"),
+        entry("", "prior_box", "x", image_size=9, min_sizes=1),
+    ],
+)
+def test_nothing_large_is_generated_before_a_refusal(large):
+    image = entry("x", "input_layout", shape=[1, 1, 2816, 2816])
+    assert "limit of 256 MiB" in refusal(topology(image, large | {"id": "a"}, large | {"id": "b"}))
+    assert tracemalloc.get_traced_memory()[1] < 20 << 20
+
+
+def test_what_a_sketch_leaves_out_is_generated_in_the_end():
+    graph = lowered(topology(entry("s", "mutable_data", shape=[5 << 20], fill="one")))
+    assert graph.states[0].initial.all()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnnc import limits
+from cldnnc.frontends.sketch import Tally, ValueSkippedError
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Tensor, cast, position
@@ -59,13 +62,16 @@ def checked_shape(shape: Sequence[int], dtype: DType) -> Shape:
 class Builder:
     """Methods return the new tensor. One with no elements is a constant, and needs no node."""
 
-    def __init__(self) -> None:
+    def __init__(self, tally: Tally | None = None) -> None:
+        self.tally = tally or Tally()
+        self.reads: Counter[Tensor] = Counter()  # how often a lowering has depended on a constant's value
         self._inputs: dict[str, Tensor] = {}
         self._nodes: dict[Tensor, Node] = {}
         self._states: dict[Tensor, State] = {}
         self._formats: dict[Tensor, Layout] = {}
         self._labelled: set[Tensor] = set()
         self._computable: set[Tensor] = set()
+        self._stand_ins: set[Tensor] = set()
         self._values: dict[Tensor, Array] = {}
         self._allowance = Allowance()
         self._layer = ""
@@ -121,8 +127,7 @@ class Builder:
         output = self._tensor(op.shape, dtype)
         if output.size == 0:
             return self.constant(np.zeros(output.shape, dtype.numpy))
-        if len(self._nodes) >= limits.MAX_NODES:
-            raise ShapeError(f"the model needs more than the limit of {limits.MAX_NODES:,} operations")
+        self.tally.add_operations(1)
         stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
         node = self._nodes[output] = Node(op, stored, output, (self._layer,))
         if all(map(self.is_constant, node.inputs)) and not isinstance(op, ops.Custom):
@@ -165,6 +170,22 @@ class Builder:
             return self.emit(ops.Map(sizes), fold.body.dtype, fold.identity if 0 in steps else fold.body)
         return self.emit(ops.Reduce(sizes, steps, fold), fold.body.dtype)
 
+    def stand_in(self, source: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+        """For a sketch: a tensor like `source` but for its shape, in place of one that was skipped."""
+        self.tally.operations -= 1 if source.size else 0  # the whole model will not have it
+        first = (0,) * source.rank
+        tensor = self.compute(source.shape if shape is None else shape, source.dtype, lambda _: source[first])
+        self._stand_ins.add(tensor)
+        return tensor
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes)
+
+    def nodes_from(self, first: int) -> list[Node]:
+        """The nodes made since `node_count` was `first`."""
+        return list(islice(reversed(self._nodes.values()), len(self._nodes) - first))[::-1]
+
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether the tensor's value follows from constants alone."""
         return tensor.data is not None or tensor in self._computable
@@ -181,13 +202,17 @@ class Builder:
         """For shortcuts that a lowering can do without: None if it depends on an input or costs too much."""
         if not self.is_constant(tensor):
             return None
+        self.reads[tensor] += 1
         pending = [tensor]
         while pending:
             current = pending[-1]
             if current.data is not None or current in self._values:
                 pending.pop()
                 continue
+            if current in self._stand_ins:
+                raise ValueSkippedError
             node = self._nodes[current]
+            self.reads.update(node.inputs)
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
             if not missing and not self._allowance.take(node):
                 return None

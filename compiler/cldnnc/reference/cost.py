@@ -27,7 +27,7 @@ class Allowance:
             if tensor not in self._seen and tensor.data is not None:
                 self.exclude(tensor)
                 self._given += tensor.size
-        cost = _elements(node)
+        cost = elements(node)
         # The reference holds all the terms of one node at once.
         largest = limits.MAX_EVALUATED_ELEMENTS + 4 * sum(tensor.size for tensor in node.inputs)
         if isinstance(node.op, ops.Custom) or cost > largest:
@@ -42,7 +42,8 @@ class Allowance:
         self._seen.add(tensor)
 
 
-def _elements(node: Node) -> int:
+def elements(node: Node) -> int:
+    """What it costs to evaluate the node."""
     op, size = node.op, node.output.size
     operands = sum(math.prod(item.shape) for item in vars(op).values() if isinstance(item, ops.Operand))
     if isinstance(op, ops.MatMul):

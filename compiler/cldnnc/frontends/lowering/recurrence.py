@@ -143,7 +143,7 @@ def unroll(
     def at_time(tensor: Tensor, time: int) -> Tensor:
         return builder.compute(tensor.shape[1:], tensor.dtype, lambda point: tensor[time, *point])
 
-    outputs = {}
+    outputs, before = {}, builder.tally.operations
     for time in reversed(range(steps)) if reverse else range(steps):
         after = cell(at_time(projected, time), states)
         if running:
@@ -154,7 +154,13 @@ def unroll(
             ]
         states = after
         outputs[time] = views.reshape(builder, states[0], (1, *states[0].shape))
-    joined = views.concat(builder, [outputs[time] for time in range(steps)], 0)
+        rest = (steps - 1) * (builder.tally.operations - before) if len(outputs) == 1 else 0
+        if rest and builder.tally.skips(rest):
+            builder.tally.add_operations(rest)
+            outputs[time] = builder.stand_in(outputs[time], (steps, *states[0].shape))
+            states = [builder.stand_in(state) for state in states]
+            break
+    joined = views.concat(builder, [outputs[time] for time in sorted(outputs)], 0)
     if not running:
         return joined, states
 

@@ -21,6 +21,7 @@ from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.request import DeclaredShape, Request, Source
+from cldnnc.frontends.sketch import sketch_first
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 
@@ -61,9 +62,12 @@ class _OnnxSource:
         return {name: _declared_shape(kind.tensor_type) for name, kind in self._input_types.items()}
 
     def lower(self, request: Request) -> Graph:
+        return sketch_first(lambda tally: self._lower(request, Builder(tally)))
+
+    def _lower(self, request: Request, builder: Builder) -> Graph:
         wanted = list(self._body.outputs if request.outputs is None else request.outputs)
         self._check_outputs(wanted)
-        builder, problems = Builder(), Problems()
+        problems = Problems()
         scope = Scope(self._opsets, ChainMap(self._inputs(builder, request, wanted, problems)))
         Walker(builder, self._functions, problems).lower(self._body, scope, wanted)
         outputs: dict[str, Tensor | Output] = {}

@@ -23,6 +23,7 @@ from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
 from cldnnc.frontends.onnx.trimmed import lower_trimmed
+from cldnnc.frontends.sketch import check_nodes
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.graph import Output
 
@@ -57,14 +58,12 @@ class Walker:
         self._problems = problems
         self._sizes: dict[Body, int] = {}
         self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
-        self._lowered = 0
 
     def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
         steps = body.steps_for(wanted)
-        self._lowered += len(steps)
-        if max(self._lowered, self._size(body, scope.depth), len(steps) * scope.repeats) > limits.MAX_NODES:
-            raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
+        check_nodes(max(self._size(body, scope.depth), len(steps) * scope.repeats))
+        self._builder.tally.add_nodes(len(steps))
         for name in dict.fromkeys([*(name for step in steps for name in step.reads), *wanted]):
             if name in body.initializers and name not in scope.values.maps[0]:
                 scope.values[name] = self._initializer(body, name)

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cldnnc.frontends.lowering.views import copy
+from cldnnc.frontends.sketch import TooManyOperationsError
 from cldnnc.frontends.topology.primitive import (
     TYPES,
     AlreadyReportedError,
@@ -85,6 +86,8 @@ class Network:
                     tensors.update(self._lower_one(builder, entry.primitive, inputs))
                 except ShapeError as error:
                     builder.problems.add(entry.place, str(error))
+                    if isinstance(error, TooManyOperationsError):
+                        builder.problems.raise_any()
                 except AlreadyReportedError:
                     pass
         for entry in self._order:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from cldnnc import limits
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.request import Request
+from cldnnc.frontends.sketch import Tally
 from cldnnc.frontends.topology.fields import Name, OneOrMore
 from cldnnc.frontends.topology.problems import Problems, suggestion
 from cldnnc.frontends.topology.weights import WeightFiles
@@ -21,6 +22,7 @@ from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import ShapeError, Tensor
 
 TYPES: dict[str, type[Primitive]] = {}
+_BYTES_PER_OPERATION = 1 << 14  # filled in the time that one takes to lower
 
 
 class AlreadyReportedError(Exception):
@@ -38,8 +40,8 @@ class Branch:
 class TopologyBuilder(Builder):
     """A builder that also knows what lies around the primitives."""
 
-    def __init__(self, request: Request, weights: WeightFiles, problems: Problems) -> None:
-        super().__init__()
+    def __init__(self, request: Request, weights: WeightFiles, problems: Problems, tally: Tally) -> None:
+        super().__init__(tally)
         self.request, self.weights, self.problems = request, weights, problems
         self.dimensions = dict(request.dims)
         self.branches: list[Branch] = []
@@ -55,14 +57,15 @@ class TopologyBuilder(Builder):
         finally:
             self.prefix, self.branches = outer
 
-    def count_generated(self, size: int) -> None:
-        """Call before making `size` bytes from parameters alone, since a tiny file can ask for terabytes."""
+    def skips_generating(self, size: int) -> bool:
+        """Ask before making `size` bytes from parameters alone, since a tiny file can ask for terabytes."""
         self._generated_bytes += size
         if self._generated_bytes > limits.MAX_GENERATED_BYTES:
             raise ShapeError(
                 "the filled states and prior boxes together exceed the limit of "
                 f"{limits.MAX_GENERATED_BYTES >> 20} MiB"
             )
+        return self.tally.skips(size // _BYTES_PER_OPERATION)
 
     def sizes(self, shape: Sequence[int | str]) -> Shape:
         """`shape` with the sizes of its named dimensions."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cldnnc import limits
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.operators.forecast import Iteration, has_plain_condition, is_sample, stack
 from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, single
 from cldnnc.ir import functions as fn
@@ -46,15 +47,27 @@ def loop(
     builder, count = call.builder, len(carried)
     going = condition or builder.constant(True)
     rows: list[list[Tensor]] = []
+    skipped = 0
     while (not limit or len(rows) < call.number(limit)) and call.number(going):
         _check_iterations(len(rows) + 1)
-        results = call.run(call["body"], [builder.constant(len(rows), DType.i64), going, *carried])
+        iteration, number = Iteration(builder, carried), builder.constant(len(rows), DType.i64)
+        results = call.run(call["body"], [number, going, *carried])
         if results[0] is going:  # nothing will end it early
             _check_iterations(call.number(limit) if limit else math.inf)
         going, *row = _tensors([results[0], *results[1 + count :]])
         carried = tuple(results[1 : 1 + count])
         rows.append(row)
-    return [*carried, *(views.stack(builder, parts, 0) for parts in zip(*rows, strict=True))]
+        if not is_sample(builder, len(rows)):
+            continue
+        is_typical = iteration.is_typical([number], carried)
+        if is_typical or has_plain_condition(call["body"]):
+            most = min(call.number(limit) if limit else math.inf, limits.MAX_LOOP_ITERATIONS + 1)
+            length = iteration.length(number, single(going), carried, int(most)) or len(rows)
+            _check_iterations(length)
+            if is_typical and iteration.skips(length - len(rows)):
+                carried, skipped = tuple(iteration.stand_ins(carried)), length - len(rows)
+                break
+    return [*carried, *(stack(builder, parts, 0, skipped) for parts in zip(*rows, strict=True))]
 
 
 @operator("Scan")
@@ -70,9 +83,10 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
     lengths = {x.shape[setting("scan_input_axes", at)] for at, x in enumerate(inputs[count:])}
     if len(lengths) != 1 or 0 in lengths:
         raise ShapeError("its scanned inputs must have one length, of at least 1")
-    length, rows = lengths.pop(), []
+    length, rows, skipped = lengths.pop(), [], 0
     _check_iterations(length)
     for time in range(length):
+        iteration = Iteration(builder, states)
         slices = [
             views.entry(
                 builder,
@@ -85,11 +99,16 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
         results = call.run(call["body"], [*states, *slices])
         states = results[:count]
         rows.append(_tensors(results[count:]))
+        is_typical = is_sample(builder, len(rows)) and iteration.is_typical(slices, states)
+        if is_typical and iteration.skips(length - len(rows)):
+            states, skipped = iteration.stand_ins(states), length - len(rows)
+            break
     stacked = [
-        views.stack(
+        stack(
             builder,
             parts[:: -1 if setting("scan_output_directions", at) else 1],
             setting("scan_output_axes", at),
+            skipped,
         )
         for at, parts in enumerate(zip(*rows, strict=True))
     ]

@@ -6,7 +6,7 @@ from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.recurrence import check_steps
 from cldnnc.frontends.onnx.registry import Call, TensorList, operator
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Tensor
+from cldnnc.ir.expr import ShapeError, Tensor
 
 
 @operator("SequenceConstruct", "SequenceEmpty")
@@ -45,12 +45,22 @@ def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
         check_steps(sizes.size)
         return TensorList(tuple(views.split_into(call.builder, x, axis, call.numbers(sizes))))
     size = call.number(sizes) if sizes else 1
+    if size < 1:
+        raise ShapeError(f"its parts cannot have the size {size}")
     starts = range(0, extent, size)
     check_steps(max(len(starts), 1))
-    if not sizes and not call["keepdims"]:
-        return TensorList(tuple(views.entry(call.builder, x, axis, start) for start in starts))
-    parts = [min(size, extent - start) for start in starts]
-    return TensorList(tuple(views.split_into(call.builder, x, axis, parts)))
+    builder, tally = call.builder, call.builder.tally
+
+    def part(start: int) -> Tensor:
+        if not sizes and not call["keepdims"]:
+            return views.entry(builder, x, axis, start)
+        return views.narrow(builder, x, axis, range(start, min(start + size, extent)))
+
+    if len(starts) < 3 or not tally.skips(len(starts)):
+        return TensorList(tuple(map(part, starts)))
+    before, first, between = tally.operations, part(0), len(starts) - 2
+    tally.add_operations(between * (tally.operations - before))
+    return TensorList((first, *[builder.stand_in(first)] * between, part(starts[-1])))
 
 
 @operator("ConcatFromSequence")

@@ -151,11 +151,12 @@ class MutableData(_Stored):
         if self.shape is None:
             raise ShapeError("it needs 'shape', 'values' or 'file'")
         dtype = DType[self.data_type or "f32"]
-        builder.count_generated(math.prod(checked_shape(self.shape, dtype)) * dtype.size)
+        if self.fill == "xavier" and not dtype.is_float:
+            raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
+        if builder.skips_generating(math.prod(checked_shape(self.shape, dtype)) * dtype.size):
+            return np.broadcast_to(np.zeros((), dtype.numpy), self.shape)
         if self.fill != "xavier":
             return np.full(self.shape, self.fill == "one", dtype.numpy)
-        if not dtype.is_float:
-            raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
         uniform = np.random.default_rng(zlib.crc32(self.id.encode())).random(self.shape, np.float32)
         uniform *= 2  # in place, since it may be large
         uniform -= 1

@@ -56,18 +56,20 @@ class PriorBox(Primitive):
         need_axes(x, "bfyx")
         sizes = np.array(self._box_sizes())
         shape, dtype = (2, *x.shape[2:], len(sizes), 4), x.dtype if x.dtype.is_float else DType.f32
-        builder.count_generated(math.prod(shape) * dtype.size)
         # From here on pairs are x, y.
         image, step = (
             np.array(repeated(name, getattr(self, name), 2))[::-1] for name in ("image_size", "step")
         )
+        variances = repeated("variance", self.variance or (0.1,), 4)
+        if builder.skips_generating(math.prod(shape) * dtype.size):
+            return builder.stand_in(builder.constant(0, dtype), (1, 2, math.prod(shape[1:]), 1))
         steps, rows = np.where(step, step, image / x.shape[:1:-1]), np.empty(shape, dtype.numpy)
         for axis, cells in enumerate(np.indices(x.shape[2:], sparse=True)[::-1]):
             centres = (cells[..., None] + self.offset) * steps[axis]
             for corner, reach in ((axis, -sizes[:, axis] / 2), (axis + 2, sizes[:, axis] / 2)):
                 edges = (centres + reach) / image[axis]
                 rows[0, ..., corner] = edges.clip(0, 1) if self.clip else edges
-        rows[1] = repeated("variance", self.variance or (0.1,), 4)
+        rows[1] = variances
         return builder.constant(rows.reshape(1, 2, -1, 1))
 
     def _box_sizes(self) -> list[tuple[float, float]]:

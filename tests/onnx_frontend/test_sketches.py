@@ -1,0 +1,101 @@
+"""What repeats is counted before it is unrolled, and the count refuses no model that is within the limits."""
+
+import numpy as np
+import pytest
+
+from cldnnc import limits
+from tests.onnx_frontend.models import check, floats, lowered, normal, parse, refusal
+from tests.support.counting import assert_counted_exactly, emitted
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+NUMBERS = {"zero": np.int64(0), "one": np.int64(1), "two": np.int64(2), "first": np.int64([0])}
+SCAN = """Scan<num_scan_inputs = 1, body = b (float[2] s, float[2] v) => (float[2] t, float[2] w) {
+    t = Add(s, v)  w = Neg(t)
+}>(x, rows)"""
+
+
+def loop(body, after="y = Identity(last)", end=0, count=1 << 62):
+    """The body makes the condition d, and from the counter k and the state v their successors l and w."""
+    return parse(
+        f"""g (float[2] x) => (float[] y) {{
+            counter, last = Loop(count, "", zero, x) <
+                body = b (int64 i, bool c, int64 k, float[2] v) => (bool d, int64 l, float[2] w) {{ {body} }}
+            >
+            {after}
+        }}""",
+        end=np.int64(end),
+        count=np.int64(count),
+        **NUMBERS,
+    )
+
+
+def many(count, nodes):
+    """Copies of `nodes`, in which `@` is the copy's number, and the sum of their results `y@`."""
+    copies = " ".join(nodes.replace("@", str(at)) for at in range(count))
+    return f"{copies} y = Sum({', '.join(f'y{at}' for at in range(count))})"
+
+
+@pytest.mark.parametrize("kind", GATES)
+def test_many_recurrent_layers_are_refused_before_they_are_unrolled(kind):
+    nodes = many(30, f"y@ = {kind}<hidden_size = 1>(x, w, w)")
+    with emitted() as operations:
+        message = refusal(
+            parse(f"g (float[16384, 1, 1] x) => (y) {{ {nodes} }}", w=normal(1, GATES[kind], 1))
+        )
+    assert "limit of 1,000,000 operations" in message and len(operations) < 2000
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'y = LSTM<hidden_size = 2, direction = "bidirectional">(steps, lstm, lstm, "", lengths)',
+        f"last, y = {SCAN}",
+        "s = SplitToSequence<keepdims = 0>(rows)  y = SequenceAt(s, two)",
+        """n = Constant<value_int = 500>()  last, y = Loop(n, "", x) <
+            body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w, float[2] u) {
+                d = Less(i, n)  w = Neg(v)  u = Abs(w)
+            }
+        >""",
+    ],
+    ids=["lstm", "scan", "sequence", "loop"],
+)
+def test_operations_are_counted_exactly(monkeypatch, nodes):
+    inputs = "float[2] x, float[1100, 2] rows, float[100, 1, 2] steps, int32[1] lengths"
+    model = parse(f"g ({inputs}) => (y) {{ {nodes} }}", lstm=normal(2, 8, 2), **NUMBERS)
+    assert_counted_exactly(monkeypatch, lambda: lowered(model))
+
+
+def test_the_nodes_of_many_loops_count_together():
+    body = "b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c)  w = Neg(v) }"
+    nodes = many(150, f'y@ = Loop(n, "", x) <body = {body}>')
+    with emitted() as operations:
+        message = refusal(parse(f"g (float[2] x) => (y) {{ {nodes} }}", n=np.int64(4096)))
+    assert "limit of 1,000,000 nodes" in message and len(operations) < 1000
+
+
+COUNTED = {
+    "by its number": "l = Identity(k)  n = Add(i, one)  d = Less(n, end)  w = Neg(v)",
+    "by a counter": "l = Add(k, one)  d = Less(l, end)  w = Neg(v)",
+    "with iterations that differ": """l = Add(k, one)  d = Less(l, end)
+        j = Mod(i, two)  e = Gather(x, j)  w = Add(v, e)""",
+}
+
+
+@pytest.mark.parametrize("body", COUNTED.values(), ids=COUNTED)
+def test_a_loop_that_ends_too_late_is_refused_before_it_is_unrolled(monkeypatch, body):
+    monkeypatch.setattr(limits, "MAX_LOOP_ITERATIONS", 400)
+    check(loop(body, end=400), {"x": floats(1, 2)})
+    with emitted() as operations:
+        assert "limit of 400 iterations" in refusal(loop(body, end=401))
+    assert len(operations) < 20
+
+
+def test_a_condition_that_is_lowered_anew_each_time_is_not_extrapolated():
+    body = """l = Identity(k)  table = Range(zero, end, one)  e = Gather(table, i)  next = Add(e, one)
+        d = Less(next, end)  w = Add(v, x)"""
+    check(loop(body, end=9), {"x": floats(1, 2)})
+
+
+def test_a_constant_from_a_skipped_loop_can_set_a_shape():
+    after = "n = Unsqueeze(counter, first)  y = Tile(last, n)"
+    check(loop(COUNTED["by a counter"], after, end=400), {"x": floats(1, 2)})
