@@ -53,7 +53,7 @@ def test_many_recurrent_layers_are_refused_before_they_are_unrolled(kind):
         "s = SplitToSequence<keepdims = 0>(rows)  y = SequenceAt(s, two)",
         """n = Constant<value_int = 500>()  last, y = Loop(n, "", x) <
             body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w, float[2] u) {
-                d = Less(i, n)  w = Neg(v)  u = Abs(w)
+                d = Less(i, n)  e = Gather(rows, i)  w = Add(v, e)  u = Abs(w)
             }
         >""",
     ],
@@ -77,7 +77,8 @@ COUNTED = {
     "by its number": "l = Identity(k)  n = Add(i, one)  d = Less(n, end)  w = Neg(v)",
     "by a counter": "l = Add(k, one)  d = Less(l, end)  w = Neg(v)",
     "with iterations that differ": """l = Add(k, one)  d = Less(l, end)
-        j = Mod(i, two)  e = Gather(x, j)  w = Add(v, e)""",
+        j = Mod(i, two)  e = Gather(x, j)  a = Unsqueeze(j, first)  b = Add(a, one)  p = Slice(x, a, b)
+        w = Sum(v, e, p)""",
 }
 
 
@@ -87,13 +88,24 @@ def test_a_loop_that_ends_too_late_is_refused_before_it_is_unrolled(monkeypatch,
     check(loop(body, end=400), {"x": floats(1, 2)})
     with emitted() as operations:
         assert "limit of 400 iterations" in refusal(loop(body, end=401))
-    assert len(operations) < 20
+    assert len(operations) < 30
 
 
 def test_a_condition_that_is_lowered_anew_each_time_is_not_extrapolated():
     body = """l = Identity(k)  table = Range(zero, end, one)  e = Gather(table, i)  next = Add(e, one)
         d = Less(next, end)  w = Add(v, x)"""
     check(loop(body, end=9), {"x": floats(1, 2)})
+
+
+def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch):
+    costly = "  ".join(f"t{at + 1} = Neg(t{at})" for at in range(50))
+    body = f"""d = Identity(c)  l = Identity(k)  early = Less(i, end)
+        w = If(early) <
+            then_branch = a () => (float[2] t50) {{ t0 = Neg(v)  {costly} }},
+            else_branch = b () => (float[2] u) {{ u = Neg(v) }}
+        >"""
+    monkeypatch.setattr(limits, "MAX_NODES", 1000)
+    check(loop(body, end=2, count=100), {"x": floats(1, 2)})
 
 
 def test_a_constant_from_a_skipped_loop_can_set_a_shape():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -64,7 +63,7 @@ class Builder:
 
     def __init__(self, tally: Tally | None = None) -> None:
         self.tally = tally or Tally()
-        self.reads: Counter[Tensor] = Counter()  # how often a lowering has depended on a constant's value
+        self.reads: list[Tensor] = []  # the constants whose values have steered the lowering
         self._inputs: dict[str, Tensor] = {}
         self._nodes: dict[Tensor, Node] = {}
         self._states: dict[Tensor, State] = {}
@@ -198,11 +197,15 @@ class Builder:
             raise ShapeError(f"{tensor.name!r}, of shape {list(tensor.shape)}, is too large to evaluate")
         return value
 
-    def known_value(self, tensor: Tensor) -> Array | None:
-        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much."""
+    def known_value(self, tensor: Tensor, steers: bool = True) -> Array | None:
+        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much.
+
+        Without `steers`, the caller promises the same shapes, constants and number of operations whatever the value.
+        """
         if not self.is_constant(tensor):
             return None
-        self.reads[tensor] += 1
+        if steers:
+            self.reads.append(tensor)
         pending = [tensor]
         while pending:
             current = pending[-1]
@@ -212,7 +215,6 @@ class Builder:
             if current in self._stand_ins:
                 raise ValueSkippedError
             node = self._nodes[current]
-            self.reads.update(node.inputs)
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
             if not missing and not self._allowance.take(node):
                 return None

@@ -39,7 +39,7 @@ def has_plain_condition(body: Body) -> bool:
             changing.update(step.outputs)
     sources = {name: step.reads for name, step in body.producers.items() if name in changing}
     sources |= {old: [new] for old, new in zip(body.inputs[2:], body.outputs[1:], strict=False)}
-    needed = changing & _reachable(body.outputs[0], sources)
+    needed = changing & _reachable(body.outputs[:1], sources)
     return all(body.producers[name].title in _PLAIN for name in needed if name in body.producers)
 
 
@@ -49,19 +49,19 @@ class Iteration:
     def __init__(self, builder: Builder, carried: Sequence[Value]) -> None:
         self._builder, self._carried = builder, carried
         self._operations, self._nodes = builder.tally.operations, builder.tally.nodes
-        self._first_node = builder.node_count
-        self._reads = {value: builder.reads[value] for value in carried if isinstance(value, Tensor)}
+        self._first_node, self._first_read = builder.node_count, len(builder.reads)
 
     def is_typical(self, own: Sequence[Tensor], results: Sequence[Value]) -> bool:
         """Whether all later iterations would be lowered alike, as they are unless a changing value is read.
 
         `own` are the tensors that each iteration gets anew, and `results` what this one carries on.
         """
-        changes, reads = self._changes(results), self._builder.reads
+        changes, reads = self._changes(results), self._builder.reads[self._first_read :]
+        sources = {node.output: node.inputs for node in self._builder.nodes_from(self._first_node)}
         return (
             len(changes) == sum(new is not old for old, new in zip(self._carried, results, strict=True))
             and self._keep_their_kind(changes)
-            and not any(reads[tensor] > self._reads.get(tensor, 0) for tensor in (*own, *changes))
+            and _reachable(reads, sources).isdisjoint((*own, *changes))
         )
 
     def _changes(self, results: Sequence[Value]) -> dict[Tensor, Tensor]:
@@ -91,7 +91,7 @@ class Iteration:
         builder, changes = self._builder, self._changes(results)
         nodes = builder.nodes_from(self._first_node)
         sources = {node.output: node.inputs for node in nodes} | {old: (new,) for old, new in changes.items()}
-        needed = _reachable(going, sources)
+        needed = _reachable([going], sources)
         if not self._keep_their_kind({old: new for old, new in changes.items() if old in needed}):
             return None
         nodes = [node for node in nodes if node.output in needed]
@@ -147,8 +147,8 @@ def stack(builder: Builder, parts: Sequence[Tensor], axis: int, skipped: int) ->
     return builder.stand_in(joined, with_axis(joined.shape, axis % joined.rank, len(parts) + skipped))
 
 
-def _reachable(start: Item, sources: Mapping[Item, Sequence[Item]]) -> set[Item]:
-    found, pending = set(), [start]
+def _reachable(starts: Sequence[Item], sources: Mapping[Item, Sequence[Item]]) -> set[Item]:
+    found, pending = set(), list(starts)
     while pending:
         if (item := pending.pop()) not in found:
             found.add(item)

@@ -28,9 +28,10 @@ def _check_known(indices: Tensor, extents: int | Shape) -> None:
 def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
     _check_known(indices, x.shape[axis])
-    if 0 < indices.size <= x.shape[axis] and builder.known_value(indices) is not None:
+    steers = indices.size > 1 or builder.is_constant(x)
+    if 0 < indices.size <= x.shape[axis] and (known := builder.known_value(indices, steers)) is not None:
         # Evenly spaced indices are a view, which costs nothing.
-        cells = [cell + x.shape[axis] if cell < 0 else cell for cell in call.numbers(indices)]
+        cells = [cell + x.shape[axis] if cell < 0 else cell for cell in known.reshape(-1).tolist()]
         step = cells[1] - cells[0] if len(cells) > 1 else 1
         spaced = range(cells[0], cells[-1] + step, step or 1)
         if len(spaced) == len(cells) and list(spaced) == cells:
