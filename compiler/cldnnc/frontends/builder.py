@@ -200,7 +200,7 @@ class Builder:
     def known_value(self, tensor: Tensor, steers: bool = True) -> Array | None:
         """For shortcuts that a lowering can do without: None if it depends on an input or costs too much.
 
-        Without `steers`, the caller promises the same shapes, constants and number of operations whatever the value.
+        Without `steers`, the caller promises that the value changes no shape, constant or count.
         """
         if not self.is_constant(tensor):
             return None

@@ -148,7 +148,7 @@ class Walker:
         settings = {**meaning.defaults, **attributes}
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
-            results = self._subgraph(body, arguments, scope, certain_runs(call, step, inputs))
+            results = self._subgraph(body, arguments, scope, certain_runs(call, step, inputs, scope.repeats))
             if any(value is None for value in results):
                 raise _UnknownError
             return [value for value in results if value is not None]
@@ -184,7 +184,7 @@ class Walker:
         if not len(names) <= len(arguments) <= len(body.inputs):
             raise ShapeError(f"a subgraph takes {len(names)} inputs, but is given {len(arguments)}")
         values = scope.values.new_child(dict(zip(body.inputs, arguments, strict=False)))
-        inner = replace(scope, values=values, depth=scope.depth + 1, repeats=scope.repeats * runs)
+        inner = replace(scope, values=values, depth=scope.depth + 1, repeats=runs)
         return self._results(body, inner)
 
     def _expand(
