@@ -20,7 +20,7 @@ import cldnnc
 import cldnnrt
 from cldnnc import bundle_file
 from cldnnrt import container, devices
-from cldnnrt.replay import Call, spread
+from cldnnrt.launches import Call, spread
 
 REPEATS = 9
 # So that a launch can run a part of the work-groups, and say how many there are in all.
@@ -28,7 +28,7 @@ EDITS = {"get_group_id(0)": "get_global_id(0)", "get_num_groups(0)": "get_global
 
 
 def load_in_parts(bundle: bytes) -> cldnnrt.Model:
-    contents = container.read(bundle).contents
+    contents = container.Container(bundle).contents
     programs = contents.programs
     for old, new in EDITS.items():
         programs = tuple(replace(program, source=program.source.replace(old, new)) for program in programs)
@@ -55,13 +55,12 @@ def efficiencies(name: str, target: str, counts: list[int]) -> list[float]:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         queue = cl.CommandQueue(model.engine.context, model.device.handle, profiling)
         instance = model._open()
-        replay = instance.replay(0)
 
         def run(cores: int) -> list[list[float]]:
             model.upload(inputs)
-            work = zip(replay.calls(), replay.plan.launches, strict=True)
+            work = zip(instance.calls(0), instance.plans[0].launches, strict=True)
             times = [run_shares(queue, call, spread(launch, cores)[0], cores) for call, launch in work]
-            np.testing.assert_array_equal(instance.receive(instance.current())["output"], expected)
+            np.testing.assert_array_equal(model._uploaded().results({})["output"], expected)
             return times
 
         rounds = [[run(cores) for cores in (1, *counts)] for _ in range(REPEATS)]

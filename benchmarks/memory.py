@@ -25,7 +25,7 @@ def print_arenas(names: list[str], targets: list[str], precision: cldnnc.options
     for name in names:
         for target in targets:
             bundle = cldnnc.compile(models.export(name), target=target, precision=precision)
-            (plan,) = container.read(bundle.to_bytes()).contents.plans
+            (plan,) = container.Container(bundle.to_bytes()).contents.plans
             arena, bound = plan.arena_bytes, plan.arena_lower_bound
             print(f"| {name} | {target} | {arena:,} | {bound:,} | {arena / bound - 1:.2%} |", flush=True)
 

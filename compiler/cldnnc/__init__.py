@@ -1,5 +1,6 @@
 """An ahead-of-time compiler from neural networks to self-contained OpenCL bundles."""
 
+import concurrent.futures.thread  # noqa: F401 (too late once the main thread has returned)
 from importlib import import_module
 from typing import TYPE_CHECKING
 

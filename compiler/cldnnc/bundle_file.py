@@ -14,6 +14,7 @@ import msgpack
 from cldnnrt import BundleError, container
 from cldnnrt.files import replacing
 from cldnnrt.format import FORMAT_VERSION, MAGIC, BlobEntry, Contents, Header
+from cldnnrt.threads import in_threads
 
 
 def write(contents: Contents, path: str | os.PathLike[str]) -> None:
@@ -30,7 +31,7 @@ def _serialise(contents: Contents) -> Iterator[bytes | memoryview]:
     if any(blob.nbytes > container.MAX_BLOB_BYTES for blob in contents.blobs):
         raise BundleError("a single weight tensor must be under 4 GiB")
     with ThreadPoolExecutor() as threads:
-        entries = tuple(threads.map(_entry, contents.blobs))
+        entries = tuple(in_threads(threads, _entry, contents.blobs))
         header = Header(MAGIC, FORMAT_VERSION, contents.metadata, contents.plans, contents.programs, entries)
         pieces = [msgpack.packb(header, default=_plain)]
         position = len(pieces[0])
@@ -39,9 +40,9 @@ def _serialise(contents: Contents) -> Iterator[bytes | memoryview]:
         for blob in contents.blobs:
             pieces += [container.blob_prefix(position, blob.nbytes), blob]
             position += len(pieces[-2]) + blob.nbytes
-        trailer = threads.submit(container.trailer, pieces)
+        trailer = in_threads(threads, container.trailer, [pieces])  # while the pieces are written
         yield from pieces
-        yield trailer.result()
+        yield from trailer
 
 
 def _entry(blob: memoryview) -> BlobEntry:

@@ -85,9 +85,9 @@ def _local_target() -> Target:
 
 def target_for(device: Device) -> Target:
     if device.kind == "cpu":
-        widths = {16: "cpu-avx512", 8: "cpu-avx2"}
+        is_wide = device.handle.native_vector_width_float == 16
         is_arm = platform.machine().lower() in ("aarch64", "arm64")
-        return TARGETS["cpu-neon" if is_arm else widths.get(device.float_vector_width, "cpu-avx2")]
+        return TARGETS["cpu-neon" if is_arm else "cpu-avx512" if is_wide else "cpu-avx2"]
     for target in reversed(TARGETS.values()):
         low, high = target.compute_capability or (1, 0)
         if low <= (device.compute_capability or 0) <= high:

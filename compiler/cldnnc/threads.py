@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from cldnnrt.threads import in_threads
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -14,4 +16,4 @@ _THREADS = 4  # more would only wait for memory
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     with ThreadPoolExecutor(_THREADS) as threads:
-        return list(threads.map(function, items))
+        return list(in_threads(threads, function, list(items)))

@@ -12,14 +12,12 @@ if TYPE_CHECKING:
 
 __all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "load"]
 
-# Imported on first use, so that the compiler can write bundles without loading OpenCL.
-_MODULE_OF = {"Engine": ".engine", "load": ".engine", "Model": ".model"}
-
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
+    """OpenCL is imported on first use, so that the compiler can write bundles without it."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULE_OF[name], __name__), name)
+    return getattr(import_module(".engine", __name__), name)
 
 
 def __dir__() -> list[str]:

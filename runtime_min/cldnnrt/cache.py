@@ -1,42 +1,36 @@
 """A folder of checksummed entries. Any failure to read or write it only costs time."""
 
-import hashlib
 import os
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from . import driver
 from .devices import Device
 from .files import replacing
 
-_DIGEST_BYTES = 32
+_SEAL_BYTES = 32
 
 
-def entry(device: Device, *key: object) -> Path:
+class Entry:
     """The file for `key` on this device and driver."""
-    folder = Path(os.environ.get("CLDNN_CACHE_DIR") or driver.user_cache_folder() / "cldnn")
-    identity = repr((device.name, device.platform, device.driver_version, key))
-    return folder / hashlib.sha256(identity.encode()).hexdigest()
 
+    def __init__(self, device: Device, *key: object) -> None:
+        self.folder = Path(os.environ.get("CLDNN_CACHE_DIR") or driver.user_cache_folder() / "cldnn")
+        self.key = sha256(repr((device.name, device.platform, device.driver_version, key)).encode()).digest()
 
-def fetch(path: Path) -> bytes | None:
-    try:
-        stored = path.read_bytes()
-    except OSError:
+    def fetch(self) -> bytes | None:
+        with suppress(OSError):
+            stored = (self.folder / self.key.hex()).read_bytes()
+            seal, value = stored[:_SEAL_BYTES], stored[_SEAL_BYTES:]
+            return value if seal == sha256(self.key + value).digest() else None
         return None
-    value = stored[_DIGEST_BYTES:]
-    return value if stored[:_DIGEST_BYTES] == _seal(path, value) else None
 
-
-def store(path: Path, value: bytes) -> bool:
-    """Returns whether the entry was written."""
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(_seal(path, value) + value)
-        return True
-    return False
-
-
-def _seal(path: Path, value: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + value).digest()
+    def store(self, value: bytes) -> bool:
+        """Returns whether the entry was written."""
+        with suppress(OSError):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(self.folder / self.key.hex()) as file:
+                file.write(sha256(self.key + value).digest() + value)
+            return True
+        return False

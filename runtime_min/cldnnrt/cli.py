@@ -39,14 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m cldnnrt", description="Run a bundle made by cldnnc.")
     add = parser.add_argument
     add("bundle")
-    add(
-        "-i",
-        "--input",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="in.npz or NAME=file.npy; repeatable",
-    )
+    add("-i", "--input", action="append", default=[], metavar="FILE", help="in.npz, or NAME=x.npy for each")
     add("-o", "--output", metavar="FILE", help="a .npz file for the results, which are otherwise printed")
     add("--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")

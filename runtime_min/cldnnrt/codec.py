@@ -1,74 +1,37 @@
 """Builds the dataclasses of `format` from msgpack's maps and arrays, checked against their annotations."""
 
-from collections.abc import Callable
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin
 
-Decoder = Callable[[Any], Any]
+from .errors import BundleError
 
 
-class MismatchError(Exception):
-    """Says what a value must be. `path` leads to it."""
-
-    path = ""
+def decode(value: Any, wanted: Any, path: str = "header") -> Any:
+    origin, arguments, members = _parts(wanted)
+    kind = type(value)
+    if kind is wanted or (origin is UnionType and kind in arguments) or (kind, wanted) == (int, float):
+        if kind is not int or wanted is not int or 0 <= value < 2**63:
+            return value
+    elif origin is UnionType:
+        return decode(value, arguments[0], path)
+    elif origin is Literal and value in arguments:
+        return value
+    elif origin is tuple and kind is list and (... in arguments or len(value) == len(arguments)):
+        return tuple([decode(item, arguments[0], f"{path}[{at}]") for at, item in enumerate(value)])
+    elif origin is dict and kind is dict and all(type(key) is str for key in value):
+        return {key: decode(item, arguments[1], f"{path}[{key!r}]") for key, item in value.items()}
+    elif members and kind is dict:
+        found = {key: decode(value[key], members[key], f"{path}.{key}") for key in members if key in value}
+        try:
+            return wanted(**found)
+        except TypeError:
+            raise BundleError(f"{path} lacks one of {sorted(members.keys() - found)}") from None
+    expected = "a whole number from 0" if wanted is int else wanted if origin else f"a {wanted.__name__}"
+    raise BundleError(f"{path} must be {expected}")
 
 
 @cache
-def decoder(annotation: Any) -> Decoder:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if is_dataclass(annotation):
-        return _record(annotation)
-    if origin is tuple:
-        element, length = decoder(arguments[0]), None if arguments[-1] is ... else len(arguments)
-        return _checked(
-            "an array" if length is None else f"an array of {length}",
-            lambda value: type(value) is list and length in (None, len(value)),
-            lambda value: tuple([_member(element, item, index) for index, item in enumerate(value)]),
-        )
-    if origin is dict:
-        element = decoder(arguments[1])
-        return _checked(
-            "a map with text keys",
-            lambda value: type(value) is dict and all(type(key) is str for key in value),
-            lambda value: {key: _member(element, item, key) for key, item in value.items()},
-        )
-    if origin is Literal:
-        return _checked(f"one of {arguments}", lambda value: value in arguments)
-    if origin is UnionType and NoneType in arguments:
-        return lambda value: None if value is None else decoder(arguments[0])(value)
-    if origin is UnionType:
-        return _checked("a number or text", lambda value: isinstance(value, arguments))
-    if annotation is int:
-        return _checked("a whole number from 0", lambda value: type(value) is int and 0 <= value < 2**63)
-    if annotation is float:
-        return _checked("a number", lambda value: type(value) in (int, float))
-    return _checked(f"of type {annotation.__name__}", lambda value: type(value) is annotation)
-
-
-def _record(record: Any) -> Decoder:
-    known = {name: decoder(annotation) for name, annotation in get_type_hints(record).items()}
-    required = {field.name for field in fields(record) if field.default is field.default_factory is MISSING}
-    return _checked(
-        f"a map with the keys {', '.join(sorted(required))}",
-        lambda value: type(value) is dict and required <= value.keys(),
-        lambda value: record(**{key: _member(known[key], value[key], key) for key in value if key in known}),
-    )
-
-
-def _checked(expected: str, accepts: Callable[[Any], bool], build: Decoder | None = None) -> Decoder:
-    def decode(value: Any) -> Any:
-        if not accepts(value):
-            raise MismatchError(expected)
-        return value if build is None else build(value)
-
-    return decode
-
-
-def _member(decode: Decoder, value: Any, key: object) -> Any:
-    try:
-        return decode(value)
-    except MismatchError as error:
-        error.path = f"[{key!r}]{error.path}"
-        raise
+def _parts(wanted: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    return get_origin(wanted), get_args(wanted), wanted.__annotations__ if is_dataclass(wanted) else {}

@@ -1,6 +1,7 @@
 """Reads a bundle file: a msgpack stream of a header, aligned blobs and a checksum. Needs no OpenCL."""
 
 import hashlib
+import io
 import mmap
 import os
 import struct
@@ -8,6 +9,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
+from itertools import islice
 from pathlib import Path
 
 import msgpack
@@ -18,18 +20,19 @@ from .format import FORMAT_VERSION, MAGIC, Contents, Header
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-ALIGNMENT = 64
 MAX_HEADER_BYTES = 256 << 20
 MAX_BLOB_BYTES = (1 << 32) - 1
+_ALIGNMENT = 64
 _TAGGED_U32 = struct.Struct(">BI")
 _NIL, _BIN32, _UINT32 = b"\xc0", 0xC6, 0xCE
 _PIECE_BYTES = 4 << 20
 _WRITABLE = 0o222
+_NOT_MSGPACK = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 
 def blob_prefix(position: int, size: int) -> bytes:
     """What stands before a blob of `size` bytes, from `position` on."""
-    return _NIL * (-(position + _TAGGED_U32.size) % ALIGNMENT) + _TAGGED_U32.pack(_BIN32, size)
+    return _NIL * (-(position + _TAGGED_U32.size) % _ALIGNMENT) + _TAGGED_U32.pack(_BIN32, size)
 
 
 def trailer(pieces: Iterable[bytes | memoryview]) -> bytes:
@@ -37,152 +40,111 @@ def trailer(pieces: Iterable[bytes | memoryview]) -> bytes:
     return _TAGGED_U32.pack(_UINT32, reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0))
 
 
-def read(source: Source, digest: str | None = None) -> "Container":
-    """Opens and checks a bundle. With `digest`, the file's SHA-256 must be that."""
-    container = Container(source)
-    if digest is not None and container.digest != digest.strip().lower().removeprefix("sha256:"):
-        raise BundleError(f"{container.name} has the digest {container.digest}, not the expected {digest}")
-    return container
-
-
 class Container:
-    """A checked bundle. Its blobs are views of the mapped file, or of the bytes it came from."""
+    """A checked bundle, whose blobs are views of the mapped file. `digest` is the SHA-256 it must have."""
 
-    def __init__(self, source: Source) -> None:
-        self.path: Path | None = None
+    def __init__(self, source: Source, digest: str | None = None) -> None:
+        self.name, self.path = "the bundle", None
         self.is_read_only = False  # a file that is not meant to change under its mapping
-        self._mapping: mmap.mmap | None = None
-        self._stamp = (0, 0)
-        if isinstance(source, bytes | bytearray | memoryview):
-            self.name = "the bundle"
-            self.data = memoryview(source if isinstance(source, bytes) else bytes(source))
-        elif isinstance(source, str | os.PathLike):
+        self.data: bytes | mmap.mmap
+        if isinstance(source, str | os.PathLike):
             self.name = repr(os.fspath(source))
-            self.data = self._map(Path(source))
+            self.data, self.path = self._map(Path(source)), Path(source).resolve()
+        elif isinstance(source, bytes | bytearray | memoryview):
+            self.data = bytes(source)
         else:
             raise BundleError(f"a bundle is a path or bytes, not {type(source).__name__}")
+        self._check_identity()
+        self._trailer = self.data[-_TAGGED_U32.size :]
+        if not self._is_intact():
+            raise BundleError(f"{self.name} is cut short or damaged: its checksum does not match")
         try:
             self._parse()
         except BundleError as error:
-            raise BundleError(f"{self.name} {error}") from None
+            raise BundleError(f"{self.name} is inconsistent: {error}") from None
+        if digest is not None and self.digest != digest.strip().lower().removeprefix("sha256:"):
+            raise BundleError(f"{self.name} has the digest {self.digest}, not the expected {digest}")
 
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the whole file in hexadecimal, as `sha256sum` prints it."""
         self.check_unchanged()
         digest = hashlib.sha256()
-        for piece in self._pieces(0, len(self.data)):
+        for _, piece in self.pieces(0, len(self.data)):
             digest.update(piece)
         return digest.hexdigest()
 
-    def blob_pieces(self, index: int) -> Iterator[tuple[int, memoryview]]:
-        """A blob as (offset, bytes) pieces, each of which leaves memory once the next is asked for."""
-        start = self._blob_starts[index]
-        pieces = self._pieces(start, start + self.blob_entries[index].size)
-        return ((number * _PIECE_BYTES, piece) for number, piece in enumerate(pieces))
+    def pieces(self, start: int, size: int) -> Iterator[tuple[int, memoryview]]:
+        """A range as (offset from `start`, bytes), each of which leaves memory once the next is asked for."""
+        for first in range(start, start + size, _PIECE_BYTES):
+            last = min(first + _PIECE_BYTES, start + size)
+            yield first - start, memoryview(self.data)[first:last]
+            if isinstance(self.data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                page = first - first % mmap.PAGESIZE
+                self.data.madvise(mmap.MADV_DONTNEED, page, last - page)
 
     def check_unchanged(self) -> None:
         """Call before a late read: a file that is overwritten in place changes under its mapping."""
-        if self._mapping is None or self._stamp == self._current_stamp():
-            return
-        if self._mapping.size() != len(self.data) or self._checksum() != self._loaded_checksum:
-            raise BundleError(f"{self.name} was overwritten after it was loaded; load it again")
-        self._stamp = self._current_stamp()
+        if self.path is not None and self._stamp != (stamp := _stamp(self._descriptor)):
+            if stamp[0] != len(self.data) or not self._is_intact():
+                raise BundleError(f"{self.name} was overwritten after it was loaded; load it again")
+            self._stamp: tuple[int, int] = stamp
 
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_ctime_ns
-
-    def _map(self, path: Path) -> memoryview:
+    def _map(self, path: Path) -> mmap.mmap:
         try:
             with path.open("rb") as file:
-                if os.fstat(file.fileno()).st_size == 0:
-                    raise BundleError(f"{self.name} is empty, or not a regular file")
                 self._descriptor = os.dup(file.fileno())
-                weakref.finalize(self, os.close, self._descriptor)
-                self._stamp = self._current_stamp()
-                self.is_read_only = not os.fstat(file.fileno()).st_mode & _WRITABLE
-                self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            weakref.finalize(self, os.close, self._descriptor)
+            self._stamp = _stamp(self._descriptor)
+            if self._stamp[0] == 0:
+                raise BundleError(f"{self.name} is empty, or not a regular file")
+            self.is_read_only = not os.fstat(self._descriptor).st_mode & _WRITABLE
+            return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise BundleError(f"cannot read {self.name}: {error.strerror}") from None
-        self.path = path.resolve()
-        return memoryview(self._mapping)
 
-    def _pieces(self, start: int, end: int) -> Iterator[memoryview]:
-        for first in range(start, end, _PIECE_BYTES):
-            last = min(first + _PIECE_BYTES, end)
-            yield self.data[first:last]
-            if self._mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
-                page = first - first % mmap.PAGESIZE
-                self._mapping.madvise(mmap.MADV_DONTNEED, page, last - page)
+    def _is_intact(self) -> bool:
+        pieces = self.pieces(0, len(self.data) - _TAGGED_U32.size)
+        return trailer(piece for _, piece in pieces) == self._trailer
 
-    def _checksum(self) -> bytes:
-        return trailer(self._pieces(0, len(self.data) - _TAGGED_U32.size))
+    def _check_identity(self) -> None:
+        """Reads the first two entries of the header, which every format version keeps."""
+        if self.data[:256].startswith(b"version https://git-lfs"):
+            raise BundleError(f"{self.name} is a Git LFS pointer, not a bundle; fetch it with `git lfs pull`")
+        unpacker = msgpack.Unpacker(io.BytesIO(self.data[:256]), max_buffer_size=256)
+        try:
+            unpacker.read_map_header()
+            *names, version = islice(unpacker, 4)
+        except _NOT_MSGPACK:
+            names = []
+        if names != ["format", MAGIC, "format_version"] or type(version) is not int or version < 1:
+            raise BundleError(f"{self.name} is not a bundle; `cldnnc compile` makes one from a model")
+        if version > FORMAT_VERSION:
+            cause = f"has format version {version}, newer than this runtime's {FORMAT_VERSION}"
+            raise BundleError(f"{self.name} {cause}; upgrade cldnnrt")
 
     def _parse(self) -> None:
-        _check_identity(self.data[:256])
-        self._loaded_checksum = bytes(self.data[-_TAGGED_U32.size :])
-        if self._loaded_checksum[0] != _UINT32:
-            raise BundleError("is cut short or damaged: it does not end in a checksum")
-        if self._checksum() != self._loaded_checksum:
-            raise BundleError("is damaged: its checksum does not match")
-        header, position = _read_header(self.data)
-        self.blob_entries = header.blobs
-        self._blob_starts: list[int] = []
-        blobs = []
+        view = memoryview(self.data)
+        stream = io.BytesIO(self.data) if isinstance(self.data, bytes) else self.data
+        walker = msgpack.Unpacker(stream, max_buffer_size=MAX_HEADER_BYTES)
+        try:
+            walker.skip()  # without building anything, so that a false length allocates nothing
+            position = min(walker.tell(), MAX_HEADER_BYTES)
+            header = codec.decode(msgpack.unpackb(view[:position]), Header)
+        except _NOT_MSGPACK:
+            raise BundleError("its header is not valid msgpack") from None
+        self.blob_entries, self.blob_starts, blobs = header.blobs, [], []
         for entry in header.blobs:
             start = position + len(blob_prefix(position, 0))
-            if entry.size > min(MAX_BLOB_BYTES, len(self.data) - start):
-                raise BundleError("is inconsistent: a blob ends outside the file")
-            self._blob_starts.append(start)
             position = start + entry.size
-            blobs.append(self.data[start:position])
-        if position + _TAGGED_U32.size != len(self.data):
-            raise BundleError("is inconsistent: its blobs do not fill the file")
+            self.blob_starts.append(start)
+            blobs.append(view[start:position])
+        if position + _TAGGED_U32.size != len(view) or any(len(blob) > MAX_BLOB_BYTES for blob in blobs):
+            raise BundleError("its blobs do not fill the file")
         self.contents = Contents(header.plans, header.programs, tuple(blobs), header.metadata)
-        try:
-            validate.check(self.contents)
-        except BundleError as error:
-            raise BundleError(f"is inconsistent: {error}") from None
+        validate.check(self.contents)
 
 
-def _check_identity(start: memoryview) -> None:
-    """Reads the first two entries of the header, which every format version keeps."""
-    if bytes(start[:23]) == b"version https://git-lfs":
-        raise BundleError("is a Git LFS pointer, not a bundle; fetch the file with `git lfs pull`")
-    unpacker = msgpack.Unpacker(max_buffer_size=len(start) + 1)
-    unpacker.feed(start)
-    try:
-        unpacker.read_map_header()
-        *names, version = (unpacker.unpack() for _ in range(4))
-    except (ValueError, TypeError, msgpack.UnpackException):
-        names, version = [], None
-    if names != ["format", MAGIC, "format_version"] or type(version) is not int or version < 1:
-        raise BundleError("is not a bundle; `cldnnc compile` makes one from a model")
-    if version > FORMAT_VERSION:
-        raise BundleError(
-            f"has format version {version}, newer than this runtime's {FORMAT_VERSION}; upgrade cldnnrt"
-        )
-
-
-def _read_header(data: memoryview) -> tuple[Header, int]:
-    try:
-        size = _header_size(data[:MAX_HEADER_BYTES])
-        return codec.decoder(Header)(msgpack.unpackb(data[:size])), size
-    except codec.MismatchError as error:
-        raise BundleError(f"is inconsistent: header{error.path} must be {error}") from None
-    except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
-        raise BundleError("is inconsistent: its header is not valid msgpack") from None
-
-
-def _header_size(data: memoryview) -> int:
-    """Walks the header without building it, so that a false length allocates nothing."""
-    unpacker = msgpack.Unpacker(max_buffer_size=MAX_HEADER_BYTES)
-    for start in range(0, len(data), 1 << 20):
-        unpacker.feed(data[start : start + (1 << 20)])
-        try:
-            unpacker.skip()
-        except msgpack.OutOfData:
-            continue
-        return int(unpacker.tell())
-    raise ValueError("the header does not end")
+def _stamp(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_ctime_ns

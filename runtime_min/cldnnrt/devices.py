@@ -1,9 +1,7 @@
-"""The machine's OpenCL devices as plain facts, and the choice among them."""
+"""The machine's OpenCL devices as plain facts, and those that a caller's request stands for."""
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Literal
 
 import pyopencl as cl
 
@@ -14,53 +12,30 @@ NO_DEVICE = (
     "no OpenCL device was found. Install your GPU vendor's driver, or one for the CPU: "
     "`pip install pocl-binary-distribution` or `apt install pocl-opencl-icd`"
 )
+_KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU, "other": cl.device_type.ALL}  # best first
 
 
-@dataclass(frozen=True)
 class Device:
-    name: str
-    vendor: str
-    platform: str
-    driver_version: str
-    kind: Literal["cpu", "gpu", "other"]
-    compute_units: int
-    compute_capability: int | None  # NVIDIA's, as major * 10 + minor
-    float_vector_width: int
-    local_memory: int
-    max_work_group_size: int
-    global_memory: int
-    max_allocation: int
-    shares_host_memory: bool
-    extensions: frozenset[str] = field(repr=False)
-    handle: cl.Device = field(repr=False)
+    def __init__(self, handle: cl.Device) -> None:
+        self.handle = handle
+        self.name, self.platform = handle.name.strip(), handle.platform.name.strip()
+        self.driver_version = f"{handle.driver_version} / {handle.platform.version}"
+        self.kind = next(kind for kind, bits in _KINDS.items() if handle.type & bits)
+        self.compute_units, self.max_work_group_size = handle.max_compute_units, handle.max_work_group_size
+        self.local_memory, self.global_memory = handle.local_mem_size, handle.global_mem_size
+        self.max_allocation = handle.max_mem_alloc_size
+        self.shares_host_memory = bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY))
+        self.extensions = frozenset(handle.extensions.split())
+        self.compute_capability = None  # NVIDIA's, as major * 10 + minor
+        if "cl_nv_device_attribute_query" in self.extensions:
+            major, minor = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+            self.compute_capability = 10 * major + minor
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.name} ({self.kind}, {self.platform})"
 
 
-def describe(handle: cl.Device) -> Device:
-    extensions = frozenset(handle.extensions.split())
-    capability = None
-    if "cl_nv_device_attribute_query" in extensions:
-        capability = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
-    is_cpu, is_gpu = handle.type & cl.device_type.CPU, handle.type & cl.device_type.GPU
-    return Device(
-        name=handle.name.strip(),
-        vendor=handle.vendor.strip(),
-        platform=handle.platform.name.strip(),
-        driver_version=f"{handle.driver_version} / {handle.platform.version}",
-        kind="gpu" if is_gpu else "cpu" if is_cpu else "other",
-        compute_units=handle.max_compute_units,
-        compute_capability=capability,
-        float_vector_width=handle.native_vector_width_float,
-        local_memory=handle.local_mem_size,
-        max_work_group_size=handle.max_work_group_size,
-        global_memory=handle.global_mem_size,
-        max_allocation=handle.max_mem_alloc_size,
-        shares_host_memory=bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY)),
-        extensions=extensions,
-        handle=handle,
-    )
+Request = str | int | Device | cl.Context | None
 
 
 def list_devices() -> list[Device]:
@@ -68,14 +43,16 @@ def list_devices() -> list[Device]:
     found: list[Device] = []
     for platform in driver.platforms():
         with suppress(cl.Error):  # a driver without its hardware must not hide the others
-            found += [describe(handle) for handle in platform.get_devices() if handle.available]
-    rank = {"gpu": 0, "cpu": 1, "other": 2}
-    return sorted(found, key=lambda each: (rank[each.kind], each.shares_host_memory, -each.compute_units))
+            found += [Device(handle) for handle in platform.get_devices() if handle.available]
+    rank = list(_KINDS).index
+    return sorted(found, key=lambda each: (rank(each.kind), each.shares_host_memory, -each.compute_units))
 
 
-def matching(request: str | int | None = None) -> list[Device]:
-    """The devices, best first, that an index, "cpu", "gpu" or part of a name stands for. Never empty."""
+def matching(request: Request = None) -> list[Device]:
+    """The devices, best first, that `request` stands for, or CLDNN_DEVICE without one. Never empty."""
     found = list_devices()
+    if isinstance(request, Device | cl.Context):
+        return [request if isinstance(request, Device) else Device(request.devices[0])]
     if not found:
         raise DeviceError(NO_DEVICE)
     asked = os.environ.get("CLDNN_DEVICE", "") if request is None else str(request)
@@ -93,6 +70,5 @@ def matching(request: str | int | None = None) -> list[Device]:
     return matches
 
 
-def best(request: str | int | None = None) -> Device:
-    """The best device that matches `request`, or CLDNN_DEVICE without one. Raises DeviceError."""
+def best(request: Request = None) -> Device:
     return matching(request)[0]

@@ -1,12 +1,14 @@
 """What a bundle holds, as plain data. The compiler writes these types and the runtime replays them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 MAGIC = "cldnn-bundle"
 FORMAT_VERSION = 1
+_NUMBERS = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
+DTYPES = {"bool": np.dtype(bool)} | {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _NUMBERS}
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Port:
     """An input or output. Its elements lie in logical row-major order at the start of `block`."""
 
     shape: tuple[int, ...]
-    data_type: str  # bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 or f64
+    data_type: str  # a key of DTYPES
     format: str
     block: int
     formatted: Formatted | None = None

@@ -10,10 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import InputError
-from .format import Plan, Port
-from .validate import NUMPY_TYPES
-
-DTYPES = {name: np.dtype(code) for name, code in NUMPY_TYPES.items()}
+from .format import DTYPES, Plan, Port
 
 
 @dataclass(frozen=True)
@@ -26,21 +23,15 @@ class Tensor:
     device_shape: tuple[int, ...]  # of a device array: flat where `format` is not the logical order
 
 
+def signature(plan: Plan) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    inputs = {name: describe(port, plan) for name, port in plan.inputs.items()}
+    return inputs, {name: describe(port, plan) for name, port in plan.outputs.items()}
+
+
 def describe(port: Port, plan: Plan) -> Tensor:
     dtype = DTYPES[port.data_type]
     flat = port.formatted and (plan.blocks[port.formatted.block].size // dtype.itemsize,)
     return Tensor(port.shape, dtype, port.format, flat or port.shape)
-
-
-def on_device(value: object) -> bool:
-    module = sys.modules.get("pyopencl.array")  # slow to import, and whoever holds such an array has done so
-    return module is not None and isinstance(value, module.Array)
-
-
-def fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
-    if port.formatted is None:
-        return bool(array.shape == port.shape)
-    return bool(array.size == describe(port, plan).device_shape[0])
 
 
 def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, int]]:
@@ -53,25 +44,43 @@ def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[
         faults += [f"missing input {name!r}" for name in names if name not in inputs]
         raise InputError(f"{'; '.join(faults)}. The model takes {list(names)}")
     arrays = {name: _as_array(name, inputs[name]) for name in names}
-    fitting = [(index, dims) for index, plan in enumerate(plans) if (dims := _fit(plan, arrays)) is not None]
+    fitting = {index: dims for index, plan in enumerate(plans) if (dims := _fit(plan, arrays)) is not None}
     if not fitting:
         raise InputError(_describe_misfit(plans, arrays))
-    index, dims = fitting[0] if len(fitting) == 1 else min(fitting, key=lambda fit: _elements(plans[fit[0]]))
+    index, *others = fitting
+    if others:
+        index = min(fitting, key=lambda at: sum(prod(port.shape) for port in plans[at].inputs.values()))
     for name, port in plans[index].inputs.items():
         if isinstance(arrays[name], np.ndarray):
             arrays[name] = _pad(_convert(name, arrays[name], DTYPES[port.data_type]), port)
-    return index, arrays, dims
+    return index, arrays, fitting[index]
 
 
-def _elements(plan: Plan) -> int:
-    return sum(prod(port.shape) for port in plan.inputs.values())
+def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Plan, context: object) -> None:
+    for name, array in arrays.items():
+        if name not in ports:
+            raise InputError(f"unknown output {name!r}. The model gives {list(ports)}")
+        wanted = describe(ports[name], plan)
+        fits = _on_device(array) and _fits_on_device(array, ports[name], plan)
+        if not (fits and array.dtype == wanted.dtype and array.flags.c_contiguous):
+            kind = f"of shape {wanted.device_shape} and of type {wanted.dtype}"
+            raise InputError(f"{name!r} must be a C-contiguous pyopencl.array.Array {kind}")
+        if array.context != context:
+            raise InputError(f"the device array for {name!r} is in another context; make it on model.queue")
+
+
+def _on_device(value: object) -> bool:
+    module = sys.modules.get("pyopencl.array")  # slow to import, and whoever holds such an array has done so
+    return module is not None and isinstance(value, module.Array)
+
+
+def _fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
+    return describe(port, plan).device_shape == ((array.size,) if port.formatted else array.shape)
 
 
 def _as_array(name: str, value: Any) -> Any:
-    if type(value) is np.ndarray or on_device(value):
-        return value
     try:
-        return np.asarray(value)
+        return value if type(value) is np.ndarray or _on_device(value) else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"input {name!r} cannot be read as an array: {error}") from None
 
@@ -79,13 +88,9 @@ def _as_array(name: str, value: Any) -> Any:
 def _fit(plan: Plan, arrays: dict[str, Any]) -> dict[str, int] | None:
     dims: dict[str, int] = {}
     for name, port in plan.inputs.items():
-        array = arrays[name]
-        shape = array.shape
-        if not isinstance(array, np.ndarray):
-            if not fits_on_device(array, port, plan):
-                return None
-            shape = port.shape
-        if len(shape) != len(port.shape) or (not port.padded_dims and shape != port.shape):
+        array, on_host = arrays[name], isinstance(arrays[name], np.ndarray)
+        shape = port.shape if not on_host and _fits_on_device(array, port, plan) else array.shape
+        if len(shape) != len(port.shape) or (shape != port.shape and not (port.padded_dims and on_host)):
             return None
         for given, size, dim in zip(shape, port.shape, port.padded_dims, strict=False):
             if given > size or given != (dims.setdefault(dim, given) if dim else size):
@@ -98,34 +103,26 @@ def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
     lines = [f"input {given}, but the model is compiled for:"]
     for plan in plans:
         lines.append("  " + ", ".join(f"{name!r} {port.shape}" for name, port in plan.inputs.items()))
-    if padded := sorted({dim for port in plans[0].inputs.values() for dim in port.padded_dims if dim}):
-        lines.append(
-            f"Host arrays may be shorter along {', '.join(map(repr, padded))}, all by the same amount."
-        )
+    if padded := sorted({repr(dim) for port in plans[0].inputs.values() for dim in port.padded_dims if dim}):
+        lines.append(f"Host arrays may be shorter along {', '.join(padded)}, all by the same amount.")
     for name, array in arrays.items():
         compiled = [plan.inputs[name].shape for plan in plans]
-        shape, port = array.shape, plans[0].inputs[name]
-        if on_device(array) and port.formatted is not None:
+        if _on_device(array) and (port := plans[0].inputs[name]).formatted:
             sizes = [describe(plan.inputs[name], plan).device_shape[0] for plan in plans]
-            lines.append(
-                f"A device array for {name!r} is in the format {port.format}, with {sizes} elements."
-            )
-        elif shape not in compiled:
-            lines += [f"{name!r} {hint}." for fixed, hint in _remedies(shape) if fixed in compiled][:1]
+            lines.append(f"On the device, {name!r} is in the format {port.format}, with {sizes} elements.")
+        elif array.shape not in compiled:
+            lines += [f"{name!r} {hint}." for mended, hint in _slips(array.shape) if mended in compiled][:1]
     return "\n".join(lines)
 
 
-def _remedies(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], str]]:
-    """Common slips, each with the shape that mending it would give."""
+def _slips(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], str]]:
+    """Common mistakes, each after the shape that mending it would give."""
     yield (1, *shape), "lacks the batch axis; pass array[None]"
     if len(shape) >= 3:
         first, *middle, last = shape
         yield (first, last, *middle), "looks channels-last; pass np.moveaxis(array, -1, 1)"
         yield (first, *shape[2:], shape[1]), "looks channels-first; pass np.moveaxis(array, 1, -1)"
-        yield (
-            (1, last, first, *middle),
-            "looks like one channels-last image; pass np.moveaxis(array, -1, 0)[None]",
-        )
+        yield (1, last, first, *middle), "looks channels-last; pass np.moveaxis(array, -1, 0)[None]"
 
 
 def _convert(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

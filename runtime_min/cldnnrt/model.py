@@ -1,23 +1,23 @@
-"""A loaded bundle: the calls that users make, each under the arena's lock."""
+"""A loaded bundle: the calls that users make, each as one turn in the arena."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pyopencl as cl
 
 from . import driver, selftest
-from .devices import Device
-from .errors import DeviceError, Error
-from .inputs import DTYPES, Tensor, describe
+from .arena import Arena
+from .errors import Error
+from .inputs import check_on_device, select, signature
 from .instance import Instance
-from .memory import Arena
+from .run import Arrays, Run, run_alone
 
 if TYPE_CHECKING:
     from .engine import Engine
 
+Results = dict[str, Any]
 _BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
 
 
@@ -25,130 +25,87 @@ class Model:
     """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
 
     def __init__(self, engine: "Engine", instance: Instance, timeout: float | None, verify: bool) -> None:
-        driver.owners.add(self)
-        self.engine = engine
-        self.timeout = timeout
-        self.target = instance.plans[0].target
-        self.metadata = dict(instance.container.contents.metadata)
-        self._plans = instance.plans
-        self._verify = verify
-        self._arena = instance.arena
+        self.engine, self.device, self.queue = engine, engine.device, instance.arena.queue
+        self.target, self.metadata = instance.plans[0].target, dict(instance.container.contents.metadata)
+        self.signatures = [signature(plan) for plan in instance.plans]
+        self.inputs, self.outputs = self.signatures[0]
+        self.timeout, self._verify, self._arena = timeout, verify, instance.arena
         self._instance: Instance | None = instance
-
-    @property
-    def device(self) -> Device:
-        return self.engine.device
-
-    @property
-    def queue(self) -> cl.CommandQueue:
-        """The queue to make device arrays on."""
-        return self._arena.queue
+        self._run: Run | None = None
+        engine._models.add(self)
+        driver.owners.add(self)
 
     @property
     def digest(self) -> str:
         """The SHA-256 of the bundle file."""
         return self._open().container.digest
 
-    @property
-    def signatures(self) -> list[tuple[dict[str, Tensor], dict[str, Tensor]]]:
-        """The inputs and outputs of each compiled set of shapes."""
-        return [
-            (
-                {name: describe(port, plan) for name, port in plan.inputs.items()},
-                {name: describe(port, plan) for name, port in plan.outputs.items()},
-            )
-            for plan in self._plans
-        ]
-
-    @property
-    def inputs(self) -> dict[str, Tensor]:
-        """The inputs of the first signature."""
-        return self.signatures[0][0]
-
-    @property
-    def outputs(self) -> dict[str, Tensor]:
-        """The outputs of the first signature."""
-        return self.signatures[0][1]
-
-    def run(
-        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None, timeout: float | None = None
-    ) -> dict[str, Any]:
+    def run(self, inputs: Arrays, *, out: Arrays | None = None, timeout: float | None = None) -> Results:
         """Returns new numpy arrays, except that outputs named in `out` go to those device arrays."""
-        deadline = self._deadline(timeout)
-        with self._turn(deadline) as instance:
-            upload = instance.send(inputs, out)
-            instance.launch(upload, deadline, out)
-            return instance.receive(upload, out)
+        with self._turn(timeout) as deadline:
+            run = self._start(inputs, out or {})
+            run.launch(deadline, out)
+            return run.results(out or {})
 
-    def upload(self, inputs: Mapping[str, Any]) -> None:
+    def upload(self, inputs: Arrays) -> None:
         """Copies the inputs to the device, and picks the plan that fits them."""
-        with self._turn(self._deadline()) as instance:
-            instance.send(inputs)
-            instance.transfers.finish()
+        with self._turn():
+            self._start(inputs, {}).instance.transfers.finish()
 
     def execute(self, *, timeout: float | None = None) -> None:
         """Runs the uploaded inputs and waits. When repeated, only the first result is defined."""
-        deadline = self._deadline(timeout)
-        with self._turn(deadline) as instance:
-            upload = instance.current()
-            start = time.monotonic()
-            instance.launch(upload, deadline)
-            instance.transfers.finish()
+        with self._turn(timeout) as deadline:
+            run, start = self._uploaded(), time.monotonic()
+            run.launch(deadline)
+            self.queue.finish()
             # Reading the status costs as much as a launch. A brief run leaves that to download().
             if time.monotonic() - start > _BRIEF_RUN_SECONDS:
-                instance.finish(upload)
+                run.finish()
 
-    def download(self, *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        with self._turn(self._deadline()) as instance:
-            upload = instance.current()
-            if not upload.executed:
+    def download(self, *, out: Arrays | None = None) -> Results:
+        with self._turn():
+            if not (run := self._uploaded()).executed:
                 raise Error("call execute() before download()")
-            instance.check_out(instance.plans[upload.plan], out or {})
-            return instance.receive(upload, out)
+            check_on_device(out or {}, run.plan.outputs, run.plan, self.engine.context)
+            return run.results(out or {})
 
     def warmup(self) -> None:
         """Builds every plan and runs it once, since some drivers compile at the first launch. Keeps state."""
-        with self._turn(None) as instance:
-            for index, plan in enumerate(instance.plans):
-                zeros = {
-                    name: np.zeros(port.shape, DTYPES[port.data_type]) for name, port in plan.inputs.items()
-                }
-                instance.run_plan(index, zeros)
+        with self._arena.turn("warming up"):
+            for index, (inputs, _) in enumerate(map(signature, self._open().plans)):
+                zeros = {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
+                run_alone(self._open(), index, zeros)
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
-        self.warmup()
-        with self._turn(None) as instance:
-            instance.programs.store_all()
+        with self._arena.turn("filling the cache"):
+            self.warmup()
+            self._open().programs.store_all()
 
     def self_test(self) -> selftest.Report:
         """Runs the goldens of every plan from the initial state. The report is true if all pass."""
-        with self._turn(None) as instance:
-            return selftest.run(instance)
+        with self._arena.turn("running the self-test"):
+            return selftest.run(self._open())
 
     def reset(self) -> None:
         """Puts the model's mutable data back to its initial values."""
-        with self._turn(self._deadline()) as instance:
-            instance.states.reset()
+        with self._turn():
+            self._open().reset()
 
     def clone(self) -> "Model":
         """A model that shares these weights, with its own arena and queue, in the initial state."""
-        driver.refuse_after_fork()
-        with self._arena.lock, driver.reporting("cloning the model"):
-            original = self._open()
-            if any(state.initial is not None for plan in self._plans for state in plan.states):
-                original.container.check_unchanged()
-            twin = Instance(original.container, self._plans, original.programs, Arena(self._arena.pool))
-            return self.engine._adopt(Model(self.engine, twin, self.timeout, self._verify))
+        with driver.using("cloning the model"), self.engine._arena.lock, self._arena.lock:
+            own = self._open()
+            twin = Instance(own.container, own.plans, own.programs, Arena(self._arena.pool), own.initial)
+            return Model(self.engine, twin, self.timeout, self._verify)
 
     def close(self) -> None:
         """Frees the device memory that only this model uses."""
-        if driver.forked():
-            return
-        with self._arena.lock, driver.reporting("closing the model"):
-            instance, self._instance = self._instance, None
-            if instance is not None:
-                instance.close()
+        if not driver.forked():
+            with driver.using("closing the model"), self._arena.lock:
+                instance, self._instance, self._run = self._instance, None, None
+                if instance:
+                    instance.close()
 
     def __enter__(self) -> Self:
         return self
@@ -159,38 +116,32 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels as the bundle's path, or its bytes, and digest. The receiver opens its own device."""
         container = self._open().container
-        source = container.data.obj if container.path is None else str(container.path)
-        return self.engine._reopener(source, container.digest, self._verify, self.timeout), ()
+        options = {"digest": self.digest, "verify": self._verify, "timeout": self.timeout}
+        return partial(self.engine._reopen, container.path or container.data, **options), ()
 
     def __repr__(self) -> str:
-        return (
-            f"<cldnnrt.Model for {self.target} on {self.device.name}{'' if self._instance else ', closed'}>"
-        )
+        return f"<{'' if self._instance else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
+
+    def _turn(self, timeout: float | None = None) -> AbstractContextManager[float | None]:
+        return self._arena.turn("running the model", self.timeout if timeout is None else timeout)
 
     def _open(self) -> Instance:
         if self._instance is None:
             raise Error("the model is closed")
         return self._instance
 
-    def _deadline(self, timeout: float | None = None) -> float | None:
-        seconds = self.timeout if timeout is None else timeout
-        return None if seconds is None else time.monotonic() + seconds
+    def _start(self, inputs: Arrays, out: Arrays) -> Run:
+        instance = self._open()
+        index, arrays, dims = select(instance.plans, inputs)
+        plan = instance.plans[index]
+        on_device = {name: array for name, array in arrays.items() if not isinstance(array, np.ndarray)}
+        check_on_device(on_device, plan.inputs, plan, self.engine.context)
+        check_on_device(out, plan.outputs, plan, self.engine.context)
+        self._run = Run(instance, index, arrays, dims)
+        return self._run
 
-    @contextmanager
-    def _turn(self, deadline: float | None) -> Iterator[Instance]:
-        driver.refuse_after_fork()  # before the lock, which a thread of the parent may have held
-        arena = self._arena
-        patience = -1 if deadline is None else min(max(deadline - time.monotonic(), 0), 1e6)
-        if not arena.lock.acquire(timeout=patience):
-            raise DeviceError("the timeout expired while another thread was using the device")
-        try:
-            instance = self._open()
-            if arena.is_overdue():
-                raise DeviceError("the device is still busy with a run whose timeout expired")
-            instance.transfers.forget()  # whatever an interrupted call left
-            yield instance
-        except cl.Error as error:
-            arena.holder = None
-            raise driver.device_error(error, "running the model") from None
-        finally:
-            arena.lock.release()
+    def _uploaded(self) -> Run:
+        self._open().transfers.forget()
+        if self._run is None or self._arena.holder is not self._run.token:
+            raise Error("call upload() first, and again if another model or a failed run has used the arena")
+        return self._run

@@ -1,81 +1,68 @@
 """Builds a bundle's programs, through the cache of binaries."""
 
 import re
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import pyopencl as cl
 from pyopencl._cl import _Program
 
-from . import cache, driver
+from . import cache
 from .devices import Device
 from .errors import DeviceError, Error
-from .format import Program
+from .format import Plan, Program
+from .threads import in_threads
 
 Built = _Program  # the bare class: pyopencl's wrapper adds build options and a cache of its own
 _POCL = "Portable Computing Language"
 
 
 class Programs:
-    """The programs of one bundle on one device, each built once."""
+    """The programs of one bundle on one device."""
 
     def __init__(self, sources: tuple[Program, ...], device: Device, context: cl.Context) -> None:
         self._sources, self._device, self._context = sources, device, context
         self._built: dict[int, Built] = {}
-        self._lock = threading.Lock()
 
-    def get(self, indices: Iterable[int]) -> dict[int, Built]:
-        with self._lock:
-            missing = sorted(set(indices) - self._built.keys())
-            sources = [self._sources[index] for index in missing]
-            if len(missing) > 1 and self._device.compute_capability is not None:
-                with ThreadPoolExecutor() as threads:
-                    built = list(driver.in_threads(threads, self._build, sources))
-            else:
-                built = [self._build(source) for source in sources]
-            self._built.update(zip(missing, built, strict=True))
-            return dict(self._built)
+    def build(self, plan: Plan) -> Iterator[tuple[int, Built]]:
+        """Starts on the plan's programs. The result waits for each, and gives it with its index."""
+        indices = sorted({launch.program for launch in plan.launches})
+        builders = ThreadPoolExecutor(None if self._device.compute_capability else 1)
+        return zip(indices, in_threads(builders, self._get, indices), strict=True)
 
     def store_all(self) -> None:
         """Caches every program built so far, with whatever the driver compiled at its launches."""
-        with self._lock:
-            for index, built in self._built.items():
-                path = self._entry(self._sources[index])
-                if cache.fetch(path) is None and not cache.store(path, _binary(built)):
-                    raise Error(f"cannot write to the cache {str(path.parent)!r}; set CLDNN_CACHE_DIR")
+        for index, built in list(self._built.items()):
+            entry = cache.Entry(self._device, self._sources[index])
+            if entry.fetch() is None and not entry.store(_binary(built)):
+                raise Error(f"cannot write to the cache {str(entry.folder)!r}; set CLDNN_CACHE_DIR")
 
-    def _entry(self, program: Program) -> Path:
-        return cache.entry(self._device, program.source, program.options, program.substitutions)
+    def _get(self, index: int) -> Built:
+        return self._built.get(index) or self._built.setdefault(index, self._build(self._sources[index]))
 
     def _build(self, program: Program) -> Built:
-        path = self._entry(program)
-        if binary := cache.fetch(path):
+        entry = cache.Entry(self._device, program)
+        if binary := entry.fetch():
             with suppress(cl.Error, DeviceError):  # a stale binary is built again from source
-                return self._from_binary(binary, program.options)
-        built = self._finish(Built(self._context, program.source), program.options, program.source)
+                return self._finish(Built(self._context, [self._device.handle], [binary]), program)
+        built = self._finish(Built(self._context, program.source), program)
         if program.substitutions:
-            built = self._from_binary(_substitute(_binary(built), program), program.options)
+            binary = _substitute(_binary(built), program)
+            built = self._finish(Built(self._context, [self._device.handle], [binary]), program)
         # Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own.
         if self._device.platform != _POCL:
-            cache.store(path, _binary(built))
+            entry.store(_binary(built))
         return built
 
-    def _from_binary(self, binary: bytes, options: str) -> Built:
-        return self._finish(Built(self._context, [self._device.handle], [binary]), options)
-
-    def _finish(self, built: Built, options: str, source: str = "") -> Built:
+    def _finish(self, built: Built, program: Program) -> Built:
         try:
-            built._build(options=options.encode(), devices=[self._device.handle])
+            built._build(options=program.options.encode(), devices=[self._device.handle])
         except cl.Error as error:
             log = built.get_build_info(self._device.handle, cl.program_build_info.LOG)
             # A user's kernel names its origin, which the log leaves out for bad options and missing symbols.
-            origin = "".join(f" of {name}" for name in re.findall(r'\A#line 1 "(.*)"', source))
-            raise DeviceError(
-                f"the kernels{origin} do not build: {error}. The driver's log:\n{log}"
-            ) from None
+            of = "".join(f" of {name}" for name in re.findall(r'\A#line 1 "(.*)"', program.source))
+            raise DeviceError(f"the kernels{of} do not build: {error}. The driver's log:\n{log}") from None
         return built
 
 

@@ -1,6 +1,6 @@
 """Which of a bundle's targets a device can run, and in what order to try them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .devices import Device
 from .errors import DeviceError
@@ -14,46 +14,31 @@ def choose(contents: Contents, devices: Sequence[Device]) -> tuple[Device, list[
     targets: dict[str, Target] = {}
     for plan in contents.plans:
         targets.setdefault(plan.target, []).append(plan)
-    choices = []
+    choices, listing = [], ""
     for device in devices:
-        runnable = [plans for plans in targets.values() if not _lacks(device, plans)]
-        if runnable:
-            choices.append((device, sorted(runnable, key=lambda plans: _is_second_best(device, plans))))
+        for name, plans in targets.items():
+            if lacks := dict.fromkeys(lack for plan in plans for lack in _unmet(plan.needs, device)):
+                listing += f"\n  target {name!r} on {device}: {'; '.join(lacks)}"
+            else:
+                choices.append((device, plans))
     if not choices:
-        listing = "".join(
-            f"\n  target {name!r} on {device}: {_lacks(device, plans)}"
-            for name, plans in targets.items()
-            for device in devices
-        )
-        raise DeviceError(
-            f"no target of this bundle can run here:{listing}\nA bundle for --target generic runs anywhere"
-        )
-    return min(choices, key=lambda choice: _is_second_best(choice[0], choice[1][0]))
+        advice = "A bundle for --target generic runs anywhere"
+        raise DeviceError(f"no target of this bundle can run here:{listing}\n{advice}")
+    choices.sort(key=lambda choice: choice[1][0].needs.prefers not in ("any", choice[0].kind))
+    best = choices[0][0]
+    return best, [plans for device, plans in choices if device is best]
 
 
-def _is_second_best(device: Device, plans: Target) -> bool:
-    return plans[0].needs.prefers not in ("any", device.kind)
-
-
-def _lacks(device: Device, plans: Target) -> str:
-    return "; ".join(dict.fromkeys(lack for plan in plans for lack in _unmet(plan.needs, device)))
-
-
-def _unmet(needs: Needs, device: Device) -> list[str]:
-    unmet = [
-        f"needs the extension {name!r}, which the device lacks"
-        for name in needs.extensions
-        if name not in device.extensions
-    ]
+def _unmet(needs: Needs, device: Device) -> Iterator[str]:
+    for name in sorted(set(needs.extensions) - device.extensions):
+        yield f"needs the extension {name!r}, which the device lacks"
     if needs.work_group_size > device.max_work_group_size:
-        unmet.append(f"needs work-groups of {needs.work_group_size}, has {device.max_work_group_size}")
+        yield f"needs work-groups of {needs.work_group_size}, has {device.max_work_group_size}"
     if needs.compute_capability is not None:
-        low, high = needs.compute_capability
-        has = device.compute_capability
+        (low, high), has = needs.compute_capability, device.compute_capability
         if has is None or not low <= has <= high:
             actual = "is not on NVIDIA's driver" if has is None else f"has {has / 10}"
-            unmet.append(f"needs NVIDIA compute capability {low / 10} to {high / 10}, the device {actual}")
+            yield f"needs NVIDIA compute capability {low / 10} to {high / 10}, the device {actual}"
     # NVIDIA reports less local memory than kernels can declare, so there the build decides.
     elif needs.local_memory > device.local_memory:
-        unmet.append(f"needs {needs.local_memory} bytes of local memory, has {device.local_memory}")
-    return unmet
+        yield f"needs {needs.local_memory} bytes of local memory, has {device.local_memory}"

@@ -19,7 +19,7 @@ X = {"x": np.ones((2, 8), np.float32)}
 
 
 def plans(bundle):
-    return container.read(bundle.to_bytes()).contents.plans
+    return container.Container(bundle.to_bytes()).contents.plans
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_run(digits):
 
 
 def test_inspect(digits, tmp_path):
-    described, opened = cldnnc("inspect", digits, "--json").json(), container.read(digits)
+    described, opened = cldnnc("inspect", digits, "--json").json(), container.Container(digits)
     (plan,), (stored,) = described["plans"], opened.contents.plans
     assert (described["format_version"], described["digest"]) == (1, opened.digest)
     assert plan["launches"] == len(stored.launches)

@@ -26,7 +26,7 @@ def network():
 def test_more_batch_sizes_add_no_weights(name, precision):
     def weight_bytes(batches):
         bundle = cldnnc.compile(network(), name, precision, dims={"batch": batches})
-        return sum(blob.nbytes for blob in container.read(bundle.to_bytes()).contents.blobs)
+        return sum(blob.nbytes for blob in container.Container(bundle.to_bytes()).contents.blobs)
 
     assert weight_bytes([32, 8, 1]) == weight_bytes([1])
 

@@ -1,7 +1,5 @@
 """The CPU's convolution and matrix product kernels, each way of running them against the numpy reference."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -14,7 +12,7 @@ from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
 from cldnnc.tools import debug
-from cldnnrt import devices
+from tests.support.devices import device_with
 from tests.support.graphs import check, compiled, plan_of, random_inputs, run
 from tests.support.layers import Net
 
@@ -205,9 +203,9 @@ def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
 
     data, inputs, results = compiled(graph, target), random_inputs(graph), []
     for cores in (1, 3, 7, 12, 50, 5000):
-        with cldnnrt.load(data, replace(devices.best(), compute_units=cores)) as model:
+        with cldnnrt.load(data, device_with(compute_units=cores)) as model:
             results.append(debug.run_poisoned(model, inputs))
-            calls = model._open().replay(0).calls()
+            calls = model._open().calls(0)
             for launch, (_, (groups,), _) in zip(debug.current_plan(model).launches, calls, strict=True):
                 is_even = groups % cores == 0 or groups >= 16 * cores
                 assert is_even or groups == (launch.most_groups or launch.global_size[0])

@@ -117,7 +117,7 @@ def test_tiles_that_start_before_their_inputs_are_there(template, seed):
     net, target = Net(), runnable("nvidia-sm90")
     graph = net.done(net.conv(residual(net), 24))
     options = pinned(graph, target, template, seed, is_small, precision="f16")
-    contents, inputs = container.read(compiled(graph, target, **options)).contents, random_inputs(graph)
+    contents, inputs = container.Container(compiled(graph, target, **options)).contents, random_inputs(graph)
     assert any("held1[" in program.source for program in contents.programs)
     # PoCL 3.0 miscompiles some persistent kernels of stand-ins.
     with cldnnrt.load(bundle_file.to_bytes(contents if target.ptx else stepwise(contents))) as model:

@@ -53,7 +53,7 @@ def test_it_can_be_switched_off_and_needs_a_guarantee_of_progress():
 
 def test_an_expired_wait_is_an_error_and_the_next_run_is_too():
     graph = branches()
-    contents = container.read(compiled(graph, runnable("nvidia-sm80"))).contents
+    contents = container.Container(compiled(graph, runnable("nvidia-sm80"))).contents
     # No layer ever reports that it is done.
     programs = [
         replace(
@@ -72,7 +72,7 @@ def test_same_bits_as_one_launch_each_in_every_run(gpu):
     graph = blocks()
     check(graph, gpu, precision="f16")
     bundle = compiled(graph, gpu, precision="f16")
-    separate = bundle_file.to_bytes(stepwise(container.read(bundle).contents))
+    separate = bundle_file.to_bytes(stepwise(container.Container(bundle).contents))
     with cldnnrt.load(bundle) as joined, cldnnrt.load(separate) as oracle:
         for seed in range(300):
             inputs = random_inputs(graph, seed)

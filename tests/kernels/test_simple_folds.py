@@ -72,7 +72,7 @@ def test_long_sums_are_parallel_and_precise(shape, axis, target):
     net = Net()
     graph = net.done(reductions.reduce(net, net.image(*shape), "mean", [axis], False))
     bundle = compiled(graph, target)
-    assert container.read(bundle).contents.plans[0].launches[0].parameters["chunks"] >= 16
+    assert container.Container(bundle).contents.plans[0].launches[0].parameters["chunks"] >= 16
     np.testing.assert_allclose(
         run(graph, target, {"x": np.full(shape, 0.1, np.float32)})["y0"], 0.1, rtol=3e-6
     )
@@ -125,7 +125,7 @@ def test_lrn_in_f16_on_blocked_features(features, axes, size, target):
     graph, values = net.done(y), (net.rng.standard_normal(x.shape) * 3000).astype(np.float16)
     expected = np.maximum(lrn_by_formula(values, axes, size), 0)
     np.testing.assert_allclose(run(graph, target, {"x": values})["y0"], expected, rtol=1e-3, atol=1e-6)
-    plan = container.read(compiled(graph, target)).contents.plans[0]
+    plan = container.Container(compiled(graph, target)).contents.plans[0]
     assert [group.result.format for group in plan.groups] == ["b_fs_yx_fsv16", "b_fs_yx_fsv16", "bfyx"]
 
 
@@ -143,7 +143,7 @@ def test_tensors_past_31_bits_are_indexed_in_64(name):
     net = Net()
     x = net.image(3, 30_000, 24_000, dtype=DType.u8)
     for result in (net.add(x, x), reductions.reduce(net, x, "max", [0, 1, 2], False), net.pool(x, "max", 2)):
-        (program, *_) = container.read(compiled(net.done(result), name)).contents.programs
+        (program, *_) = container.Container(compiled(net.done(result), name)).contents.programs
         reads = [line for line in program.source.splitlines() if "t0 + (" in line]
         assert "(long)" in reads[0]
 

@@ -123,6 +123,7 @@ OUT_OF_RANGE = [
     (("plans", 2, "outputs", "y", "length", "axis"), 1),
     (("plans", 3, "status"), 1),
     (("plans", 3, "states", 0, "size"), 2**31),
+    (("plans", 3, "states", 0, "name"), "status"),
     (("plans", 4, "inputs", "x", "formatted", "launch"), 3),
     (("blobs", 0, "size"), 2**31),
 ]

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnrt.format import Block, Expected, Golden, Needs, Port, Program
-from cldnnrt.inputs import DTYPES
+from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program
 from tests.runtime import bundles, c_runtime, damage
 
 OK, BUNDLE_ERROR, DEVICE_ERROR = 0, 1, 3

@@ -60,12 +60,14 @@ def test_device_arrays_lie_in_the_declared_format():
         np.testing.assert_array_equal(model.run({"x": channels_last})["y"], np.maximum(x, 0))
 
 
-def test_a_thread_can_load_after_the_main_thread_has_returned():
+def test_a_thread_can_compile_and_load_after_the_main_thread_has_returned():
     script = f"""
-import threading, cldnnrt
+import threading, cldnnc
 def serve():
     threading.main_thread().join()
-    print(cldnnrt.load({str(VERSION_1)!r}).self_test())
+    import cldnnrt
+    bundle = cldnnc.compile({str(DIGITS / "topo.json")!r}, golden={str(DIGITS / "inputs.npz")!r})
+    print(cldnnrt.load(bundle.to_bytes()).self_test())
 threading.Thread(target=serve).start()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)

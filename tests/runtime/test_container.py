@@ -20,7 +20,7 @@ def test_contents_survive_a_round_trip(tmp_path):
     path = tmp_path / "a model.pkg"
     bundle_file.write(contents, path)
     assert path.read_bytes() == bundle_file.to_bytes(contents)
-    bundle = container.read(path)
+    bundle = container.Container(path)
     assert bundle.contents == contents
     assert bundle.digest == hashlib.sha256(path.read_bytes()).hexdigest()
     assert all(np.frombuffer(blob, np.uint8).ctypes.data % 64 == 0 for blob in bundle.contents.blobs)
@@ -53,7 +53,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
 
 def test_digest_pins_the_content():
     digest = hashlib.sha256(RICH).hexdigest()
-    assert container.read(RICH, digest.upper()).digest == digest
+    assert container.Container(RICH, digest.upper()).digest == digest
     with pytest.raises(BundleError, match="not the expected"):
         cldnnrt.load(bundles.pack(bundles.square_plan()), digest=digest)
 
@@ -68,7 +68,7 @@ def test_digest_pins_the_content():
         (RICH + b"\n", "damaged"),
         (damage.edited(RICH, ("format_version",), 2), "version 2, newer"),
         (damage.false_length(RICH), "not valid msgpack"),
-        (damage.edited(RICH, ("plans", 0, "target"), 3), r"\['plans'\]\[0\]\['target'\] must be"),
+        (damage.edited(RICH, ("plans", 0, "target"), 3), r"plans\[0\].target must be"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -87,7 +87,7 @@ def test_a_missing_file_or_a_folder(tmp_path):
 @pytest.mark.parametrize(("path", "value"), damage.OUT_OF_RANGE, ids=str)
 def test_fields_out_of_range_are_refused(path, value):
     with pytest.raises(BundleError, match="inconsistent"):
-        container.read(damage.edited(RICH, path, value))
+        container.Container(damage.edited(RICH, path, value))
 
 
 def test_every_cut_and_flip_is_refused_quickly():
@@ -114,7 +114,7 @@ def test_changed_headers_load_or_are_refused_in_bounded_memory():
 def test_a_false_length_allocates_nothing():
     tracemalloc.start()
     with pytest.raises(BundleError):
-        container.read(damage.false_length(RICH))
+        container.Container(damage.false_length(RICH))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 << 20
@@ -130,3 +130,11 @@ def test_overwriting_the_file_does_not_change_a_loaded_model(tmp_path):
         assert model.run({"x": [[1, 1, 1, 1]]})["y"].tolist() == [[1, 4, 9, 16]]
         with pytest.raises(BundleError, match="overwritten"):
             model.self_test()
+
+
+def test_a_clone_starts_from_the_initial_state_after_the_file_was_overwritten(tmp_path):
+    path = tmp_path / "model.pkg"
+    path.write_bytes(bundles.pack(bundles.counter_plan()))
+    with cldnnrt.load(path) as model:
+        path.write_bytes(b"other")
+        assert model.clone().run({"x": [1, 1, 1, 1]})["y"].tolist() == [2, 3, 4, 5]

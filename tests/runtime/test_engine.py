@@ -17,6 +17,7 @@ from cldnnc.tools import debug
 from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
 from tests.runtime import bundles
+from tests.support.devices import device_with
 
 SQUARE = bundles.pack(bundles.square_plan())
 WIDE = bundles.pack(bundles.square_plan(10))
@@ -50,7 +51,7 @@ def test_models_share_the_arena_and_equal_weights():
 def test_device_bytes_are_those_allocated_and_runs_allocate_none(monkeypatch):
     sizes, real = [], cl.Buffer
     monkeypatch.setattr(cl, "Buffer", lambda *given: sizes.append(given[2]) or real(*given))
-    device = replace(devices.best(), shares_host_memory=True)
+    device = device_with(shares_host_memory=True)
     with cldnnrt.load(bundles.pack(bundles.square_plan(1), bundles.square_plan(2)), device) as model:
         assert sum(sizes) == model.engine.device_bytes == 96 + 16
         model.run(ONES)
@@ -104,14 +105,14 @@ def test_an_arena_over_the_largest_allocation_is_split():
     blocks = tuple(Block("block", offset, 1024, 0, 2) for offset in offsets)
     data = bundles.pack(bundles.square_plan(64, blocks=blocks, arena_bytes=5024))
     x = np.arange(256, dtype=np.float32).reshape(64, 4)
-    with cldnnrt.load(data, replace(devices.best(), max_allocation=1500)) as model:
+    with cldnnrt.load(data, device_with(max_allocation=1500)) as model:
         np.testing.assert_array_equal(debug.run_poisoned(model, {"x": x})["y"], x * SQUARES)
         assert model.engine.device_bytes == 16 + sum(1024 + offset % 128 for offset in offsets)
 
 
 @pytest.mark.parametrize("limit", [{"max_allocation": 100}, {"global_memory": 400}])
 def test_too_little_memory_is_refused_and_leaves_the_engine_usable(limit):
-    with cldnnrt.Engine(replace(devices.best(), **limit)) as engine:
+    with cldnnrt.Engine(device_with(**limit)) as engine:
         model = engine.load(SQUARE)
         with pytest.raises(DeviceError, match="out of memory"):
             engine.load(WIDE)
@@ -122,7 +123,7 @@ def test_too_little_memory_is_refused_and_leaves_the_engine_usable(limit):
 def test_transfers_through_pinned_memory():
     x = np.arange(1_300_001, dtype=np.float32)
     data = bundles.pack(bundles.identity_plan(x.shape, "f32", x.nbytes))
-    with cldnnrt.load(data, replace(devices.best(), shares_host_memory=False)) as model:
+    with cldnnrt.load(data, device_with(shares_host_memory=False)) as model:
         first, second = model.run({"x": x})["y"], model.run({"x": -x})["y"]
     np.testing.assert_array_equal([first, second], [x, -x])
 

@@ -8,7 +8,7 @@ import pytest
 import cldnnrt
 from cldnnc.tools import debug
 from cldnnrt import InputError
-from cldnnrt.inputs import DTYPES
+from cldnnrt.format import DTYPES
 from tests.runtime import bundles
 
 SQUARES = bundles.WEIGHTS**2

@@ -8,6 +8,7 @@ import pytest
 import cldnnrt
 from cldnnrt import arrays, selftest
 from cldnnrt.cli import main
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Expected, Golden
 from tests.runtime import bundles
 
@@ -55,7 +56,7 @@ def test_a_plan_without_goldens_does_not_pass():
     ],
 )
 def test_tolerances(actual, expected, tolerance, passes):
-    assert (selftest.mismatch(np.array(actual), np.array(expected), tolerance, tolerance) is None) == passes
+    assert (mismatch(np.array(actual), np.array(expected), tolerance, tolerance) is None) == passes
 
 
 def test_goldens_start_from_the_initial_state_and_leave_the_present_one():

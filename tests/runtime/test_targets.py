@@ -6,9 +6,10 @@ import pytest
 
 import cldnnrt
 from cldnnc import bundle_file
-from cldnnrt import DeviceError, devices, programs, targets
+from cldnnrt import DeviceError, cache, devices, programs, targets
 from cldnnrt.format import Needs, Program
 from tests.runtime import bundles
+from tests.support.devices import device_with
 
 SQUARE = bundles.pack(bundles.square_plan())
 ONES = {"x": [[1, 1, 1, 1]]}
@@ -19,7 +20,7 @@ def test_devices_are_requested_by_index_kind_or_name(monkeypatch):
     best = devices.list_devices()[0]
     monkeypatch.setenv("CLDNN_DEVICE", "no such thing")
     for request in (0, "0", best.kind.upper(), best.name[1:].upper()):
-        assert cldnnrt.load(SQUARE, request).device == best
+        assert cldnnrt.load(SQUARE, request).device.handle == best.handle
     with pytest.raises(DeviceError, match=r"(?s)'no such thing' \(from CLDNN_DEVICE\).*0: "):
         cldnnrt.load(SQUARE)
     with pytest.raises(DeviceError, match="no device matches '99'"):
@@ -33,8 +34,8 @@ def test_with_no_device_the_message_says_what_to_install(monkeypatch):
 
 
 def test_the_device_and_target_follow_the_bundle():
-    cpu = replace(devices.best(), kind="cpu", compute_capability=None)
-    gpu = replace(cpu, kind="gpu", compute_capability=86, local_memory=48 << 10)
+    cpu = device_with(kind="cpu", compute_capability=None)
+    gpu = device_with(kind="gpu", compute_capability=86, local_memory=48 << 10)
     needs = {
         "sm90": Needs(compute_capability=(90, 90), prefers="gpu"),
         "sm80": Needs(local_memory=96 << 10, compute_capability=(80, 999), prefers="gpu"),
@@ -129,10 +130,10 @@ def test_the_cache_key_covers_source_options_device_and_driver():
         (device, program),
         (device, replace(program, source="")),
         (device, replace(program, options="-w")),
-        (replace(device, name="other"), program),
-        (replace(device, driver_version="next"), program),
+        (device_with(name="other"), program),
+        (device_with(driver_version="next"), program),
     ]
-    assert len({programs.Programs((), device, None)._entry(program) for device, program in pairs}) == 5
+    assert len({cache.Entry(device, program).key for device, program in pairs}) == 5
 
 
 def test_an_unwritable_home(python, tmp_path):

@@ -28,7 +28,7 @@ def compiled(graph, target, **options):
 
 
 def plan_of(graph, target, **options):
-    return container.read(compiled(graph, target, **options)).contents.plans[0]
+    return container.Container(compiled(graph, target, **options)).contents.plans[0]
 
 
 def run(graph, target, inputs, **options):

@@ -29,7 +29,7 @@ from cldnnc.goldens import tolerances
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.job import arguments, prepare
 from cldnnc.targets import find_target
-from cldnnrt.selftest import mismatch
+from cldnnrt.compare import mismatch
 from samples.inception_v4 import network as inception_v4
 from samples.resnet50 import network as resnet50
 

@@ -15,7 +15,7 @@ from tests.tools import false_alarms
 def test_it_expects_what_a_bundle_stores(tmp_path, precision, kind):
     network = false_alarms.fetch("digits", tmp_path)
     bundle = cldnnc.compile(network.path, "generic", precision, golden="random")
-    contents = container.read(bundle.to_bytes()).contents
+    contents = container.Container(bundle.to_bytes()).contents
     stored, blobs = contents.plans[0].golden.outputs["probabilities"], contents.blobs
     assert false_alarms.goldens(network, 0, [kind], tmp_path, deadline=0) is None
     false_alarms.goldens(network, 0, [kind], tmp_path)

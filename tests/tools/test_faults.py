@@ -64,7 +64,7 @@ def stop_a_loop_early(contents, layer):
 
 
 def seed(path, fault, layer):
-    bundle_file.write(fault(container.read(path.read_bytes()).contents, layer), path)
+    bundle_file.write(fault(container.Container(path.read_bytes()).contents, layer), path)
 
 
 @pytest.mark.parametrize(

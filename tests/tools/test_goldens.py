@@ -14,7 +14,7 @@ from cldnnc.goldens.seeded import draw_inputs, seeded_inputs
 from cldnnc.goldens.tolerances import reference_outputs
 from cldnnc.job import prepare
 from cldnnrt import container
-from cldnnrt.selftest import mismatch
+from cldnnrt.compare import mismatch
 from tests.support import commands
 from tests.support.commands import DIGITS, dense_chain, input_layout, layer, saved, topology
 from tests.support.graphs import compiled, relative_error
@@ -95,12 +95,13 @@ def test_masked_elements_do_not_excuse_the_others():
 def test_goldens_go_to_the_plans_that_they_fit(caplog):
     options = {"source": dense_chain(1, batch="batch"), "dims": {"batch": [2, 3]}}
     report = self_test(cldnnc.compile(**options, golden=X))
-    assert [plan.failures for plan in report.plans] == [(), ("has no goldens; compile with --golden",)]
+    verdicts = [line.partition(": ")[2] for line in str(report).splitlines()]
+    assert verdicts == ["passed", "FAILED: has no goldens; compile with --golden"]
     assert not report
     assert "no goldens for batch=3" in caplog.text
     bundle = cldnnc.compile(**options, golden=[X, "random"])
     assert self_test(bundle)
-    contents = container.read(bundle.to_bytes()).contents
+    contents = container.Container(bundle.to_bytes()).contents
     assert contents.blobs[contents.plans[0].golden.inputs["x"]] == X["x"].tobytes()
     assert bundle.to_bytes() == cldnnc.compile(**options, golden=[X, "random"]).to_bytes()
 

@@ -68,7 +68,7 @@ def test_the_page_works_and_keeps_names_as_text(tmp_path):
     cldnnc("inspect", bundle, "--html", page, "--profile", saved(tmp_path / "profile.json", profile))
     assert not re.search(r"<[^>]*\s(src|href)=", page.read_text())
 
-    seen, plan = visit(page, tmp_path / "browser"), container.read(bundle).contents.plans[0]
+    seen, plan = visit(page, tmp_path / "browser"), container.Container(bundle).contents.plans[0]
     assert (seen["ran"], seen["images"]) == (False, 0)
     assert seen["layers"][0] == f"{HOSTILE} + {HOSTILE}.relu"
     assert seen["shapes"] == [5, len(plan.blocks), 3]

@@ -40,7 +40,7 @@ def bundle(tmp_path, monkeypatch):
     monkeypatch.setitem(TARGETS, TARGET, runnable(TARGET))
     model = saved(tmp_path / "m.json", network())
     cldnnc("compile", model, "-o", "m.pkg", "--target", TARGET, "--golden", "random")
-    contents = container.read((tmp_path / "m.pkg").read_bytes()).contents
+    contents = container.Container((tmp_path / "m.pkg").read_bytes()).contents
     assert [launch.template for launch in contents.plans[0].launches] == ["persistent"]
     return contents
 
@@ -99,7 +99,7 @@ def test_a_fault_among_joined_products_is_found(tmp_path, precision):
     model, path = DIGITS / "topo.json", tmp_path / "m.pkg"
     cldnnc("compile", model, "-o", path, "--precision", precision, "--golden", "random")
     assert "passed" in cldnnc("verify", path, "--against", model).out
-    bundle_file.write(shift_a_tensor(container.read(path.read_bytes()).contents, "conv2"), path)
+    bundle_file.write(shift_a_tensor(container.Container(path.read_bytes()).contents, "conv2"), path)
     assert "FAILED" in cldnnc("verify", path, status=1).err
     report = cldnnc("verify", path, "--against", model, status=1).err
     assert re.search(r"first diverging layer: 'conv2'.*--no-persistent", report)

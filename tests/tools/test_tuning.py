@@ -132,6 +132,6 @@ def test_measurements_of_two_devices_are_not_mixed(model, tmp_path):
 def test_a_layer_of_a_persistent_kernel_is_timed_in_one():
     digits = Path(__file__).parents[2] / "samples/digits/topo.json"
     layer = tunable_layers(prepare(digits, "nvidia-sm90", "f16"))[0]
-    plan = container.read(Trial(layer.node, layer.site).bundle(layer.candidates[:2])).contents.plans[0]
+    plan = container.Container(Trial(layer.node, layer.site).bundle(layer.candidates[:2])).contents.plans[0]
     assert {launch.template for launch in plan.launches} == {"persistent"}
     assert len(plan.launches) == plan.groups[-1].end_launch

@@ -29,7 +29,7 @@ def inspect(
     if profile and not html:
         raise typer.BadParameter("it adds times to a page, so it needs --html FILE", param_hint="--profile")
     flags.require_writable(html, [bundle, profile])
-    opened = container.read(bundle)
+    opened = container.Container(bundle)
     if kernels:
         done(f"wrote {len(sources.write_kernels(opened.contents, kernels))} programs to {kernels}")
     if html:
@@ -89,7 +89,7 @@ def diff(
     from cldnnc.tools import diff as tool
     from cldnnrt import container
 
-    changes = tool.diff(container.read(old), container.read(new), with_sources=everything)
+    changes = tool.diff(container.Container(old), container.Container(new), with_sources=everything)
     print(json.dumps(changes, indent=2) if as_json else tool.as_text(changes, shorten=not everything))
     if changes and exit_code:
         raise typer.Exit(1)

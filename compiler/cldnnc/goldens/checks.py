@@ -17,8 +17,8 @@ from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph, Output
 from cldnnc.job import Job, arguments, label, log
 from cldnnc.plans.pool import Pool
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Expected, Golden
-from cldnnrt.selftest import mismatch
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
 from cldnnc.job import Job, log
 from cldnnc.job.padding import resized
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Plan, Port
 from cldnnrt.inputs import select
-from cldnnrt.selftest import mismatch
 
 
 def warn_if_padding_shows(job: Job, checked: Mapping[int, tuple[Sample, Mapping[str, Reference]]]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cldnnc.ir.dtypes import Array
 from cldnnc.text import table
-from cldnnrt.selftest import mismatch
+from cldnnrt.compare import mismatch
 
 _SHOWN = 8
 Tolerance = float | Mapping[str, float]

@@ -26,9 +26,9 @@ from cldnnc.tools.bisect import blame
 from cldnnc.tools.describe import plan_label
 from cldnnc.tools.loading import any_inputs, plans_to_run
 from cldnnrt import container
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Plan, Port
 from cldnnrt.inputs import select
-from cldnnrt.selftest import mismatch
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def verify_against(
     path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None
 ) -> Iterator[Verdict]:
     """A verdict for each plan of the target that the device takes, or for the one that `inputs` fit."""
-    contents = container.read(path).contents
+    contents = container.Container(path).contents
     conversions = json.loads(contents.metadata.get(CONVERSIONS_KEY, "[]"))
     log.debug("reading the model")
     original = with_conversions(read_model(source), conversions)

@@ -33,7 +33,7 @@ def bench(
     seconds: float,
     profile: bool,
 ) -> Data:
-    bundle = container.read(path)
+    bundle = container.Container(path)
     log.debug("building the kernels")
     with cldnnrt.load(path, device) as model:
         plans = []

@@ -17,8 +17,8 @@ from cldnnc.targets import find_target
 from cldnnc.tools import debug
 from cldnnc.tools.blocks import read_result
 from cldnnc.tools.loading import load_partly_joined, load_stepwise
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Group, Plan, Result
-from cldnnrt.selftest import mismatch
 
 Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
 

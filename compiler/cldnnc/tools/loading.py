@@ -15,12 +15,12 @@ from cldnnc.ir.dtypes import Array
 from cldnnc.plans.stepwise import stepwise
 from cldnnrt import container
 from cldnnrt.arrays import read as read_arrays
-from cldnnrt.format import Contents, Plan
-from cldnnrt.inputs import DTYPES, select
+from cldnnrt.format import DTYPES, Contents, Plan
+from cldnnrt.inputs import select
 
 
 def read_inputs(bundle: Path, files: Sequence[str] | None) -> dict[str, Array] | None:
-    return read_arrays(files, list(container.read(bundle).contents.plans[0].inputs)) if files else None
+    return read_arrays(files, list(container.Container(bundle).contents.plans[0].inputs)) if files else None
 
 
 def plans_to_run(

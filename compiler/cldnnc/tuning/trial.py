@@ -22,8 +22,8 @@ from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
 from cldnnc.tools import debug
 from cldnnc.tools.blocks import positions
+from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Port
-from cldnnrt.selftest import mismatch
 
 _TIMING_SECONDS = 0.15
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 25

@@ -105,8 +105,10 @@ static void read_states(bundle *contents, node map, plan *result) {
         tree_require(reader, initial || next->size <= MAX_ZEROED_STATE, "a state's size");
     }
     result->status = tree_field(map, "status") ? tree_index_at(reader, map, "status", items.size) : NONE;
-    if (!reader->fault && result->status != NONE)
-        tree_require(reader, result->states[result->status].size >= 4, "status");
+    if (!reader->fault && result->status != NONE) {
+        const state *status = &result->states[result->status];
+        tree_require(reader, status->size >= 4 && status->name[0] == '#', "status");
+    }
 }
 
 static void read_place(bundle *contents, node map, const plan *owner, place *result) {

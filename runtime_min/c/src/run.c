@@ -147,8 +147,7 @@ static cldnn_status check_status(cldnn_model *model, const loaded_plan *which) {
     memcpy(&status, loaded->staging, sizeof status);
     if (status == 0) return CLDNN_OK;
     for (const loaded_state *each = loaded->states; each < loaded->states + loaded->state_count; each++) {
-        if (each->declared->name[0] == '#' || each == which->states[which->declared->status])
-            TRY(state_reset(model, each));
+        if (each->declared->name[0] == '#') TRY(state_reset(model, each));
     }
     return error_raise(CLDNN_DEVICE_ERROR,
                        "a kernel gave up waiting for another (status %lu); the run is discarded",

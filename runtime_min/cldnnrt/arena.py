@@ -1,0 +1,95 @@
+"""The scratch memory and queue that models take turns in."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+import pyopencl as cl
+
+from . import driver
+from .errors import DeviceError
+from .memory import Allocation, Pool
+
+if TYPE_CHECKING:
+    from .instance import Instance
+
+
+def largest(demands: Iterable[list[int]]) -> list[int]:
+    """Buffer sizes that serve each of `demands`."""
+    return [max(1, *sizes) for sizes in zip_longest(*demands, fillvalue=0)]
+
+
+class Arena:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.queue = cl.CommandQueue(pool.context, pool.device.handle)
+        self.lock = threading.RLock()
+        self.parts: list[Allocation] = []
+        self.users: WeakSet[Instance] = WeakSet()
+        self.holder: object = None  # the upload whose tensors are in the arena
+        self._overdue: cl.Event | None = None
+
+    @contextmanager
+    def turn(self, doing: str, seconds: float | None = None) -> Iterator[float | None]:
+        """Exclusive use of the arena. Gives the moment, on the monotonic clock, at which `seconds` end."""
+        deadline = None if seconds is None else time.monotonic() + seconds
+        driver.refuse_after_fork()
+        if not self.lock.acquire(timeout=-1 if seconds is None else min(max(seconds, 0), 1e6)):
+            raise DeviceError("the timeout expired while another thread was using the device")
+        try:
+            if self._is_overdue():
+                raise DeviceError("the device is still busy with a run whose timeout expired")
+            yield deadline
+        except cl.Error as error:
+            self.holder = None
+            raise driver.device_error(error, doing) from None
+        finally:
+            self.lock.release()
+
+    def growth(self, sizes: list[int]) -> list[int]:
+        """The buffers that a new user with these sizes would need."""
+        held = [part.buffer.size for part in self.parts]
+        return [size for size, has in zip_longest(sizes, held, fillvalue=0) if size > has]
+
+    def fit(self, *newcomers: "Instance") -> None:
+        """Takes the size that the largest user needs, and keeps what has been uploaded."""
+        sizes = largest(user.arena_sizes for user in (*self.users, *newcomers))
+        if sizes and self._is_overdue():
+            return
+        parts = []
+        for size, old in zip_longest(sizes, self.parts[: len(sizes)]):
+            parts.append(old if old and old.buffer.size == size else self._replace(old, size))
+        if parts != self.parts:
+            self.parts = parts
+            for user in self.users:
+                user.follow_arena()
+        self.users.update(newcomers)
+
+    def wait(self, deadline: float) -> bool:
+        """Whether the queue finished by `deadline`. OpenCL cannot cancel what has not."""
+        self._overdue = marker = cl.enqueue_marker(self.queue)
+        self.queue.flush()
+        started = time.monotonic()
+        while self._is_overdue():
+            if (now := time.monotonic()) >= deadline:
+                return False
+            time.sleep(min((now - started) / 16, deadline - now, 0.01))
+        marker.wait()  # raises if a launch failed
+        return True
+
+    def _replace(self, old: Allocation | None, size: int) -> Allocation:
+        new = self.pool.allocate(size)
+        if old and self.holder:
+            cl.enqueue_copy(self.queue, new.buffer, old.buffer, byte_count=min(old.buffer.size, size)).wait()
+        else:  # drivers allocate on first use, and a lack of memory should show now
+            cl.enqueue_copy(self.queue, new.buffer, b"\0")
+        return new
+
+    def _is_overdue(self) -> bool:
+        if self._overdue and self._overdue.command_execution_status <= 0:
+            self._overdue = None
+        return self._overdue is not None

@@ -1,0 +1,13 @@
+"""Work that may go to a pool of threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+
+def in_threads(threads: Executor, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Python's pools refuse work once the main thread has returned, though a server's thread may go on."""
+    try:
+        return threads.map(function, items)
+    except RuntimeError:
+        return map(function, items)
