@@ -20,7 +20,7 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc.tools import debug
+from cldnnc import debug
 from cldnnrt import devices
 
 BYTES = 64 << 20

@@ -24,9 +24,9 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
+from cldnnc import debug
 from cldnnc.codegen.environment import render
 from cldnnc.targets import find_target
-from cldnnc.tools import debug
 from cldnnrt import devices
 
 Run = Callable[[], Any]

@@ -22,9 +22,8 @@ import cldnnc
 import cldnnrt
 from benchmarks import models
 from benchmarks.gpu import TOLERANCES, Case, relative_error
-from cldnnc import bundle_file
+from cldnnc import bundle_file, debug
 from cldnnc.plans.stepwise import stepwise
-from cldnnc.tools import debug
 from cldnnrt import container
 
 TIMED = (torch.nn.Conv2d, torch.nn.Linear, torch.nn.MaxPool2d, torch.nn.AvgPool2d, torch.nn.LayerNorm)

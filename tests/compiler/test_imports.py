@@ -10,7 +10,7 @@ import cldnnc
 ROOT = Path(cldnnc.__file__).parent
 # The packages of one line may import those of earlier lines, but not one another.
 ORDER = """
-    errors limits text threads bundle_file
+    errors limits text threads bundle_file debug
     ir targets bundle
     options reference
     frontends passes
@@ -21,8 +21,7 @@ ORDER = """
     persistent
     plans
     pipeline
-    tools
-    tuning
+    tools tuning
     driver
     cli onnx_backend pytest_plugin
     __init__ __main__

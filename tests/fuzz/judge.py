@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 import cldnnrt
+from cldnnc import debug
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.reference import Interpreter, evaluate_node
-from cldnnc.tools import debug
 from tests.support.graphs import compiled
 from tests.support.simulation import Simulation
 

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnc import kernels
+from cldnnc import debug, kernels
 from cldnnc.frontends.lowering import linear, views, windows
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
-from cldnnc.tools import debug
 from tests.support.devices import device_with
 from tests.support.graphs import check, compiled, plan_of, random_inputs, run
 from tests.support.layers import Net

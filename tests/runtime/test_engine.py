@@ -12,8 +12,7 @@ import pyopencl as cl
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file
-from cldnnc.tools import debug
+from cldnnc import bundle_file, debug
 from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
 from tests.runtime import bundles

@@ -6,7 +6,7 @@ import pyopencl.array as cl_array
 import pytest
 
 import cldnnrt
-from cldnnc.tools import debug
+from cldnnc import debug
 from cldnnrt import InputError
 from cldnnrt.format import DTYPES
 from tests.runtime import bundles

@@ -3,13 +3,12 @@
 import numpy as np
 
 import cldnnrt
-from cldnnc import bundle_file, reference
+from cldnnc import bundle_file, debug, reference
 from cldnnc.ir.verify import verify
 from cldnnc.options import Options
 from cldnnc.pipeline import build_plan, lay_out
 from cldnnc.plans.pool import Pool
 from cldnnc.targets import find_target
-from cldnnc.tools import debug
 from cldnnrt import container
 from cldnnrt.format import Contents
 

@@ -9,9 +9,8 @@ import onnx
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file
+from cldnnc import bundle_file, debug
 from cldnnc.goldens.seeded import seeded_inputs
-from cldnnc.tools import debug
 from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.sources import kernel_source
 from cldnnrt import container

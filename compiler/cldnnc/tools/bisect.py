@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import cldnnrt
+from cldnnc import debug
 from cldnnc.goldens.tolerances import Reference, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph, Node, Output
@@ -14,7 +15,6 @@ from cldnnc.job import arguments, log
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import find_target
-from cldnnc.tools import debug
 from cldnnc.tools.blocks import read_result
 from cldnnc.tools.loading import load_partly_joined, load_stepwise
 from cldnnrt.compare import mismatch

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 import cldnnrt
-from cldnnc import bundle_file, reference
+from cldnnc import bundle_file, debug, reference
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
@@ -21,7 +21,6 @@ from cldnnc.memory.arena import Boundary, plan_arena
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
 from cldnnc.reference.expressions import positions
-from cldnnc.tools import debug
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Port
 

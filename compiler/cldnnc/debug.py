@@ -1,4 +1,4 @@
-"""A look inside a run, for the other tools and the tests."""
+"""A look inside a run, for the tools, the tuner and the tests."""
 
 from collections.abc import Mapping
 from statistics import median
