@@ -111,3 +111,25 @@ def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch):
 def test_a_constant_from_a_skipped_loop_can_set_a_shape():
     after = "n = Unsqueeze(counter, first)  y = Tile(last, n)"
     check(loop(COUNTED["by a counter"], after, end=400), {"x": floats(1, 2)})
+
+
+def doubling_functions(depth, last):
+    """A model that runs `last` 2**depth times."""
+    calls = [f"t = custom.F{at + 1}(a, k)  b = custom.F{at + 1}(t, k)" for at in range(depth)]
+    header = '<domain: "custom", opset_import: ["": 18, "custom": 1]>'
+    functions = "".join(
+        f"{header} F{at} (a, k) => (b) {{ {body} }}" for at, body in enumerate([*calls, last])
+    )
+    return parse(f"g (float[2] x) => (float[] y) {{ y = custom.F0(x, k) }} {functions}", k=floats(1, 2))
+
+
+def test_functions_with_too_many_operations_are_refused_before_they_are_expanded():
+    model = doubling_functions(17, "t = Softmax(a)  u = Softmax(t)  b = Softmax(u)")
+    with emitted() as operations:
+        assert "limit of 1,000,000 operations" in refusal(model)
+    assert len(operations) < 2000
+
+
+def test_the_operations_of_functions_are_counted_exactly(monkeypatch):
+    model = doubling_functions(11, "t = Softmax(a)  b = Add(t, k)")
+    assert_counted_exactly(monkeypatch, lambda: lowered(model))

@@ -14,7 +14,7 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx.tensors import ExternalFiles, Stored
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Attribute:
     proto: AttributeProto
     value: Any  # text is a str, a tensor is Stored, a graph is a Body

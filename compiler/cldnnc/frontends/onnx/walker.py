@@ -17,13 +17,14 @@ from cldnnc import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
+from cldnnc.frontends.onnx.expansions import Expansions
 from cldnnc.frontends.onnx.model import Attribute, Body, Step
 from cldnnc.frontends.onnx.problems import Problems, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
 from cldnnc.frontends.onnx.trimmed import lower_trimmed
-from cldnnc.frontends.sketch import check_nodes
+from cldnnc.frontends.sketch import TooManyOperationsError, check_nodes
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.graph import Output
 
@@ -56,6 +57,7 @@ class Walker:
         self._builder = builder
         self._functions = functions
         self._problems = problems
+        self._expansions = Expansions(builder)
         self._sizes: dict[Body, int] = {}
         self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
 
@@ -109,6 +111,8 @@ class Walker:
                 return self._dispatch(step, scope)
         except _UnknownError:
             pass
+        except TooManyOperationsError as error:
+            raise CompileError(f"{error}, reached at the node {name!r}") from None
         except ValueError as error:
             self._problems.add(step.title, error, "node", name)
         except (LookupError, ArithmeticError, AttributeError) as error:
@@ -195,7 +199,7 @@ class Walker:
         attributes: Mapping[str, Attribute],
         scope: Scope,
         names_steps: bool,
-    ) -> list[Value | None]:
+    ) -> Sequence[Value | None]:
         if len(inputs) > len(function.inputs) or any(step.outputs[len(function.outputs) :]):
             raise ShapeError("it has more inputs or outputs than its function")
         given = {
@@ -214,7 +218,8 @@ class Walker:
             scope.repeats,
         )
         used = [formal if name else "" for formal, name in zip(function.outputs, step.outputs, strict=False)]
-        return self._results(function, inner, used)
+        call = (function, tuple(given), tuple(used), tuple(attributes.items()))
+        return self._expansions.results(call, [*given.values()], lambda: self._results(function, inner, used))
 
     def _results(self, body: Body, scope: Scope, outputs: Sequence[str] | None = None) -> list[Value | None]:
         outputs = body.outputs if outputs is None else outputs
