@@ -5,10 +5,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cldnnc import primitives
     from cldnnc.bundle import Bundle
     from cldnnc.driver import compile
     from cldnnc.errors import CompileError
-    from cldnnc.frontends.topology import Topology, primitives
+    from cldnnc.frontends.topology import Topology
     from cldnnc.memory.packer import plan_offsets
 
 __all__ = ["Bundle", "CompileError", "Topology", "compile", "plan_offsets", "primitives"]
@@ -20,11 +21,12 @@ _HOMES = {
     "Topology": "frontends.topology",
     "compile": "driver",
     "plan_offsets": "memory.packer",
-    "primitives": "frontends.topology",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "primitives":
+        return import_module("cldnnc.primitives")
     if name not in _HOMES:
         raise AttributeError(f"module 'cldnnc' has no attribute {name!r}")
     return getattr(import_module(f"cldnnc.{_HOMES[name]}"), name)

@@ -14,7 +14,7 @@ ORDER = """
     ir targets bundle
     options reference
     frontends passes
-    job layouts
+    job layouts primitives
     goldens codegen
     kernels
     memory

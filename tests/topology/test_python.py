@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +97,11 @@ def test_the_examples_in_the_manual_work(tmp_path, monkeypatch):
     assert Path("net.pkg").is_file()
     Path("example.json").write_text(re.search(r"```json\n(.*?)```", page, re.S)[1])
     assert lowered("example.json", dims={"batch": 2}).outputs["mean"].tensor.shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "use", ["from cldnnc.primitives import Convolution", "Convolution = cldnnc.primitives.Convolution"]
+)
+def test_the_primitives_are_a_module_that_is_loaded_on_first_use(use):
+    script = f"import sys, cldnnc; print('pydantic' in sys.modules); {use}; print(Convolution.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"Convolution"]

@@ -1,4 +1,4 @@
-"""The primitives, for building a `Topology` in Python. Each class is named after its JSON type."""
+"""Every primitive. Users import them from `cldnnc.primitives`."""
 
 from cldnnc.frontends.topology.primitives.control import Condition, CustomGpuPrimitive
 from cldnnc.frontends.topology.primitives.indexing import ArgMaxMin, Embed, IndexSelect, LookupTable, OneHot
