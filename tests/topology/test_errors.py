@@ -137,7 +137,8 @@ def test_a_broken_input_is_reported_instead_of_its_dimensions():
     ("source", "cause"),
     [
         ({}, "no primitives"),
-        ({"version": 2, "primitives": [{}]}, "version should be 1"),
+        ({"version": 0, "primitives": [{}]}, "version should be 1"),
+        ({"version": True, "primitives": [{}]}, "version: a number is needed, not true"),
         ({"primitives": {"id": "x"}}, "primitives should be a valid list"),
         ({"primitives": [3]}, "primitive 1: it must be an object"),
         (topology(supplied("x", X), outputs=[]), "no outputs"),

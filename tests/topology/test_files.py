@@ -48,6 +48,7 @@ def only_output(path):
         .replace(": 2}", ": 2e0}")
         .replace("1, 4]", "1.0, 4]")
         .replace(": 1,", ": 1.0,"),
+        TEXT.replace('"version": 1,', ""),
         TEXT.replace('"act"', '"激活 é"'),
         TEXT.replace('"version"', '"$schema": "./schema.json", "version"'),
     ],
@@ -161,3 +162,9 @@ def test_weights_that_were_not_fetched_or_have_another_letter_case(tmp_path):
 def test_a_whole_float_among_large_integers_rounds_none_of_them(tmp_path):
     values = [(1 << 53) + 1, 2.0]
     assert only_output(weights_in(tmp_path, data_type="i64", values=values)).tolist() == values
+
+
+@pytest.mark.parametrize("version", ["2", "2.0"])
+def test_a_newer_version_is_the_only_fault_reported(tmp_path, version):
+    path = saved(tmp_path, f'{{"new": 1, "new": 2, "primitives": [{{}}], "version": {version}}}')
+    assert refusal(path) == f"{path}: version: 2 is newer than this compiler's, which is 1; upgrade cldnnc"

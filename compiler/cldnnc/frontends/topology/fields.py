@@ -94,6 +94,13 @@ def _size(value: Any) -> int | str:
     return value if is_name else _whole_number(value)
 
 
+def _version(value: Any) -> Any:
+    number = _whole_number(value) if isinstance(value, int | float) else value
+    if isinstance(number, int) and number > 1:
+        raise ValueError(f"{number} is newer than this compiler's, which is 1; upgrade cldnnc")
+    return number
+
+
 def _few_axes(value: Any) -> Any:
     if isinstance(value, list | tuple):
         check_rank(len(value))
@@ -116,6 +123,7 @@ def _values(value: Any) -> Array:
     return array
 
 
+Version = Annotated[Literal[1], BeforeValidator(_version)]
 _AXIS_SCHEMA = {"anyOf": [{"enum": list(_LETTERS)}, {"type": "integer"}], "title": "axis"}
 _SIZE_SCHEMA = {"type": ["integer", "string"], "title": "size"}
 Axis = Annotated[int | str, PlainValidator(_axis), WithJsonSchema(_AXIS_SCHEMA)]

@@ -42,13 +42,15 @@ def _as_topology(document: Any, problems: Problems) -> Topology:
             f'{problems.origin}: a topology is an object: {{"version": 1, "primitives": [...]}}'
         )
     try:
+        Topology(version=document.get("version", 1))
+    except ValidationError as error:  # nothing else is a fault for certain in another version
+        raise CompileError(f"{problems.origin}: {next(explain(error, Topology))}") from None
+    try:
         return Topology.model_validate(document)
     except ValidationError as error:
         for cause in explain(error, Topology):
             problems.add("", cause)
         faulty = {detail["loc"][0] for detail in error.errors()}
-    if "version" in faulty:
-        problems.raise_any()
     return Topology.model_validate({key: value for key, value in document.items() if key not in faulty})
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-from cldnnc.frontends.topology.fields import Name, OneOrMore, as_written
+from cldnnc.frontends.topology.fields import Name, OneOrMore, Version, as_written
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir.dtypes import Array
 
@@ -22,7 +22,7 @@ class Topology(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     schema_address: str | None = Field(default=None, alias="$schema", repr=False)
-    version: Literal[1] = 1
+    version: Version = 1
     # Primitives or their JSON objects. They are checked on compiling, when every error can be given at once.
     primitives: list[Any] = Field(default_factory=list)
     outputs: OneOrMore[Name] | None = None
