@@ -10,9 +10,10 @@ import numpy as np
 import pydantic
 import pytest
 
-from cldnnc import Topology, primitives, reference
+from cldnnc import CompileError, Topology, primitives, reference
 from cldnnc.frontends.topology import json_schema, read
 from cldnnc.frontends.topology.primitive import TYPES
+from cldnnc.job import arguments
 from docs import generate_primitives
 from tests.topology.harness import assert_close, lowered, normal
 
@@ -105,3 +106,22 @@ def test_the_examples_in_the_manual_work(tmp_path, monkeypatch):
 def test_the_primitives_are_a_module_that_is_loaded_on_first_use(use):
     script = f"import sys, cldnnc; print('pydantic' in sys.modules); {use}; print(Convolution.__name__)"
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"Convolution"]
+
+
+def test_a_file_may_be_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("w.npy", WEIGHTS)
+    net = Topology(primitives=[primitives.Data(id="w", file=Path("w.npy"))])
+    assert_close(reference.run(lowered(net), {})["w"], WEIGHTS)
+
+
+def test_a_size_may_be_a_whole_float_as_in_json():
+    assert repr(arguments.dimension_sizes({"n": 1.0, "m": np.float32([2, 3])})) == "{'n': [1], 'm': [2, 3]}"
+    assert repr(arguments.whole_shapes({"x": (2.0, 3)})) == "{'x': (2, 3)}"
+    assert repr(arguments.byte_count(2e3)) == "2000"
+
+
+@pytest.mark.parametrize("size", [1.5, 0.0, np.inf, np.nan, True])
+def test_any_other_float_is_no_size(size):
+    with pytest.raises(CompileError, match="positive integers"):
+        arguments.dimension_sizes({"n": size})

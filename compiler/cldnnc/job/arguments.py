@@ -75,10 +75,10 @@ def whole_shapes(shapes: object) -> dict[str, Shape]:
     return fixed
 
 
-def byte_count(size: object) -> int:
+def byte_count(size: Any) -> int:
     """A number of bytes, or text such as 512MB (powers of 1000) or 2GiB and 2G (powers of 1024)."""
     if _is_size(size, lowest=0):
-        return int(str(size))
+        return int(size)
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([kmgt])(i?b?)|b?)", str(size).strip().lower())
     if not match:
         raise CompileError(f"cannot read the size {size!r}; write it like 4096, 512MB or 2GiB")
@@ -133,5 +133,6 @@ def _as_list(value: Any) -> list[Any]:
         return [value]
 
 
-def _is_size(item: object, lowest: int) -> bool:
-    return isinstance(item, Integral) and not isinstance(item, bool) and int(item) >= lowest
+def _is_size(item: Any, lowest: int) -> bool:
+    is_whole = isinstance(item, Integral) or (isinstance(item, Real) and float(item).is_integer())
+    return is_whole and not isinstance(item, bool) and item >= lowest

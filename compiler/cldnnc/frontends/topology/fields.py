@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -38,6 +39,10 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 class _Single(tuple[Any, ...]):
     """A list that was written as its only item."""
 
@@ -65,6 +70,7 @@ AnyCase = Annotated[Item, BeforeValidator(_lower_case)]
 OneOrMore = Annotated[tuple[Item, ...], _OrOneItem(), WrapValidator(_one_or_more)]
 
 Name = Annotated[str, Field(min_length=1)]
+FileName = Annotated[Name, BeforeValidator(_path_text)]
 CountOrNone = Annotated[int, Field(ge=-1, le=_LARGEST), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(_not_boolean)]

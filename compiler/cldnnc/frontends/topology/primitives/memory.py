@@ -15,9 +15,9 @@ from cldnnc.frontends.lowering.views import convert, copy
 from cldnnc.frontends.topology.fields import (
     AnyCase,
     DataType,
+    FileName,
     Finite,
     Format,
-    Name,
     OneOrMore,
     PerAxis,
     Positive,
@@ -76,7 +76,7 @@ class _Stored(Primitive):
     data_type: DataType | None = None
     shape: PerAxis[Positive] | None = None
     values: Values | None = None
-    file: Name | None = None
+    file: FileName | None = None
     key: str | None = None
 
     @model_validator(mode="before")
