@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pydantic
@@ -125,3 +126,15 @@ def test_a_size_may_be_a_whole_float_as_in_json():
 def test_any_other_float_is_no_size(size):
     with pytest.raises(CompileError, match="positive integers"):
         arguments.dimension_sizes({"n": size})
+
+
+def test_a_subclass_changes_no_other_topology():
+    before = dict(TYPES)
+
+    class Dilated(primitives.Convolution):
+        dilation: tuple[int, ...] = (2,)
+
+    class Redeclared(primitives.Softmax):
+        type: Literal["softmax"] = "softmax"
+
+    assert before == TYPES

@@ -17,6 +17,7 @@ from cldnnc.frontends.topology.primitive import (
     Primitive,
     TopologyBuilder,
     inputs_of,
+    kind_named,
 )
 from cldnnc.frontends.topology.problems import Problems, explain, suggestion
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -127,7 +128,7 @@ class Network:
             return _Entry(place, (), (), False, None)
         keys = dict(item)
         name, type_name, inputs = keys.get("id"), keys.get("type"), keys.get("inputs")
-        kind = TYPES.get(type_name.strip().lower()) if isinstance(type_name, str) else None
+        kind = kind_named(type_name)
         place = repr(self._prefix + name) if isinstance(name, str) and name else place
         entry = _Entry(
             f"{place} ({kind.model_fields['type'].default})" if kind else place,

@@ -97,7 +97,8 @@ class Primitive(BaseModel):
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if not cls.model_fields["type"].is_required():
-            TYPES[cls.model_fields["type"].default] = cls
+            # The class that declares a type comes first, and no subclass may take its place.
+            TYPES.setdefault(cls.model_fields["type"].default, cls)
 
     def result_names(self) -> tuple[str, ...]:
         """The names by which other primitives read this one, in the order that `lower` gives them."""
@@ -109,6 +110,10 @@ class Primitive(BaseModel):
 
     def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
         raise NotImplementedError
+
+
+def kind_named(type_name: object) -> type[Primitive] | None:
+    return TYPES.get(type_name.strip().lower()) if isinstance(type_name, str) else None
 
 
 @dataclass(frozen=True)
