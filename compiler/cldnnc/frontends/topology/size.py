@@ -21,7 +21,7 @@ _HEAD_BYTES = 1 << 23  # a flood shows this early, which saves passes over the r
 _LIST_START = re.compile(r'"primitives"\s*:\s*\[\s*')
 _COMMA = re.compile(r"\s*,\s*")
 _VALUES = re.compile(rb'"values"\s*:[^"]*')  # up to the next key
-_BRANCH_KEYS = ("topology_true", "topology_false")
+BRANCH_KEYS = ("topology_true", "topology_false")
 
 
 def file_fault(content: bytes) -> str | None:
@@ -75,7 +75,7 @@ def primitives_fault(primitives: Sequence[Any]) -> str | None:
 
 
 def _branches(primitive: Any) -> Iterator[Sequence[Any]]:
-    for key in _BRANCH_KEYS:
+    for key in BRANCH_KEYS:
         branch = _member(primitive, key)
         if branch is not None and isinstance(primitives := _member(branch, "primitives"), list | tuple):
             yield primitives

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-from cldnnc.frontends.topology.fields import Name, OneOrMore, Version, as_written
+from cldnnc.frontends.topology import saving
+from cldnnc.frontends.topology.fields import Name, OneOrMore, Version
 from cldnnc.frontends.topology.primitive import Primitive
-from cldnnc.ir.dtypes import Array
 
 
 class Topology(BaseModel):
@@ -32,31 +29,9 @@ class Topology(BaseModel):
         self.primitives.append(primitive)
         return primitive.id
 
-    def save(self, path: str | PathLike[str], weights: str | None = None) -> None:
-        """Write JSON. With `weights`, the name of a .safetensors file, `values` go there, beside `path`."""
-        arrays: dict[str, Array] = {}
+    def save(self, path: str | PathLike[str], weights: str | PathLike[str] | None = None) -> None:
+        """Write JSON. With `weights`, a .safetensors file from the folder of `path`, `values` go there.
 
-        def plain(item: Any) -> Any:
-            if isinstance(item, np.ndarray | np.generic):
-                return item.tolist()
-            if isinstance(item, Topology):
-                outputs = {} if item.outputs is None else {"outputs": item.outputs}
-                return {"version": item.version, "primitives": item.primitives, **outputs}
-            keys = {
-                key: as_written(value) for key, value in item if key == "type" or key in item.model_fields_set
-            }
-            if weights is not None and keys.get("values") is not None:
-                key = f"{item.id}#{len(arrays)}" if item.id in arrays else item.id
-                arrays[key] = np.asarray(keys.pop("values"), order="C")
-                keys |= {"file": weights, "key": key}
-            return keys
-
-        def text(item: Any) -> str:
-            return json.dumps(item, default=plain, ensure_ascii=False)
-
-        lines = ",\n".join(f"    {text(primitive)}" for primitive in self.primitives)
-        members = [f'"version": {self.version}', f'"primitives": [\n{lines}\n  ]']
-        members += [] if self.outputs is None else [f'"outputs": {text(self.outputs)}']
-        if weights is not None:
-            (Path(path).parent / weights).write_bytes(safetensors.numpy.save(arrays))
-        Path(path).write_text("{\n  " + ",\n  ".join(members) + "\n}\n", encoding="utf-8")
+        A failure leaves existing files as they were.
+        """
+        saving.save(self, Path(path), weights)

@@ -59,7 +59,7 @@ class WeightFiles:
         return self._arrays[name, key]
 
     def _locate(self, name: str) -> Path:
-        given = self._folder / name.replace("\\", "/")
+        given = named_file(self._folder, name)
         if not given.resolve().is_relative_to(self._folder):
             raise ShapeError(f"lies outside the topology's folder, {self._folder}; move or copy it there")
         if not given.is_file():
@@ -70,6 +70,10 @@ class WeightFiles:
             if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 raise ShapeError("is a Git LFS pointer: run `git lfs pull`")
         return given
+
+
+def named_file(folder: Path, name: str) -> Path:
+    return folder / name.replace("\\", "/")
 
 
 def _open_safetensors(path: Path) -> Safetensors:
