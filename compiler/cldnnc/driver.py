@@ -85,28 +85,30 @@ def compile(
     checks = goldens.expectations(job, samples, rtol, atol)
     kept_f32 = _overflowing(job, samples)
     options = replace(job.options, keep_f32=job.options.keep_f32 + kept_f32)
+    tuned = None
     if tuning is not None:
-        from cldnnc.tuning.file import read_tuning  # needs pydantic, which ONNX models can do without
+        from cldnnc.tuning.use import TuningUse  # needs pydantic, which ONNX models can do without
 
-        options = replace(options, tuning=read_tuning(tuning).parameters())
+        tuned = TuningUse(tuning)
+        options = replace(options, tuning=tuned.choices)
 
     # The back end takes a while to import, which a model that is refused need not wait for.
-    from cldnnc.kernels import choice_key
     from cldnnc.pipeline import build_plan, lay_out
     from cldnnc.plans.pool import Pool
 
-    pool, plans, keys = Pool(), [], set[str]()
+    pool, plans = Pool(), []
     for chosen in job.targets:
         for graph, interface, check in zip(job.graphs, ports, checks, strict=True):
             name = label(interface.dims, chosen.name)
             log.debug("compiling for %s", name)
             after_pass = None if dump is None else start_dump(Path(dump), name, graph)
             laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
-            keys.update(choice_key(node, laid_out.site) for node in laid_out.nodes if options.tuning)
+            if tuned:
+                tuned.note(laid_out)
             plan = with_padding(build_plan(laid_out, interface.dims, pool), interface)
             plans.append(replace(plan, golden=check.stored(pool.blob) if check else None))
-    if tuning is not None and keys.isdisjoint(options.tuning):
-        log.warning("%s matches no layer: it was tuned for another model, shape, target or precision", tuning)
+    if tuned:
+        tuned.warn()
 
     metadata = dict(job.graphs[0].metadata)
     if conversions:

@@ -101,6 +101,48 @@ def test_an_interrupted_run_resumes(model, monkeypatch):
     assert 0 < choice["seconds"] <= choice["untuned_seconds"] < math.inf
 
 
+def tuned_and_edited(model, monkeypatch, **changes):
+    """Tunes three variants into t.json, and changes members of its one choice."""
+    offer_only(monkeypatch, *[sound] * 3)
+    cldnnc("tune", model, "-o", "t.json")
+    document = read("t.json")
+    (choice,) = document["choices"].values()
+    choice.update(changes)
+    document["choices"]["another model's layer"] = choice | {"template": "unheard_of"}
+    return saved(Path("t.json"), document)
+
+
+@pytest.mark.parametrize(
+    "change", [{"template": "variant_old"}, {"parameters": {"numeral": 1}}, {"parameters": {"number": 7}}]
+)
+def test_a_stale_choice_gets_a_warning_and_is_measured_again(model, monkeypatch, change):
+    file = tuned_and_edited(model, monkeypatch, **change)
+    compiling = ("compile", model, "-o", "m.pkg", "--tuning", file)
+    assert re.search("warning: 1 of 1 choices .* no longer apply", cldnnc(*compiling).err)
+    again = cldnnc("tune", model, "-o", file)
+    assert "1 of 1 choices no longer apply" in again.err
+    assert "3 variants measured" in again.out
+    assert "warning" not in cldnnc(*compiling).err
+    assert read(file)["choices"]["another model's layer"]["template"] == "unheard_of"
+
+
+def test_a_choice_defends_its_place_though_the_variants_were_reordered(model, monkeypatch):
+    file = tuned_and_edited(model, monkeypatch, parameters={"number": 2}, tried=1)
+    monkeypatch.setattr(session, "batch_size", lambda device: 1)
+    monkeypatch.setattr(session, "_cost", lambda measurement: 1.0)
+    cldnnc("tune", model, "-o", file)
+    assert [choice["parameters"] for choice in read(file)["choices"].values()] == [{"number": 2}] * 2
+
+
+def test_unknown_keys_are_ignored_and_kept(model, monkeypatch):
+    file = tuned_and_edited(model, monkeypatch, spread=[0.1, None])
+    document = {"$schema": "tuning.schema.json", "save": {"by": "Zo\u00eb"}, **read(file)}
+    saved(file, document)
+    assert "warning" not in cldnnc("compile", model, "-o", "m.pkg", "--tuning", file).err
+    cldnnc("tune", model, "-o", file)
+    assert read(file) == document
+
+
 EMPTY = {"format": "cldnn-tuning", "version": 1, "device": "abacus", "choices": {}}
 
 

@@ -15,6 +15,7 @@ from cldnnc.kernels.simple import simple_kernels
 from cldnnc.kernels.site import Candidate, Site
 from cldnnc.kernels.unfused import attention_steps
 from cldnnc.kernels.zeros import density
+from cldnnc.options import Parameters
 
 # Each yields nothing for a node or a target that it does not serve.
 TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (
@@ -42,7 +43,10 @@ def _fallback(node: Node, site: Site) -> list[Kernel]:
 
 
 def choice_key(node: Node, site: Site) -> str:
-    """What a tuning file knows a node by: equal for nodes that the same parameters suit."""
+    """What a tuning file knows a node by: equal for nodes that the same parameters suit.
+
+    Released files hold these keys, so they must stay the same when an operation's class or fields change.
+    """
     settings = [getattr(node.op, field.name) for field in fields(node.op)]
     sizes = [item.shape if isinstance(item, ops.Operand) else item for item in settings]
     numbers = " ".join(
@@ -61,8 +65,12 @@ def _is_numeric(item: object) -> bool:
     return all(map(_is_numeric, item)) if isinstance(item, tuple) else isinstance(item, int)
 
 
+def find_choice(offered: Iterable[Candidate], choice: Parameters | None) -> Candidate | None:
+    """The candidate that an entry of `Options.tuning` names, if it is still on offer."""
+    return next((item for item in offered if {"template": item.template, **item.parameters} == choice), None)
+
+
 def choose_kernels(node: Node, site: Site) -> list[Kernel]:
     offered = candidates(node, site)
     tuned = site.options.tuning.get(choice_key(node, site)) if site.options.tuning else None
-    matching = (item for item in offered if {"template": item.template, **item.parameters} == tuned)
-    return next(matching, offered[0]).build()
+    return (find_choice(offered, tuned) or offered[0]).build()

@@ -16,19 +16,28 @@ from cldnnrt.files import replacing
 _MAX_FILE_BYTES = 1 << 26
 
 
-class Choice(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class _Extensible(BaseModel):
+    """Unknown keys are ignored and kept, so that a later release can add some within a version."""
 
+    model_config = ConfigDict(extra="allow")
+
+    def as_json(self, without: str | None = None) -> str:
+        members = (vars(self) | (self.model_extra or {})).items()
+        return json.dumps({key: value for key, value in members if key != without}, separators=(",", ":"))
+
+
+class Choice(_Extensible):
     template: str
     parameters: Parameters
     seconds: PositiveFloat
     untuned_seconds: PositiveFloat
     tried: NonNegativeInt  # how many variants, in order of estimated cost; a later run goes on from there
 
+    def variant(self) -> Parameters:
+        return {"template": self.template, **self.parameters}
 
-class Tuning(BaseModel):
-    model_config = ConfigDict(extra="forbid")
 
+class Tuning(_Extensible):
     format: Literal["cldnn-tuning"]
     version: Literal[1]
     device: str
@@ -36,12 +45,12 @@ class Tuning(BaseModel):
 
     def parameters(self) -> dict[str, Parameters]:
         """In the form of `Options.tuning`."""
-        return {key: {"template": item.template, **item.parameters} for key, item in self.choices.items()}
+        return {key: item.variant() for key, item in self.choices.items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One line for each layer, so that a diff of two files can be read."""
-        head = self.model_dump_json(exclude={"choices"}).removesuffix("}")
-        lines = [f"\n{json.dumps(key)}:{self.choices[key].model_dump_json()}" for key in sorted(self.choices)]
+        head = self.as_json(without="choices").removesuffix("}")
+        lines = [f"\n{json.dumps(key)}:{self.choices[key].as_json()}" for key in sorted(self.choices)]
         with replacing(path) as file:
             file.write(f'{head},"choices":{{{",".join(lines)}\n}}}}\n'.encode())
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.job import log, prepare
+from cldnnc.kernels import find_choice
 from cldnnc.kernels.site import Candidate
 from cldnnc.text import time_text, variant_text
 from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
@@ -32,6 +33,7 @@ def tune_model(
         if target.ptx and not lowest <= (chosen.compute_capability or 0) <= highest:
             raise CompileError(f"{chosen} cannot run {target.name}; tune on a device of that target")
     layers = tunable_layers(job)
+    _forget_stale(layers, tuning)
     tried = {key: choice.tried for key, choice in tuning.choices.items()}
     tuning.save(path)
     size, measured = batch_size(chosen), 0
@@ -59,6 +61,21 @@ def _resumed(path: Path, device: str) -> Tuning:
     return tuning
 
 
+def _forget_stale(layers: Sequence[Layer], tuning: Tuning) -> None:
+    """Drops the choices of these layers that name a variant which is not on offer."""
+    known = [layer for layer in layers if layer.key in tuning.choices]
+    stale = [layer for layer in known if not _chosen(tuning, layer)]
+    for layer in stale:
+        del tuning.choices[layer.key]
+    if stale:
+        log.warning("%d of %d choices no longer apply; their layers start afresh", len(stale), len(known))
+
+
+def _chosen(tuning: Tuning, layer: Layer) -> Candidate | None:
+    choice = tuning.choices.get(layer.key)
+    return find_choice(layer.candidates, choice.variant()) if choice else None
+
+
 def _next_round(layers: Sequence[Layer], tuning: Tuning, tried: Mapping[str, int], size: int) -> list[Batch]:
     """For the costlier half of the layers that have variants left: the best so far, and the next few."""
 
@@ -71,14 +88,10 @@ def _next_round(layers: Sequence[Layer], tuning: Tuning, tried: Mapping[str, int
     pending.sort(key=value, reverse=True)
     batches: list[Batch] = []
     for layer in pending[: max(len(pending) // 2, 4)]:
-        first, choice = tried.get(layer.key, 0), tuning.choices.get(layer.key)
-        best = [item for item in layer.candidates[:first] if choice and _is_chosen(choice, item)]
-        batches.append((layer, [*best[:1], *layer.candidates[first : first + size]]))
+        first, best = tried.get(layer.key, 0), _chosen(tuning, layer)
+        following = layer.candidates[first : first + size]
+        batches.append((layer, [best, *following] if best else following))
     return batches
-
-
-def _is_chosen(choice: Choice, variant: Candidate) -> bool:
-    return (choice.template, choice.parameters) == (variant.template, variant.parameters)
 
 
 def _cost(measurement: Measurement) -> float:
@@ -101,7 +114,8 @@ def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: i
         best = holder
     # Only times from one batch are compared, so an earlier gain carries over as a ratio.
     earlier = tuning.choices.get(layer.key)
-    gain = earlier.untuned_seconds / earlier.seconds if earlier and _is_chosen(earlier, holder[0]) else 1.0
+    defended = holder[0] is _chosen(tuning, layer)
+    gain = earlier.untuned_seconds / earlier.seconds if earlier and defended else 1.0
     winner, _ = best
     tuning.choices[layer.key] = Choice(
         template=winner.template,
