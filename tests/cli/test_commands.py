@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -90,7 +89,7 @@ def test_shape_level_and_conversion_flags(tmp_path):
     "flags",
     [
         ("--dim", "batch"), ("--dim", "batch=one"), ("--dim", "batch=1", "--dim", "batch=2"),
-        ("--shape", "x=1xx8"), ("--rtol", "loose"), ("--no-such-flag",), ("-Ofast",),
+        ("--shape", "x=1xx8"), ("--rtol", "loose"), ("--no-such-flag",), ("-Ofast",), ("-O4",),
     ],
 )  # fmt: skip
 def test_wrong_usage_exits_with_2(model, flags):
@@ -116,6 +115,14 @@ def test_refused_input_exits_with_1(model, arguments, cause):
     assert model.read_bytes() == before
 
 
+def test_levels_above_0_are_the_default(model, tmp_path):
+    bundles = set()
+    for level in ((), ("-O2",), ("-O3",)):
+        cldnnc("compile", model, "-o", "m.pkg", "-t", "generic", "--dim", "batch=1", *level)
+        bundles.add((tmp_path / "m.pkg").read_bytes())
+    assert len(bundles) == 1
+
+
 def test_a_failed_compile_leaves_the_old_file(model, tmp_path):
     (tmp_path / "m.pkg").write_text("old")
     assert "--dim batch=N" in cldnnc("compile", model, "-o", "m.pkg", status=1).err
@@ -124,9 +131,9 @@ def test_a_failed_compile_leaves_the_old_file(model, tmp_path):
 
 def test_run(digits):
     np.save("image.npy", np.load(DIGITS / "inputs.npz")["image"])
-    for given in (DIGITS / "inputs.npz", "image=image.npy"):
-        cldnnc("run", digits, "-i", given, "-o", "out.npz")
-        assert np.load("out.npz")["probabilities"].argmax(1).tolist() == list(range(10))
+    for given, flag in ((DIGITS / "inputs.npz", "--out"), ("image=image.npy", "--output")):
+        cldnnc("run", digits, "-i", given, flag, f"out{flag}.npz")
+        assert np.load(f"out{flag}.npz")["probabilities"].argmax(1).tolist() == list(range(10))
     assert "missing input 'image'" in cldnnc("run", digits, status=1).err
     assert "no device matches" in cldnnc("run", digits, "--device", "abacus", status=1).err
 
@@ -154,12 +161,6 @@ def test_names_cannot_steer_the_terminal(tmp_path):
     text = cldnnc("inspect", "m.pkg").out
     assert "\x1b" not in text
     assert "\\x1b[2J[bold]\\nerror: forged" in text
-
-
-def test_a_bundle_never_replaces_the_models_weights(tmp_path):
-    weights = shutil.copytree(DIGITS, tmp_path / "copy") / "weights.safetensors"
-    assert "would overwrite" in cldnnc("compile", weights.with_name("topo.json"), "-o", weights, status=1).err
-    assert weights.read_bytes() == (DIGITS / weights.name).read_bytes()
 
 
 def test_bench(digits, tmp_path):

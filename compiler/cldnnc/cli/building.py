@@ -8,10 +8,7 @@ from typer import Option
 
 from cldnnc.cli import flags
 from cldnnc.cli.flags import Texts, repeated
-from cldnnc.errors import CompileError
-
-# A model may name other files, which the command line does not show.
-_SOURCE_SUFFIXES = frozenset({".json", ".onnx", ".onnx_data", ".data", ".safetensors", ".npz", ".npy"})
+from cldnnc.cli.overwriting import Kind, require_writable
 
 
 def compile(
@@ -58,9 +55,7 @@ def compile(
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
-    flags.require_writable(out, [model, tuning, *(golden or ()), *(expected or ())])
-    if out.suffix.lower() in _SOURCE_SUFFIXES and out.is_file():
-        raise CompileError(f"cannot write {out}: that would overwrite a model or its arrays with a bundle")
+    require_writable(out, Kind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
         from cldnnc import driver
 
@@ -102,7 +97,7 @@ def tune(
     from cldnnc.cli.terminal import reporting
 
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
-    flags.require_writable(out, [model])
+    require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
         os.environ["CLDNN_DEVICE"] = device  # for the target auto
     with reporting("starting"):

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from cldnnc.cli import flags
+from cldnnc.cli.overwriting import Kind, require_writable
 
 
 def inspect(
@@ -28,7 +29,7 @@ def inspect(
 
     if profile and not html:
         raise typer.BadParameter("it adds times to a page, so it needs --html FILE", param_hint="--profile")
-    flags.require_writable(html, [bundle, profile])
+    require_writable(html, Kind.PAGE, [bundle, profile])
     opened = container.Container(bundle)
     if kernels:
         done(f"wrote {len(sources.write_kernels(opened.contents, kernels))} programs to {kernels}")

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
-
-from cldnnc.errors import CompileError
 
 T = TypeVar("T")
 
@@ -44,7 +42,9 @@ Shapes = Annotated[Texts, repeated("--shape", metavar="INPUT=1x3x224x224", help=
 Outputs = Annotated[
     Texts, repeated("--output", metavar="NAME", help="A tensor to return instead of the model's outputs.")
 ]
-Level = Annotated[int, Option("-O", metavar="LEVEL", min=0, max=3, help="-O0 turns optimisation off.")]
+Level = Annotated[
+    int, Option("-O", metavar="LEVEL", min=0, max=3, help="-O0 turns optimisation off; 1, 2 and 3 are alike.")
+]
 Conversions = Annotated[
     Texts,
     repeated(
@@ -92,19 +92,6 @@ def assignments(flag: str, items: Texts, example: str, read: Callable[[str], T])
             raise typer.BadParameter(f"{name!r} is given twice; write it like {example}", param_hint=flag)
         values[name] = value
     return values
-
-
-def require_writable(path: Path | None, inputs: Iterable[str | Path | None] = ()) -> None:
-    """Fails before the work is done, and keeps a slip of the hand from destroying an input."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise CompileError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise CompileError(f"cannot write {path}: there is no folder {path.parent}")
-    for other in inputs:
-        if other and path.is_file() and Path(other).is_file() and path.samefile(other):
-            raise CompileError(f"cannot write {path}: that would overwrite an input of this command")
 
 
 def write_text(path: Path, text: str) -> None:

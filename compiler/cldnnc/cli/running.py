@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from cldnnc.cli import flags
+from cldnnc.cli.overwriting import Kind, require_writable
 
 
 def run(
@@ -13,7 +14,7 @@ def run(
     inputs: flags.InputFiles = None,
     output: Annotated[
         Path | None,
-        Option("-o", "--output", metavar="FILE", help="An .npz for the results; else they are printed."),
+        Option("-o", "--out", "--output", metavar="FILE", help="An .npz for the results, else printed."),
     ] = None,
     device: flags.Device = None,
     digest: Annotated[
@@ -28,7 +29,7 @@ def run(
     from cldnnc.cli.terminal import reporting
     from cldnnrt import cli
 
-    flags.require_writable(output, [bundle, *(inputs or ())])
+    require_writable(output, Kind.ARRAYS, [bundle, *(inputs or ())])
     with (
         reporting("building the kernels and running"),
         cldnnrt.load(bundle, device, digest=digest, timeout=timeout) as model,
@@ -58,7 +59,7 @@ def bench(
     from cldnnc.tools.loading import read_inputs
     from cldnnrt.arrays import split
 
-    flags.require_writable(trace, [bundle, *(split(item)[1] for item in inputs or ())])
+    require_writable(trace, Kind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
         data = tool.bench(bundle, device, read_inputs(bundle, inputs), runs, seconds, profile or bool(trace))
     if trace:
