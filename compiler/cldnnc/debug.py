@@ -41,7 +41,7 @@ def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int, first_la
             if first_launch <= number < end_launch and number not in run.skipped:
                 cl.enqueue_nd_range_kernel(model.queue, *call)
         run.finish()
-        run.instance.reset("#")  # a run that stops early leaves the kernels' counters half way
+        run.instance.has_stopped_early = True
 
 
 def read_block(model: Model, block: int) -> bytes:

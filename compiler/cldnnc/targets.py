@@ -32,6 +32,10 @@ class Target:
     def ptx(self) -> bool:
         return self.compute_capability is not None
 
+    @property
+    def fits_any_device(self) -> bool:
+        return self.kind == "gpu" and not self.ptx
+
 
 _AVX2 = Target("cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16)
 _SM80 = Target(
@@ -85,7 +89,7 @@ def _local_target() -> Target:
 
 def target_for(device: Device) -> Target:
     if device.kind == "cpu":
-        is_wide = device.handle.native_vector_width_float == 16
+        is_wide = device.vector_width == 16
         is_arm = platform.machine().lower() in ("aarch64", "arm64")
         return TARGETS["cpu-neon" if is_arm else "cpu-avx512" if is_wide else "cpu-avx2"]
     for target in reversed(TARGETS.values()):

@@ -37,6 +37,14 @@ add_library(cldnnrt)
 target_link_libraries(cldnnrt PRIVATE cldnnrt_objects ${MSGPACK_SHARED})
 target_include_directories(cldnnrt INTERFACE include)
 set_target_properties(cldnnrt PROPERTIES SOVERSION 0 PUBLIC_HEADER include/cldnnrt.h)
+if(NOT BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  # An archive hides nothing by itself, and the internal names could clash with a program's.
+  add_custom_command(TARGET cldnnrt POST_BUILD
+    COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:cldnnrt> -o cldnnrt.o
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden cldnnrt.o
+    COMMAND ${CMAKE_COMMAND} -E remove $<TARGET_FILE:cldnnrt>
+    COMMAND ${CMAKE_AR} rcs $<TARGET_FILE:cldnnrt> cldnnrt.o)
+endif()
 
 # One file that needs only the OpenCL loader and zlib.
 add_executable(cldnn-run example/run.c)

@@ -5,17 +5,13 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
-from typing import TYPE_CHECKING
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 
 from . import driver
 from .errors import DeviceError
 from .memory import Allocation, Pool
-
-if TYPE_CHECKING:
-    from .instance import Instance
 
 
 def largest(demands: Iterable[list[int]]) -> list[int]:
@@ -29,7 +25,8 @@ class Arena:
         self.queue = cl.CommandQueue(pool.context, pool.device.handle)
         self.lock = threading.RLock()
         self.parts: list[Allocation] = []
-        self.users: WeakSet[Instance] = WeakSet()
+        self.generation = 0  # changes with the buffers, which kernels must then be given again
+        self.demands: WeakKeyDictionary[object, list[int]] = WeakKeyDictionary()  # buffer sizes, by user
         self.holder: object = None  # the upload whose tensors are in the arena
         self._overdue: cl.Event | None = None
 
@@ -38,11 +35,11 @@ class Arena:
         """Exclusive use of the arena. Gives the moment, on the monotonic clock, at which `seconds` end."""
         deadline = None if seconds is None else time.monotonic() + seconds
         driver.refuse_after_fork()
-        if not self.lock.acquire(timeout=-1 if seconds is None else min(max(seconds, 0), 1e6)):
+        if not self.lock.acquire(timeout=-1 if seconds is None else min(max(0, seconds), 1e6)):
             raise DeviceError("the timeout expired while another thread was using the device")
         try:
             if self._is_overdue():
-                raise DeviceError("the device is still busy with a run whose timeout expired")
+                raise DeviceError("the device is still busy with a run that timed out or was interrupted")
             yield deadline
         except cl.Error as error:
             self.holder = None
@@ -55,31 +52,28 @@ class Arena:
         held = [part.buffer.size for part in self.parts]
         return [size for size, has in zip_longest(sizes, held, fillvalue=0) if size > has]
 
-    def fit(self, *newcomers: "Instance") -> None:
+    def fit(self, *newcomers: list[int]) -> None:
         """Takes the size that the largest user needs, and keeps what has been uploaded."""
-        sizes = largest(user.arena_sizes for user in (*self.users, *newcomers))
+        sizes = largest([*self.demands.values(), *newcomers])
         if sizes and self._is_overdue():
             return
         parts = []
         for size, old in zip_longest(sizes, self.parts[: len(sizes)]):
             parts.append(old if old and old.buffer.size == size else self._replace(old, size))
         if parts != self.parts:
+            self.generation += 1
             self.parts = parts
-            for user in self.users:
-                user.follow_arena()
-        self.users.update(newcomers)
 
-    def wait(self, deadline: float) -> bool:
-        """Whether the queue finished by `deadline`. OpenCL cannot cancel what has not."""
+    def wait(self, deadline: float) -> None:
+        """Waits for the queue until `deadline`. OpenCL cannot cancel what has not finished by then."""
         self._overdue = marker = cl.enqueue_marker(self.queue)
         self.queue.flush()
         started = time.monotonic()
         while self._is_overdue():
             if (now := time.monotonic()) >= deadline:
-                return False
+                raise DeviceError("the timeout expired before the device finished")
             time.sleep(min((now - started) / 16, deadline - now, 0.01))
         marker.wait()  # raises if a launch failed
-        return True
 
     def _replace(self, old: Allocation | None, size: int) -> Allocation:
         new = self.pool.allocate(size)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from .model import Model
 
 def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | None) -> None:
     """Runs the model on files, and saves the results, or without `output` prints them."""
-    bundle = model._open().container.path
-    if output is not None and Path(output).resolve() == bundle:
-        raise InputError("the output file is the bundle itself; name another")
     given = arrays.read(inputs, list(model.inputs))
-    files = [arrays.split(item)[1] for item in inputs]
-    if output is not None and Path(output).is_file() and any(map(Path(output).samefile, files)):
-        raise InputError("the output file is one of the inputs; name another")
+    if output is not None and (old := Path(output)).is_file() and old.stat().st_size:
+        if old.resolve() == model._open().container.path:
+            raise InputError("the output file is the bundle itself; name another")
+        if any(old.samefile(arrays.split(item)[1]) for item in inputs):
+            raise InputError("the output file is one of the inputs; name another")
+        if old.suffix.lower() not in (".npz", ".npy") and not zipfile.is_zipfile(old):
+            raise InputError(f"{str(old)!r} holds something other than arrays; name another, or delete it")
     results = model.run(given)
     if output is None:
         print(arrays.summary(results))
@@ -41,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("bundle")
     add("-i", "--input", action="append", default=[], metavar="FILE", help="in.npz, or NAME=x.npy for each")
     add("-o", "--output", metavar="FILE", help="a .npz file for the results, which are otherwise printed")
-    add("--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
+    add("-d", "--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
     add("--self-test", action="store_true", help="run the bundle's goldens on the device")

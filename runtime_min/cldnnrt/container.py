@@ -92,12 +92,12 @@ class Container:
 
     def _map(self, path: Path) -> mmap.mmap:
         try:
+            if path.stat().st_size == 0:  # also a pipe, whose opening could wait for ever
+                raise BundleError(f"{self.name} is empty, or not a regular file")
             with path.open("rb") as file:
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
             self._stamp = _stamp(self._descriptor)
-            if self._stamp[0] == 0:
-                raise BundleError(f"{self.name} is empty, or not a regular file")
             self.is_read_only = not os.fstat(self._descriptor).st_mode & _WRITABLE
             return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 
 import pyopencl as cl
 
@@ -22,6 +23,7 @@ class Device:
         self.driver_version = f"{handle.driver_version} / {handle.platform.version}"
         self.kind = next(kind for kind, bits in _KINDS.items() if handle.type & bits)
         self.compute_units, self.max_work_group_size = handle.max_compute_units, handle.max_work_group_size
+        self.vector_width = handle.native_vector_width_float
         self.local_memory, self.global_memory = handle.local_mem_size, handle.global_mem_size
         self.max_allocation = handle.max_mem_alloc_size
         self.shares_host_memory = bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY))
@@ -36,6 +38,7 @@ class Device:
 
 
 Request = str | int | Device | cl.Context | None
+_describe = cache(Device)  # so that two models' devices compare equal
 
 
 def list_devices() -> list[Device]:
@@ -43,7 +46,7 @@ def list_devices() -> list[Device]:
     found: list[Device] = []
     for platform in driver.platforms():
         with suppress(cl.Error):  # a driver without its hardware must not hide the others
-            found += [Device(handle) for handle in platform.get_devices() if handle.available]
+            found += [_describe(handle) for handle in platform.get_devices() if handle.available]
     rank = list(_KINDS).index
     return sorted(found, key=lambda each: (rank(each.kind), each.shares_host_memory, -each.compute_units))
 
@@ -52,7 +55,7 @@ def matching(request: Request = None) -> list[Device]:
     """The devices, best first, that `request` stands for, or CLDNN_DEVICE without one. Never empty."""
     found = list_devices()
     if isinstance(request, Device | cl.Context):
-        return [request if isinstance(request, Device) else Device(request.devices[0])]
+        return [request if isinstance(request, Device) else _describe(request.devices[0])]
     if not found:
         raise DeviceError(NO_DEVICE)
     asked = os.environ.get("CLDNN_DEVICE", "") if request is None else str(request)

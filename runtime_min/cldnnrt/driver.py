@@ -72,7 +72,8 @@ def platforms() -> list[cl.Platform]:
         # Making a kernel would open pyopencl's database of pickles, and fail if it is damaged or read-only.
         cl._PYOPENCL_NO_CACHE = True
         _opened_by = os.getpid()
-    with using("opening it"), suppress(cl.Error):  # the loader reports "no driver" as an error
+    refuse_after_fork()
+    with suppress(cl.Error):  # the loader reports "no driver" as an error
         return list(cl.get_platforms())
     return []
 

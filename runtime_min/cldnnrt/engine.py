@@ -1,9 +1,10 @@
 """Loading bundles on a device, alone or with shared memory."""
 
+import threading
 import warnings
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import Self
 from weakref import WeakSet
 
 import pyopencl as cl
@@ -12,11 +13,12 @@ from . import devices, driver, selftest, targets
 from .arena import Arena
 from .container import Container, Source
 from .errors import DeviceError, Error
-from .format import Plan
 from .instance import Instance
 from .memory import Pool
 from .model import Model
 from .programs import Programs
+from .targets import Target
+from .threads import in_threads
 
 
 def load(
@@ -40,7 +42,7 @@ def _loader(request: devices.Request, found: devices.Device) -> partial[Model]:
     return partial(load, device=request if isinstance(request, str | int | None) else found.name)
 
 
-class Engine:
+class Engine(AbstractContextManager["Engine"]):
     """A device whose models share one arena and equal weights, and take turns.
 
     `device` is part of a name, an index, "cpu", "gpu", or a `pyopencl.Context` of the caller's.
@@ -54,6 +56,7 @@ class Engine:
             self._arena = Arena(Pool(self.device, self.context))
         self._reopen = _loader(device, self.device)
         self._models: WeakSet[Model] = WeakSet()
+        self._models_lock = threading.Lock()
         self._closed = False
         driver.owners.add(self)
 
@@ -76,13 +79,12 @@ class Engine:
         """Closes every model of the engine."""
         self._closed = True
         if not driver.forked():
-            with self._arena.lock:
-                for model in list(self._models):
-                    model.close()
+            with self._arena.lock, self._models_lock:  # a load that is under way finishes first
+                models = list(self._models)
+            for model in models:
+                model.close()
+            with driver.using("closing the engine"), self._arena.lock:
                 self._arena.fit()  # drops the share of models that were never closed
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -95,8 +97,10 @@ class Engine:
                 raise Error("the engine is closed")
             for plans in candidates:
                 is_last = plans is candidates[-1]
+                # A target must prove that it builds while another could still take its place.
+                built_now = plans[:1] if len(plans) == 1 or not is_last else []
                 try:
-                    instance = self._instantiate(container, plans, verify, len(plans) == 1 or not is_last)
+                    instance = self._instantiate(container, plans, built_now, verify)
                     return Model(self, instance, timeout, verify)
                 except DeviceError as error:
                     failures.append(f"target {plans[0].target!r} failed on {self.device}: {error}")
@@ -106,16 +110,16 @@ class Engine:
             failures.append("nvidia-sm90 depends on how the driver handles PTX; try --target nvidia-sm80")
         raise DeviceError("\n".join(failures))
 
-    def _instantiate(self, container: Container, plans: list[Plan], verify: bool, builds: bool) -> Instance:
+    def _instantiate(self, container: Container, plans: Target, built_now: Target, verify: bool) -> Instance:
         programs = Programs(container.contents.programs, self.device, self.context)
         with driver.using("loading the model"), ExitStack() as on_failure:
-            building = programs.build(plans[0]) if builds else None  # while the weights are copied
-            instance = Instance(container, plans, programs, self._arena, {})
-            on_failure.callback(instance.close)
+            with ThreadPoolExecutor(1) as builder:  # while the weights are copied
+                building = in_threads(builder, programs.built, built_now)
+                instance = Instance(container, plans, programs, self._arena, {})
+                on_failure.callback(instance.close)
             container.check_unchanged()  # since its checksum was taken
-            if building:
-                list(building)
-                instance.calls(0)
+            for index, _ in enumerate(building):  # raises what a failed build did
+                instance.calls(index)
             if verify:
                 selftest.verify_once(instance)
             on_failure.pop_all()

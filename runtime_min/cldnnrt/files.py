@@ -1,6 +1,7 @@
 """Replacing a file all at once."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +20,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         with partial.open("xb") as file:
             yield file
-            if target.exists():  # or a loss of power could take both
+            if target.exists():
+                shutil.copymode(target, partial)
                 file.flush()
-                os.fsync(file.fileno())
+                os.fsync(file.fileno())  # or a loss of power could take both
         partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None

@@ -134,6 +134,8 @@ class Needs:
     compute_capability: tuple[int, int] | None = None
     # Plans for the other kind of device still run, but only when the bundle has nothing better.
     prefers: Literal["cpu", "gpu", "any"] = "any"
+    # The f32 lanes that a CPU's plan is made for. It gives way to one with the processor's own.
+    vector_width: int = 0
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ class Instance:
         weights = sorted({place.index for place in places if place.space == "weight"})
         states = {(state.name, state.size): state.initial for plan in plans for state in plan.states}
         sizes, self._places = zip(*(lay_out(plan, pool.device.max_allocation) for plan in plans), strict=True)
-        self.arena_sizes = largest(sizes)
-        needed = arena.growth(self.arena_sizes) + [size for _, size in states]
+        demand = largest(sizes)
+        needed = arena.growth(demand) + [size for _, size in states]
         pool.require_room(needed, (container.blob_entries[index] for index in weights))
         self._weights = {index: pool.weight(container, index, arena.queue) for index in weights}
         self.files_in_use = {weight.file for weight in self._weights.values() if weight.file}
@@ -42,11 +42,14 @@ class Instance:
         pinned = 0 if pool.device.shares_host_memory else max(map(pinned_bytes, plans))
         self.transfers = Transfers(arena.queue, pinned)
         self._calls: dict[int, list[Call]] = {}
-        arena.fit(self)
+        self._generations: dict[int, int] = {}  # of the arena, when a plan's arguments were set
+        self.has_stopped_early = False  # which leaves the kernels' own states half way
+        arena.fit(demand)
+        arena.demands[self] = demand
 
     def close(self) -> None:
         del self._calls, self._weights, self._states, self.transfers, self.programs
-        self.arena.users.discard(self)
+        del self.arena.demands[self]
         self.arena.fit()
 
     def address(self, plan: int, index: int, space: str = "arena") -> Address:
@@ -61,19 +64,17 @@ class Instance:
     def calls(self, plan: int) -> list[Call]:
         """The plan's kernels in order, with their arguments set."""
         if plan not in self._calls:
-            built, device = dict(self.programs.build(self.plans[plan])), self.arena.pool.device
-            calls = [make_call(launch, built[launch.program], device) for launch in self.plans[plan].launches]
-            self._set_arguments(plan, calls)
-            self._calls[plan] = calls
+            launches, device = self.plans[plan].launches, self.arena.pool.device
+            built = self.programs.built(self.plans[plan])
+            self._calls[plan] = [make_call(launch, built[launch.program], device) for launch in launches]
+        if self._generations.get(plan) != self.arena.generation:
+            self._set_arguments(plan)
+            self._generations[plan] = self.arena.generation
         return self._calls[plan]
 
-    def follow_arena(self) -> None:
-        """Gives the kernels the arena's new buffers."""
-        for plan, calls in self._calls.items():
-            self._set_arguments(plan, calls)
-
     def read_states(self) -> States:
-        values = {key: bytearray(state.buffer.size) for key, state in self._states.items()}
+        """The model's states, without the kernels' own."""
+        values = {key: bytearray(key[1] or 1) for key in self._states if not key[0].startswith("#")}
         for key, value in values.items():
             cl.enqueue_copy(self.arena.queue, value, self._states[key].buffer)
         return values
@@ -86,8 +87,8 @@ class Instance:
         """Gives the states whose names start with `prefix` their initial values."""
         self.write_states({key: value for key, value in self.initial.items() if key[0].startswith(prefix)})
 
-    def _set_arguments(self, plan: int, calls: list[Call]) -> None:
-        for (kernel, _, _), launch in zip(calls, self.plans[plan].launches, strict=True):
+    def _set_arguments(self, plan: int) -> None:
+        for (kernel, _, _), launch in zip(self._calls[plan], self.plans[plan].launches, strict=True):
             for position, place in enumerate(launch.arguments):
                 buffer, start = self.address(plan, place.index, place.space)
                 kernel.set_arg(2 * position, buffer)

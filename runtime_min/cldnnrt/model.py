@@ -3,7 +3,7 @@
 import time
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,19 +21,23 @@ Results = dict[str, Any]
 _BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
 
 
-class Model:
+class Model(AbstractContextManager["Model"]):
     """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
 
     def __init__(self, engine: "Engine", instance: Instance, timeout: float | None, verify: bool) -> None:
-        self.engine, self.device, self.queue = engine, engine.device, instance.arena.queue
-        self.target, self.metadata = instance.plans[0].target, dict(instance.container.contents.metadata)
+        self.engine, self.device = engine, engine.device
+        self.queue = instance.arena.queue  # to make device arrays on
+        self.target = instance.plans[0].target
+        self.metadata = dict(instance.container.contents.metadata)
         self.signatures = [signature(plan) for plan in instance.plans]
         self.inputs, self.outputs = self.signatures[0]
-        self.timeout, self._verify, self._arena = timeout, verify, instance.arena
+        self.timeout, self._verify = timeout, verify
+        self._arena = instance.arena
         self._instance: Instance | None = instance
         self._run: Run | None = None
-        engine._models.add(self)
         driver.owners.add(self)
+        with engine._models_lock:
+            engine._models.add(self)
 
     @property
     def digest(self) -> str:
@@ -50,7 +54,8 @@ class Model:
     def upload(self, inputs: Arrays) -> None:
         """Copies the inputs to the device, and picks the plan that fits them."""
         with self._turn():
-            self._start(inputs, {}).instance.transfers.finish()
+            self._start(inputs, {})
+            self._open().transfers.finish()
 
     def execute(self, *, timeout: float | None = None) -> None:
         """Runs the uploaded inputs and waits. When repeated, only the first result is defined."""
@@ -67,6 +72,7 @@ class Model:
             if not (run := self._uploaded()).executed:
                 raise Error("call execute() before download()")
             check_on_device(out or {}, run.plan.outputs, run.plan, self.engine.context)
+            run.instance.transfers.forget()
             return run.results(out or {})
 
     def warmup(self) -> None:
@@ -94,7 +100,7 @@ class Model:
 
     def clone(self) -> "Model":
         """A model that shares these weights, with its own arena and queue, in the initial state."""
-        with driver.using("cloning the model"), self.engine._arena.lock, self._arena.lock:
+        with driver.using("cloning the model"), self._arena.lock:
             own = self._open()
             twin = Instance(own.container, own.plans, own.programs, Arena(self._arena.pool), own.initial)
             return Model(self.engine, twin, self.timeout, self._verify)
@@ -106,9 +112,6 @@ class Model:
                 instance, self._instance, self._run = self._instance, None, None
                 if instance:
                     instance.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -141,7 +144,7 @@ class Model:
         return self._run
 
     def _uploaded(self) -> Run:
-        self._open().transfers.forget()
-        if self._run is None or self._arena.holder is not self._run.token:
+        holder = self._open().arena.holder
+        if self._run is None or holder is not self._run.token:
             raise Error("call upload() first, and again if another model or a failed run has used the arena")
         return self._run

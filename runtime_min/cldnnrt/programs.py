@@ -1,7 +1,7 @@
 """Builds a bundle's programs, through the cache of binaries."""
 
 import re
-from collections.abc import Iterator
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -24,12 +24,15 @@ class Programs:
     def __init__(self, sources: tuple[Program, ...], device: Device, context: cl.Context) -> None:
         self._sources, self._device, self._context = sources, device, context
         self._built: dict[int, Built] = {}
+        self._lock = threading.Lock()
 
-    def build(self, plan: Plan) -> Iterator[tuple[int, Built]]:
-        """Starts on the plan's programs. The result waits for each, and gives it with its index."""
-        indices = sorted({launch.program for launch in plan.launches})
-        builders = ThreadPoolExecutor(None if self._device.compute_capability else 1)
-        return zip(indices, in_threads(builders, self._get, indices), strict=True)
+    def built(self, plan: Plan) -> dict[int, Built]:
+        """The plan's programs by index, each built once."""
+        with self._lock, ThreadPoolExecutor(None if self._device.compute_capability else 1) as builders:
+            missing = sorted({launch.program for launch in plan.launches} - self._built.keys())
+            sources = [self._sources[index] for index in missing]
+            self._built.update(zip(missing, in_threads(builders, self._build, sources), strict=True))
+        return self._built
 
     def store_all(self) -> None:
         """Caches every program built so far, with whatever the driver compiled at its launches."""
@@ -37,9 +40,6 @@ class Programs:
             entry = cache.Entry(self._device, self._sources[index])
             if entry.fetch() is None and not entry.store(_binary(built)):
                 raise Error(f"cannot write to the cache {str(entry.folder)!r}; set CLDNN_CACHE_DIR")
-
-    def _get(self, index: int) -> Built:
-        return self._built.get(index) or self._built.setdefault(index, self._build(self._sources[index]))
 
     def _build(self, program: Program) -> Built:
         entry = cache.Entry(self._device, program)

@@ -18,12 +18,16 @@ class Run:
     """Queues the copies of checked `arrays`. `dims` are the real sizes of padded dimensions."""
 
     def __init__(self, instance: Instance, index: int, arrays: Arrays, dims: dict[str, int]) -> None:
-        self.instance, self.index, self.plan, self.dims = instance, index, instance.plans[index], dims
+        self.instance, self.index, self.dims = instance, index, dims
+        self.plan = instance.plans[index]
         self.skipped: set[int] = set()  # conversions that device arrays make needless
         self.executed = False
         instance.calls(index)
         instance.arena.holder = None
         instance.transfers.forget()
+        if instance.has_stopped_early:
+            instance.reset("#")
+            instance.has_stopped_early = False
         for name, port in self.plan.inputs.items():
             if isinstance(arrays[name], np.ndarray):
                 instance.transfers.write(instance.address(index, port.block), arrays[name])
@@ -33,18 +37,22 @@ class Run:
         instance.arena.holder = self.token = object()
 
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
-        arena, calls, skipped = self.instance.arena, self.instance.calls(self.index), self.skipped
+        arena = self.instance.arena
+        calls, skipped = self.instance.calls(self.index), self.skipped
         for name in out or ():
             skipped = skipped | _conversion(self.plan.outputs[name])
         if skipped:
             calls = [call for number, call in enumerate(calls) if number not in skipped]
         self._check_files()
-        for call in calls:
-            cl.enqueue_nd_range_kernel(arena.queue, *call)
-        if deadline is not None and not arena.wait(deadline):  # before any read, which cannot be abandoned
-            arena.holder = None
+        try:
+            for call in calls:
+                cl.enqueue_nd_range_kernel(arena.queue, *call)
+            if deadline is not None:  # before any read is queued, since a queued read cannot be abandoned
+                arena.wait(deadline)
+        except BaseException:
+            self._discard()
             driver.keep_for_ever(self.instance.files_in_use)  # the run goes on reading their mappings
-            raise DeviceError("the timeout expired before the device finished")
+            raise
         self.executed = skipped == self.skipped  # else some outputs were never put in logical order
 
     def finish(self) -> None:
@@ -52,8 +60,7 @@ class Run:
         status = 0 if self.plan.status is None else self.read(self.plan.status, (), "u32", "state")
         self.instance.transfers.finish()
         if status:
-            self.instance.arena.holder = None
-            self.instance.reset("#")
+            self._discard()
             raise DeviceError(f"a kernel gave up waiting for another (status {status}); the run is discarded")
 
     def results(self, out: Arrays) -> dict[str, Any]:
@@ -76,6 +83,10 @@ class Run:
     def read(self, index: int, shape: tuple[int, ...], data_type: str, space: str = "arena") -> Any:
         address = self.instance.address(self.index, index, space)
         return self.instance.transfers.read(address, shape, DTYPES[data_type])
+
+    def _discard(self) -> None:
+        self.instance.arena.holder = None
+        self.instance.has_stopped_early = True
 
     def _copy(self, port: Port, array: Any, to_array: bool) -> None:
         address = self.instance.address(self.index, (port.formatted or port).block)

@@ -42,7 +42,7 @@ def verify_once(instance: Instance) -> None:
     """Raises unless the self-test passes now, or has before with this bundle, device and driver."""
     container, plans = instance.container, instance.plans
     if not all(plan.golden and plan.golden.outputs for plan in plans):
-        raise BundleError(f"{container.name} cannot be verified: it {_NO_GOLDENS}")
+        raise BundleError(f"{container.name} cannot be verified: a plan {_NO_GOLDENS}")
     record = cache.Entry(instance.arena.pool.device, "verified", container.digest, plans[0].target)
     if not record.fetch():
         if not (report := run(instance)):

@@ -24,9 +24,15 @@ def choose(contents: Contents, devices: Sequence[Device]) -> tuple[Device, list[
     if not choices:
         advice = "A bundle for --target generic runs anywhere"
         raise DeviceError(f"no target of this bundle can run here:{listing}\n{advice}")
-    choices.sort(key=lambda choice: choice[1][0].needs.prefers not in ("any", choice[0].kind))
+    widths = {plan.needs.vector_width for plan in contents.plans}
+    choices.sort(key=lambda choice: _is_second_best(choice[1][0].needs, choice[0], widths))
     best = choices[0][0]
     return best, [plans for device, plans in choices if device is best]
+
+
+def _is_second_best(needs: Needs, device: Device, widths: set[int]) -> bool:
+    is_other_width = needs.vector_width not in (0, device.vector_width)
+    return needs.prefers not in ("any", device.kind) or (is_other_width and device.vector_width in widths)
 
 
 def _unmet(needs: Needs, device: Device) -> Iterator[str]:

@@ -43,7 +43,7 @@ def python_surface():
             if inspect.isroutine(item):
                 yield subject, parameters(item)
             elif inspect.isclass(item):
-                own = [base for base in item.__mro__ if base.__module__.startswith("cldnn")]
+                own = [base for base in item.__mro__ if base.__module__.startswith(("cldnn", "contextlib"))]
                 members = [*(key for base in own for key in vars(base)), *getattr(item, "model_fields", ())]
                 public = [key for key in members if re.match(r"[a-z]|__(init|call|enter|exit)__", key)]
                 yield subject, [*public, *(f"is:{base.__name__}" for base in item.__mro__[1:-1])]

@@ -1,5 +1,6 @@
 import shutil
 import struct
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -166,6 +167,16 @@ def test_failures_are_explained(checked, save, data, arguments, message):
     result = checked.sanitized("example", save(data), *arguments.split())
     assert result.returncode == 1
     assert message in result.stderr and "Sanitizer" not in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names are hidden only in ELF archives")
+@pytest.mark.usefixtures("c")
+def test_a_static_library_defines_only_public_names(tmp_path):
+    c_runtime.succeed("cmake", "-S", c_runtime.SOURCE, "-B", tmp_path, "-DBUILD_SHARED_LIBS=OFF")
+    c_runtime.succeed("cmake", "--build", tmp_path, "--target", "cldnnrt")
+    listing = c_runtime.succeed("nm", "--extern-only", "--defined-only", tmp_path / "libcldnnrt.a").stdout
+    names = [line.split()[2] for line in listing.splitlines() if len(line.split()) == 3]
+    assert "cldnn_load" in names and all(name.startswith("cldnn_") for name in names)
 
 
 def test_c_takes_the_target_that_python_takes(c, save):

@@ -10,12 +10,13 @@ import pytest
 
 import cldnnc
 import cldnnrt
+from cldnnc.targets import target_for
+from cldnnrt import devices
 from samples.inception_v4 import network as inception
 
 DIGITS = Path(__file__).resolve().parents[2] / "samples" / "digits"
-# The digits sample, compiled with `--target generic` and its inputs.npz and expected.npz as goldens.
-# Released bundles must run for ever: when this one fails, mend the runtime and leave the file.
-VERSION_1 = Path(__file__).with_name("version1.pkg")
+# Released bundles must run for ever: when one of these fails, mend the runtime and leave the file.
+VERSION_1 = Path(__file__).resolve().parents[1] / "promises" / "bundles_v1"
 
 
 def assert_same_bits(c, path, inputs, **environment):
@@ -24,15 +25,23 @@ def assert_same_bits(c, path, inputs, **environment):
     assert c.run(path, inputs, expected, **environment) == expected
 
 
-def test_version_1_runs_in_python():
-    with cldnnrt.load(VERSION_1) as model:
+@pytest.mark.parametrize("name", ["digits.pkg", "running_total.pkg", "non_zero.pkg"])
+def test_version_1_passes_its_self_test_in_both_runtimes(c, name):
+    with cldnnrt.load(VERSION_1 / name) as model:
         report = model.self_test()
     assert report, str(report)
-
-
-def test_version_1_runs_in_c(c):
-    result = c.example(VERSION_1, "--self-test")
+    result = c.example(VERSION_1 / name, "--self-test")
     assert "self-test passed" in result.stdout, result.stderr
+
+
+def test_version_1_pads_trims_and_keeps_state():
+    """y = x * (total += the sum of x over the batch), for batches of 1 and 4, from a total of 1, 2, 3, 4."""
+    with cldnnrt.load(VERSION_1 / "running_total.pkg") as model:
+        assert model.run({"x": np.ones((2, 2, 1, 2))})["y"].reshape(2, 4).tolist() == [[3, 4, 5, 6]] * 2
+        channels_last = cl_array.to_device(model.queue, np.float32([0, 1, 0, 0]))
+        assert model.run({"x": channels_last})["y"].ravel().tolist() == [0, 0, 6, 0]
+    with cldnnrt.load(VERSION_1 / "non_zero.pkg") as model:
+        assert model.run({"x": [0, 7, 0, 0, 7, 0]})["y"].tolist() == [[1, 4]]
 
 
 @pytest.mark.parametrize("cores", ["2", "7"])
@@ -72,3 +81,15 @@ threading.Thread(target=serve).start()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert "passed" in result.stdout, result.stderr
+
+
+def test_both_runtimes_take_the_first_target_that_fits_the_processor(c, tmp_path, caplog):
+    own = target_for(devices.best("cpu")).name
+    others = [name for name in ("cpu-avx512", "cpu-neon", "cpu-avx2") if name != own]
+    relu = {"id": "y", "type": "activation", "inputs": ["x"], "function": "relu"}
+    topology = {"primitives": [{"id": "x", "type": "input_layout", "shape": [1, 4]}, relu]}
+    for names, taken in (([*others, own, "generic"], own), (["nvidia-sm80", "generic", own], "generic")):
+        cldnnc.compile(topology, names).save(tmp_path / "model.pkg")
+        assert ("list generic last" in caplog.text) == (taken == "generic")
+        assert cldnnrt.load(tmp_path / "model.pkg", "cpu").target == taken
+        assert c.example(tmp_path / "model.pkg", "--device", "cpu").stdout.startswith(f"{taken} on")

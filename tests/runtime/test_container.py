@@ -51,6 +51,13 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("model.pkg", b"old")]
 
 
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "model.pkg"
+    path.touch(0o600)
+    bundle_file.write(bundles.contents(bundles.square_plan()), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_digest_pins_the_content():
     digest = hashlib.sha256(RICH).hexdigest()
     assert container.Container(RICH, digest.upper()).digest == digest
@@ -68,7 +75,7 @@ def test_digest_pins_the_content():
         (RICH + b"\n", "damaged"),
         (damage.edited(RICH, ("format_version",), 2), "version 2, newer"),
         (damage.false_length(RICH), "not valid msgpack"),
-        (damage.edited(RICH, ("plans", 0, "target"), 3), r"plans\[0\].target must be"),
+        (damage.edited(RICH, ("plans", 0, "target"), 3), r"\['plans'\]\[0\]\['target'\] must be text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -82,6 +89,13 @@ def test_a_missing_file_or_a_folder(tmp_path):
     for path in (tmp_path / "absent.pkg", tmp_path):
         with pytest.raises(BundleError, match="cannot read"):
             cldnnrt.load(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_without_waiting_for_a_writer(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BundleError, match="not a regular file"):
+        cldnnrt.load(tmp_path / "pipe")
 
 
 @pytest.mark.parametrize(("path", "value"), damage.OUT_OF_RANGE, ids=str)

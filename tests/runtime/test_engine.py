@@ -178,6 +178,29 @@ def test_a_lost_device_is_a_device_error(monkeypatch):
             model.run(ONES)
 
 
+def test_an_interrupted_run_cannot_be_resumed(monkeypatch):
+    def interrupt_after(*arguments):
+        enqueue(*arguments)
+        raise KeyboardInterrupt
+
+    enqueue = cl.enqueue_nd_range_kernel
+    with cldnnrt.load(bundles.pack(bundles.spin_plan())) as model:
+        model.upload({"x": -1})
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(cl, "enqueue_nd_range_kernel", interrupt_after)
+            model.execute()
+        with pytest.raises(cldnnrt.Error, match="upload"):
+            model.execute()
+        assert model.run({"x": 1})["y"] == 1  # the status of the abandoned run is gone
+
+
+def test_a_clone_can_be_cloned_while_the_original_is_in_use():
+    with cldnnrt.load(SQUARE) as model, ThreadPoolExecutor(1) as other:
+        twin = model.clone()
+        with model._turn():
+            assert other.submit(twin.clone).result(timeout=30).run(ONES)["y"].tolist() == SQUARES
+
+
 FORKING = """
 import os, sys, cldnnrt
 model = cldnnrt.load("model.pkg")

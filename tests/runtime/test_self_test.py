@@ -109,6 +109,7 @@ def test_the_command_runs_files(folder, given):
         ("model.pkg -i in.npz -o model.pkg", "the bundle itself"),
         ("model.pkg -i in.npz -o in.npz", "one of the inputs"),
         ("model.pkg -i x=x.npy -o ./x.npy", "one of the inputs"),
+        ("model.pkg -i in.npz -o faulty.pkg", "other than arrays"),
         ("in.npz", "not a bundle"),
         ("faulty.pkg --self-test", "FAILED"),
     ],

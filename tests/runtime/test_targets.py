@@ -20,7 +20,7 @@ def test_devices_are_requested_by_index_kind_or_name(monkeypatch):
     best = devices.list_devices()[0]
     monkeypatch.setenv("CLDNN_DEVICE", "no such thing")
     for request in (0, "0", best.kind.upper(), best.name[1:].upper()):
-        assert cldnnrt.load(SQUARE, request).device.handle == best.handle
+        assert cldnnrt.load(SQUARE, request).device == best
     with pytest.raises(DeviceError, match=r"(?s)'no such thing' \(from CLDNN_DEVICE\).*0: "):
         cldnnrt.load(SQUARE)
     with pytest.raises(DeviceError, match="no device matches '99'"):
@@ -34,13 +34,14 @@ def test_with_no_device_the_message_says_what_to_install(monkeypatch):
 
 
 def test_the_device_and_target_follow_the_bundle():
-    cpu = device_with(kind="cpu", compute_capability=None)
+    cpu = device_with(kind="cpu", compute_capability=None, vector_width=8)
     gpu = device_with(kind="gpu", compute_capability=86, local_memory=48 << 10)
     needs = {
         "sm90": Needs(compute_capability=(90, 90), prefers="gpu"),
         "sm80": Needs(local_memory=96 << 10, compute_capability=(80, 999), prefers="gpu"),
-        "generic": Needs(prefers="gpu"),
-        "avx2": Needs(prefers="cpu"),
+        "generic": Needs(),
+        "avx512": Needs(prefers="cpu", vector_width=16),
+        "avx2": Needs(prefers="cpu", vector_width=8),
     }
 
     def choice(names, machine):
@@ -48,8 +49,9 @@ def test_the_device_and_target_follow_the_bundle():
         device, order = targets.choose(bundles.contents(*plans), machine)
         return device.kind, [plans[0].target for plans in order]
 
-    assert choice(needs, [gpu, cpu]) == ("gpu", ["sm80", "generic", "avx2"])
-    assert choice(needs, [cpu]) == ("cpu", ["avx2", "generic"])
+    assert choice(needs, [gpu, cpu]) == ("gpu", ["sm80", "generic", "avx512", "avx2"])
+    assert choice(needs, [cpu]) == ("cpu", ["generic", "avx2", "avx512"])
+    assert choice(["avx512", "generic"], [cpu]) == ("cpu", ["avx512", "generic"])
     assert choice(["avx2"], [gpu, cpu]) == ("cpu", ["avx2"])
     assert choice(["avx2"], [gpu]) == ("gpu", ["avx2"])
 

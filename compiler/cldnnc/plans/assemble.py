@@ -55,7 +55,8 @@ class Assembler:
             local_memory=0 if target.ptx else max((kernel.local_bytes for kernel in kernels), default=0),
             extensions=("cl_khr_fp64",) if uses_f64 else (),
             compute_capability=target.compute_capability,
-            prefers=target.kind,
+            prefers="any" if target.fits_any_device else target.kind,
+            vector_width=target.vector_width if target.kind == "cpu" else 0,
         )
         outputs = {
             name: self._port(output.tensor, output.length, output.length_axis)

@@ -57,7 +57,7 @@ typedef struct launch {
 } launch;
 
 typedef struct needs {
-    size_t work_group_size, local_memory;
+    size_t work_group_size, local_memory, vector_width;
     size_t extension_count;
     const char **extensions;
     const size_t *compute_capability; /* lowest and highest, or NULL */

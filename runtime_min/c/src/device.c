@@ -41,6 +41,7 @@ static bool describe(cl_platform_id platform, cl_device_id handle, device *resul
     failed |= QUERY(handle, CL_DEVICE_TYPE, type);
     failed |= QUERY(handle, CL_DEVICE_AVAILABLE, available);
     failed |= QUERY(handle, CL_DEVICE_MAX_COMPUTE_UNITS, result->compute_units);
+    failed |= QUERY(handle, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, result->vector_width);
     failed |= QUERY(handle, CL_DEVICE_HOST_UNIFIED_MEMORY, result->shares_host_memory);
     failed |= QUERY(handle, CL_DEVICE_MAX_WORK_GROUP_SIZE, result->max_work_group_size);
     failed |= QUERY(handle, CL_DEVICE_LOCAL_MEM_SIZE, result->local_memory);
@@ -142,6 +143,15 @@ static bool meets(const device *candidate, const needs *wanted, bool explain) {
     return false;
 }
 
+static bool is_second_best(const device *candidate, const bundle *contents, const needs *wanted) {
+    if (strcmp(wanted->prefers, "any") != 0 && strcmp(wanted->prefers, candidate->kind) != 0) return true;
+    if (wanted->vector_width == 0 || wanted->vector_width == candidate->vector_width) return false;
+    for (size_t index = 0; index < contents->plan_count; index++) {
+        if (contents->plans[index].needs.vector_width == candidate->vector_width) return true;
+    }
+    return false;
+}
+
 static fit judge(const device *candidate, const bundle *contents, size_t first, bool explain) {
     const plan *leader = &contents->plans[first];
     for (size_t index = 0; index < contents->plan_count; index++) {
@@ -155,8 +165,7 @@ static fit judge(const device *candidate, const bundle *contents, size_t first, 
         }
         return FIT_NONE;
     }
-    const char *prefers = leader->needs.prefers;
-    return !strcmp(prefers, "any") || !strcmp(prefers, candidate->kind) ? FIT_BEST : FIT_SECOND_BEST;
+    return is_second_best(candidate, contents, &leader->needs) ? FIT_SECOND_BEST : FIT_BEST;
 }
 
 fit device_fit(const device *candidate, const bundle *contents, size_t first) {

@@ -15,7 +15,7 @@ typedef struct device {
     cl_device_id handle;
     char name[256], platform[256], platform_version[512], driver_version[256];
     const char *kind; /* "gpu", "cpu" or "other" */
-    cl_uint compute_units;
+    cl_uint compute_units, vector_width;
     cl_uint compute_capability; /* NVIDIA's, as major * 10 + minor; otherwise 0 */
     cl_bool shares_host_memory;
     size_t max_work_group_size;

@@ -66,6 +66,7 @@ static void read_needs(tree *reader, node map, needs *result) {
     tree_require(reader, map && map->type == MSGPACK_OBJECT_MAP, "needs");
     result->work_group_size = optional_count(reader, map, "work_group_size");
     result->local_memory = optional_count(reader, map, "local_memory");
+    result->vector_width = optional_count(reader, map, "vector_width");
     result->extensions = read_texts(reader, map, "extensions", &result->extension_count);
     result->prefers = tree_field(map, "prefers") ? tree_text_at(reader, map, "prefers") : "any";
     if (tree_field(map, "compute_capability")) {
