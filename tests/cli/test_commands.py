@@ -49,7 +49,7 @@ def test_help_lists_every_target():
 
 def test_compile_passes_its_flags_on(model, tmp_path):
     finished = cldnnc(
-        "compile", model, "-o", "m.pkg", "--target", "generic", "-t", "cpu-avx512", "--precision", "f16",
+        "compile", model, "-o", "m.pkg", "--target", "cpu-avx512", "-t", "generic", "--precision", "f16",
         "--dim", "batch=1,8", "--output", "first", "--pad", "batch", "--pad-value", "x=-1",
         "--golden", "random", "--rtol", "0.5", "--atol", "first=0.25", "--max-memory", "1MB",
         "--no-persistent", "--dump", "passes",
@@ -57,7 +57,7 @@ def test_compile_passes_its_flags_on(model, tmp_path):
     assert (finished.out, finished.err) == ("", "")
     plans = cldnnc("inspect", "m.pkg", "--json").json()["plans"]
     assert [plan["label"] for plan in plans] == [
-        f"{target} batch={size}" for target in ("generic", "cpu-avx512") for size in (1, 8)
+        f"{target} batch={size}" for target in ("cpu-avx512", "generic") for size in (1, 8)
     ]
     assert plans[1]["precision"] == "f16"
     assert plans[1]["inputs"]["x"] | {"format": ""} == {
