@@ -93,3 +93,15 @@ def test_both_runtimes_take_the_first_target_that_fits_the_processor(c, tmp_path
         assert ("list generic last" in caplog.text) == (taken == "generic")
         assert cldnnrt.load(tmp_path / "model.pkg", "cpu").target == taken
         assert c.example(tmp_path / "model.pkg", "--device", "cpu").stdout.startswith(f"{taken} on")
+
+
+def test_a_state_is_the_models_whatever_its_name():
+    primitives = [
+        {"id": "x", "type": "input_layout", "shape": [1, 1]},
+        {"id": "#total", "type": "mutable_data", "inputs": ["sum"], "shape": [1, 1]},
+        {"id": "sum", "type": "eltwise", "inputs": ["x", "#total"], "mode": "sum"},
+    ]
+    with cldnnrt.load(cldnnc.compile({"primitives": primitives, "outputs": ["sum"]}).to_bytes()) as model:
+        model.run({"x": [[3]]})
+        model.warmup()
+        assert model.run({"x": [[4]]})["sum"].tolist() == [[7]]

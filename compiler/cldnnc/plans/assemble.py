@@ -34,7 +34,7 @@ class Assembler:
         self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
         self._places = Places(arena, pool)
         for state in graph.states:
-            self._places.state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
+            self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._site.target, self._site.options

@@ -31,7 +31,7 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
             return place
         return Place("arena", len(plan.blocks), plan.blocks[place.index].offset)
 
-    status, target = Tensor("#status", (), DType.u32), site.target
+    status, target = Tensor("status", (), DType.u32), site.target
     launches: list[Launch] = []
     done = 0
     runs = cut_segments(work, site, place_in_whole)
@@ -41,8 +41,8 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
             launches += plan.launches[done - len(members) : done]
             continue
         kernel = persistent_kernel(members, places.arena, target, place_in_whole)
-        status_word = places.state(status)
-        counters = places.state(Tensor(f"#counters{done}", (kernel.counters,), DType.u32))
+        status_word = places.kernel_state(status)
+        counters = places.kernel_state(Tensor(f"counters{done}", (kernel.counters,), DType.u32))
         launches.append(
             Launch(
                 places.pool.program(kernel.program),

@@ -23,9 +23,16 @@ class Places:
         arrays = {root: root.data for root in roots if root.data is not None}
         self._known.update(zip(arrays, self.pool.weights(arrays.values(), in_slabs), strict=True))
 
-    def state(self, tensor: Tensor, initial: int | None = None) -> Place:
-        """Makes the tensor a state, unless it is one. `initial` is a blob."""
+    def model_state(self, tensor: Tensor, initial: int | None) -> Place:
+        """`initial` is a blob. The user's name is escaped, since a leading # marks a kernel's own state."""
+        escape = "\\" if tensor.name.startswith(("#", "\\")) else ""
+        return self._state(tensor, State(escape + tensor.name, tensor.nbytes, initial))
+
+    def kernel_state(self, tensor: Tensor) -> Place:
+        return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes))
+
+    def _state(self, tensor: Tensor, state: State) -> Place:
         if tensor not in self._known:
             self._known[tensor] = Place("state", len(self.states))
-            self.states.append(State(tensor.name, tensor.nbytes, initial))
+            self.states.append(state)
         return self._known[tensor]
