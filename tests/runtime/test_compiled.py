@@ -10,7 +10,6 @@ import pytest
 
 import cldnnc
 import cldnnrt
-from cldnnc.targets import target_for
 from cldnnrt import devices
 from samples.inception_v4 import network as inception
 
@@ -84,8 +83,9 @@ threading.Thread(target=serve).start()
 
 
 def test_both_runtimes_take_the_first_target_that_fits_the_processor(c, tmp_path, caplog):
-    own = target_for(devices.best("cpu")).name
-    others = [name for name in ("cpu-avx512", "cpu-neon", "cpu-avx2") if name != own]
+    by_width = {16: "cpu-avx512", 4: "cpu-neon", 8: "cpu-avx2"}
+    own = by_width.pop(devices.best("cpu").vector_width, None) or pytest.skip("no target has this width")
+    others = by_width.values()
     relu = {"id": "y", "type": "activation", "inputs": ["x"], "function": "relu"}
     topology = {"primitives": [{"id": "x", "type": "input_layout", "shape": [1, 4]}, relu]}
     for names, taken in (([*others, own, "generic"], own), (["nvidia-sm80", "generic", own], "generic")):

@@ -6,7 +6,6 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 from cldnnc.errors import CompileError
@@ -87,7 +86,7 @@ def _targets(target: object) -> list[Target]:
             log.info("target auto: took %s", chosen.name)
     if not found:
         raise CompileError("the list of targets is empty")
-    for earlier, later in pairwise(found):
+    for earlier, later in itertools.pairwise(found):
         if earlier.fits_any_device:
             log.warning("list %s last: it runs anywhere, so it is taken before %s", earlier.name, later.name)
     return list(found)
