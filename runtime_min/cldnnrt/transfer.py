@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .driver import keep_for_ever
 from .format import Plan
 from .memory import Address
 from .threads import in_threads
@@ -27,6 +29,32 @@ def pinned_bytes(plan: Plan) -> int:
     return min(total, _MAX_PINNED_BYTES)
 
 
+class _Mapping:
+    """Part of a buffer as host memory for `numpy.asarray`, until `unmap` or the last such array's end."""
+
+    _array: Any = None
+
+    def __init__(self, queue: cl.CommandQueue, address: Address, size: int, access: int) -> None:
+        map_buffer: Any = cl.enqueue_map_buffer  # its annotation omits the event that it also returns
+        self._queue = queue
+        self._array = map_buffer(queue, address[0], access, address[1], (size,), np.uint8)[0]
+        self.__array_interface__ = self._array.__array_interface__
+
+    def unmap(self) -> None:
+        array, self._array = self._array, None
+        try:
+            array.base.release()
+        except cl.Error:
+            keep_for_ever(array)  # pyopencl would try again as it frees the array, and abort the process
+            raise
+
+    def __del__(self) -> None:
+        if self._array is not None:
+            with suppress(cl.Error):
+                self.unmap()
+                self._queue.flush()  # until then, the driver may keep the buffer
+
+
 class Transfers:
     """Copies go through `pinned` bytes of page-locked memory, which a discrete GPU reads much faster."""
 
@@ -35,7 +63,8 @@ class Transfers:
         self._pinned = np.empty(0, np.uint8)
         if pinned:
             buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, pinned)
-            self._pinned = self._map((buffer, 0), pinned, cl.map_flags.READ | cl.map_flags.WRITE)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            self._pinned = np.asarray(_Mapping(queue, (buffer, 0), pinned, access))
         self.forget()
 
     def forget(self) -> None:
@@ -48,9 +77,9 @@ class Transfers:
         if not array.size:
             return
         if not (array.flags.c_contiguous or self._pinned.size):  # gathered straight into the arena
-            mapped = self._map(address, array.nbytes, cl.map_flags.WRITE_INVALIDATE_REGION)
-            mapped.view(array.dtype).reshape(array.shape)[...] = array
-            mapped.base.release(self._queue)
+            mapping = _Mapping(self._queue, address, array.nbytes, cl.map_flags.WRITE_INVALIDATE_REGION)
+            np.asarray(mapping).view(array.dtype).reshape(array.shape)[...] = array
+            mapping.unmap()
             return
         buffer, offset = address
         for start, piece in self._pieces(np.ascontiguousarray(array).reshape(-1).view(np.uint8)):
@@ -84,10 +113,6 @@ class Transfers:
         for data, staged in self._arrivals:
             data[:] = staged
         self.forget()
-
-    def _map(self, address: Address, size: int, access: int) -> Any:
-        map_buffer: Any = cl.enqueue_map_buffer  # its annotation omits the event that it also returns
-        return map_buffer(self._queue, address[0], access, address[1], (size,), np.uint8)[0]
 
     def _pieces(self, data: Bytes) -> Iterable[tuple[int, Bytes]]:
         """`data` in pinned memory where there is room, as pieces with their offsets."""

@@ -277,6 +277,24 @@ def test_loads_do_not_grow_memory_or_open_files(tmp_path):
     assert len(list(Path("/proc/self/fd").iterdir())) <= files
 
 
+@pytest.mark.parametrize("shares_host_memory", [True, False])
+def test_loads_leave_nothing_with_the_driver(monkeypatch, shares_host_memory):
+    monkeypatch.setattr(devices.best(), "shares_host_memory", shares_host_memory)
+    context = cl.Context([devices.best().handle])
+    if devices.best().platform != "Portable Computing Language":
+        pytest.skip("needs PoCL, where every object counts as a reference to its context")
+    for _ in range(20):
+        with cldnnrt.load(SQUARE, context) as model:
+            model.run(ONES)
+            assert context.reference_count > 1
+    del model
+    gc.collect()
+    deadline = time.monotonic() + 10  # the driver's threads drop finished commands in their own time
+    while context.reference_count > 1 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert context.reference_count == 1
+
+
 PEAK = """
 import re, cldnnrt
 def peak():
