@@ -23,7 +23,8 @@ class Device:
         self.driver_version = f"{handle.driver_version} / {handle.platform.version}"
         self.kind = next(kind for kind, bits in _KINDS.items() if handle.type & bits)
         self.compute_units, self.max_work_group_size = handle.max_compute_units, handle.max_work_group_size
-        self.vector_width = handle.native_vector_width_float
+        # PoCL 3 reports the 16 lanes of Zen 4, but compiles for Zen 3.
+        self.vector_width = 8 if "znver3" in handle.version else handle.native_vector_width_float
         self.local_memory, self.global_memory = handle.local_mem_size, handle.global_mem_size
         self.max_allocation = handle.max_mem_alloc_size
         self.shares_host_memory = bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY))

@@ -47,6 +47,11 @@ static bool describe(cl_platform_id platform, cl_device_id handle, device *resul
     failed |= QUERY(handle, CL_DEVICE_LOCAL_MEM_SIZE, result->local_memory);
     failed |= QUERY(handle, CL_DEVICE_GLOBAL_MEM_SIZE, result->global_memory);
     failed |= QUERY(handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE, result->max_allocation);
+    /* PoCL 3 reports the 16 lanes of Zen 4, but compiles for Zen 3. */
+    char version[256] = "";
+    if (QUERY(handle, CL_DEVICE_VERSION, version) == CL_SUCCESS && strstr(version, "znver3")) {
+        result->vector_width = 8;
+    }
     result->kind = type & CL_DEVICE_TYPE_GPU ? "gpu" : type & CL_DEVICE_TYPE_CPU ? "cpu" : "other";
     if (has_extension(handle, "cl_nv_device_attribute_query")) {
         cl_uint major = 0, minor = 0;
