@@ -7,9 +7,9 @@ import pytest
 
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnrt import devices
 from cldnnrt.container import Container
 from tests.kernels.test_simple_functions import functions_of, table
+from tests.support.devices import cpu_or_skip
 from tests.support.graphs import compiled
 from tests.support.layers import Net
 
@@ -18,7 +18,7 @@ WIDE = re.compile(rb"_cl_[a-z0-9_]+(?:Dv16_[fijdlm]|Dv8_[dlm]|(?:int|float|long|
 
 
 def binary_of(source):
-    device = devices.best("cpu")
+    device = cpu_or_skip()
     if not device.driver_version.startswith("3."):
         pytest.skip("reads the binaries of PoCL 3")
     return cl.Program(cl.Context([device.handle]), source).build("-w", cache_dir=False).binaries[0]

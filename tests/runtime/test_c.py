@@ -9,6 +9,7 @@ import pytest
 import cldnnrt
 from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program
 from tests.runtime import bundles, c_runtime, damage
+from tests.support.devices import cpu_or_skip
 
 OK, BUNDLE_ERROR, DEVICE_ERROR = 0, 1, 3
 RICH = damage.rich_bundle()
@@ -180,6 +181,7 @@ def test_a_static_library_defines_only_public_names(tmp_path):
 
 
 def test_c_takes_the_target_that_python_takes(c, save):
+    cpu_or_skip()
     plans = (
         bundles.square_plan(target="impossible", needs=Needs(compute_capability=(1, 2))),
         bundles.square_plan(target="for a gpu", needs=Needs(prefers="gpu")),

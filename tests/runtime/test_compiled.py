@@ -10,8 +10,8 @@ import pytest
 
 import cldnnc
 import cldnnrt
-from cldnnrt import devices
 from samples.inception_v4 import network as inception
+from tests.support.devices import cpu_or_skip
 
 DIGITS = Path(__file__).resolve().parents[2] / "samples" / "digits"
 # Released bundles must run for ever: when one of these fails, mend the runtime and leave the file.
@@ -84,7 +84,7 @@ threading.Thread(target=serve).start()
 
 def test_both_runtimes_take_the_first_target_that_fits_the_processor(c, tmp_path, caplog):
     by_width = {16: "cpu-avx512", 4: "cpu-neon", 8: "cpu-avx2"}
-    own = by_width.pop(devices.best("cpu").vector_width, None) or pytest.skip("no target has this width")
+    own = by_width.pop(cpu_or_skip().vector_width, None) or pytest.skip("no target has this width")
     others = by_width.values()
     relu = {"id": "y", "type": "activation", "inputs": ["x"], "function": "relu"}
     topology = {"primitives": [{"id": "x", "type": "input_layout", "shape": [1, 4]}, relu]}

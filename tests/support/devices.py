@@ -1,6 +1,13 @@
 from copy import copy
 
+import pytest
+
 from cldnnrt import devices
+
+
+def cpu_or_skip():
+    found = [device for device in devices.list_devices() if device.kind == "cpu"]
+    return found[0] if found else pytest.skip("needs a CPU device")
 
 
 def device_with(**facts):
