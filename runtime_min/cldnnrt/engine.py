@@ -20,6 +20,8 @@ from .programs import Programs
 from .targets import Target
 from .threads import in_threads
 
+_BACKGROUND = ThreadPoolExecutor()
+
 
 def load(
     source: Source,
@@ -113,10 +115,9 @@ class Engine(AbstractContextManager["Engine"]):
     def _instantiate(self, container: Container, plans: Target, built_now: Target, verify: bool) -> Instance:
         programs = Programs(container.contents.programs, self.device, self.context)
         with driver.using("loading the model"), ExitStack() as on_failure:
-            with ThreadPoolExecutor(1) as builder:  # while the weights are copied
-                building = in_threads(builder, programs.built, built_now)
-                instance = Instance(container, plans, programs, self._arena, {})
-                on_failure.callback(instance.close)
+            building = in_threads(_BACKGROUND, programs.built, built_now)  # while the weights are copied
+            instance = Instance(container, plans, programs, self._arena, {})
+            on_failure.callback(instance.close)
             container.check_unchanged()  # since its checksum was taken
             for index, _ in enumerate(building):  # raises what a failed build did
                 instance.calls(index)

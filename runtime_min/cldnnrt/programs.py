@@ -4,6 +4,7 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pyopencl as cl
 from pyopencl._cl import _Program
@@ -16,6 +17,7 @@ from .threads import in_threads
 
 Built = _Program  # the bare class: pyopencl's wrapper adds build options and a cache of its own
 _POCL = "Portable Computing Language"
+_BUILDERS = ThreadPoolExecutor()
 
 
 class Programs:
@@ -28,10 +30,11 @@ class Programs:
 
     def built(self, plan: Plan) -> dict[int, Built]:
         """The plan's programs by index, each built once."""
-        with self._lock, ThreadPoolExecutor(None if self._device.compute_capability else 1) as builders:
+        each = partial(in_threads, _BUILDERS) if self._device.compute_capability else map
+        with self._lock:
             missing = sorted({launch.program for launch in plan.launches} - self._built.keys())
             sources = [self._sources[index] for index in missing]
-            self._built.update(zip(missing, in_threads(builders, self._build, sources), strict=True))
+            self._built.update(zip(missing, each(self._build, sources), strict=True))
         return self._built
 
     def store_all(self) -> None:

@@ -1,4 +1,7 @@
-"""Work that may go to a pool of threads."""
+"""Work that may go to a pool of threads.
+
+The runtime's pools last as long as the process: NVIDIA's driver keeps memory for each thread that built once.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor

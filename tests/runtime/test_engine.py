@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import current_thread
 
 import numpy as np
 import pyopencl as cl
@@ -15,6 +16,7 @@ import cldnnrt
 from cldnnc import bundle_file, debug
 from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
+from cldnnrt.programs import Programs
 from tests.runtime import bundles
 from tests.support.devices import device_with
 
@@ -293,6 +295,15 @@ def test_loads_leave_nothing_with_the_driver(monkeypatch, shares_host_memory):
     while context.reference_count > 1 and time.monotonic() < deadline:
         time.sleep(0.01)
     assert context.reference_count == 1
+
+
+@pytest.mark.parametrize("compute_capability", [None, 90])
+def test_no_thread_is_made_for_one_load(monkeypatch, compute_capability):
+    """NVIDIA's driver never frees what it keeps for a thread. This notices on any device."""
+    builders, build = [], Programs._build
+    monkeypatch.setattr(Programs, "_build", lambda *given: builders.append(current_thread()) or build(*given))
+    cldnnrt.load(SQUARE, device_with(compute_capability=compute_capability)).close()
+    assert [builder.is_alive() for builder in builders] == [True]
 
 
 PEAK = """
