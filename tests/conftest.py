@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.gpu import stand_in_settings
+
 DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 
 
@@ -15,6 +17,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if device := config.getoption("--device"):
         os.environ["CLDNN_DEVICE"] = device
+
+
+def pytest_runtest_teardown():
+    stand_in_settings.undo()
 
 
 def pytest_generate_tests(metafunc):

@@ -3,16 +3,26 @@
 import random
 from dataclasses import replace
 
+import pytest
+
 from cldnnc.kernels import candidates, choice_key
 from cldnnc.options import Options
 from cldnnc.pipeline import lay_out
 from cldnnc.targets import TARGETS, find_target
+from cldnnrt.devices import best
+
+# Undone after each test, so that the kernels which users get are built as theirs are.
+stand_in_settings = pytest.MonkeyPatch()
 
 
 def runnable(name):
     target, local = TARGETS[name], find_target("auto")
     if not target.ptx or (local.ptx and local.compute_capability >= target.compute_capability):
         return target
+    device = best()
+    if device.platform == "Portable Computing Language" and int(device.driver_version.split(".")[0]) >= 7:
+        # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
+        stand_in_settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")
     return replace(target, compute_capability=None, compute_units=4)
 
 
