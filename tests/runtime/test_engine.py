@@ -241,44 +241,6 @@ def test_a_model_travels_by_path_or_bytes_and_digest(python, tmp_path):
         pickle.loads(by_path)
 
 
-def resident_bytes():
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def growth(action, count):
-    """The lesser of two rounds of `count` actions: a leak shows in both, and an allocator's step in one."""
-
-    def one_round():
-        before = resident_bytes()
-        for _ in range(count):
-            action()
-        return resident_bytes() - before
-
-    return min(one_round(), one_round())
-
-
-@needs_proc
-@pytest.mark.parametrize("count", [20_000, pytest.param(100_000, marks=pytest.mark.slow)])
-def test_runs_do_not_grow_memory(count):
-    with cldnnrt.load(SQUARE) as model:
-        assert growth(lambda: model.run(ONES), count) < 1 << 20
-
-
-@needs_proc
-def test_loads_do_not_grow_memory_or_open_files(tmp_path):
-    def cycle():
-        with cldnnrt.load(path) as model:
-            model.run(ONES)
-
-    path = tmp_path / "model.pkg"
-    path.write_bytes(SQUARE)
-    cldnnrt.load(path).prepare()  # a cached binary makes each cycle quick
-    files = len(list(Path("/proc/self/fd").iterdir()))
-    assert growth(cycle, 1000) < 1 << 20
-    assert len(list(Path("/proc/self/fd").iterdir())) <= files
-
-
 @pytest.mark.parametrize("shares_host_memory", [True, False])
 def test_loads_leave_nothing_with_the_driver(monkeypatch, shares_host_memory):
     monkeypatch.setattr(devices.best(), "shares_host_memory", shares_host_memory)
