@@ -29,6 +29,7 @@ class Value:
     text: str
     dtype: DType
     width: int = 1
+    is_literal: bool = False
 
     def __str__(self) -> str:
         return self.text
@@ -126,7 +127,7 @@ class Body:
 
     def _evaluate(self, expr: Expr) -> Value:
         if isinstance(expr, Const):
-            return Value(literal(expr), expr.dtype)
+            return Value(literal(expr), expr.dtype, is_literal=True)
         if isinstance(expr, Result):
             return self._results[expr.slot]
         if isinstance(expr, Position):
@@ -238,7 +239,7 @@ class Body:
     def _spread(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value
-        return Value(f"({self._c.vector(value.dtype, width, [value])})", value.dtype, width)
+        return Value(f"({self._c.spread(value, width)})", value.dtype, width)
 
     def _join(self, parts: list[Value]) -> Value:
         dtype, width = parts[0].dtype, len(parts)
