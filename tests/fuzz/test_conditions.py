@@ -14,6 +14,7 @@ from tests.support.layers import Net
 
 NUMBERS = (*[DType.f32] * 5, DType.f64, DType.i32, DType.i32, DType.i64, DType.u8, DType.i16)
 LOGIC = ("and", "and", "and", "or", "or", "xor", "min", "max")
+HARD_SEEDS = (10, 15, 39)  # LLVM 14 and 15 with AVX-512 fail these without `OPAQUE`
 
 
 def condition(rng, draw, depth):
@@ -75,7 +76,7 @@ def random_output(rng, net, name, rows):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 40))]
+    "seed", [n if n in HARD_SEEDS else pytest.param(n, marks=pytest.mark.slow) for n in range(40)]
 )
 def test_scalar_and_vector_conditions_mix(seed, target):
     rng, net = random.Random(seed), Net(seed)
