@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from cldnnrt import devices
+from tests.support.devices import cpu_or_skip
 from tests.support.gpu import stand_in_settings
 
 DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
@@ -28,6 +30,14 @@ def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
         metafunc.parametrize("target", metafunc.config.getoption("--targets").split(","))
+
+
+@pytest.fixture
+def on_a_cpu(monkeypatch):
+    """For kernels whose private arrays are sized for a CPU's cache, and may not fit on a GPU."""
+    if devices.best().kind != "cpu":
+        cpu_or_skip()
+        monkeypatch.setenv("CLDNN_DEVICE", "cpu")
 
 
 @pytest.fixture(scope="session")

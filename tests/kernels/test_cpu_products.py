@@ -15,6 +15,8 @@ from tests.support.devices import device_with
 from tests.support.graphs import check, compiled, plan_of, random_inputs, run
 from tests.support.layers import Net
 
+pytestmark = pytest.mark.usefixtures("on_a_cpu")
+
 
 def forcing(graph, template, target="cpu-avx2", precision="native", **wanted):
     """Options under which every layer that offers `template` with the `wanted` parameters takes it."""

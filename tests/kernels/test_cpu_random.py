@@ -11,6 +11,8 @@ from cldnnc.targets import find_target
 from tests.support.graphs import check
 from tests.support.layers import Net
 
+pytestmark = pytest.mark.usefixtures("on_a_cpu")
+
 COUNTS = [1, 3, 4, 8, 12, 16, 17, 20, 24, 32, 48, 80]
 
 
