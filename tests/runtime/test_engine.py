@@ -302,12 +302,11 @@ def test_debug_tools_see_inside_a_run():
 
 
 @needs_proc
+@pytest.mark.usefixtures("on_a_cpu")
 def test_a_cpu_reads_the_weights_of_a_read_only_file_in_place(tmp_path):
     def anonymous_bytes():
         return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-    if devices.best().kind != "cpu":
-        pytest.skip("needs a CPU device")
     path, weights = tmp_path / "model.pkg", np.full(25_000_000, 3, np.float32)
     bundle_file.write(bundles.contents(bundles.square_plan(), weights=weights), path)
     expected = cldnnrt.load(path).run(ONES)["y"]
