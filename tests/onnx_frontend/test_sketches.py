@@ -108,6 +108,47 @@ def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch):
     check(loop(body, end=2, count=100), {"x": floats(1, 2)})
 
 
+SOFTMAXES = "  ".join(f"t{at + 1} = Softmax(t{at})" for at in range(100))
+DIFFERING = {
+    "by a slice": "a = Unsqueeze(i, first)  b = Add(a, one)  p = Slice(x, first, b)  t0 = Add(v, p)",
+    "by a state that grows": "t0 = Concat<axis = 0>(v, x)",
+}
+
+
+@pytest.mark.parametrize("start", DIFFERING.values(), ids=DIFFERING)
+def test_too_many_operations_in_iterations_that_differ_are_refused_early(start):
+    body = f"l = Add(k, one)  d = Less(l, end)  {start}  {SOFTMAXES}  w = Neg(t100)"
+    with emitted() as operations:
+        message = refusal(loop(body, end=4096))
+    assert "first iterations of its loops, more than the limit of 1,000,000 operations" in message
+    assert len(operations) < 2000
+
+
+def test_scans_whose_iterations_differ_count_together():
+    body = f"b (float[] v, float[2] x) => (float[] t100) {{ t0 = Concat<axis = 0>(v, x)  {SOFTMAXES} }}"
+    nodes = many(4, f"y@ = Scan<num_scan_inputs = 1, body = {body}>(start, rows)")
+    with emitted() as operations:
+        message = refusal(parse(f"g (float[2] start, float[1500, 2] rows) => (y) {{ {nodes} }}"))
+    assert "limit of 1,000,000 operations" in message and len(operations) < 4000
+
+
+def test_the_shapes_of_an_estimate_refuse_nothing():
+    body = "l = Add(k, one)  d = Less(l, end)  w = Concat<axis = 0>(v, x)"
+    after = "shape = Constant<value_ints = [401, 2]>()  y = Reshape(last, shape)"
+    assert lowered(loop(body, after, end=400)).outputs["y"].tensor.shape == (401, 2)
+    assert "804" in refusal(loop(body, after, end=401))
+
+
+def test_an_estimate_leaves_out_branches_that_only_the_first_iterations_take(monkeypatch):
+    body = f"""d = Identity(c)  l = Identity(k)  early = Less(i, end)
+        w = If(early) <
+            then_branch = a () => (float[2] t100) {{ t0 = Neg(v)  {SOFTMAXES} }},
+            else_branch = b () => (float[2] u) {{ u = Neg(v) }}
+        >"""
+    monkeypatch.setattr(limits, "MAX_NODES", 5000)
+    assert len(lowered(loop(body, end=10, count=100)).nodes) > 10 * 100
+
+
 def test_a_constant_from_a_skipped_loop_can_set_a_shape():
     after = "n = Unsqueeze(counter, first)  y = Tile(last, n)"
     check(loop(COUNTED["by a counter"], after, end=400), {"x": floats(1, 2)})

@@ -3,12 +3,15 @@
 The first lowering may be a sketch: it makes one round of whatever repeats, counts the others, and goes on
 with stand-ins for their results. It meets every fault of shape and size that the whole would. Only a model
 that passes is lowered again, in full.
+
+Where rounds differ, a sketch can only estimate them. Its stand-ins may then have the wrong shapes, so it
+decides nothing but that a model has too many operations.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from cldnnc import limits
 from cldnnc.errors import CompileError
@@ -30,10 +33,11 @@ class ValueSkippedError(Exception):
 class Tally:
     """The size of what has been lowered, with all that was skipped."""
 
-    def __init__(self, may_skip: bool = False) -> None:
-        self.may_skip = may_skip
-        self.has_skipped = False
+    def __init__(self, may_skip: bool = False, may_estimate: bool = False) -> None:
+        self.may_skip, self.may_estimate = may_skip, may_estimate
+        self.has_skipped = self.has_estimated = False
         self.operations = 0
+        self.chosen = 0  # those of the operations that lie in a branch chosen at compile time
         self.nodes = 0  # of an ONNX model
         self._repeated = 0
 
@@ -43,11 +47,18 @@ class Tally:
         self.has_skipped = self.may_skip and self._repeated > _BRIEF_OPERATIONS
         return self.has_skipped
 
+    @contextmanager
+    def choice(self) -> Iterator[None]:
+        certain = self.operations - self.chosen
+        yield
+        self.chosen = self.operations - certain
+
     def add_operations(self, count: int) -> None:
         self.operations += count
         if self.operations > limits.MAX_NODES:
+            basis = ", going by the first iterations of its loops," if self.has_estimated else ""
             raise TooManyOperationsError(
-                f"the model needs more than the limit of {limits.MAX_NODES:,} operations"
+                f"the model needs{basis} more than the limit of {limits.MAX_NODES:,} operations"
             )
 
     def add_nodes(self, count: int) -> None:
@@ -62,10 +73,18 @@ def check_nodes(count: int) -> None:
 
 def sketch_first(lower: Callable[[Tally], Graph]) -> Graph:
     """The whole graph. `lower` is called again if it skipped anything."""
-    tally = Tally(may_skip=True)
-    with suppress(ValueSkippedError):
-        graph = lower(tally)
-        if not tally.has_skipped:
-            return graph
-        del graph  # it may hold large constants
+    for may_estimate in (True, False):
+        tally = Tally(may_skip=True, may_estimate=may_estimate)
+        try:
+            graph = lower(tally)
+            if not tally.has_skipped:
+                return graph
+            del graph  # it may hold large constants
+        except ValueSkippedError:
+            pass
+        except CompileError:
+            if not tally.has_estimated or tally.operations > limits.MAX_NODES:
+                raise
+        if not tally.has_estimated:
+            break
     return lower(Tally())

@@ -31,7 +31,8 @@ def _check_iterations(count: float) -> None:
 def branch(call: Call, condition: Tensor) -> Sequence[Value]:
     """On a condition known only at run time, both branches run and the results are chosen between."""
     if (known := call.known_number(condition)) is not None:
-        return call.run(call["then_branch" if known else "else_branch"], [])
+        with call.builder.tally.choice():
+            return call.run(call["then_branch" if known else "else_branch"], [])
     taken, otherwise = (_tensors(call.run(call[name], [])) for name in ("then_branch", "else_branch"))
     if [(item.shape, item.dtype) for item in taken] != [(item.shape, item.dtype) for item in otherwise]:
         raise NotConstantError(condition)
@@ -64,7 +65,7 @@ def loop(
             most = min(call.number(limit) if limit else math.inf, limits.MAX_LOOP_ITERATIONS + 1)
             length = iteration.length(number, single(going), carried, int(most)) or len(rows)
             _check_iterations(length)
-            if is_typical and iteration.skips(length - len(rows)):
+            if iteration.skips(length - len(rows), is_typical):
                 carried, skipped = tuple(iteration.stand_ins(carried)), length - len(rows)
                 break
     return [*carried, *(stack(builder, parts, 0, skipped) for parts in zip(*rows, strict=True))]
@@ -99,8 +100,9 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
         results = call.run(call["body"], [*states, *slices])
         states = results[:count]
         rows.append(_tensors(results[count:]))
-        is_typical = is_sample(builder, len(rows)) and iteration.is_typical(slices, states)
-        if is_typical and iteration.skips(length - len(rows)):
+        if not is_sample(builder, len(rows)):
+            continue
+        if iteration.skips(length - len(rows), iteration.is_typical(slices, states)):
             states, skipped = iteration.stand_ins(states), length - len(rows)
             break
     stacked = [

@@ -49,6 +49,7 @@ class Iteration:
     def __init__(self, builder: Builder, carried: Sequence[Value]) -> None:
         self._builder, self._carried = builder, carried
         self._operations, self._nodes = builder.tally.operations, builder.tally.nodes
+        self._chosen = builder.tally.chosen
         self._first_node, self._first_read = builder.node_count, len(builder.reads)
 
     def is_typical(self, own: Sequence[Tensor], results: Sequence[Value]) -> bool:
@@ -120,13 +121,21 @@ class Iteration:
             done += 1
         return done
 
-    def skips(self, times: int) -> bool:
-        """Whether so many more like it are to be left out. If so, they have been counted."""
+    def skips(self, times: int, is_typical: bool) -> bool:
+        """Whether so many more are to be left out. If so, they have been counted."""
         tally = self._builder.tally
-        operations, nodes = tally.operations - self._operations, tally.nodes - self._nodes
-        if not times or not tally.skips(times * max(operations, nodes, 1)):
+        if not times or not (is_typical or tally.may_estimate):
             return False
-        tally.add_nodes(times * nodes)
+        operations, nodes = tally.operations - self._operations, tally.nodes - self._nodes
+        chosen = tally.chosen - self._chosen
+        if not tally.skips(times * max(operations, nodes, 1)):
+            return False
+        if is_typical:
+            tally.add_nodes(times * nodes)
+            tally.chosen += times * chosen
+        else:
+            tally.has_estimated = True
+            operations -= chosen  # the others may choose cheaper branches
         tally.add_operations(times * operations)
         return True
 
