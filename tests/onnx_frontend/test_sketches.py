@@ -97,7 +97,8 @@ def test_a_condition_that_is_lowered_anew_each_time_is_not_extrapolated():
     check(loop(body, end=9), {"x": floats(1, 2)})
 
 
-def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch):
+@pytest.mark.parametrize("costly_iterations", [2, 8])
+def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch, costly_iterations):
     costly = "  ".join(f"t{at + 1} = Neg(t{at})" for at in range(50))
     body = f"""d = Identity(c)  l = Identity(k)  early = Less(i, end)
         w = If(early) <
@@ -105,7 +106,7 @@ def test_iterations_that_differ_are_not_counted_as_the_costliest(monkeypatch):
             else_branch = b () => (float[2] u) {{ u = Neg(v) }}
         >"""
     monkeypatch.setattr(limits, "MAX_NODES", 1000)
-    check(loop(body, end=2, count=100), {"x": floats(1, 2)})
+    check(loop(body, end=costly_iterations, count=100), {"x": floats(1, 2)})
 
 
 SOFTMAXES = "  ".join(f"t{at + 1} = Softmax(t{at})" for at in range(100))
@@ -137,16 +138,6 @@ def test_the_shapes_of_an_estimate_refuse_nothing():
     after = "shape = Constant<value_ints = [401, 2]>()  y = Reshape(last, shape)"
     assert lowered(loop(body, after, end=400)).outputs["y"].tensor.shape == (401, 2)
     assert "804" in refusal(loop(body, after, end=401))
-
-
-def test_an_estimate_leaves_out_branches_that_only_the_first_iterations_take(monkeypatch):
-    body = f"""d = Identity(c)  l = Identity(k)  early = Less(i, end)
-        w = If(early) <
-            then_branch = a () => (float[2] t100) {{ t0 = Neg(v)  {SOFTMAXES} }},
-            else_branch = b () => (float[2] u) {{ u = Neg(v) }}
-        >"""
-    monkeypatch.setattr(limits, "MAX_NODES", 5000)
-    assert len(lowered(loop(body, end=10, count=100)).nodes) > 10 * 100
 
 
 def test_a_constant_from_a_skipped_loop_can_set_a_shape():
