@@ -1,6 +1,7 @@
 """What repeats is counted before it is unrolled, and the count refuses no model that is within the limits."""
 
 import numpy as np
+import onnx
 import pytest
 
 from cldnnc import limits
@@ -138,6 +139,21 @@ def test_the_shapes_of_an_estimate_refuse_nothing():
     after = "shape = Constant<value_ints = [401, 2]>()  y = Reshape(last, shape)"
     assert lowered(loop(body, after, end=400)).outputs["y"].tensor.shape == (401, 2)
     assert "804" in refusal(loop(body, after, end=401))
+
+
+def test_the_branches_of_a_skipped_call_are_not_counted_for_every_iteration(monkeypatch):
+    function = f"""<domain: "custom", opset_import: ["": 18]> F (early, v) => (w) {{
+        w = If(early) <
+            then_branch = a () => (float[2] t100) {{ t0 = Neg(v)  {SOFTMAXES} }},
+            else_branch = b () => (float[2] u) {{ u = Neg(v) }}
+        >
+    }}"""
+    body = """d = Identity(c)  l = Identity(k)  early = Less(i, end)
+        a = custom.F(early, v)  b = custom.F(early, a)  e = custom.F(early, b)  w = custom.F(early, e)"""
+    model = loop(body, end=2, count=1000)
+    model.functions.append(onnx.parser.parse_function(function))
+    monkeypatch.setattr(limits, "MAX_NODES", 20_000)
+    assert len(lowered(model).nodes) > 2 * 1000
 
 
 def test_a_constant_from_a_skipped_loop_can_set_a_shape():

@@ -19,6 +19,7 @@ _LEAST_OPERATIONS = 64
 class _Expansion:
     results: Sequence[Tensor | None]
     operations: int
+    chosen: int
     nodes: int
 
 
@@ -37,11 +38,14 @@ class Expansions:
         if (known := self._known.get(key)) and tally.skips(known.operations):
             tally.add_nodes(known.nodes)
             tally.add_operations(known.operations)
+            tally.chosen += known.chosen
             builder.reads += filter(builder.is_constant, tensors)  # the function may have read any of them
             return [x if x is None or builder.is_constant(x) else builder.stand_in(x) for x in known.results]
-        operations, nodes = tally.operations, tally.nodes
+        operations, chosen, nodes = tally.operations, tally.chosen, tally.nodes
         results = expand()
         plain = [value for value in results if value is None or isinstance(value, Tensor)]
         if tally.operations - operations >= _LEAST_OPERATIONS and len(plain) == len(results):
-            self._known[key] = _Expansion(plain, tally.operations - operations, tally.nodes - nodes)
+            self._known[key] = _Expansion(
+                plain, tally.operations - operations, tally.chosen - chosen, tally.nodes - nodes
+            )
         return results
