@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 MAGIC = "cldnn-bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NUMBERS = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
 DTYPES = {"bool": np.dtype(bool)} | {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _NUMBERS}
 
@@ -146,14 +146,37 @@ class Expected:
     shape: tuple[int, ...]
     rtol: float
     atol: float
+    # A blob of u32 row-major positions. `blob` then holds only these elements, and no others are compared.
+    positions: int | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A tensor that the self-test compares in place of the outputs that a near tie after it could change.
+
+    When a run ends, its elements lie in logical row-major order at the start of `block`.
+    """
+
+    data_type: str
+    block: int
+    expected: Expected
 
 
 @dataclass(frozen=True)
 class Golden:
-    """Sample inputs (blobs in logical order) and the outputs they must give from the initial state."""
+    """Sample inputs and what they must give from the initial state."""
 
-    inputs: dict[str, int]
+    inputs: dict[str, int]  # blobs in logical order; one that is shorter than its input repeats
     outputs: dict[str, Expected]
+    probes: dict[str, Probe] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a kernel can find wrong with a run's data: an index outside its tensor, or an overflow."""
+
+    kind: Literal["index", "range"]
+    message: str
 
 
 @dataclass(frozen=True)
@@ -172,8 +195,10 @@ class Plan:
     launches: tuple[Launch, ...]
     groups: tuple[Group, ...]
     states: tuple[State, ...] = ()
-    # A state whose first u32 a kernel sets when a bounded wait expires.
+    # A state whose first u32 a kernel sets when a bounded wait expires. In a plan with `faults` it has a
+    # second, where n stands for `faults[n - 1]`. Kernels leave the model's states alone once that is set.
     status: int | None = None
+    faults: tuple[Fault, ...] = ()
     golden: Golden | None = None
     # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
     # Blocks and groups then count these. A runtime never needs them.

@@ -7,7 +7,7 @@
 #include "error.h"
 #include "system.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define MAX_HEADER_BYTES ((size_t)256 << 20)
 #define ALIGNMENT 64
 #define TAGGED_U32_BYTES 5
