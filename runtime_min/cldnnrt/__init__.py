@@ -4,13 +4,13 @@ import concurrent.futures.thread  # noqa: F401 (too late once the main thread ha
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import BundleError, DeviceError, Error, InputError
+from .errors import BundleError, DeviceError, Error, InputError, RangeError
 
 if TYPE_CHECKING:
     from .engine import Engine, load
     from .model import Model
 
-__all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "load"]
+__all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "RangeError", "load"]
 
 
 def __getattr__(name: str) -> object:

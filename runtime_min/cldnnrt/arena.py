@@ -64,6 +64,20 @@ class Arena:
             self.generation += 1
             self.parts = parts
 
+    @contextmanager
+    def borrowed(self, sizes: list[int]) -> Iterator[None]:
+        """Puts back what an upload has in the first `sizes` bytes of the buffers, if the block succeeds."""
+        holder = self.holder
+        saved = [
+            (part, bytearray(size)) for part, size in zip(self.parts, sizes, strict=False) if holder and size
+        ]
+        for part, data in saved:
+            cl.enqueue_copy(self.queue, data, part.buffer)
+        yield
+        for part, data in saved:
+            cl.enqueue_copy(self.queue, part.buffer, data)
+        self.holder = holder
+
     def wait(self, deadline: float) -> None:
         """Waits for the queue until `deadline`. OpenCL cannot cancel what has not finished by then."""
         self._overdue = marker = cl.enqueue_marker(self.queue)

@@ -47,14 +47,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
     add("--self-test", action="store_true", help="run the bundle's goldens on the device")
+    add("--no-verify", action="store_true", help="skip the self-test that a plan runs when it is first built")
     add("--prepare", action="store_true", help="build every kernel and fill the cache")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    verify = False if options.no_verify or options.self_test else None  # --self-test gives its own report
     try:
-        with load(options.bundle, options.device, digest=options.digest, timeout=options.timeout) as model:
+        with load(
+            options.bundle, options.device, digest=options.digest, verify=verify, timeout=options.timeout
+        ) as model:
             if options.prepare:
                 model.prepare()
                 print(f"Prepared {model.target} for {model.device}", file=sys.stderr)

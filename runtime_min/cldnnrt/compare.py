@@ -6,8 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def mismatch(actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float) -> str | None:
-    """Describes the worst element out of tolerance, if any. NaN and infinity match only themselves."""
+def mismatch(
+    actual: NDArray[Any],
+    expected: NDArray[Any],
+    rtol: float,
+    atol: float,
+    positions: NDArray[Any] | None = None,
+) -> str | None:
+    """Describes the worst element out of tolerance, if any. NaN and infinity match only themselves.
+
+    With row-major `positions`, `expected` holds only those elements.
+    """
+    shape = actual.shape
+    if positions is not None:
+        actual = actual.reshape(-1)[positions]
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, expected {expected.shape}"
     with np.errstate(all="ignore"):
@@ -18,8 +30,9 @@ def mismatch(actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: fl
         if not wrong.any():
             return None
         excess = np.where(wrong, np.nan_to_num(error - allowed, nan=np.inf), -np.inf)
-    worst = tuple(int(axis) for axis in np.unravel_index(excess.argmax(), excess.shape))
+    worst = int(excess.argmax())
+    place = np.unravel_index(worst if positions is None else positions[worst], shape)
     return (
-        f"differs in {wrong.sum()} of {wrong.size} elements, most at {list(worst)}: "
-        f"{actual[worst]!s}, expected {expected[worst]!s} ± {allowed[worst]:.3g}"
+        f"differs in {wrong.sum()} of {wrong.size} elements, most at {[int(axis) for axis in place]}: "
+        f"{actual.flat[worst]!s}, expected {expected.flat[worst]!s} ± {allowed.flat[worst]:.3g}"
     )

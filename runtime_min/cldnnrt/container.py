@@ -133,6 +133,8 @@ class Container:
             header = codec.decode(msgpack.unpackb(view[:position]), Header)
         except _NOT_MSGPACK:
             raise BundleError("its header is not valid msgpack") from None
+        # Tells bundles apart without reading their weights, whose hashes are in the header.
+        self.fingerprint = hashlib.sha256(view[:position]).digest() + self._trailer
         self.blob_entries, self.blob_starts, blobs = header.blobs, [], []
         for entry in header.blobs:
             start = position + len(blob_prefix(position, 0))

@@ -1,26 +1,19 @@
 """Loading bundles on a device, alone or with shared memory."""
 
 import threading
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from weakref import WeakSet
 
 import pyopencl as cl
 
-from . import devices, driver, selftest, targets
+from . import devices, driver, targets
 from .arena import Arena
 from .container import Container, Source
-from .errors import DeviceError, Error
-from .instance import Instance
+from .errors import Error
+from .fallback import Fallback
 from .memory import Pool
 from .model import Model
-from .programs import Programs
-from .targets import Target
-from .threads import in_threads
-
-_BACKGROUND = ThreadPoolExecutor()
 
 
 def load(
@@ -28,7 +21,7 @@ def load(
     device: devices.Request = None,
     *,
     digest: str | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     timeout: float | None = None,
 ) -> Model:
     """Loads a bundle on an engine of its own. See `Engine` and `Engine.load` for the options."""
@@ -68,12 +61,18 @@ class Engine(AbstractContextManager["Engine"]):
         return self._arena.pool.bytes_held
 
     def load(
-        self, source: Source, *, digest: str | None = None, verify: bool = False, timeout: float | None = None
+        self,
+        source: Source,
+        *,
+        digest: str | None = None,
+        verify: bool | None = None,
+        timeout: float | None = None,
     ) -> Model:
         """Loads a bundle from a path or bytes.
 
-        `digest` is the SHA-256 that the file must have. `verify` self-tests once per bundle, device and
-        driver. `timeout` is the seconds that each run may take.
+        `digest` is the SHA-256 that the file must have. `timeout` is the seconds that each run may take.
+        A plan with goldens tests itself when it is built, once for each device and driver. `verify=False`
+        skips that, and `verify=True` tests every plan now and refuses one without goldens.
         """
         return self._load(Container(source, digest), verify, timeout)
 
@@ -91,37 +90,8 @@ class Engine(AbstractContextManager["Engine"]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _load(self, container: Container, verify: bool, timeout: float | None) -> Model:
-        _, candidates = targets.choose(container.contents, [self.device])
-        failures = []
+    def _load(self, container: Container, verify: bool | None, timeout: float | None) -> Model:
         with self._arena.turn("loading the model"):
             if self._closed:
                 raise Error("the engine is closed")
-            for plans in candidates:
-                is_last = plans is candidates[-1]
-                # A target must prove that it builds while another could still take its place.
-                built_now = plans[:1] if len(plans) == 1 or not is_last else []
-                try:
-                    instance = self._instantiate(container, plans, built_now, verify)
-                    return Model(self, instance, timeout, verify)
-                except DeviceError as error:
-                    failures.append(f"target {plans[0].target!r} failed on {self.device}: {error}")
-                if not is_last:
-                    warnings.warn(f"{failures[-1]}\nTrying the next target.", RuntimeWarning, stacklevel=3)
-        if any(program.substitutions for program in container.contents.programs):
-            failures.append("nvidia-sm90 depends on how the driver handles PTX; try --target nvidia-sm80")
-        raise DeviceError("\n".join(failures))
-
-    def _instantiate(self, container: Container, plans: Target, built_now: Target, verify: bool) -> Instance:
-        programs = Programs(container.contents.programs, self.device, self.context)
-        with driver.using("loading the model"), ExitStack() as on_failure:
-            building = in_threads(_BACKGROUND, programs.built, built_now)  # while the weights are copied
-            instance = Instance(container, plans, programs, self._arena, {})
-            on_failure.callback(instance.close)
-            container.check_unchanged()  # since its checksum was taken
-            for index, _ in enumerate(building):  # raises what a failed build did
-                instance.calls(index)
-            if verify:
-                selftest.verify_once(instance)
-            on_failure.pop_all()
-        return instance
+            return Model(self, Fallback(container, self._arena, verify), timeout)

@@ -10,7 +10,11 @@ class BundleError(Error):
 
 
 class InputError(Error):
-    """An array's name, shape or type does not fit the model."""
+    """An array's name, shape or type does not fit the model, or an index lies outside its tensor."""
+
+
+class RangeError(InputError):
+    """A value overflowed storage that the compiler narrowed."""
 
 
 class DeviceError(Error):

@@ -28,8 +28,9 @@ class Instance:
         places = (place for plan in plans for launch in plan.launches for place in launch.arguments)
         weights = sorted({place.index for place in places if place.space == "weight"})
         states = {(state.name, state.size): state.initial for plan in plans for state in plan.states}
-        sizes, self._places = zip(*(lay_out(plan, pool.device.max_allocation) for plan in plans), strict=True)
-        demand = largest(sizes)
+        layouts = (lay_out(plan, pool.device.max_allocation) for plan in plans)
+        self.sizes, self._places = zip(*layouts, strict=True)  # for each plan, of the arena's buffers
+        demand = largest(self.sizes)
         needed = arena.growth(demand) + [size for _, size in states]
         pool.require_room(needed, (container.blob_entries[index] for index in weights))
         self._weights = {index: pool.weight(container, index, arena.queue) for index in weights}
@@ -86,6 +87,12 @@ class Instance:
     def reset(self, prefix: str = "") -> None:
         """Gives the states whose names start with `prefix` their initial values."""
         self.write_states({key: value for key, value in self.initial.items() if key[0].startswith(prefix)})
+
+    def recover(self) -> None:
+        """Clears the status, and what else a run that went wrong has left in the kernels' own states."""
+        if self.has_stopped_early:
+            self.reset("#")
+            self.has_stopped_early = False
 
     def _set_arguments(self, plan: int) -> None:
         for (kernel, _, _), launch in zip(self._calls[plan], self.plans[plan].launches, strict=True):

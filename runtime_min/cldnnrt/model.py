@@ -8,33 +8,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import driver, selftest
-from .arena import Arena
 from .errors import Error
+from .fallback import Fallback
 from .inputs import check_on_device, select, signature
 from .instance import Instance
-from .run import Arrays, Run, run_alone
+from .run import Arrays, Run, aside
 
 if TYPE_CHECKING:
     from .engine import Engine
 
 Results = dict[str, Any]
-_BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
 
 
 class Model(AbstractContextManager["Model"]):
     """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
 
-    def __init__(self, engine: "Engine", instance: Instance, timeout: float | None, verify: bool) -> None:
-        self.engine, self.device = engine, engine.device
-        self.queue = instance.arena.queue  # to make device arrays on
-        self.target = instance.plans[0].target
-        self.metadata = dict(instance.container.contents.metadata)
-        self.signatures = [signature(plan) for plan in instance.plans]
-        self.inputs, self.outputs = self.signatures[0]
-        self.timeout, self._verify = timeout, verify
-        self._arena = instance.arena
-        self._instance: Instance | None = instance
+    def __init__(self, engine: "Engine", fallback: Fallback, timeout: float | None) -> None:
+        self.engine, self.device, self.timeout = engine, engine.device, timeout
+        self._arena = fallback.instance.arena
+        self.queue = self._arena.queue  # to make device arrays on
+        self.metadata = dict(fallback.instance.container.contents.metadata)
+        self._fallback: Fallback | None = fallback
         self._run: Run | None = None
+        self._seconds_building = 0.0  # which no timeout counts
+        self._describe_target()
         driver.owners.add(self)
         with engine._models_lock:
             engine._models.add(self)
@@ -47,8 +44,9 @@ class Model(AbstractContextManager["Model"]):
     def run(self, inputs: Arrays, *, out: Arrays | None = None, timeout: float | None = None) -> Results:
         """Returns new numpy arrays, except that outputs named in `out` go to those device arrays."""
         with self._turn(timeout) as deadline:
+            before = self._seconds_building
             run = self._start(inputs, out or {})
-            run.launch(deadline, out)
+            run.launch(deadline and deadline + self._seconds_building - before, out)
             return run.results(out or {})
 
     def upload(self, inputs: Arrays) -> None:
@@ -60,12 +58,7 @@ class Model(AbstractContextManager["Model"]):
     def execute(self, *, timeout: float | None = None) -> None:
         """Runs the uploaded inputs and waits. When repeated, only the first result is defined."""
         with self._turn(timeout) as deadline:
-            run, start = self._uploaded(), time.monotonic()
-            run.launch(deadline)
-            self.queue.finish()
-            # Reading the status costs as much as a launch. A brief run leaves that to download().
-            if time.monotonic() - start > _BRIEF_RUN_SECONDS:
-                run.finish()
+            self._uploaded().execute(deadline)
 
     def download(self, *, out: Arrays | None = None) -> Results:
         with self._turn():
@@ -78,9 +71,12 @@ class Model(AbstractContextManager["Model"]):
     def warmup(self) -> None:
         """Builds every plan and runs it once, since some drivers compile at the first launch. Keeps state."""
         with self._arena.turn("warming up"):
-            for index, (inputs, _) in enumerate(map(signature, self._open().plans)):
+            while not all(map(self._make_ready, range(len(self.signatures)))):
+                pass  # another target has taken over
+            for index, (inputs, _) in enumerate(self.signatures):
                 zeros = {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
-                run_alone(self._open(), index, zeros)
+                with aside(self._open(), index, zeros) as run:
+                    run.finish()
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
@@ -101,17 +97,15 @@ class Model(AbstractContextManager["Model"]):
     def clone(self) -> "Model":
         """A model that shares these weights, with its own arena and queue, in the initial state."""
         with driver.using("cloning the model"), self._arena.lock:
-            own = self._open()
-            twin = Instance(own.container, own.plans, own.programs, Arena(self._arena.pool), own.initial)
-            return Model(self.engine, twin, self.timeout, self._verify)
+            return Model(self.engine, self._targets().clone(), self.timeout)
 
     def close(self) -> None:
         """Frees the device memory that only this model uses."""
         if not driver.forked():
             with driver.using("closing the model"), self._arena.lock:
-                instance, self._instance, self._run = self._instance, None, None
-                if instance:
-                    instance.close()
+                fallback, self._fallback, self._run = self._fallback, None, None
+                if fallback:
+                    fallback.instance.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -119,23 +113,44 @@ class Model(AbstractContextManager["Model"]):
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels as the bundle's path, or its bytes, and digest. The receiver opens its own device."""
         container = self._open().container
-        options = {"digest": self.digest, "verify": self._verify, "timeout": self.timeout}
+        options = {"digest": self.digest, "verify": self._targets().verify, "timeout": self.timeout}
         return partial(self.engine._reopen, container.path or container.data, **options), ()
 
     def __repr__(self) -> str:
-        return f"<{'' if self._instance else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
+        return f"<{'' if self._fallback else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
 
     def _turn(self, timeout: float | None = None) -> AbstractContextManager[float | None]:
         return self._arena.turn("running the model", self.timeout if timeout is None else timeout)
 
-    def _open(self) -> Instance:
-        if self._instance is None:
+    def _targets(self) -> Fallback:
+        if self._fallback is None:
             raise Error("the model is closed")
-        return self._instance
+        return self._fallback
+
+    def _open(self) -> Instance:
+        return self._targets().instance
+
+    def _describe_target(self) -> None:
+        plans = self._open().plans
+        self.target, self.signatures = plans[0].target, [signature(plan) for plan in plans]
+        self.inputs, self.outputs = self.signatures[0]
+
+    def _make_ready(self, index: int) -> bool:
+        """Builds and tests a plan at its first use. False if another target has taken over instead."""
+        if index in (fallback := self._targets()).ready:
+            return True
+        start = time.monotonic()
+        if not (is_ready := fallback.make_ready(index)):
+            self._run = None
+            self._describe_target()
+        self._seconds_building += time.monotonic() - start
+        return is_ready
 
     def _start(self, inputs: Arrays, out: Arrays) -> Run:
         instance = self._open()
         index, arrays, dims = select(instance.plans, inputs)
+        if not self._make_ready(index):
+            return self._start(inputs, out)
         plan = instance.plans[index]
         on_device = {name: array for name, array in arrays.items() if not isinstance(array, np.ndarray)}
         check_on_device(on_device, plan.inputs, plan, self.engine.context)

@@ -1,17 +1,20 @@
 """One set of inputs on its way through a plan. Callers hold the arena's turn."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from . import driver
-from .errors import DeviceError, InputError
+from .errors import DeviceError, InputError, RangeError
 from .format import DTYPES, Port
 from .instance import Instance
 
 Arrays = Mapping[str, Any]
+_BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
 
 
 class Run:
@@ -22,12 +25,12 @@ class Run:
         self.plan = instance.plans[index]
         self.skipped: set[int] = set()  # conversions that device arrays make needless
         self.executed = False
+        self.ignores_faults = False  # where the data is not the caller's
+        self._is_checked = False  # whether the status has been read since the last launch
         instance.calls(index)
         instance.arena.holder = None
         instance.transfers.forget()
-        if instance.has_stopped_early:
-            instance.reset("#")
-            instance.has_stopped_early = False
+        instance.recover()
         for name, port in self.plan.inputs.items():
             if isinstance(arrays[name], np.ndarray):
                 instance.transfers.write(instance.address(index, port.block), arrays[name])
@@ -44,6 +47,7 @@ class Run:
         if skipped:
             calls = [call for number, call in enumerate(calls) if number not in skipped]
         self._check_files()
+        self._is_checked = False
         try:
             for call in calls:
                 cl.enqueue_nd_range_kernel(arena.queue, *call)
@@ -55,13 +59,24 @@ class Run:
             raise
         self.executed = skipped == self.skipped  # else some outputs were never put in logical order
 
+    def execute(self, deadline: float | None) -> None:
+        """Launches and waits. A fault in the data raises now, since the results may never be asked for."""
+        start = time.monotonic()
+        self.launch(deadline)
+        if not self.plan.faults:
+            self.instance.arena.queue.finish()
+        # Reading the status costs as much as a launch, and in a brief run no kernel can have given up.
+        if self.plan.faults or time.monotonic() - start > _BRIEF_RUN_SECONDS:
+            self.finish()
+            self._is_checked = True
+
     def finish(self) -> None:
-        """Waits for the queue, and raises if a kernel has reported that it gave up."""
-        status = 0 if self.plan.status is None else self.read(self.plan.status, (), "u32", "state")
+        """Waits for the queue, and raises if a kernel gave up or found a fault in the data."""
+        status, words = self.plan.status, 2 if self.plan.faults else 1
+        reported = None if status is None or self._is_checked else self.read(status, (words,), "u32", "state")
         self.instance.transfers.finish()
-        if status:
-            self._discard()
-            raise DeviceError(f"a kernel gave up waiting for another (status {status}); the run is discarded")
+        if reported is not None:
+            self._check_status(*reported.tolist())
 
     def results(self, out: Arrays) -> dict[str, Any]:
         results, lengths = {}, {}
@@ -83,6 +98,22 @@ class Run:
     def read(self, index: int, shape: tuple[int, ...], data_type: str, space: str = "arena") -> Any:
         address = self.instance.address(self.index, index, space)
         return self.instance.transfers.read(address, shape, DTYPES[data_type])
+
+    def _check_status(self, gave_up: int, number: int = 0) -> None:
+        if gave_up:
+            self._discard()
+            raise DeviceError(
+                f"a kernel gave up waiting for another (status {gave_up}); the run is discarded"
+            )
+        if number and self.ignores_faults:
+            self.instance.has_stopped_early = True
+        elif number:
+            self._discard()
+            if number > len(self.plan.faults):
+                raise DeviceError(f"the device reported fault {number}, which the bundle lacks")
+            fault = self.plan.faults[number - 1]
+            message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in fault.message)
+            raise (RangeError if fault.kind == "range" else InputError)(message)
 
     def _discard(self) -> None:
         self.instance.arena.holder = None
@@ -113,16 +144,20 @@ class Run:
             file.check_unchanged()
 
 
-def run_alone(instance: Instance, index: int, arrays: Arrays) -> dict[str, Any]:
-    """Runs a plan from the initial state, and leaves the model's state as it was."""
-    saved = instance.read_states()
-    instance.reset()
-    try:
-        run = Run(instance, index, arrays, {})
-        run.launch()
-        return run.results({})
-    finally:
-        instance.write_states(saved)
+@contextmanager
+def aside(instance: Instance, index: int, arrays: Arrays) -> Iterator[Run]:
+    """A launched run from the initial state, which leaves the model's state and any upload as they were."""
+    with instance.arena.borrowed(instance.sizes[index]):
+        saved = instance.read_states()
+        try:
+            instance.reset()
+            run = Run(instance, index, arrays, {})
+            run.ignores_faults = True
+            run.launch()
+            yield run
+            instance.recover()
+        finally:
+            instance.write_states(saved)
 
 
 def _conversion(port: Port) -> set[int]:

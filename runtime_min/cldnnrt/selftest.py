@@ -1,16 +1,21 @@
 """Runs the goldens in a bundle."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from . import cache
 from .compare import mismatch
+from .container import Container
+from .devices import Device
 from .errors import BundleError, DeviceError
-from .format import DTYPES
+from .format import DTYPES, Expected, Golden, Plan
 from .instance import Instance
-from .run import run_alone
+from .run import aside
 
+Blobs = Mapping[int, bytes]
 _NO_GOLDENS = "has no goldens; compile with --golden"
 
 
@@ -30,35 +35,82 @@ class Report:
 
 def run(instance: Instance) -> Report:
     instance.container.check_unchanged()
-    failures, lines = [_failures(instance, index) for index in range(len(instance.plans))], []
-    for plan, failed in zip(instance.plans, failures, strict=True):
-        words = [plan.target, *(f"{name}={size}" for name, size in plan.dims.items())]
-        label = " ".join(word if word.isprintable() else repr(word) for word in words)
-        lines.append(f"{label}: FAILED: {'; '.join(failed)}" if failed else f"{label}: passed")
-    return Report(not any(failures), "\n".join(lines))
+    failures = [
+        _failures(instance, index, _copy_blobs(instance.container, plan))
+        for index, plan in enumerate(instance.plans)
+    ]
+    return Report(not any(failures), "\n".join(map(_line, instance.plans, failures)))
 
 
-def verify_once(instance: Instance) -> None:
-    """Raises unless the self-test passes now, or has before with this bundle, device and driver."""
-    container, plans = instance.container, instance.plans
-    if not all(plan.golden and plan.golden.outputs for plan in plans):
-        raise BundleError(f"{container.name} cannot be verified: a plan {_NO_GOLDENS}")
-    record = cache.Entry(instance.arena.pool.device, "verified", container.digest, plans[0].target)
-    if not record.fetch():
-        if not (report := run(instance)):
-            raise DeviceError(f"the self-test gave a wrong answer:\n{report}")
-        record.store(b"passed")
+class Pending:
+    """The plans of a target whose goldens have yet to pass on this device and driver. Clones share it."""
+
+    def __init__(self, container: Container, plans: list[Plan], device: Device, verify: bool | None) -> None:
+        if verify and not all(map(_golden, plans)):
+            raise BundleError(f"{container.name} cannot be verified: a plan {_NO_GOLDENS}")
+        self._tests: dict[int, tuple[cache.Entry, Blobs]] = {}
+        for index, plan in enumerate(plans if verify or verify is None else ()):
+            record = cache.Entry(device, "verified", container.fingerprint, plan.target, index)
+            if _golden(plan) and not record.fetch():  # the file may change before the plan's first use
+                self._tests[index] = record, _copy_blobs(container, plan)
+
+    def require_pass(self, instance: Instance, index: int) -> None:
+        if test := self._tests.get(index):
+            record, blobs = test
+            if failures := _failures(instance, index, blobs):
+                raise DeviceError(
+                    f"the self-test gave a wrong answer:\n{_line(instance.plans[index], failures)}"
+                )
+            record.store(b"passed")
+            self._tests.pop(index, None)
 
 
-def _failures(instance: Instance, index: int) -> list[str]:
-    plan, blobs = instance.plans[index], instance.container.contents.blobs
-    if not (plan.golden and plan.golden.outputs):
+def _golden(plan: Plan) -> Golden | None:
+    return plan.golden if plan.golden and (plan.golden.outputs or plan.golden.probes) else None
+
+
+def _copy_blobs(container: Container, plan: Plan) -> Blobs:
+    def indices(golden: Golden) -> Iterator[int | None]:
+        yield from golden.inputs.values()
+        for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
+            yield from (expected.blob, expected.positions)
+
+    used = indices(plan.golden) if plan.golden else ()
+    return {index: bytes(container.contents.blobs[index]) for index in used if index is not None}
+
+
+def _line(plan: Plan, failures: list[str]) -> str:
+    words = [plan.target, *(f"{name}={size}" for name, size in plan.dims.items())]
+    label = " ".join(word if word.isprintable() else repr(word) for word in words)
+    return f"{label}: FAILED: {'; '.join(failures)}" if failures else f"{label}: passed"
+
+
+def _failures(instance: Instance, index: int, blobs: Blobs) -> list[str]:
+    plan = instance.plans[index]
+    if not (golden := _golden(plan)):
         return [_NO_GOLDENS]
-    dtypes = {name: DTYPES[port.data_type] for name, port in plan.inputs.items()}
-    inputs = {name: np.frombuffer(blobs[blob], dtypes[name]) for name, blob in plan.golden.inputs.items()}
-    results, failures = run_alone(instance, index, inputs), []
-    for name, golden in plan.golden.outputs.items():
-        expected = np.frombuffer(blobs[golden.blob], results[name].dtype).reshape(golden.shape)
-        if difference := mismatch(results[name], expected, golden.rtol, golden.atol):
-            failures.append(f"output {name!r} {difference}")
-    return failures
+    inputs = {
+        name: np.resize(np.frombuffer(blobs[golden.inputs[name]], DTYPES[port.data_type]), port.shape)
+        for name, port in plan.inputs.items()
+    }
+    with aside(instance, index, inputs) as trial:
+        pairs = {
+            f"tensor {name!r}": (
+                trial.read(probe.block, probe.expected.shape, probe.data_type),
+                probe.expected,
+            )
+            for name, probe in golden.probes.items()
+        }
+        results = trial.results({})
+    pairs |= {f"output {name!r}": (results[name], expected) for name, expected in golden.outputs.items()}
+    return [f"{subject} {found}" for subject, pair in pairs.items() if (found := _difference(*pair, blobs))]
+
+
+def _difference(actual: Any, expected: Expected, blobs: Blobs) -> str | None:
+    if actual.shape != expected.shape:
+        return f"has shape {actual.shape}, expected {expected.shape}"
+    values = np.frombuffer(blobs[expected.blob], actual.dtype)
+    if expected.positions is None:
+        return mismatch(actual, values.reshape(expected.shape), expected.rtol, expected.atol)
+    positions = np.frombuffer(blobs[expected.positions], np.uint32)
+    return mismatch(actual, values, expected.rtol, expected.atol, positions)

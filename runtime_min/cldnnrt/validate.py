@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from math import prod
 
+import numpy as np
+
 from .errors import BundleError
-from .format import DTYPES, Contents, Launch, Plan, Port
+from .format import DTYPES, Contents, Expected, Golden, Launch, Plan, Port
 
 MAX_RANK = 32
 MAX_COUNT = 1 << 40  # of bytes in an arena, elements in a tensor and work-items in a launch
@@ -24,12 +26,12 @@ def check(contents: Contents) -> None:
         raise BundleError("it has no plan, or its plans name different inputs or outputs")
     blobs = {index: blob.nbytes for index, blob in enumerate(contents.blobs)}
     for number, plan in enumerate(contents.plans):
-        for holds, fault in _conditions(plan, blobs, len(contents.programs)):
+        for holds, fault in _conditions(plan, blobs, contents):
             if not holds:
                 raise BundleError(f"plan {number}: {fault}")
 
 
-def _conditions(plan: Plan, blobs: Sizes, program_count: int) -> Iterator[tuple[bool, str]]:
+def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[bool, str]]:
     """Each may rely on those before it."""
     blocks = {index: block.size for index, block in enumerate(plan.blocks)}
     states = {index: state.size for index, state in enumerate(plan.states)}
@@ -45,10 +47,12 @@ def _conditions(plan: Plan, blobs: Sizes, program_count: int) -> Iterator[tuple[
     if plan.status is not None:
         yield states.get(plan.status, -1) >= 4, "the status is in no state"
         yield plan.states[plan.status].name.startswith("#"), "the status is not in a kernel's own state"
+    if plan.faults:
+        yield plan.status is not None and states[plan.status] >= 8, "the status has no word for the faults"
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         yield _port_fits(port, blocks, len(plan.launches)), f"{name!r} does not fit its block"
     for number, launch in enumerate((*plan.launches, *plan.stepwise)):
-        yield launch.program < program_count, f"launch {number} names a missing program"
+        yield launch.program < len(contents.programs), f"launch {number} names a missing program"
         yield launch.kernel.isidentifier(), f"launch {number} names no kernel"
         yield _has_valid_range(launch), f"launch {number} has impossible work sizes"
         inside = all(place.offset <= spaces[place.space].get(place.index, -1) for place in launch.arguments)
@@ -57,14 +61,40 @@ def _conditions(plan: Plan, blobs: Sizes, program_count: int) -> Iterator[tuple[
         launches_exist = group.first_launch <= group.end_launch <= len(plan.stepwise or plan.launches)
         yield launches_exist, f"group {number} names a missing launch"
         yield group.result is None or group.result.block in blocks, f"group {number} names a missing block"
-    if golden := plan.golden:
-        yield golden.inputs.keys() == plan.inputs.keys(), "the goldens name other inputs"
-        yield golden.outputs.keys() <= plan.outputs.keys(), "the goldens name other outputs"
-        tensors = [(golden.inputs[name], port.shape, port) for name, port in plan.inputs.items()]
-        tensors += [(each.blob, each.shape, plan.outputs[name]) for name, each in golden.outputs.items()]
-        for blob, shape, port in tensors:
-            fits = _is_shape(shape) and blobs.get(blob) == byte_size(shape, port.data_type)
-            yield fits, "a golden does not fit its blob"
+    if plan.golden:
+        yield from _golden_conditions(plan.golden, plan, blobs, contents)
+
+
+def _golden_conditions(
+    golden: Golden, plan: Plan, blobs: Sizes, contents: Contents
+) -> Iterator[tuple[bool, str]]:
+    yield golden.inputs.keys() == plan.inputs.keys(), "the goldens name other inputs"
+    yield golden.outputs.keys() <= plan.outputs.keys(), "the goldens name other outputs"
+    for name, port in plan.inputs.items():
+        size, whole = blobs.get(golden.inputs[name], -1), byte_size(port.shape, port.data_type)
+        repeats = 0 < size < whole and size % DTYPES[port.data_type].itemsize == 0
+        yield size == whole or repeats, f"the golden input {name!r} does not fit its blob"
+    for name, expected in golden.outputs.items():
+        fits = _expected_fits(expected, plan.outputs[name].data_type, blobs, contents)
+        yield fits, f"the golden output {name!r} does not fit its blobs"
+    for name, probe in golden.probes.items():
+        fits = probe.data_type in DTYPES and _expected_fits(probe.expected, probe.data_type, blobs, contents)
+        yield fits, f"the probe {name!r} does not fit its blobs"
+        size = byte_size(probe.expected.shape, probe.data_type)
+        fits = probe.block < len(plan.blocks) and size <= plan.blocks[probe.block].size
+        yield fits, f"the probe {name!r} does not fit its block"
+
+
+def _expected_fits(expected: Expected, data_type: str, blobs: Sizes, contents: Contents) -> bool:
+    if not _is_shape(expected.shape):
+        return False
+    if expected.positions is None:
+        return blobs.get(expected.blob) == byte_size(expected.shape, data_type)
+    if blobs.get(expected.positions, -1) % 4:
+        return False
+    positions = np.frombuffer(contents.blobs[expected.positions], np.uint32)
+    inside = not positions.size or int(positions.max()) < prod(expected.shape)
+    return inside and blobs.get(expected.blob) == byte_size(positions.shape, data_type)
 
 
 def _is_shape(shape: tuple[int, ...]) -> bool:

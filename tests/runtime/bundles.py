@@ -9,6 +9,7 @@ from cldnnrt.format import (
     Block,
     Contents,
     Expected,
+    Fault,
     Formatted,
     Golden,
     Group,
@@ -18,6 +19,7 @@ from cldnnrt.format import (
     Place,
     Plan,
     Port,
+    Probe,
     Program,
     State,
 )
@@ -49,6 +51,13 @@ __kernel void spin(ARG(x), ARG(status), ARG(y)) {
     for (int i = 0; i < rounds; i++) value = value * 0.5f + 1;
     *AS(float, y) = value;
     if (rounds < 0) *AS(uint, status) = 7;
+}
+__kernel void look_up(ARG(x), ARG(w), ARG(status), ARG(total), ARG(y)) {
+    int at = *AS(int, x);
+    if (at < 0 || at > 3) AS(uint, status)[1] = at > 999 ? 3 : at > 99 ? 2 : 1;
+    if (at == -7) *AS(uint, status) = 7;
+    if (!AS(uint, status)[1]) *AS(float, total) += AS(float, w)[at];
+    *AS(float, y) = *AS(float, total);
 }
 """
 )
@@ -100,6 +109,13 @@ GOLDEN = Golden({"x": 1}, {"y": Expected(2, (1, 4), 1e-6, 0.0)})
 GOLDEN_BLOBS = (blob([1, 1, 2, -1]), blob([1, 4, 18, -16]))
 
 
+# For a square plan of batch 2: x repeats 1, 2, 3, so x * w is 1, 4, 9, 4, 2, 6, 3, 8.
+SAMPLED = Expected(4, (2, 4), 0.0, 0.0, positions=5)
+PROBE = Probe("f32", 1, Expected(6, (2, 4), 0.0, 0.0, positions=5))
+COMPACT = Golden({"x": 3}, {"y": SAMPLED}, {"middle": PROBE})
+COMPACT_BLOBS = (*GOLDEN_BLOBS, blob([1, 2, 3]), blob([8, 9]), blob([1, 6], np.uint32), blob([4, 3]))
+
+
 def vector(block, **changes):
     return Port((4,), "f32", "b", block, **changes)
 
@@ -123,6 +139,17 @@ def spin_plan():
     launches = (launch("spin", 1, arena(0), Place("state", 0), arena(1)),)
     ports = {"x": Port((), "i32", "", 0)}, {"y": Port((), "f32", "", 1)}
     return plan([4, 4], *ports, launches, states=(State("#status", 4),), status=0)
+
+
+FAULTS = (Fault("index", "layer 'pick\x1b[2J': an index is out of range"), Fault("range", "too large"))
+
+
+def look_up_plan(**changes):
+    """y = total += w[x]. Faults: 1 outside w, 2 from 100, an unknown one from 1000; -7 also gives up."""
+    places = arena(0), Place("weight", 0), Place("state", 0), Place("state", 1), arena(1)
+    ports = {"x": Port((), "i32", "", 0)}, {"y": Port((), "f32", "", 1)}
+    fields = {"states": (State("#status", 8), State("total", 4)), "status": 0, "faults": FAULTS}
+    return plan([4, 4], *ports, (launch("look_up", 1, *places),), **fields | changes)
 
 
 def reversed_format_plan():

@@ -36,8 +36,10 @@ def rich_bundle():
         bundles.positives_plan(),
         bundles.spin_plan(),
         bundles.reversed_format_plan(),
+        bundles.square_plan(2, golden=bundles.COMPACT),
+        bundles.look_up_plan(),
     )
-    return bundles.pack(*plans, blobs=bundles.GOLDEN_BLOBS)
+    return bundles.pack(*plans, blobs=(*bundles.COMPACT_BLOBS, memoryview(b""), memoryview(bytes(6))))
 
 
 def unpack(data):
@@ -116,7 +118,7 @@ OUT_OF_RANGE = [
     (("plans", 0, "launches", 0, "most_groups"), 1),
     (("plans", 0, "launches", 0, "most_groups"), 2**41),
     (("plans", 0, "launches", 0, "arguments", 0, "offset"), 17),
-    (("plans", 0, "launches", 0, "arguments", 1, "index"), 3),
+    (("plans", 0, "launches", 0, "arguments", 1, "index"), 9),
     (("plans", 0, "golden", "outputs", "y", "shape"), [1, 5]),
     (("plans", 1, "states", 0, "size"), 20),
     (("plans", 1, "inputs"), {}),
@@ -125,5 +127,19 @@ OUT_OF_RANGE = [
     (("plans", 3, "states", 0, "size"), 2**31),
     (("plans", 3, "states", 0, "name"), "status"),
     (("plans", 4, "inputs", "x", "formatted", "launch"), 3),
+    (("plans", 0, "golden", "inputs", "x"), 7),
+    (("plans", 5, "golden", "inputs", "x"), 8),
+    (("plans", 6, "golden"), {"inputs": {"x": 0}, "outputs": {}}),
+    (("plans", 5, "golden", "outputs", "y", "shape"), [2, 3]),
+    (("plans", 5, "golden", "outputs", "y", "blob"), 3),
+    (("plans", 5, "golden", "outputs", "y", "positions"), 8),
+    (("plans", 5, "golden", "outputs", "y", "positions"), 9),
+    (("plans", 5, "golden", "probes", "middle", "block"), 3),
+    (("plans", 5, "golden", "probes", "middle", "data_type"), "f128"),
+    (("plans", 5, "golden", "probes", "middle", "expected", "shape"), [3, 4]),
+    (("plans", 6, "status"), None),
+    (("plans", 6, "states", 0, "size"), 4),
+    (("plans", 6, "faults", 0, "kind"), "other"),
+    (("plans", 6, "faults", 0, "message"), 1),
     (("blobs", 0, "size"), 2**31),
 ]

@@ -149,7 +149,7 @@ NAN_WEIGHTS = [1, 2, np.nan, 4]
     [
         (b"not a model", "", "not a bundle"),
         (RICH[:-9], "", "cut short"),
-        (damage.edited(RICH, ("format_version",), 2), "", "version 2, newer"),
+        (damage.edited(RICH, ("format_version",), 3), "", "version 3, newer"),
         (RICH, "--device absent", "no device matches 'absent'"),
         (bundles.pack(bundles.square_plan(needs=Needs(extensions=("cl_khr",)))), "", "extension 'cl_khr'"),
         (bundles.pack(BROKEN, programs=NONSENSE), "", "undeclared_name"),

@@ -28,7 +28,7 @@ def test_contents_survive_a_round_trip(tmp_path):
 
 def test_a_stock_reader_walks_the_file_as_documented():
     header, blobs = damage.unpack(RICH)
-    assert header["format_version"] == 1
+    assert header["format_version"] == 2
     assert blobs[0] == bundles.WEIGHTS.tobytes()
     assert header["blobs"][0] == {"size": 16, "sha256": hashlib.sha256(blobs[0]).hexdigest()}
     assert damage.edited(RICH, ("format_version",), 1) == RICH
@@ -73,7 +73,7 @@ def test_digest_pins_the_content():
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (RICH[:-9], "cut short"),
         (RICH + b"\n", "damaged"),
-        (damage.edited(RICH, ("format_version",), 2), "version 2, newer"),
+        (damage.edited(RICH, ("format_version",), 3), "version 3, newer"),
         (damage.false_length(RICH), "not valid msgpack"),
         (damage.edited(RICH, ("plans", 0, "target"), 3), r"\['plans'\]\[0\]\['target'\] must be text"),
     ],

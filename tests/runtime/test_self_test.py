@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnrt import arrays, selftest
+from cldnnrt import arrays
 from cldnnrt.cli import main
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Expected, Golden
@@ -21,7 +21,7 @@ def pack(*plans, **options):
 
 def test_a_changed_weight_fails_and_is_located():
     assert cldnnrt.load(pack(RIGHT)).self_test().passed
-    report = cldnnrt.load(pack(RIGHT, weights=[1, 2, 3.5, 4])).self_test()
+    report = cldnnrt.load(pack(RIGHT, weights=[1, 2, 3.5, 4]), verify=False).self_test()
     assert not report
     assert "'y' differs in 1 of 4 elements, most at [0, 2]: 24.5, expected 18.0" in str(report)
 
@@ -67,18 +67,6 @@ def test_goldens_start_from_the_initial_state_and_leave_the_present_one():
         assert model.run({"x": [0] * 4})["y"].tolist() == [11, 12, 13, 14]
 
 
-def test_verify_moves_past_a_wrong_target_and_tests_a_right_one_once(monkeypatch):
-    faulty = bundles.faulty_plan(target="faulty")
-    with pytest.raises(cldnnrt.DeviceError, match="wrong answer"):
-        cldnnrt.load(pack(faulty), verify=True)
-    tested, real = [], selftest.run
-    monkeypatch.setattr(selftest, "run", lambda model: tested.append(model.plans[0].target) or real(model))
-    for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="wrong answer"):
-            assert cldnnrt.load(pack(faulty, RIGHT), verify=True).target == "generic"
-    assert tested == ["faulty", "generic", "faulty"]
-
-
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -111,12 +99,18 @@ def test_the_command_runs_files(folder, given):
         ("model.pkg -i x=x.npy -o ./x.npy", "one of the inputs"),
         ("model.pkg -i in.npz -o faulty.pkg", "other than arrays"),
         ("in.npz", "not a bundle"),
-        ("faulty.pkg --self-test", "FAILED"),
+        ("faulty.pkg --self-test", "Self-test on"),
+        ("faulty.pkg -i in.npz", "wrong answer"),
     ],
 )
 def test_the_command_explains_failures(folder, capsys, command, message):
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_command_can_skip_the_self_test(folder):
+    assert main(["faulty.pkg", "-i", "in.npz", "-o", "out.npz", "--no-verify"]) == 0
+    assert np.load("out.npz")["y"].tolist() == [[1, 2, 3, 4]]
 
 
 def test_a_name_and_a_path_may_both_hold_an_equals_sign(folder):

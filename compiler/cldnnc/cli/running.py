@@ -23,6 +23,9 @@ def run(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", min=0, help="Fail if a run takes longer.")
     ] = None,
+    no_verify: Annotated[
+        bool, Option("--no-verify", help="Skip the self-test that a plan runs when it is first built.")
+    ] = False,
 ) -> None:
     """Run a bundle on arrays from files."""
     import cldnnrt
@@ -32,7 +35,9 @@ def run(
     require_writable(output, Kind.ARRAYS, [bundle, *(inputs or ())])
     with (
         reporting("building the kernels and running"),
-        cldnnrt.load(bundle, device, digest=digest, timeout=timeout) as model,
+        cldnnrt.load(
+            bundle, device, digest=digest, verify=False if no_verify else None, timeout=timeout
+        ) as model,
     ):
         cli.run(model, inputs or (), output)
 
