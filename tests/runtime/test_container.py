@@ -31,7 +31,7 @@ def test_a_stock_reader_walks_the_file_as_documented():
     assert header["format_version"] == 2
     assert blobs[0] == bundles.WEIGHTS.tobytes()
     assert header["blobs"][0] == {"size": 16, "sha256": hashlib.sha256(blobs[0]).hexdigest()}
-    assert damage.edited(RICH, ("format_version",), 1) == RICH
+    assert damage.edited(RICH, ("format_version",), 2) == RICH
 
 
 def test_reading_needs_no_opencl(python):
