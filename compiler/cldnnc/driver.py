@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 
 from cldnnc import goldens
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
-from cldnnc.job import Job, arguments, label, log, prepare
+from cldnnc.ir.graph import Graph
+from cldnnc.job import arguments, label, log, prepare
 from cldnnc.job.dump import start_dump
 from cldnnc.job.padding import interfaces, with_padding
 from cldnnc.options import Precision
@@ -40,7 +41,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
-    golden: goldens.Arrays | Sequence[goldens.Arrays] | None = None,
+    golden: goldens.Arrays | Sequence[goldens.Arrays] | None = "random",
     *,
     expected: goldens.Arrays | Sequence[goldens.Arrays] | None = None,
     rtol: float | Mapping[str, float] | None = None,
@@ -64,7 +65,8 @@ def compile(
         shapes: whole shapes of inputs.
         outputs: names of any tensors, to return instead of the model's outputs.
         optimize: False fuses nothing, keeps declared formats and reuses no buffer.
-        golden: inputs for the self-test: `{name: array}`, an .npz file, "random", or a list of those.
+        golden: inputs for the self-test: `{name: array}`, an .npz file, or a list of those. Other plans get
+            "random" ones, and "none" leaves the self-test out.
         expected: outputs from another system, for each of the goldens that is not "random".
         rtol, atol: the self-test's tolerances, for all outputs or by name, instead of the estimated ones.
         conversions: inputs to take as a camera gives them, as in "image:u8,nhwc,bgr,scale=1/255".
@@ -81,10 +83,10 @@ def compile(
         conversions=conversions, keep_f32=keep_f32, persistent=persistent, max_memory=max_memory,
     )  # fmt: skip
     ports = interfaces(job, pad, pad_values)
-    samples = goldens.samples_for(job, ports, golden, expected)
-    checks = goldens.expectations(job, samples, rtol, atol)
-    kept_f32 = _overflowing(job, samples)
-    options = replace(job.options, keep_f32=job.options.keep_f32 + kept_f32)
+    tests = goldens.self_tests(job, ports, golden, expected, rtol, atol)
+    peaks = {name: peak for test in tests for name, peak in test.peaks.items()}
+    graphs = [_with_findings(graph, test, peaks) for graph, test in zip(job.graphs, tests, strict=True)]
+    options = job.options
     tuned = None
     if tuning is not None:
         from cldnnc.tuning.use import TuningUse  # needs pydantic, which ONNX models can do without
@@ -96,38 +98,40 @@ def compile(
     from cldnnc.pipeline import build_plan, lay_out
     from cldnnc.plans.pool import Pool
 
-    pool, plans = Pool(), []
+    pool, plans, kept = Pool(), [], set[str]()
     for chosen in job.targets:
-        for graph, interface, check in zip(job.graphs, ports, checks, strict=True):
+        for graph, interface, test in zip(graphs, ports, tests, strict=True):
             name = label(interface.dims, chosen.name)
             log.debug("compiling for %s", name)
             after_pass = None if dump is None else start_dump(Path(dump), name, graph)
             laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
             if tuned:
                 tuned.note(laid_out)
-            plan = with_padding(build_plan(laid_out, interface.dims, pool), interface)
-            plans.append(replace(plan, golden=check.stored(pool.blob) if check else None))
+            plan = build_plan(laid_out, interface.dims, pool, test.stored(pool.blob))
+            plans.append(with_padding(plan, interface))
+            kept.update(laid_out.graph.beyond_half.values())
     if tuned:
         tuned.warn()
 
+    _warn_of(kept, peaks)
     metadata = dict(job.graphs[0].metadata)
     if conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(arguments.names("conversions", conversions))
-    return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), kept_f32)
+    return Bundle(
+        Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), tuple(sorted(kept))
+    )
 
 
-def _overflowing(job: Job, samples: Sequence[goldens.Sample | None]) -> tuple[str, ...]:
-    """The tensors that the samples take out of half precision's range."""
-    if job.options.precision != "f16":
-        return ()
-    from cldnnc.goldens.ranges import out_of_half_range
+def _with_findings(graph: Graph, test: goldens.SelfTest, peaks: Mapping[str, float]) -> Graph:
+    """What overflows in one plan is likely to in the others."""
+    tensors = (*graph.inputs.values(), *graph.producers) if peaks else ()
+    beyond_half = {tensor: tensor.name for tensor in tensors if tensor.name in peaks}
+    return replace(graph, probes={tensor.name: tensor for tensor in test.probes}, beyond_half=beyond_half)
 
-    peaks: dict[str, float] = {}
-    for graph, sample in zip(job.graphs, samples, strict=True):
-        if sample is not None:
-            log.debug("looking for values beyond half precision")
-            peaks |= out_of_half_range(graph, sample.inputs, job.targets, job.options)
-    if peaks:
-        listing = "".join(f"\n  {name!r} reaches {peak:.3g}" for name, peak in peaks.items())
-        log.warning("kept in f32, since they overflow or underflow f16 on the sample inputs:%s", listing)
-    return tuple(peaks)
+
+def _warn_of(kept: Iterable[str], peaks: Mapping[str, float]) -> None:
+    lines = [f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)]
+    if lines:
+        log.warning(
+            "kept in f32, since they overflow or underflow f16 on the sample inputs:%s", "".join(lines)
+        )

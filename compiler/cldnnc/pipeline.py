@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from cldnnc.codegen.code import FaultSlot
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work, choose_work
@@ -15,11 +17,12 @@ from cldnnc.layouts.selection import select_layouts
 from cldnnc.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
 from cldnnc.options import Options
 from cldnnc.passes import optimise
+from cldnnc.passes.fragility import find_fragility
 from cldnnc.persistent.levels import brief_nodes, by_levels, level_spans
 from cldnnc.plans.assemble import Assembler
 from cldnnc.plans.pool import Pool
 from cldnnc.targets import Target
-from cldnnrt.format import Plan
+from cldnnrt.format import Golden, Plan
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
     persistent = frozenset() if ports.formatted else brief_nodes(nodes, target, options)
     sparse = densities(graph.nodes) if target.kind == "cpu" else {}
-    return LaidOut(graph, ports, nodes, Site(target, options, storage, graph.wide, persistent, sparse))
+    fragility = find_fragility(graph)
+    wide = graph.wide | {tensor for tensor in fragility.extreme if tensor.dtype is DType.f32}
+    return LaidOut(graph, ports, nodes, Site(target, options, storage, wide, persistent, fragility, sparse))
 
 
 def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
@@ -61,10 +66,14 @@ def arrange(laid_out: LaidOut) -> tuple[list[Work], Arena]:
     return work, plan_arena(kernels, boundary, site.storage, site.options.optimize, spans)
 
 
-def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
+def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: Golden | None = None) -> Plan:
     site = laid_out.site
     work, arena = arrange(laid_out)
     plan = Assembler(laid_out.graph, laid_out.ports, work, arena, site, pool).plan(dims)
+    if golden:
+        blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
+        probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}
+        plan = replace(plan, golden=replace(golden, probes=probes))
     if site.options.max_memory is not None:
         blobs = {
             place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"
@@ -79,6 +88,7 @@ def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool) -> Plan:
 def _boundary(graph: Graph, ports: Ports) -> Boundary:
     inputs = list(graph.inputs.values())
     outputs = [tensor for item in graph.outputs.values() for tensor in (item.tensor, item.length) if tensor]
+    outputs += graph.probes.values()
     states = {state.tensor for state in graph.states}
     return Boundary(
         dict.fromkeys(
@@ -87,5 +97,5 @@ def _boundary(graph: Graph, ports: Ports) -> Boundary:
         dict.fromkeys(
             [*outputs, *(ports.formatted[tensor] for tensor in outputs if tensor in ports.formatted)]
         ),
-        lambda root: root.data is None and root not in states,
+        lambda root: root.data is None and root not in states and not isinstance(root, FaultSlot),
     )

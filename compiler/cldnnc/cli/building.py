@@ -29,7 +29,12 @@ def compile(
         Texts, repeated("--pad-value", metavar="INPUT=V", help="What to pad with, instead of 0.")
     ] = None,
     golden: Annotated[
-        Texts, repeated("--golden", metavar="FILE", help="Inputs for the self-test: an .npz, or random.")
+        Texts,
+        repeated(
+            "--golden",
+            metavar="FILE",
+            help="Inputs for the self-test: an .npz, random (the default) or none.",
+        ),
     ] = None,
     expected: Annotated[
         Texts, repeated("--expected", metavar="FILE", help="Another system's outputs for --golden, as .npz.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cldnnc.codegen.body import INT_MAX, Body, Value, type_name
 from cldnnc.codegen.environment import render, spelling
@@ -19,6 +20,19 @@ from cldnnc.targets import Target
 Results = Sequence[tuple[DType, int]]
 
 _ALIGNED_BYTES = 16  # accessors rely on this of every pointer
+
+
+class FaultSlot(Tensor):
+    """The u32 of the plan's status through which a kernel reports what is wrong with a run's data.
+
+    Slot n lies n words after slot 0, and holds n. To report, a kernel puts n in slot 0. So its source needs
+    no number, and layers can go on sharing kernels.
+    """
+
+    def __init__(self, kind: Literal["index", "range"] | None = None, message: str = "") -> None:
+        """Without a kind it is slot 0."""
+        super().__init__("#fault", (), DType.u32)
+        self.kind, self.message = kind, message
 
 
 @dataclass
@@ -88,6 +102,7 @@ class Code:
         self._written: set[Index] = set()
         self._read: dict[Tensor, set[Index | None]] = {}
         self._private: list[Tensor] = []
+        self._overflow = FaultSlot("range")
 
     def reader(
         self,
@@ -116,7 +131,10 @@ class Code:
     ) -> Accessor:
         """Stores `value` at `point` of `tensor`. A template must not store an element twice."""
         body = self._body(width, results, at_output=True)
-        body.store(tensor, point, body.vector(value))
+        stored = body.vector(value)
+        body.store(tensor, point, stored)
+        if tensor.may_overflow:
+            body.statements.append(spelling().check_half(stored, self.buffer(self._overflow)))
         return self._define(name, body, parameters, results)
 
     def pointer(

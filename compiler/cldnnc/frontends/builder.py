@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from cldnnc import limits
 from cldnnc.frontends.sketch import Tally, ValueSkippedError
+from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
-from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Tensor, cast, position
+from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Tensor, cast, position, where
 from cldnnc.ir.graph import Graph, Node, Output, State
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.layout import Layout
@@ -23,6 +24,7 @@ from cldnnc.reference import evaluate_node
 from cldnnc.reference.cost import Allowance
 
 Point = tuple[Index, ...]
+Bounds = float | Sequence[int]
 
 
 def check_rank(rank: int) -> None:
@@ -73,6 +75,10 @@ class Builder:
         self._stand_ins: set[Tensor] = set()
         self._values: dict[Tensor, Array] = {}
         self._allowance = Allowance()
+        self._checks: dict[Tensor, list[Node]] = {}  # by the tensor that depends on them
+        self._conditions: list[Tensor] = []
+        self._conditional: set[str] = set()
+        self._lengths: dict[Tensor, Output] = {}
         self._layer = ""
         self._count = 0
 
@@ -84,6 +90,51 @@ class Builder:
             yield
         finally:
             self._layer = outer
+
+    @contextmanager
+    def only_if(self, condition: Tensor) -> Iterator[None]:
+        """Nodes made inside run in any case, but their faults count only if the scalar `condition` holds."""
+        self._conditions.append(condition)
+        try:
+            yield
+        finally:
+            self._conditions.pop()
+
+    @property
+    def is_conditional(self) -> bool:
+        return bool(self._conditions)
+
+    def declare_length(self, trimmed: Output) -> None:
+        """Elements past the length are stale, and no check looks at them."""
+        self._lengths[trimmed.tensor] = trimmed
+
+    def checked(
+        self, result: Tensor, values: Tensor, low: Bounds, high: Bounds, noun: str = "an index"
+    ) -> Tensor:
+        """`result`, which now fails any run that needs it unless all of `values` lie in `low..high`.
+
+        A sequence has a bound for each position along the last axis. Floats count as truncated if the bounds
+        are integers.
+        """
+        if not values.size:
+            return result
+        point = axes(values.shape, "r")
+        value, active = values[point], [condition[()] for condition in self._conditions]
+        if (trimmed := self._lengths.get(values)) and trimmed.length:
+            active.append(position(point[trimmed.length_axis]) < trimmed.length[()])
+        if not isinstance(low, float):
+            value = where(fn.is_nan(value), np.min(low).item() - 1, cast(value, DType.i64))
+        least, most = (
+            self.constant(bound, value.dtype)[point[-1]]
+            if np.ndim(bound)
+            else cast(np.asarray(bound).item(), value.dtype)
+            for bound in (low, high)
+        )
+        message = f"layer {self._layer!r} got {noun} outside {low}..{high} in {values.name!r}"
+        op = ops.Check((), values.shape, value, least, most, fn.all_of(active), message)
+        node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
+        self._checks.setdefault(result, []).append(node)
+        return result
 
     def label(self, tensor: Tensor, name: str) -> None:
         """Give a tensor the user's name for it. Its first name stays."""
@@ -129,6 +180,8 @@ class Builder:
         self.tally.add_operations(1)
         stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
         node = self._nodes[output] = Node(op, stored, output, (self._layer,))
+        if self._conditions:
+            self._conditional.add(self._layer)
         if all(map(self.is_constant, node.inputs)) and not isinstance(op, ops.Custom):
             self._computable.add(output)
         return output
@@ -219,6 +272,7 @@ class Builder:
             if not missing and not self._allowance.take(node):
                 return None
             if not missing:
+                self._require_passing(current)
                 self._values[current] = evaluate_node(node, self._values)
             pending += missing
         return tensor.data if tensor.data is not None else self._values[tensor]
@@ -230,7 +284,22 @@ class Builder:
         graph = Graph(
             self._inputs, results, (), tuple(self._states.values()), self._formats, dict(metadata or {})
         )
-        return graph.with_nodes(self._nodes.values())
+        graph = graph.with_nodes(self._nodes.values())
+        checks = {tensor: nodes for tensor, nodes in self._checks.items() if tensor in graph.producers}
+        graph = replace(
+            graph,
+            checks=tuple(check.output for nodes in checks.values() for check in nodes),
+            conditional=frozenset(self._conditional),
+        )
+        nodes = (each for node in self._nodes.values() for each in (*checks.get(node.output, ()), node))
+        return graph.with_nodes(nodes) if checks else graph
+
+    def _require_passing(self, result: Tensor) -> None:
+        """The compiler is about to use `result` itself, so no run may ever check it."""
+        for check in self._checks.get(result, ()):
+            is_known = all(tensor.data is not None or tensor in self._values for tensor in check.inputs)
+            if isinstance(check.op, ops.Check) and is_known and evaluate_node(check, self._values):
+                raise ShapeError(check.op.message)
 
     def _tensor(self, shape: Sequence[int], dtype: DType, data: Array | None = None) -> Tensor:
         self._count += 1

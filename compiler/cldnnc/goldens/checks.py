@@ -1,96 +1,217 @@
-"""The self-test of each plan: its inputs, the outputs to expect and their tolerances."""
+"""The self-test of each plan: its inputs, the values to expect and their tolerances."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cldnnc import reference
+from cldnnc import limits
 from cldnnc.errors import CompileError
-from cldnnc.goldens.padding import warn_if_padding_shows
-from cldnnc.goldens.samples import Sample
-from cldnnc.goldens.tolerances import Reference, estimate_tolerances, with_tolerance
+from cldnnc.goldens.crop import Crop, last_item
+from cldnnc.goldens.sample_run import Findings, Reading, run_sample
+from cldnnc.goldens.samples import Sample, samples_for, wants_none
+from cldnnc.goldens.seeded import count_nan, draw_inputs
+from cldnnc.goldens.tolerances import Reference, with_tolerance
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, Shape
+from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 from cldnnc.job import Job, arguments, label, log
+from cldnnc.reference.cost import elements, held_elements
 from cldnnrt.compare import mismatch
-from cldnnrt.format import Expected, Golden
+from cldnnrt.format import Expected, Golden, Plan, Probe
+
+# What the seeded goldens of all plans may take: this much, or this share of the weights.
+_BUDGET_BYTES, _BUDGET_SHARE = 48 << 10, 1 / 500
+_FEWEST_COMPARED = 16
+_WHOLE_BATCH_ELEMENTS = 1 << 22  # a graph that costs more is evaluated for one item of its batch
+_POSITION_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Check:
-    inputs: dict[str, Array]
-    outputs: dict[str, Reference]
+class Compared:
+    shape: Shape
+    reference: Reference
+    positions: Array | None = None  # of the reference's values, unless it has them all
 
-    def stored(self, store: Callable[[Array], int]) -> Golden:
-        """`store` gives the number of the blob that holds an array."""
+
+@dataclass(frozen=True)
+class SelfTest:
+    inputs: dict[str, Array]
+    outputs: dict[str, Compared]
+    probes: dict[Tensor, Compared] = field(default_factory=dict)
+    peaks: Mapping[str, float] = field(default_factory=dict)  # see `Findings`
+
+    def stored(self, store: Callable[[Array], int]) -> Golden | None:
+        """`store` gives the number of the blob that holds an array. Probes do not know their blocks yet."""
+
+        def expected(item: Compared) -> Expected:
+            positions = None if item.positions is None else store(item.positions.astype(np.uint32))
+            reference = item.reference
+            return Expected(store(reference.values), item.shape, reference.rtol, reference.atol, positions)
+
+        if not self.outputs and not self.probes:
+            return None
         return Golden(
             {name: store(values) for name, values in self.inputs.items()},
+            {name: expected(item) for name, item in self.outputs.items()},
             {
-                name: Expected(store(output.values), output.values.shape, output.rtol, output.atol)
-                for name, output in self.outputs.items()
+                tensor.name: Probe(tensor.dtype.name, 0, expected(item))
+                for tensor, item in self.probes.items()
             },
         )
 
 
-def expectations(
-    job: Job, samples: Sequence[Sample | None], rtol: object, atol: object
-) -> list[Check | None]:
+class _NoSampleError(Exception):
+    pass
+
+
+def self_tests(
+    job: Job, interfaces: Sequence[Plan], golden: object, expected: object, rtol: object, atol: object
+) -> list[SelfTest]:
+    """One for each of the job's graphs. It compares nothing if none is wanted, or none can be made."""
     rtols = arguments.per_output("rtol", rtol, job.graphs[0].outputs)
     atols = arguments.per_output("atol", atol, job.graphs[0].outputs)
-    if (rtols or atols) and not any(samples):
-        raise CompileError("--rtol and --atol are tolerances of the self-test, which needs --golden")
+    samples = samples_for(interfaces, golden, expected)
+    if wants_none(golden):
+        if rtols or atols:
+            raise CompileError("--rtol and --atol are tolerances of the self-test, which --golden none omits")
+        return [SelfTest({}, {})] * len(samples)
 
-    def check(graph: Graph, sample: Sample, plan_label: str) -> Check:
-        log.debug("computing golden outputs %s", plan_label)
-        outputs = {
-            name: replace(output, rtol=rtols.get(name, output.rtol), atol=atols.get(name, output.atol))
-            for name, output in _outputs(graph, sample, job.options.precision).items()
+    def adjusted(name: str, item: Compared) -> Compared:
+        own = item.reference
+        return replace(
+            item, reference=replace(own, rtol=rtols.get(name, own.rtol), atol=atols.get(name, own.atol))
+        )
+
+    tests, precision = [], job.options.precision
+    for graph, interface, sample in zip(job.graphs, interfaces, samples, strict=True):
+        plan = label(interface.dims)
+        log.debug("computing golden outputs %s", plan)
+        try:
+            test = _given(graph, sample, precision) if sample else _seeded(graph, precision, len(samples))
+            cause = "" if test.outputs or test.probes else "rounding could change every output on the sample"
+        except _NoSampleError as error:
+            test, cause = SelfTest({}, {}), str(error)
+        if cause:
+            log.warning("%s has no self-test: %s", f"the plan for {plan}" if plan else "the bundle", cause)
+        tests.append(
+            replace(test, outputs={name: adjusted(name, item) for name, item in test.outputs.items()})
+        )
+        for name, item in tests[-1].outputs.items() if sample else ():
+            _warn_if_weak(name, item.reference, is_estimated=name not in atols)
+    return tests
+
+
+def _seeded(graph: Graph, precision: str, plans: int) -> SelfTest:
+    if _has_custom_kernel(graph):
+        raise _NoSampleError("a custom kernel runs only on a device; give --golden and --expected")
+    first_run = replace(graph, states=tuple(replace(state, update=None) for state in graph.states), checks=())
+    crop = Crop(first_run.with_nodes(graph.nodes))
+    if sum(map(elements, crop.graph.nodes)) > _WHOLE_BATCH_ELEMENTS:
+        crop = last_item(crop.graph)
+    ports = [*graph.inputs.values(), *(output.tensor for output in graph.outputs.values())]
+    largest = max(0, *(tensor.size for tensor in ports), *map(held_elements, crop.graph.nodes))
+    if (
+        largest > limits.MAX_SAMPLE_TENSOR_ELEMENTS
+        or sum(map(elements, crop.graph.nodes)) > limits.MAX_SAMPLE_ELEMENTS
+    ):
+        raise _NoSampleError("the model is too large to evaluate unasked; give --golden a sample")
+
+    weights = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
+    half_budget = int(max(_BUDGET_BYTES, weights * _BUDGET_SHARE)) // (2 * plans)
+    runs: list[tuple[int, dict[str, Array], Findings]] = []
+    for positive in (False, True):
+        patterns = draw_inputs(graph, 0, positive, 1 + half_budget // max(len(graph.inputs), 1))
+        inputs = {
+            name: crop.part_of(tensor, np.resize(patterns[name], graph.inputs[name].shape))
+            for name, tensor in crop.graph.inputs.items()
         }
-        for name, output in outputs.items():
-            _warn_if_weak(name, output, is_estimated=name not in atols)
-        return Check(sample.inputs, outputs)
+        found = run_sample(crop.graph, inputs, precision)
+        runs.append((count_nan(item.reference.values for item in found.outputs.values()), patterns, found))
+        if not runs[-1][0]:
+            break
+    _, patterns, found = min(runs, key=lambda run: run[0])
+    most_bytes = half_budget // (len(found.outputs) + len(found.probes))
 
-    given = {index: sample for index, sample in enumerate(samples) if sample}
-    checks = {
-        index: check(job.graphs[index], sample, label(sample.interface.dims))
-        for index, sample in given.items()
-    }
-    warn_if_padding_shows(job, {index: (sample, checks[index].outputs) for index, sample in given.items()})
-    return [checks.get(index) for index in range(len(samples))]
+    def thinned(tensor: Tensor, reading: Reading) -> Compared | None:
+        values = reading.reference.values
+        return _compared(
+            replace(reading, settled=reading.settled & (values == values)), crop, tensor, most_bytes
+        )
+
+    outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}
+    probes = {crop.whole(tensor): thinned(tensor, item) for tensor, item in found.probes.items()}
+    return SelfTest(
+        patterns,
+        {name: item for name, item in outputs.items() if item},
+        {tensor: item for tensor, item in probes.items() if item},
+        found.peaks,
+    )
 
 
-def _outputs(graph: Graph, sample: Sample, precision: str) -> dict[str, Reference]:
-    if any(isinstance(node.op, ops.Custom) for node in graph.nodes):
-        if not sample.expected:
+def _compared(reading: Reading, crop: Crop, tensor: Tensor, most_bytes: float = math.inf) -> Compared | None:
+    """The settled elements, or as many of them as fit."""
+    values, whole = reading.reference.values, crop.whole(tensor)
+    if reading.settled.all() and whole is tensor and values.nbytes <= max(most_bytes, 8 * _FEWEST_COMPARED):
+        return Compared(values.shape, reading.reference)
+    positions = np.flatnonzero(reading.settled)
+    count = int(min(max(most_bytes / (values.itemsize + _POSITION_BYTES), _FEWEST_COMPARED), positions.size))
+    if not count:
+        return None
+    chosen = np.sort(np.random.default_rng(0).choice(positions, count, replace=False))
+    shape = values.shape if whole is tensor else whole.shape
+    return Compared(
+        shape, replace(reading.reference, values=values.flat[chosen]), crop.in_whole(tensor, chosen)
+    )
+
+
+def _given(graph: Graph, sample: Sample, precision: str) -> SelfTest:
+    answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
+    outputs: dict[str, Compared] = {}
+    if _has_custom_kernel(graph):
+        if not answers:
             raise CompileError(
                 "a custom kernel runs only on a device, so its goldens need --expected outputs"
             )
-        answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
         for name, values in answers.items():
             _require_shape(name, values, graph.outputs[name].tensor.shape, may_be_shorter=False)
-        is_half = precision != "native"
-        return {
-            name: with_tolerance(values, np.zeros(values.shape), is_half or values.dtype == np.float16)
-            for name, values in answers.items()
-        }
-    exact = sample.computed or reference.run(graph, sample.inputs)
-    outputs = estimate_tolerances(graph, sample.inputs, exact, precision)
-    for name, array in sample.expected.items():
-        own, given = outputs[name], _typed(name, array, graph.outputs[name])
-        if graph.outputs[name].length is not None:
-            values = given
+            is_half = precision != "native" or values.dtype == np.float16
+            outputs[name] = Compared(values.shape, with_tolerance(values, np.zeros(values.shape), is_half))
+        return SelfTest(sample.inputs, outputs)
+    found, whole = run_sample(graph, sample.inputs, precision), Crop(graph)
+    for name, reading in found.outputs.items():
+        if name in answers:
+            reading = _answered(name, reading, answers[name], graph.outputs[name], sample.is_padded)
+        if item := _compared(reading, whole, graph.outputs[name].tensor):
+            outputs[name] = item
         else:
-            _require_shape(name, given, own.values.shape, sample.is_padded)
-            values = own.values.copy()
-            values[tuple(map(slice, given.shape))] = given
-        if difference := mismatch(own.values, values, own.rtol, own.atol):
-            log.warning("--expected disagrees with the model, whose output %r %s", name, difference)
-        outputs[name] = replace(own, values=values)
-    return outputs
+            log.warning(
+                "the self-test leaves out %r, which a near tie on the golden inputs could change", name
+            )
+    probes = {tensor: _compared(item, whole, tensor, _BUDGET_BYTES) for tensor, item in found.probes.items()}
+    return SelfTest(sample.inputs, outputs, {key: item for key, item in probes.items() if item}, found.peaks)
+
+
+def _answered(name: str, reading: Reading, answer: Array, output: Output, is_padded: bool) -> Reading:
+    """With another system's values in place of the reference's."""
+    own, values = reading.reference, answer
+    if output.length is None:
+        _require_shape(name, answer, own.values.shape, is_padded)
+        values = own.values.copy()
+        values[tuple(map(slice, answer.shape))] = answer
+    settled = reading.settled if values.shape == own.values.shape else np.asarray(reading.settled.all())
+    judged = np.where(settled, values, own.values) if values.shape == own.values.shape else values
+    if settled.any() and (difference := mismatch(own.values, judged, own.rtol, own.atol)):
+        log.warning("--expected disagrees with the model, whose output %r %s", name, difference)
+    return Reading(replace(own, values=values), settled)
+
+
+def _has_custom_kernel(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Custom) for node in graph.nodes)
 
 
 def _typed(name: str, array: Array, output: Output) -> Array:

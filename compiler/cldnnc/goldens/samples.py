@@ -1,4 +1,4 @@
-"""Hands the user's sample inputs, or seeded ones, to the plans that they fit."""
+"""Hands the user's sample inputs to the plans that they fit."""
 
 from __future__ import annotations
 
@@ -11,32 +11,33 @@ import numpy as np
 
 import cldnnrt
 from cldnnc.errors import CompileError
-from cldnnc.goldens.seeded import seeded_run
 from cldnnc.ir.dtypes import Array
-from cldnnc.job import Job, arguments, label, log
+from cldnnc.job import arguments
 from cldnnrt.arrays import read as read_arrays
 from cldnnrt.format import Plan
 from cldnnrt.inputs import select
 
-# Arrays by name, an .npz file of them, or "random".
+# Arrays by name, an .npz file of them, "random" or "none".
 Arrays = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Sample:
-    interface: Plan  # the ports of the plan that it fits
     inputs: dict[str, Array]  # in the plan's shapes and types
-    computed: Mapping[str, Array] | None = None  # the reference's outputs, where they are known already
     expected: Mapping[str, Array] = field(default_factory=dict)  # from another system
     is_padded: bool = False
 
 
-def samples_for(
-    job: Job, interfaces: Sequence[Plan], golden: object, expected: object
-) -> list[Sample | None]:
-    """A sample for each of the job's graphs, or None where none fits."""
+def wants_none(golden: object) -> bool:
     given = _several(golden)
-    own = [item for item in given if not _means_random(item)]
+    if any(_means(item, "none") for item in given) and len(given) > 1:
+        raise CompileError("--golden none cannot be given together with other goldens")
+    return len(given) == 1 and _means(given[0], "none")
+
+
+def samples_for(interfaces: Sequence[Plan], golden: object, expected: object) -> list[Sample | None]:
+    """The user's sample for each plan, or None where none fits."""
+    own = [item for item in _several(golden) if not _means(item, "random") and not _means(item, "none")]
     answers = _several(expected)
     if answers and len(answers) != len(own):
         raise CompileError(
@@ -52,15 +53,6 @@ def samples_for(
         if samples[index] is not None:
             raise CompileError("two sets of golden inputs fit the same plan, which can hold only one")
         samples[index] = sample
-    if len(own) < len(given):
-        log.debug("making random inputs")
-        return [
-            sample or Sample(plan, *seeded_run(graph))
-            for sample, plan, graph in zip(samples, interfaces, job.graphs, strict=True)
-        ]
-    bare = [label(plan.dims) for plan, sample in zip(interfaces, samples, strict=True) if sample is None]
-    if own and bare:
-        log.warning("no goldens for %s, so the self-test will not pass; add --golden random", "; ".join(bare))
     return samples
 
 
@@ -68,8 +60,8 @@ def _several(value: object) -> list[object]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _means_random(item: object) -> bool:
-    return isinstance(item, str) and item.lower() == "random"
+def _means(item: object, word: str) -> bool:
+    return isinstance(item, str) and item.strip().lower() == word
 
 
 def _arrays(argument: str, given: object, names: Iterable[str]) -> Mapping[str, Any]:
@@ -94,4 +86,4 @@ def _fitted(
     # Copies, since the bundle reads them when it is saved.
     copies = {name: np.array(array, order="C") for name, array in arrays.items()}
     answers = {name: np.asarray(array) for name, array in outputs.items()}
-    return index, Sample(plan, copies, expected=answers, is_padded=is_padded)
+    return index, Sample(copies, expected=answers, is_padded=is_padded)

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
 from cldnnc import reference
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Apply, Tensor
+from cldnnc.ir.expr import Apply, Const, Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import Lookup
 from cldnnc.ir.rewrite import loads, walk
 
 _NEED_POSITIVE = frozenset({"log", "log1p", "log2", "sqrt", "pow", "asin", "acos", "atanh"})
+_SHORTEST_PERIOD = 13
 
 
 def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Floats are normally distributed, or between 0 and 1 if the graph makes NaN of those."""
-    return seeded_run(graph, seed)[0]
-
-
-def seeded_run(graph: Graph, seed: int = 0) -> tuple[dict[str, Array], dict[str, Array] | None]:
-    """The seeded inputs, and the reference's outputs if choosing the inputs took a run."""
+    """Floats are normally distributed, or between 0 and 1 if the graph makes fewer NaNs of those."""
     normal = draw_inputs(graph, seed)
     if any(isinstance(node.op, ops.Custom) for node in graph.nodes) or not _has_domain(graph):
-        return normal, None
-    runs = [(normal, reference.run(graph, normal))]
-    if _count_nan(runs[0][1]):
-        positive = draw_inputs(graph, seed, positive=True)
-        runs.append((positive, reference.run(graph, positive)))
-    return min(runs, key=lambda run: _count_nan(run[1]))
+        return normal
+    if not (spoilt := count_nan(reference.run(graph, normal).values())):
+        return normal
+    positive = draw_inputs(graph, seed, positive=True)
+    return positive if count_nan(reference.run(graph, positive).values()) < spoilt else normal
 
 
-def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> dict[str, Array]:
+def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes: int = 0) -> dict[str, Array]:
+    """An input of more than `most_bytes` gets a flat pattern, which `np.resize` repeats."""
     rng, extents = np.random.default_rng(seed), _index_extents(graph)
 
     def draw(name: str, tensor: Tensor) -> Array:
         dtype, shape = tensor.dtype, tensor.shape
+        if most_bytes and tensor.size > (period := _period(most_bytes // dtype.size)):
+            shape = (period,)
         is_named_mask = name.lower().endswith("mask") or (dtype.is_integer and "mask" in name.lower())
         if dtype is DType.bool or is_named_mask:
             mask = np.asarray(rng.random(shape) < 0.75)
@@ -51,6 +52,12 @@ def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> dict[str
         return rng.integers(1, 10, shape)
 
     return {name: np.asarray(draw(name, tensor), tensor.dtype.numpy) for name, tensor in graph.inputs.items()}
+
+
+def _period(most: int) -> int:
+    """A prime, so that no row or plane repeats another."""
+    candidates = range(max(most, _SHORTEST_PERIOD), 0, -1)
+    return next(n for n in candidates if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
 
 
 def _index_extents(graph: Graph) -> dict[Tensor, int]:
@@ -72,6 +79,8 @@ def _index_extents(graph: Graph) -> dict[Tensor, int]:
             for leaf in index.leaves()
             if isinstance(leaf, Lookup)
         ]
+        if isinstance(node.op, ops.Check) and isinstance(node.op.high, Const):
+            lookups.append((node.op.value, max(int(node.op.high.value), 0) + 1))
         if isinstance(node.op, ops.Scatter):
             lookups += zip(node.op.indices, node.op.shape, strict=False)
         for value, extent in lookups:
@@ -94,5 +103,5 @@ def _has_domain(graph: Graph) -> bool:
     return False
 
 
-def _count_nan(outputs: dict[str, Array]) -> int:
-    return sum(int(np.isnan(output).sum()) for output in outputs.values())
+def count_nan(arrays: Iterable[Array]) -> int:
+    return sum(int(np.isnan(array).sum()) for array in arrays)

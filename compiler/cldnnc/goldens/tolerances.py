@@ -1,37 +1,25 @@
-"""How far a correct device may be from the reference.
-
-No fixed figure suits both a well-behaved output and a softmax of large logits. So the reference runs again
-with every result rounded at random, more coarsely than the device rounds, and the spread of the outputs
-shows how the graph amplifies rounding.
-"""
+"""How far a correct device may be from the reference, judged by the spread of the trials."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from cldnnc import reference
-from cldnnc.ir import ops
+from cldnnc.goldens.trials import Trials
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.graph import Graph, Output
 
-# Significant bits that the trials keep. Long f32 sums lose some of the 24.
-_SINGLE_BITS, _HALF_BITS = 19, 10
 # The least tolerance, relative to an output's size.
 _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
 # Approximations of exp, erf and the like err by this much of their largest value, also near zero.
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
 _SINGLE_UNDERFLOW = 1e-30
-_WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
 _SAFETY = 3
-_FEWEST_TRIALS, _MOST_TRIALS = 2, 8
-_FEWEST_READINGS = 5  # of one output's elements over all trials, since a few may be close by chance
-_TRIAL_ELEMENTS = 1 << 26  # that all trials together may compute, beyond the fewest
 
 
 @dataclass(frozen=True)
@@ -44,35 +32,30 @@ class Reference:
 
 
 def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str) -> dict[str, Reference]:
-    return estimate_tolerances(graph, inputs, reference.run(graph, inputs), precision)
+    trials, is_half = Trials(graph, inputs, precision), in_half_precision(graph, precision)
+    deque(trials.steps(), maxlen=0)
+
+    def of(output: Output) -> Reference:
+        values, spread = np.array(trials.value(output.tensor), order="C"), trials.spread(output.tensor)
+        if output.length:
+            kept = np.arange(int(trials.value(output.length)))
+            values, spread = values.take(kept, output.length_axis), spread.take(kept, output.length_axis)
+        return with_tolerance(values, np.nan_to_num(spread, posinf=0), is_half)
+
+    return {name: of(output) for name, output in graph.outputs.items()}
 
 
-def estimate_tolerances(
-    graph: Graph, inputs: Mapping[str, Array], exact: Mapping[str, Array], precision: str
-) -> dict[str, Reference]:
-    """`exact` is what the reference makes of `inputs`."""
-    spreads = {name: np.zeros(values.shape) for name, values in exact.items()}
-    affordable = _TRIAL_ELEMENTS // (1 + sum(node.output.size for node in graph.nodes))
-    needed = [math.ceil(_FEWEST_READINGS / values.size) for values in exact.values() if values.size]
-    for seed in range(min(max(affordable, _FEWEST_TRIALS, *needed), _MOST_TRIALS)):
-        rounding = _Rounding(graph, _SINGLE_BITS if precision == "native" else _HALF_BITS, seed)
-        noisy = {name: rounding.coarsened(values) for name, values in inputs.items()}
-        for name, values in reference.Interpreter(graph, rounding.evaluate).run(noisy).items():
-            if values.shape == exact[name].shape:
-                with np.errstate(invalid="ignore"):
-                    distance = np.abs(values.astype(np.float64) - exact[name])
-                spreads[name] = np.maximum(spreads[name], np.nan_to_num(distance, posinf=0))
-    is_half = precision != "native" or any(node.output.dtype is DType.f16 for node in graph.nodes)
-    return {name: with_tolerance(values, spreads[name], is_half) for name, values in exact.items()}
+def in_half_precision(graph: Graph, precision: str) -> bool:
+    return precision != "native" or any(node.output.dtype is DType.f16 for node in graph.nodes)
 
 
 def with_tolerance(values: Array, spread: Array, is_half: bool) -> Reference:
     """The tighter of a mostly absolute and a mostly relative tolerance that cover `spread` safely."""
     if values.dtype.kind != "f":
-        return Reference(values, 0.0, float(spread.max(initial=0)))
+        return Reference(values, 0.0, max(_SAFETY * float(spread.max(initial=0)) - 2, 0))
     floor = _HALF_FLOOR if is_half else _SINGLE_FLOOR
     finite = np.isfinite(values)
-    sizes, margins = np.abs(values[finite], dtype=np.float64), _SAFETY * spread[finite]
+    sizes, margins = np.abs(values[finite], dtype=np.float64), _SAFETY * spread[finite].astype(np.float64)
     if not sizes.size:
         return Reference(values, floor, 0.0)
     least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if is_half else 0)
@@ -103,49 +86,3 @@ def _rounded_up(number: float) -> float:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(number)) - 1)
     return float(f"{math.ceil(number / unit - 1e-9) * unit:.2g}")
-
-
-def _has_window(convolution: ops.Conv) -> bool:
-    return math.prod(convolution.weights.shape[2:]) > 1
-
-
-class _Rounding:
-    """Rounds up or down at random. Values with few digits, such as whole numbers, stay exact."""
-
-    def __init__(self, graph: Graph, bits: int, seed: int) -> None:
-        self._bits, self._rng = bits, np.random.default_rng(seed)
-        self._varying = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
-
-    def evaluate(self, node: Node, values: Mapping[Tensor, Array]) -> Array:
-        output = node.output
-        if self._varying.isdisjoint(node.inputs):  # the compiler folds it with this same reference
-            return reference.evaluate_node(node, values)
-        self._varying.add(output)
-        if node.is_view or isinstance(node.op, ops.Concat):
-            return reference.evaluate_node(node, values)
-        bits = self._bits
-        if output.dtype is DType.f16:
-            node, bits = replace(node, output=Tensor(output.name, output.shape, DType.f32)), _HALF_BITS
-        result = reference.evaluate_node(node, values)
-        with np.errstate(all="ignore"):
-            if isinstance(node.op, ops.Conv) and result.dtype == np.float32 and _has_window(node.op):
-                result = self._blurred(result, bits)
-            return self.coarsened(result, bits).astype(output.dtype.numpy, copy=False)
-
-    def _blurred(self, values: Array, bits: int) -> Array:
-        """Winograd's transforms err by a share of a feature's size, not an element's, and unevenly."""
-        others = (0, *range(2, values.ndim))
-        sizes = np.nan_to_num(np.sqrt(np.square(values).mean(others, keepdims=True)), posinf=0)
-        noise = self._rng.standard_normal(values.shape, np.float32)
-        return np.asarray(values + noise * np.abs(noise) * (_WINOGRAD_ERROR * 2.0**-bits * sizes))
-
-    def coarsened(self, values: Array, bits: int | None = None) -> Array:
-        if values.dtype != np.float32:
-            return values
-        dropped = 1 << (24 - (bits or self._bits))
-        pattern = np.array(values, order="C").view(np.uint32)
-        pattern += self._rng.integers(0, dropped, pattern.shape, np.uint16)
-        pattern &= np.uint32(2**32 - dropped)
-        rounded = pattern.view(np.float32)
-        np.copyto(rounded, values, where=~np.isfinite(rounded))  # masks at the largest float stay finite
-        return rounded

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+HALF_MAX = 65504.0
+HALF_MIN = 2.0**-14  # the least f16 that has all its digits
 
 
 class DType(Enum):

@@ -35,6 +35,7 @@ class Tensor:
     shape: Shape
     dtype: DType
     data: Array | None = field(default=None, repr=False)  # set on constants
+    may_overflow: bool = False  # f16 by the compiler's choice, so that each store has to be checked
 
     @property
     def rank(self) -> int:

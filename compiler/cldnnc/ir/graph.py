@@ -108,6 +108,11 @@ class Graph:
     # Formats that the model declares. Inputs and outputs keep theirs; without one they are plain.
     formats: dict[Tensor, Layout] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    checks: tuple[Tensor, ...] = ()  # the outputs of the `Check` nodes
+    probes: dict[str, Tensor] = field(default_factory=dict)  # kept to the end of a run, for the self-test
+    conditional: frozenset[str] = frozenset()  # layers whose results count only if their branch is taken
+    # Tensors that a sample took out of f16's range, each with the name that it had before any fusion.
+    beyond_half: dict[Tensor, str] = field(default_factory=dict)
     wide: frozenset[Tensor] = frozenset()  # f32 tensors that no kernel may round to f16
 
     @cached_property
@@ -133,6 +138,7 @@ class Graph:
             if output.length is not None:
                 yield output.length
         yield from (state.update for state in self.states if state.update is not None)
+        yield from (*self.checks, *self.probes.values())
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """The graph with other nodes, less those that no result needs."""
@@ -155,7 +161,8 @@ class Graph:
         }
         states = tuple(replace(state, update=swap(state.update)) for state in self.states)
         formats = {replacements[old]: layout for old, layout in self.formats.items() if old in replacements}
-        return replace(self, outputs=outputs, states=states, formats=self.formats | formats)
+        probes = {name: replacements.get(tensor, tensor) for name, tensor in self.probes.items()}
+        return replace(self, outputs=outputs, states=states, probes=probes, formats=self.formats | formats)
 
     def __str__(self) -> str:
         inputs = [f"input %{name}: {t.dtype.name}{list(t.shape)}" for name, t in self.inputs.items()]

@@ -189,6 +189,25 @@ class Suppress(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Check(Op):
+    """Fails the run with `message` if `value` leaves `low..high` at an `active` point of `extents`.
+
+    It yields whether that happens. Only the reference stores this.
+    """
+
+    extents: Shape
+    value: Expr
+    low: Expr
+    high: Expr
+    active: Expr
+    message: str
+
+    @property
+    def failed(self) -> Expr:
+        return self.active & ~((self.value >= self.low) & (self.value <= self.high))
+
+
+@dataclass(frozen=True, eq=False)
 class Custom(Op):
     """A user's kernel. It takes pointers to row-major tensors, in the order of `arguments`."""
 

@@ -44,7 +44,9 @@ def _node_faults(node: Node) -> Iterator[str]:
         yield "its output has another type than its expression"
     if isinstance(op, ops.Map) and any(isinstance(expr, Result) for expr in walk([node.value])):
         yield "a map has no result to use"
-    if isinstance(op, ops.Concat | ops.Custom | ops.Scatter) and not isinstance(node.value, Result):
+    if isinstance(op, ops.Concat | ops.Custom | ops.Scatter | ops.Check) and not isinstance(
+        node.value, Result
+    ):
         yield "nothing can be fused into this operation"
     if isinstance(op, ops.MatMul) and (
         op.left.shape[:-1] != op.shape[:-1]

@@ -31,6 +31,7 @@ TUNED: tuple[Callable[[Node, Site], Iterable[Candidate]], ...] = (
 
 def candidates(node: Node, site: Site) -> list[Candidate]:
     """Every way to run the node, the cheapest first."""
+    site = site.for_node(node)
     found = [candidate for offer in TUNED if site.options.optimize for candidate in offer(node, site)]
     found.append(Candidate("simple", {}, math.inf, lambda: _fallback(node, site)))
     return sorted(found, key=lambda candidate: candidate.seconds)

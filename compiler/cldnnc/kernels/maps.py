@@ -56,8 +56,10 @@ def stage(
     layout: Layout | None = None,
 ) -> tuple[Tensor, list[Kernel]]:
     """A tensor of `element(point)`: a constant packed now, or scratch memory and a launch to fill it."""
-    output = Tensor(name, tuple(shape), dtype)
-    node = Node(ops.Map(output.shape), element(axes(output.shape)), output, ())
+    value = element(axes(tuple(shape)))
+    narrows = dtype is DType.f16 and any(load.tensor.dtype is not DType.f16 for load in loads(value))
+    output = Tensor(name, tuple(shape), dtype, may_overflow=narrows)
+    node = Node(ops.Map(output.shape), value, output, ())
     widens_bytes = dtype.size > 1 and any(source.dtype.size == 1 for source in node.inputs)
     if layout is None and worth_storing(
         output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH), node.inputs

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import singledispatch
 
-from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.code import FaultSlot, Kernel
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import axes
+from cldnnc.ir.index import axes, unflatten, variable
+from cldnnc.ir.rewrite import binding, rewrite
 from cldnnc.kernels.custom import custom_kernels
 from cldnnc.kernels.folds import fold_kernels
+from cldnnc.kernels.items import Items
 from cldnnc.kernels.maps import map_kernel, stage
 from cldnnc.kernels.scans import scan_kernels
 from cldnnc.kernels.scatter import scatter_kernels
@@ -35,6 +38,19 @@ simple_kernels.register(ops.Custom, custom_kernels)
 @simple_kernels.register
 def _suppress(op: ops.Suppress, node: Node, site: Site) -> list[Kernel]:
     return [suppress_kernel(op, node, site)]
+
+
+@simple_kernels.register
+def _check(op: ops.Check, node: Node, site: Site) -> list[Kernel]:
+    code, items = site.code(), Items.dealt(site.target, math.prod(op.extents))
+    point = unflatten(variable("item", items.count), op.extents)
+    failed = code.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
+    slot = code.buffer(FaultSlot("index", op.message))
+    return [
+        code.finish(
+            "check", tiles=items.tiles, group_size=items.group_size, items=items, failed=failed, slot=slot
+        )
+    ]
 
 
 @simple_kernels.register

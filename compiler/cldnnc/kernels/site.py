@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from cldnnc.codegen.code import Code, Kernel
@@ -14,6 +14,7 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.ops import Operand
 from cldnnc.layouts.storage import Storage
 from cldnnc.options import Options, Parameters
+from cldnnc.passes.fragility import Fragility
 from cldnnc.targets import Target
 
 
@@ -25,8 +26,15 @@ class Site:
     wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
     # The nodes whose kernels will share launches, and so have one work-group per compute unit.
     persistent: frozenset[Node] = frozenset()
+    fragility: Fragility = field(default_factory=Fragility)
     densities: Mapping[Tensor, float] = field(default_factory=dict)  # see `zeros`
     _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
+
+    def for_node(self, node: Node) -> Site:
+        """A node whose result is fragile computes in full precision, whatever the others do."""
+        if node.output in self.fragility.exact and self.options.precision != "native":
+            return replace(self, options=replace(self.options, precision="native"))
+        return self
 
     def code(self) -> Code:
         return Code(self.storage, self.target, divides_exactly=self.options.precision == "native")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cldnnc.codegen.code import Kernel
+from cldnnc.codegen.code import FaultSlot, Kernel
+from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node, State
@@ -25,6 +26,10 @@ class Work:
     def roots(self, written: bool | None = None) -> Iterator[Tensor]:
         for kernel in self.kernels:
             yield from (item.tensor for item in kernel.arguments if written in (None, item.written))
+
+    @property
+    def fault_slots(self) -> list[FaultSlot]:
+        return [root for root in self.roots(written=True) if isinstance(root, FaultSlot)]
 
     @property
     def flops(self) -> int:
@@ -60,23 +65,24 @@ def choose_work(nodes: Sequence[Node], states: Sequence[State], site: Site) -> l
         writers[tensor] = found
         return found
 
-    # A state changes last of all, once everything has read its old value.
-    updates = [
-        Node(
-            ops.Map(state.tensor.shape),
-            state.update[axes(state.update.shape)],
-            state.tensor,
-            (state.tensor.name,),
-        )
-        for state in states
-        if state.update is not None and state.update.size
-    ]
-    for node in (*nodes, *updates):
+    def add(node: Node, first: Iterable[int] = ()) -> None:
         after = {position for tensor in node.inputs for position in writers_of(tensor)}
-        after.update(readers.get(node.output, ()))
+        after.update(readers.get(node.output, ()), first)
         for tensor in node.inputs:
             if tensor in readers:
                 readers[tensor].append(len(work))
         writers[node.output] = {len(work)}
         work.append(Work(node, tuple(choose_kernels(node, site)), tuple(sorted(after)), len(work)))
+
+    for node in nodes:
+        add(node)
+    # A state changes last of all: once everything has read its old value, and only if no fault was found.
+    checking = [item.position for item in work if item.fault_slots]
+    for state in states:
+        if state.update is not None and state.update.size:
+            tensor, point = state.tensor, axes(state.tensor.shape)
+            value = state.update[point]
+            if checking:
+                value = fn.where(fn.equal(FaultSlot()[()], 0), value, tensor[point])
+            add(Node(ops.Map(tensor.shape), value, tensor, (tensor.name,)), checking)
     return work

@@ -46,7 +46,9 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
                 tensor = part.tensor
                 copy = None
                 if tensor is None or not can_move(tensor, whole):
-                    tensor = Tensor(f"{whole.name}#{start}", part.shape, whole.dtype)
+                    tensor = Tensor(
+                        f"{whole.name}#{start}", part.shape, whole.dtype, None, whole.may_overflow
+                    )
                     copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
                 _settle(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
                 storage.parts.setdefault(whole, []).append(tensor)

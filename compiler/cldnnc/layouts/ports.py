@@ -54,5 +54,8 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
             formatted[tensor], layouts[tensor] = in_format, plain(tensor.rank)
         outputs[name] = replace(output, tensor=tensor, length=output.length and own(output.length))
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
+    probes = {name: own(tensor) for name, tensor in graph.probes.items()}
     nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))
-    return replace(graph, outputs=outputs, states=states, nodes=nodes), Ports(layouts, formatted)
+    return replace(graph, outputs=outputs, states=states, probes=probes, nodes=nodes), Ports(
+        layouts, formatted
+    )

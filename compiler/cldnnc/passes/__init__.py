@@ -42,7 +42,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
             fuse_producers,
             merge_reductions,
             chunk_long_softmax,
-            fold_scales,
+            partial(fold_scales, to_half=options.precision == "f16"),
             precompute_terms,
             merge_siblings,
         ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 
 from cldnnc import limits
 from cldnnc.ir import ops
@@ -33,6 +34,7 @@ def evaluated(node: Node) -> Tensor:
 def fold_constants(graph: Graph) -> Graph:
     folded: dict[Tensor, Tensor] = {}
     views: dict[Hashable, Tensor] = {}
+    passed: set[Tensor] = set()
     nodes, allowance = [], Allowance()
     # Also judged against the model's own constants, or a chain could double its size at every step.
     stored = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
@@ -46,7 +48,12 @@ def fold_constants(graph: Graph) -> Graph:
             if node.is_view and node.inputs[0].data is not None
             else None
         )
-        if view in views:
+        if isinstance(node.op, ops.Check):
+            is_known = all(tensor.data is not None for tensor in node.inputs) and allowance.take(node)
+            if is_known and not evaluate_node(node, {}):
+                passed.add(node.output)
+            nodes.append(node)
+        elif view in views:
             folded[node.output] = views[view]
         elif size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
             folded[node.output] = evaluated(node)
@@ -55,7 +62,8 @@ def fold_constants(graph: Graph) -> Graph:
                 views[view] = folded[node.output]
         else:
             nodes.append(node)
-    return graph.with_results(folded).with_nodes(nodes)
+    checks = tuple(check for check in graph.checks if check not in passed)
+    return replace(graph, checks=checks).with_results(folded).with_nodes(nodes)
 
 
 def _with_literals(node: Node) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Tensor
@@ -36,6 +37,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     nodes: dict[Tensor, Node] = {}
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, Node] = {}
+    beyond_half = dict(graph.beyond_half)
     for step, original in enumerate(graph.nodes):
         node = original.inlining(views)
         added = [node]
@@ -50,9 +52,11 @@ def fuse_epilogues(graph: Graph) -> Graph:
         if len(added) == 2:
             views[node.output] = added[1]
             uses[added[0].output] = uses[node.output]
+            if node.output in beyond_half:
+                beyond_half[added[0].output] = beyond_half[node.output]
         for new in added:
             nodes[new.output], steps[new.output] = new, step
-    return graph.with_nodes(nodes.values())
+    return replace(graph, beyond_half=beyond_half).with_nodes(nodes.values())
 
 
 def _fuse(producer: Node, consumer: Node) -> list[Node]:

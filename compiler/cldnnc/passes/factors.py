@@ -8,13 +8,18 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Result, apply
 from cldnnc.ir.graph import Graph, Node, merged_layers
 from cldnnc.ir.rewrite import at, loads, rewrite
+from cldnnc.passes.fragility import find_fragility
 
 # A factor far from 1 may be there to keep the sum in range.
 _MILDEST, _STRONGEST = 2.0**-10, 2.0**10
 
 
 def move_factors(graph: Graph) -> Graph:
-    return graph.with_nodes(_moved(_moved(node, "left", graph), "right", graph) for node in graph.nodes)
+    moved = {node: _moved(_moved(node, "left", graph), "right", graph) for node in graph.nodes}
+    if all(new is old for old, new in moved.items()):
+        return graph
+    exact = find_fragility(graph).exact
+    return graph.with_nodes(old if old.output in exact else new for old, new in moved.items())
 
 
 def _moved(node: Node, side: str, graph: Graph) -> Node:

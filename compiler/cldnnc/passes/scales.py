@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,20 +13,24 @@ from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.rewrite import children, rewrite, variables, walk
+from cldnnc.passes.fragility import find_fragility
 from cldnnc.reference.expressions import Grid
 from cldnnc.threads import side_by_side
 
 Line = tuple[Array, Array]  # a scale and a shift for each feature
 
 
-def fold_scales(graph: Graph) -> Graph:
+def fold_scales(graph: Graph, to_half: bool = False) -> Graph:
+    """`to_half` says that the weights are going to be stored as f16."""
     products = [node for node in graph.nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
-    folded = dict(zip(products, side_by_side(_folded, products), strict=True))
+    exact = find_fragility(graph).exact if products else frozenset()
+    products = [node for node in products if node.output not in exact]
+    folded = dict(zip(products, side_by_side(partial(_folded, to_half), products), strict=True))
     return graph.with_nodes(folded.get(node) or node for node in graph.nodes)
 
 
 @np.errstate(all="ignore")
-def _folded(node: Node) -> Node | None:
+def _folded(to_half: bool, node: Node) -> Node | None:
     op = node.op
     assert isinstance(op, ops.Conv | ops.MatMul)
     weights = op.weights if isinstance(op, ops.Conv) else op.right
@@ -40,7 +45,8 @@ def _folded(node: Node) -> Node | None:
     if not np.isfinite([scale, shift]).all():
         return None
     if (scale != 1).any():
-        scaled = _scaled(weights, load, scale, 0 if isinstance(op, ops.Conv) else len(weights.shape) - 1)
+        axis = 0 if isinstance(op, ops.Conv) else len(weights.shape) - 1
+        scaled = _scaled(weights, load, scale, axis, DType.f16 if to_half else load.tensor.dtype)
         if scaled is None:
             return None
         op = replace(op, weights=scaled) if isinstance(op, ops.Conv) else replace(op, right=scaled)
@@ -49,14 +55,23 @@ def _folded(node: Node) -> Node | None:
     return replace(node, op=op, value=rewrite(node.value, lambda expr: value if expr is linear else expr))
 
 
-def _scaled(weights: ops.Operand, load: Load, scale: Array, feature_axis: int) -> ops.Operand | None:
+def _scaled(
+    weights: ops.Operand, load: Load, scale: Array, feature_axis: int, stored: DType
+) -> ops.Operand | None:
+    """None if the scale would take the weights of some feature out of the range of the type `stored`."""
     point = axes(weights.shape)
     values = Grid(point, {}).evaluate(load)
     factors = scale.astype(np.float32).reshape(
         [-1 if axis == feature_axis else 1 for axis in range(len(point))]
     )
+    others = tuple(axis for axis in range(len(point)) if axis != feature_axis)
+    before = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True))
+    after, limits = before * np.abs(factors, dtype=np.float64), np.finfo(stored.numpy)
+    shrinks_away = (after > 0) & (after < before) & (after < limits.smallest_normal)
+    if shrinks_away.any() or not (after <= limits.max).all():
+        return None
     data = (values * factors).astype(load.tensor.dtype.numpy, copy=False)
-    if not np.isfinite(data).all() or data.size > load.tensor.size:
+    if data.size > load.tensor.size:
         return None
     tensor = Tensor(load.tensor.name, data.shape, load.tensor.dtype, data)
     # Axes over which the weights are broadcast stay so.

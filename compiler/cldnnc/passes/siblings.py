@@ -29,7 +29,8 @@ def merge_siblings(graph: Graph) -> Graph:
         is_placed = any(
             isinstance(reader.op, ops.Concat) or reader.is_view for reader in graph.readers[node.output]
         )
-        if not is_placed and node.output not in graph.results and (family := _family(node)):
+        is_apart = is_placed or node.output in graph.results or node.output in graph.beyond_half
+        if not is_apart and (family := _family(node)):
             families.setdefault(family, []).append(node)
     replaced: dict[Node, list[Node]] = {}
     for first, *others in families.values():

@@ -18,6 +18,7 @@ from cldnnc.kernels.work import Work
 from cldnnc.layouts.ports import Ports
 from cldnnc.memory.arena import Arena
 from cldnnc.plans.directions import runs_backwards
+from cldnnc.plans.faults import faults_of
 from cldnnc.plans.joining import join_launches
 from cldnnc.plans.notes import missed_fusions
 from cldnnc.plans.places import Places
@@ -32,7 +33,8 @@ class Assembler:
         self._graph, self._ports, self._work, self._arena = graph, ports, work, arena
         self._site, self._pool = site, pool
         self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
-        self._places = Places(arena, pool)
+        self._faults = faults_of(work)
+        self._places = Places(arena, pool, list(self._faults))
         for state in graph.states:
             self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
@@ -74,6 +76,8 @@ class Assembler:
             blocks=self._arena.blocks,
             launches=tuple(map(partial(self._launch, programs), kernels, runs_backwards(kernels, target))),
             groups=tuple(map(self._group, self._work, self._first_launches)),
+            status=self._places.status().index if self._faults else None,
+            faults=tuple(self._faults.values()),
             states=tuple(self._places.states),
         )
         return join_launches(plan, self._work, self._site, self._places, apart)

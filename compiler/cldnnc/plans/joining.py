@@ -31,7 +31,7 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
             return place
         return Place("arena", len(plan.blocks), plan.blocks[place.index].offset)
 
-    status, target = Tensor("status", (), DType.u32), site.target
+    target = site.target
     launches: list[Launch] = []
     done = 0
     runs = cut_segments(work, site, place_in_whole)
@@ -41,7 +41,7 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
             launches += plan.launches[done - len(members) : done]
             continue
         kernel = persistent_kernel(members, places.arena, target, place_in_whole)
-        status_word = places.kernel_state(status)
+        status_word = places.status()
         counters = places.kernel_state(Tensor(f"counters{done}", (kernel.counters,), DType.u32))
         launches.append(
             Launch(
@@ -60,7 +60,7 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
         plan,
         blocks=(*plan.blocks, Block("#arena", 0, plan.arena_bytes, 0, 0)),
         launches=tuple(launches),
-        status=places.of(status).index,
+        status=places.status().index,
         states=tuple(places.states),
         stepwise=plan.launches,
     )

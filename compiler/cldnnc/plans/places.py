@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from cldnnc.codegen.code import FaultSlot
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.memory.arena import Arena
 from cldnnc.plans.pool import Pool
@@ -11,13 +16,24 @@ from cldnnrt.format import Place, State
 
 
 class Places:
-    def __init__(self, arena: Arena, pool: Pool) -> None:
+    def __init__(self, arena: Arena, pool: Pool, faults: Sequence[FaultSlot]) -> None:
         self.arena, self.pool = arena, pool
         self.states: list[State] = []
         self._known: dict[Tensor, Place] = {}
+        self._fault_numbers = {slot: number for number, slot in enumerate(faults, 1)}
+        self._status = Tensor("status", (2 + len(faults) if faults else 1,), DType.u32)
 
     def of(self, root: Tensor) -> Place:
+        if isinstance(root, FaultSlot):
+            return replace(self.status(), offset=root.nbytes * (1 + self._fault_numbers.get(root, 0)))
         return self._known.get(root) or Place("arena", self.arena.block_of[root])
+
+    def status(self) -> Place:
+        """The word that says that a wait has expired. The fault slots follow it."""
+        if self._status in self._known or not self._fault_numbers:
+            return self.kernel_state(self._status)
+        words = np.array([0, 0, *self._fault_numbers.values()], np.uint32)
+        return self.kernel_state(self._status, self.pool.blob(words))
 
     def add_weights(self, roots: Iterable[Tensor], in_slabs: bool) -> None:
         arrays = {root: root.data for root in roots if root.data is not None}
@@ -28,8 +44,8 @@ class Places:
         escape = "\\" if tensor.name.startswith(("#", "\\")) else ""
         return self._state(tensor, State(escape + tensor.name, tensor.nbytes, initial))
 
-    def kernel_state(self, tensor: Tensor) -> Place:
-        return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes))
+    def kernel_state(self, tensor: Tensor, initial: int | None = None) -> Place:
+        return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes, initial))
 
     def _state(self, tensor: Tensor, state: State) -> Place:
         if tensor not in self._known:

@@ -10,6 +10,7 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
 
 _PASSES_OVER_CONSTANTS = 16
+_SUPPRESSION_STEPS = 4  # for each pair of a kept element and another
 _PRODUCTS_PER_ELEMENT = 64  # BLAS does this many in the time of one element of an expression
 
 
@@ -42,6 +43,14 @@ class Allowance:
         self._seen.add(tensor)
 
 
+def held_elements(node: Node) -> int:
+    """Of the largest array that evaluating the node makes."""
+    op = node.op
+    if isinstance(op, ops.Conv | ops.MatMul | ops.Suppress):
+        return max([node.output.size, *(tensor.size for tensor in node.inputs if tensor.data is None)])
+    return elements(node)
+
+
 def elements(node: Node) -> int:
     """What it costs to evaluate the node."""
     op, size = node.op, node.output.size
@@ -58,6 +67,8 @@ def elements(node: Node) -> int:
             + math.prod(op.source.shape[:2]) * reach
             + size * math.prod(op.weights.shape[2:])
         )
+    if isinstance(op, ops.Suppress):
+        return _SUPPRESSION_STEPS * size * min(op.limit, op.shape[-1])
     if isinstance(op, ops.Scatter):
         return operands + math.prod(op.extents)
     return operands + size * math.prod(getattr(op, "extents", ()))

@@ -173,5 +173,10 @@ def _suppress(op: ops.Suppress, values: Values) -> list[Array]:
 
 
 @_results.register
+def _check(op: ops.Check, values: Values) -> list[Array]:
+    return [np.asarray(Grid(axes(op.extents, "r"), values).evaluate(op.failed).any())]
+
+
+@_results.register
 def _custom(op: ops.Custom, values: Values) -> list[Array]:
     raise CompileError(f"the custom kernel {op.entry_point!r} can only be evaluated on a device")

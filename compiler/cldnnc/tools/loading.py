@@ -38,7 +38,7 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     """The plan on the same device with a launch for each kernel. The caller closes it."""
     if not plan.stepwise:
         return model.clone()
-    return cldnnrt.load(bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device)
+    return cldnnrt.load(bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device, verify=False)
 
 
 def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, count: int) -> cldnnrt.Model:
@@ -55,7 +55,7 @@ def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, cou
         left -= kernels
     mixed = replace(plan, launches=(*launches, *plan.stepwise[count:]))
     return cldnnrt.load(
-        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device
+        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device, verify=False
     )
 
 
@@ -72,6 +72,6 @@ def _golden_inputs(plan: Plan, contents: Contents) -> dict[str, Array] | None:
         return None
     blobs = {name: contents.blobs[blob] for name, blob in plan.golden.inputs.items()}
     return {
-        name: np.frombuffer(blobs[name], DTYPES[port.data_type]).reshape(port.shape)
+        name: np.resize(np.frombuffer(blobs[name], DTYPES[port.data_type]), port.shape)
         for name, port in plan.inputs.items()
     }

@@ -10,6 +10,7 @@ import numpy as np
 
 import cldnnrt
 from cldnnc import bundle_file, debug, reference
+from cldnnc.codegen.code import FaultSlot
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
@@ -48,7 +49,9 @@ class Trial:
         site, pool = self._site, Pool()
         work = [Work(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
-        boundary = Boundary(self._roots, (), lambda root: root.data is None)
+        boundary = Boundary(
+            self._roots, (), lambda root: root.data is None and not isinstance(root, FaultSlot)
+        )
         arena = plan_arena(kernels, boundary, site.storage, reuse=False)
         # A persistent kernel runs one tile on each unit at a time, and so favours other variants.
         plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, site, pool).plan({}, apart=True)

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal
 
+import numpy as np
+
+from cldnnc import limits
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, check_rank
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
@@ -187,6 +190,18 @@ def wrapped(index: Expr, extent: int) -> Expr:
     """A negative index counts from the end."""
     wide = fn.cast(index, DType.i64 if index.dtype.size == 8 else DType.i32)
     return fn.where(wide < 0, wide + extent, wide)
+
+
+def indexed(builder: Builder, result: Tensor, indices: Tensor, extents: int | Sequence[int]) -> Tensor:
+    """`result`, once the model's `indices`, which may count from the end, are sure to be in range."""
+    known = indices.data
+    if known is not None and known.nbytes <= limits.MAX_EVALUATED_BYTES:
+        outside = ~((known >= np.negative(extents)) & (known < extents))
+        if not outside.any():
+            return result
+        if not builder.is_conditional:
+            raise ShapeError(f"the constant index {known[outside][0]} is out of range for the size {extents}")
+    return builder.checked(result, indices, np.negative(extents).tolist(), np.subtract(extents, 1).tolist())
 
 
 def take(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -38,6 +38,8 @@ def lower_trimmed(call: Call, inputs: Values, lower: Callable[[Values], Values])
             "it reads a tensor whose size is known only at run time; make that tensor an output with --output"
         )
     length = lengths.pop()
+    for value in trimmed.values():
+        call.builder.declare_length(value)
     return [Output(value, length, axis) if isinstance(value, Tensor) else value for value in lower(whole)]
 
 

@@ -53,7 +53,8 @@ class TopologyBuilder(Builder):
         outer = self.prefix, self.branches
         self.prefix, self.branches = self.prefix + prefix, [*self.branches, branch]
         try:
-            yield
+            with self.only_if(branch.taken):
+                yield
         finally:
             self.prefix, self.branches = outer
 

@@ -44,6 +44,8 @@ def winograd_candidates(
         return
     if product.channels < _FEWEST_CHANNELS or product.block < 4:
         return
+    if not site.fragility.allows_winograd(product.node):
+        return
     # These layers have few rows, so wider panels would leave too few parts for many cores.
     panel = machine.panel_for(site.target, product.columns, _MOST_COLUMNS)
     layer = Layer(op.shape[0], *two_axes(op), product.channels, product.columns, panel)

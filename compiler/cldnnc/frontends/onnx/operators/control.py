@@ -12,7 +12,7 @@ from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, single
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:
@@ -33,11 +33,15 @@ def branch(call: Call, condition: Tensor) -> Sequence[Value]:
     if (known := call.known_number(condition)) is not None:
         with call.builder.tally.choice():
             return call.run(call["then_branch" if known else "else_branch"], [])
-    taken, otherwise = (_tensors(call.run(call[name], [])) for name in ("then_branch", "else_branch"))
+    builder = call.builder
+    flag = views.reshape(builder, single(condition), ())
+    with builder.only_if(flag):
+        taken = _tensors(call.run(call["then_branch"], []))
+    with builder.only_if(builder.elementwise(Expr.__invert__, flag)):
+        otherwise = _tensors(call.run(call["else_branch"], []))
     if [(item.shape, item.dtype) for item in taken] != [(item.shape, item.dtype) for item in otherwise]:
         raise NotConstantError(condition)
-    flag = views.reshape(call.builder, single(condition), ())
-    return [call.builder.elementwise(fn.where, flag, *pair) for pair in zip(taken, otherwise, strict=True)]
+    return [builder.elementwise(fn.where, flag, *pair) for pair in zip(taken, otherwise, strict=True)]
 
 
 @operator("Loop")

@@ -1,4 +1,4 @@
-"""Gathers and scatters. An index out of range reads the nearest element, and writes nothing."""
+"""Gathers and scatters. An index out of range fails the compile if it is a constant, and else the run."""
 
 from __future__ import annotations
 
@@ -18,26 +18,20 @@ from cldnnc.ir.index import axes, strides_of, with_axis
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
 
-def _check_known(indices: Tensor, extents: int | Shape) -> None:
-    """Indices that are known now can be refused now."""
-    if indices.data is not None and ((indices.data >= extents) | (indices.data < np.negative(extents))).any():
-        raise ShapeError(f"its constant indices are out of range for the size {extents}")
-
-
 @operator("Gather")
 def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
-    _check_known(indices, x.shape[axis])
     steers = indices.size > 1 or builder.is_constant(x)
     if 0 < indices.size <= x.shape[axis] and (known := builder.known_value(indices, steers)) is not None:
         # Evenly spaced indices are a view, which costs nothing.
         cells = [cell + x.shape[axis] if cell < 0 else cell for cell in known.reshape(-1).tolist()]
         step = cells[1] - cells[0] if len(cells) > 1 else 1
         spaced = range(cells[0], cells[-1] + step, step or 1)
-        if len(spaced) == len(cells) and list(spaced) == cells:
+        is_inside = min(cells) >= 0 and max(cells) < x.shape[axis]
+        if is_inside and len(spaced) == len(cells) and list(spaced) == cells:
             shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
             return views.reshape(builder, views.narrow(builder, x, axis, spaced), shape)
-    return views.take(builder, x, indices, axis)
+    return views.indexed(builder, views.take(builder, x, indices, axis), indices, x.shape[axis])
 
 
 def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
@@ -45,22 +39,20 @@ def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
     pairs = enumerate(zip(indices.shape, x.shape, strict=False))
     if indices.rank != x.rank or any(at != axis and size > extent for at, (size, extent) in pairs):
         raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
-    _check_known(indices, x.shape[axis])
     return axis
 
 
 @operator("GatherElements")
 def gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    return views.take_along(call.builder, x, indices, _check_elements(call, x, indices))
+    builder, axis = call.builder, _check_elements(call, x, indices)
+    return views.indexed(builder, views.take_along(builder, x, indices, axis), indices, x.shape[axis])
 
 
 def _tuple_extents(x: Tensor, indices: Tensor, batch: int) -> Shape:
     """The sizes of the axes that one tuple of indices addresses."""
     if not 0 <= batch < indices.rank or batch + indices.shape[-1] > x.rank:
         raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
-    extents = x.shape[batch : batch + indices.shape[-1]]
-    _check_known(indices, extents)
-    return extents
+    return x.shape[batch : batch + indices.shape[-1]]
 
 
 def _tuple_at(indices: Tensor, point: Point, extents: Shape) -> list[Expr]:
@@ -76,7 +68,8 @@ def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     def element(point: Point) -> Expr:
         return x[(*point[:batch], *_tuple_at(indices, point, extents), *point[indices.rank - 1 :])]
 
-    return call.builder.compute((*indices.shape[:-1], *x.shape[batch + len(extents) :]), x.dtype, element)
+    result = call.builder.compute((*indices.shape[:-1], *x.shape[batch + len(extents) :]), x.dtype, element)
+    return views.indexed(call.builder, result, indices, extents)
 
 
 def scatter(
@@ -130,7 +123,8 @@ def scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) ->
     def place(point: Point) -> Sequence[Subscript]:
         return with_axis(point, axis, views.wrapped(indices[point], x.shape[axis]))
 
-    return scatter(call, x, updates, place, unique=indices.shape[axis] == 1)
+    result = scatter(call, x, updates, place, unique=indices.shape[axis] == 1)
+    return views.indexed(call.builder, result, indices, x.shape[axis])
 
 
 @operator("ScatterND", reduction=REDUCTIONS)
@@ -144,7 +138,8 @@ def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tenso
     def place(point: Point) -> Sequence[Subscript]:
         return [*_tuple_at(indices, point, extents), *point[indices.rank - 1 :]]
 
-    return scatter(call, x, updates, place, bool(extents) and _never_collide(call, indices, extents))
+    result = scatter(call, x, updates, place, bool(extents) and _never_collide(call, indices, extents))
+    return views.indexed(call.builder, result, indices, extents) if updates.size else result
 
 
 @operator("TensorScatter", mode=("linear", "circular"))
@@ -159,7 +154,10 @@ def tensor_scatter(call: Call, cache: Tensor, update: Tensor, starts: Tensor | N
         written = (offset >= 0) & (offset < update.shape[axis])
         return fn.where(written, update[with_axis(point, axis, offset)], cache[point])
 
-    return call.builder.compute(cache.shape, cache.dtype, element)
+    result = call.builder.compute(cache.shape, cache.dtype, element)
+    if starts is None or call["mode"] == "circular":
+        return result
+    return call.builder.checked(result, starts, 0, capacity - update.shape[axis])
 
 
 @operator("OneHot")
@@ -179,4 +177,5 @@ def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
         time, length = fn.position(point[call["time_axis"]]), lengths[point[call["batch_axis"]]]
         return x[with_axis(point, call["time_axis"], fn.where(time < length, length - 1 - time, time))]
 
-    return call.builder.compute(x.shape, x.dtype, element)
+    result = call.builder.compute(x.shape, x.dtype, element)
+    return call.builder.checked(result, lengths, 0, x.shape[call["time_axis"]], "a length")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from cldnnc import limits
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.reductions import arg_extreme, top_positions
@@ -34,15 +33,6 @@ def _along(builder: Builder, x: Tensor, axis: int | str | None) -> tuple[Tensor,
         return x, axis_number(axis, x.rank)
     feature_count(x)
     return views.reshape(builder, x, (x.shape[0], 1, 1, -1)), 3
-
-
-def _positions(builder: Builder, indices: Tensor, extent: int) -> Tensor:
-    """Integer indices. Stored ones are checked now."""
-    if indices.data is not None and indices.nbytes <= limits.MAX_EVALUATED_BYTES:
-        outside = ~((indices.data >= -extent) & (indices.data < extent))
-        if outside.any():
-            raise ShapeError(f"the index {indices.data[outside][0]} lies outside an axis of size {extent}")
-    return as_integers(builder, indices)
 
 
 class ArgMaxMin(Primitive):
@@ -80,18 +70,20 @@ class LookupTable(Primitive):
 
     def lower(self, builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
         rows, axis = _along(builder, x, self.axis)
-        places, _ = _along(builder, _positions(builder, indices, rows.shape[axis]), self.axis)
+        places, _ = _along(builder, as_integers(builder, indices), self.axis)
         if with_axis(places.shape, axis, 0) != with_axis(rows.shape, axis, 0):
             raise ShapeError(
                 f"indices of shape {list(indices.shape)} do not fit an input of shape {list(x.shape)}"
             )
-        return views.reshape(builder, views.take_along(builder, rows, places, axis), indices.shape)
+        values = views.indexed(
+            builder, views.take_along(builder, rows, places, axis), indices, rows.shape[axis]
+        )
+        return views.reshape(builder, values, indices.shape)
 
 
 class IndexSelect(Primitive):
     """Gathers along `axis`, as numpy's take does; indices of shape `[1,1,1,n]` count as `[n]`. A negative
-    index counts from the end. One out of range is an error in `data`, and at run time reads the nearest
-    element.
+    index counts from the end. One out of range fails the compile if it is in `data`, and else the run.
 
     With `reverse` there are no indices, and `axes` (or `axis`) are flipped.
     """
@@ -110,10 +102,10 @@ class IndexSelect(Primitive):
             return views.strided_slice(builder, x, cells)
         if len(along) != 1:
             raise ShapeError("indices select along one axis only")
-        places = _positions(builder, indices, x.shape[along[0]])
+        places = as_integers(builder, indices)
         if places.shape[:-1] == (1, 1, 1):
             places = views.reshape(builder, places, (-1,))
-        return views.take(builder, x, places, along[0])
+        return views.indexed(builder, views.take(builder, x, places, along[0]), indices, x.shape[along[0]])
 
 
 class Embed(Primitive):
@@ -130,10 +122,8 @@ class Embed(Primitive):
             weights = views.reshape(builder, weights, (weights.shape[3], weights.shape[0]))
         if weights.rank != 2:
             raise ShapeError(f"the weights must be [vocabulary,e], but have the shape {list(weights.shape)}")
-        places = views.reshape(
-            builder, _positions(builder, indices, weights.shape[0]), (indices.shape[0], -1, 1)
-        )
-        vectors = views.take(builder, weights, places, 0)
+        places = views.reshape(builder, as_integers(builder, indices), (indices.shape[0], -1, 1))
+        vectors = views.indexed(builder, views.take(builder, weights, places, 0), indices, weights.shape[0])
         if bias is None:
             return vectors
         if bias.size != weights.shape[1]:

@@ -1,0 +1,116 @@
+"""Finds the elements that a near tie could change, which a sound device may get either way.
+
+A few trials would miss a tie by chance. So each node that decides something is tried again by itself, with
+its inputs pushed both ways by more than any trial has moved them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from cldnnc.goldens.trials import Trials, has_window
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import Apply, Load, Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import children, walk
+from cldnnc.reference import evaluate_node
+from cldnnc.reference.expressions import Grid
+
+_PUSH = 3  # times the largest error in any trial
+_DIRECTIONS = 3
+_JUMP = 4 * _PUSH  # times the error that is usual in a result
+_PLENTY = 16  # of elements with an error that large make it the usual one
+
+
+class Ties:
+    """`deciding` are the outputs of the nodes that compare, round, sort or suppress."""
+
+    def __init__(self, graph: Graph, trials: Trials, deciding: Container[Tensor]) -> None:
+        self._graph, self._trials, self._deciding = graph, trials, deciding
+        self.doubtful: dict[Tensor, Array] = {}  # a flag for each element, in tensors that have any set
+
+    def follow(self, node: Node) -> bool:
+        """Call at each of the trials' steps. Returns whether the node decides something that is in doubt."""
+        output, trials = node.output, self._trials
+        if output not in trials.inexact:
+            return False
+        doubt = self._inherited(node)
+        decides = output in self._deciding
+        if decides and not doubt.all() and output not in trials.abandoned:
+            doubt = doubt | self._flipped(node)
+        if doubt.any():
+            self.doubtful[output] = np.broadcast_to(doubt, output.shape)
+        if doubt.all():
+            trials.abandoned.add(output)
+        return decides and output in self.doubtful
+
+    def _inherited(self, node: Node) -> Array:
+        op, trials = node.op, self._trials
+        if node.output in trials.abandoned:
+            return np.asarray(True)
+        if has_window(op) and not np.isfinite(trials.exact[node.output]).all():
+            return np.asarray(True)  # Winograd's transforms spread infinities over a patch
+        loads = [load for load in node.loads if load.tensor in self.doubtful]
+        if not loads or not isinstance(op, ops.Map):
+            return np.asarray(bool(loads))
+        found = np.asarray(False)
+        for load in loads:
+            flags = Tensor("", load.tensor.shape, DType.bool, self.doubtful[load.tensor])
+            found = found | Grid(axes(op.shape), trials.exact).evaluate(Load(DType.bool, flags, load.indices))
+        return found
+
+    @np.errstate(all="ignore")
+    def _flipped(self, node: Node) -> Array:
+        output, trials = node.output, self._trials
+        exact, spread = trials.exact[output], trials.spread(output)
+        is_noise = self._flips_are_noise(node)
+        if not output.dtype.is_float and not is_noise:
+            found = spread > 0
+            for result in self._pushed(node):
+                if isinstance(node.op, ops.Suppress) and (found.any() or (result != exact).any()):
+                    return np.asarray(True)
+                found = found | (result != exact)
+            return found
+        rank = spread.size - min(_PLENTY, (spread.size + 1) // 2)
+        limit = _JUMP * np.partition(spread, rank, axis=None)[rank]
+        found = np.asarray(False)
+        for result in self._pushed(node):
+            jumps = np.abs(result.astype(spread.dtype) - exact) > limit
+            if is_noise:
+                trials.noisy[0][output] = np.where(jumps, result, trials.noisy[0][output])
+            found = found | jumps
+        return np.asarray(False) if is_noise else found
+
+    def _pushed(self, node: Node) -> Iterator[Array]:
+        trials = self._trials
+        values = {tensor: trials.exact[tensor] for tensor in node.inputs if tensor.data is None}
+        spreads = {tensor: trials.spread(tensor) for tensor in values if tensor.dtype.is_float}
+        reach = {t: _PUSH * float(s.max(initial=0, where=np.isfinite(s))) for t, s in spreads.items()}
+        for _ in range(_DIRECTIONS if any(reach.values()) else 0):
+            moves = {t: trials.rng.standard_normal(t.shape, np.float32) * far for t, far in reach.items()}
+            for sign in (1, -1):
+                moved = {t: np.asarray(values[t] + sign * move, t.dtype.numpy) for t, move in moves.items()}
+                yield evaluate_node(node, values | moved)
+
+    def _flips_are_noise(self, node: Node) -> bool:
+        """A quantiser's are, and those that only choose between values. A trial takes them all instead."""
+        if any(isinstance(term, Apply) and term.function == "rint" for term in walk([node.value])):
+            return True
+        output, readers = node.output, self._graph.readers[node.output]
+        if (
+            output.dtype is not DType.bool
+            or output in self._graph.results
+            or not isinstance(node.op, ops.Map)
+        ):
+            return False
+        return all(_chooses_by(reader, output) for reader in readers)
+
+
+def _chooses_by(node: Node, flags: Tensor) -> bool:
+    value = node.value
+    is_choice = isinstance(value, Apply) and value.function == "where" and value.dtype.is_float
+    return is_choice and isinstance(first := children(value)[0], Load) and first.tensor is flags
