@@ -27,6 +27,9 @@ class Target:
     compute_capability: tuple[int, int] | None = None  # set where kernels hold inline PTX
     # Whether a running work-group is sure to go on while another waits for it.
     guarantees_progress: bool = False
+    # OpenCL promises these of every device in the full profile.
+    constant_memory: int = 64 << 10
+    argument_bytes: int = 1024
 
     @property
     def ptx(self) -> bool:
@@ -40,7 +43,7 @@ class Target:
 _AVX2 = Target("cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16)
 _SM80 = Target(
     "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=48 << 10, compute_units=132,
-    matrix_instruction="mma", compute_capability=(80, 999), guarantees_progress=True,
+    matrix_instruction="mma", compute_capability=(80, 999), guarantees_progress=True, argument_bytes=4096,
 )  # fmt: skip
 
 TARGETS = {

@@ -44,6 +44,11 @@ def test_branches_run_in_one_launch():
     assert len(plan.stepwise) == 5
 
 
+def test_a_launch_ends_where_its_table_is_full():
+    plan = check(branches(), replace(runnable("nvidia-sm80"), constant_memory=128))
+    assert [launch.parameters.get("kernels") for launch in plan.launches] == [3, None, None]
+
+
 def test_it_can_be_switched_off_and_needs_a_guarantee_of_progress():
     for plan in (plan_of(blocks(), "nvidia-sm90", persistent=False), plan_of(blocks(), "generic")):
         assert "persistent" not in {launch.template for launch in plan.launches}

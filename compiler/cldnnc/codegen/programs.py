@@ -17,7 +17,8 @@ _KERNELS_PER_PTX_PROGRAM = 8  # the runtime builds these side by side
 _STAND_IN_WORDS = 512  # of local memory, through which the stand-ins for PTX swap registers
 # NVIDIA's OpenCL compiler refuses Hopper's own instructions, so they pass through it as comments.
 _HOPPER_MARK = "//sm90a "
-_HOPPER_EDITS = ((_HOPPER_MARK, ""), (".target sm_90", ".target sm_90a"))
+_HOPPER_TARGET = (".target sm_90", ".target sm_90a")
+_PORTABLE_PTX_LOCAL_BYTES = 48 << 10  # a kernel may declare more only for sm_90a
 
 
 def kernel_name(number: int, layers: Sequence[str]) -> str:
@@ -27,8 +28,14 @@ def kernel_name(number: int, layers: Sequence[str]) -> str:
 
 
 def render_program(
-    template: str, kernels: dict[str, Kernel], target: Target, registers: int = 0, **variables: object
+    template: str,
+    kernels: dict[str, Kernel],
+    target: Target,
+    local_bytes: int,
+    registers: int = 0,
+    **variables: object,
 ) -> Program:
+    """`local_bytes` is the most that one of the program's kernels declares."""
     text = "\n".join(kernel.source for kernel in kernels.values())
     spare_words = _STAND_IN_WORDS if target.matrix_instruction and not target.ptx else 0
     source = render(
@@ -36,7 +43,10 @@ def render_program(
     )
     # Some drivers print their warnings to the terminal of whoever loads the bundle.
     options = "-w" + (f" -cl-nv-maxrregcount={registers}" if registers and target.ptx else "")
-    return Program(source + "\n", options, _HOPPER_EDITS if _HOPPER_MARK in source else ())
+    edits = [(_HOPPER_MARK, "")] if _HOPPER_MARK in source else []
+    if edits or (target.ptx and local_bytes > _PORTABLE_PTX_LOCAL_BYTES):
+        edits.append(_HOPPER_TARGET)
+    return Program(source + "\n", options, tuple(edits))
 
 
 def gather_programs(
@@ -53,6 +63,7 @@ def gather_programs(
         while kernels := dict(
             islice(pending, _KERNELS_PER_PTX_PROGRAM if target.ptx else _KERNELS_PER_PROGRAM)
         ):
-            program = render_program("program", kernels, target, registers)
+            local_bytes = max(kernel.local_bytes for kernel in kernels.values())
+            program = render_program("program", kernels, target, local_bytes, registers)
             found.update({kernel.source: (program, name) for name, kernel in kernels.items()})
     return found

@@ -9,8 +9,7 @@ from cldnnc.codegen.code import Kernel
 from cldnnc.codegen.programs import kernel_name, render_program
 from cldnnc.ir.expr import Tensor
 from cldnnc.kernels.gpu.matrices import LINE_BYTES
-from cldnnc.memory.arena import Arena
-from cldnnc.persistent.segments import Member, waits
+from cldnnc.persistent.segments import Member, Segment
 from cldnnc.targets import Target
 from cldnnrt.format import Place, Program
 
@@ -30,7 +29,7 @@ class Layer:
     first_ticket: int
     tickets: int
     tiles: int
-    waits: list[int]
+    waits: tuple[int, ...]
     tensors: list[tuple[int, int]]  # a buffer and an offset each
     prefetch: tuple[int, int, int]  # a buffer, and the first and the number of the lines to fetch from it
 
@@ -43,9 +42,8 @@ class Persistent:
     groups: int
 
 
-def persistent_kernel(
-    members: Sequence[Member], arena: Arena, target: Target, place: Callable[[Tensor], Place]
-) -> Persistent:
+def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor], Place]) -> Persistent:
+    members = segment.members
     names: dict[str, str] = {}
     kernels: dict[str, Kernel] = {}
     buffers: dict[Place, int] = {}
@@ -66,7 +64,7 @@ def persistent_kernel(
         return 0, 0, 0
 
     drawn = 0
-    for number, (member, awaited) in enumerate(zip(members, waits(members, arena), strict=True)):
+    for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
         kernel = member.kernel
         name = names.setdefault(kernel.source, kernel_name(len(names), member.work.node.layers))
         kernels[name] = kernel
@@ -78,6 +76,9 @@ def persistent_kernel(
         "persistent",
         kernels,
         target,
+        segment.footprint.local_bytes,
+        most_waits=segment.most_waits,
+        row_size=segment.row_words,
         name=KERNEL_NAME,
         layers=layers,
         tickets=drawn,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cldnnc.codegen.code import Argument, Kernel
+from cldnnc.codegen.footprint import Footprint
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.kernels.site import Site
@@ -13,9 +14,10 @@ from cldnnc.kernels.work import Work
 from cldnnc.memory.arena import Arena
 from cldnnrt.format import Place
 
-# A kernel's parameters may take 4 KB, and each buffer takes 16 bytes of them.
-_MAX_BUFFERS = 250
 _MAX_KERNELS = 192
+_OWN_ARGUMENTS = 2  # the counters and the status word
+_ROW_WORDS = 6  # of a layer in the table of `persistent.cl.j2`, before those that it waits for
+_ALIGNMENT_BYTES = 1024 + 8  # what can go unused before the tiles' scratch, and before the buffers' addresses
 # These may run long, and a whole launch has to stay far below a display driver's watchdog.
 _SERIAL = (ops.Cumulative, ops.Sort, ops.Scatter, ops.Suppress, ops.Custom)
 _MAX_FLOPS = 2e11
@@ -27,48 +29,80 @@ class Member:
     work: Work
 
 
-def can_join(member: Member, site: Site) -> bool:
-    node = member.work.node
-    is_brief = node in site.persistent and not isinstance(node.op, _SERIAL)
-    return is_brief and member.kernel.group_size == site.target.group_size
+@dataclass(frozen=True)
+class Segment:
+    """Kernels in order, as one persistent kernel would run them."""
+
+    members: tuple[Member, ...] = ()
+    # For each member, the earlier ones that it waits for, less those that these have waited for.
+    waits: tuple[tuple[int, ...], ...] = ()
+    before: tuple[frozenset[int], ...] = ()  # for each member, all that have finished when it starts
+    buffers: frozenset[Place] = frozenset()
+
+    def extended(self, member: Member, arena: Arena, place: Callable[[Tensor], Place]) -> Segment:
+        waits: list[int] = []
+        before: set[int] = set()
+        for earlier in reversed(range(len(self.members))):
+            if earlier not in before and _must_follow(member, self.members[earlier], arena):
+                waits.append(earlier)
+                before |= {earlier, *self.before[earlier]}
+        return Segment(
+            (*self.members, member),
+            (*self.waits, tuple(waits)),
+            (*self.before, frozenset(before)),
+            self.buffers | {replace(place(item.tensor), offset=0) for item in member.kernel.arguments},
+        )
+
+    @property
+    def most_waits(self) -> int:
+        return max(1, *map(len, self.waits))
+
+    @property
+    def row_words(self) -> int:
+        return _ROW_WORDS + self.most_waits
+
+    @property
+    def footprint(self) -> Footprint:
+        """The table lies in constant memory, and again in local memory with a ticket and the addresses."""
+        table = 4 * (len(self.members) + 1) * self.row_words
+        scratch = max(16, *(Footprint.of(member.kernel).local_bytes for member in self.members))
+        return Footprint(
+            max(self.members[0].kernel.group_size, self.most_waits),  # a work-item polls for each wait
+            _OWN_ARGUMENTS + len(self.buffers),
+            scratch + table + 4 + 8 * len(self.buffers) + _ALIGNMENT_BYTES,
+            table,
+        )
+
+    def can_be_one_launch(self, site: Site) -> bool:
+        return (
+            len(self.members) <= _MAX_KERNELS
+            # One that cannot join ends a segment and stays alone, so those in between can.
+            and _can_join(self.members[0], site)
+            and _can_join(self.members[-1], site)
+            and sum(member.work.flops for member in self.members) <= _MAX_FLOPS
+            and self.footprint.fits(site.target)
+        )
 
 
 def cut_segments(
-    work: Sequence[Work], site: Site, place: Callable[[Tensor], Place]
-) -> Iterator[list[Member]]:
-    """Runs of kernels in order. One that cannot join others is a run of its own."""
-    run: list[Member] = []
-    buffers: set[tuple[str, int]] = set()
-    flops = 0
+    work: Sequence[Work], site: Site, arena: Arena, place: Callable[[Tensor], Place], apart: bool
+) -> Iterator[Segment]:
+    """Each is as long as the target has room for. A kernel that cannot join others is one by itself."""
+    segment = Segment()
     for member in (Member(kernel, item) for item in work for kernel in item.kernels):
-        own = {(at.space, at.index) for at in (place(item.tensor) for item in member.kernel.arguments)}
-        is_full = (
-            len(run) == _MAX_KERNELS
-            or len(buffers | own) > _MAX_BUFFERS
-            or flops + member.work.flops > _MAX_FLOPS
-        )
-        if run and (is_full or not can_join(member, site) or not can_join(run[-1], site)):
-            yield run
-            run, buffers, flops = [], set(), 0
-        run.append(member)
-        buffers |= own
-        flops += member.work.flops
-    if run:
-        yield run
+        longer = segment.extended(member, arena, place)
+        if segment.members and (apart or not longer.can_be_one_launch(site)):
+            yield segment
+            longer = Segment().extended(member, arena, place)
+        segment = longer
+    if segment.members:
+        yield segment
 
 
-def waits(members: Sequence[Member], arena: Arena) -> list[list[int]]:
-    """For each member, the earlier ones that it waits for, less those that these have waited for."""
-    before: list[set[int]] = []
-    direct: list[list[int]] = []
-    for position, member in enumerate(members):
-        before.append(set())
-        direct.append([])
-        for earlier in reversed(range(position)):
-            if earlier not in before[-1] and _must_follow(member, members[earlier], arena):
-                direct[-1].append(earlier)
-                before[-1] |= {earlier, *before[earlier]}
-    return direct
+def _can_join(member: Member, site: Site) -> bool:
+    node = member.work.node
+    is_brief = node in site.persistent and not isinstance(node.op, _SERIAL)
+    return is_brief and member.kernel.group_size == site.target.group_size
 
 
 def _must_follow(later: Member, earlier: Member, arena: Arena) -> bool:

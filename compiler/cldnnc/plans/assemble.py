@@ -8,6 +8,7 @@ from functools import partial
 from itertools import accumulate
 
 from cldnnc.codegen.code import Argument, Kernel
+from cldnnc.codegen.footprint import Footprint
 from cldnnc.codegen.programs import gather_programs
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
@@ -41,6 +42,9 @@ class Assembler:
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._site.target, self._site.options
         kernels = [kernel for item in self._work for kernel in item.kernels]
+        for item in self._work:
+            for kernel in item.kernels:
+                Footprint.of(kernel).require_fit(target, item.node.layers)
         programs = gather_programs(
             ((k, item.node.layers) for item in self._work for k in item.kernels), target
         )

@@ -11,7 +11,7 @@ from cldnnc.kernels.site import Site
 from cldnnc.kernels.work import Work
 from cldnnc.persistent.levels import FEWEST_KERNELS
 from cldnnc.persistent.program import KERNEL_NAME, persistent_kernel
-from cldnnc.persistent.segments import can_join, cut_segments
+from cldnnc.persistent.segments import cut_segments
 from cldnnc.plans.places import Places
 from cldnnrt.format import Block, Launch, Place, Plan
 
@@ -34,13 +34,13 @@ def join_launches(plan: Plan, work: Sequence[Work], site: Site, places: Places, 
     target = site.target
     launches: list[Launch] = []
     done = 0
-    runs = cut_segments(work, site, place_in_whole)
-    for members in ([member] for run in runs for member in run) if apart else runs:
+    for segment in cut_segments(work, site, places.arena, place_in_whole, apart):
+        members = segment.members
         done += len(members)
-        if len(members) < (1 if apart else FEWEST_KERNELS) or not can_join(members[0], site):
+        if len(members) < (1 if apart else FEWEST_KERNELS) or not segment.can_be_one_launch(site):
             launches += plan.launches[done - len(members) : done]
             continue
-        kernel = persistent_kernel(members, places.arena, target, place_in_whole)
+        kernel = persistent_kernel(segment, target, place_in_whole)
         status_word = places.status()
         counters = places.kernel_state(Tensor(f"counters{done}", (kernel.counters,), DType.u32))
         launches.append(
