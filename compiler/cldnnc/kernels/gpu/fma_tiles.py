@@ -86,7 +86,7 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
     code, depth, dtype = site.code(), product.depth, _sum_type(product)
     depth_quads, column_quads = -(-depth // _QUAD), -(-product.columns // _QUAD)
 
-    position = variable("quad", depth_quads) * _QUAD + lanes(_QUAD)
+    position = variable("quartet", depth_quads) * _QUAD + lanes(_QUAD)
     tap, channel = product.tap_and_channel(position.clamp(depth))
     cell = product.cell(product.batch, product.row, tap)
     element = product.left(
@@ -98,7 +98,7 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
         return product.right(at[0], at[-1].clamp(product.columns), at[1:-2], at[-2])
 
     step_tap, step_channel = product.tap_and_channel(variable("step", depth))
-    point = (product.batch, *step_tap, step_channel, variable("quad", column_quads) * _QUAD + lanes(_QUAD))
+    point = (product.batch, *step_tap, step_channel, variable("quartet", column_quads) * _QUAD + lanes(_QUAD))
     sample, packing = _any_right(product), list[Kernel]()
     if all(load.tensor.data is not None for load in loads(sample)):
         stored = sample.tensor.dtype if isinstance(sample, Load) else dtype
@@ -120,8 +120,8 @@ def _build(product: Product, site: Site, tile: FmaTile) -> list[Kernel]:
         grid=grid,
         dtype=dtype,
         steps=-(-depth // (_DEPTH * tile.splits)),
-        left=code.reader("left", left, ("batch", "row", "quad"), _QUAD),
-        right=code.reader("right", right_quad, ("batch", "step", "quad"), _QUAD),
+        left=code.reader("left", left, ("batch", "row", "quartet"), _QUAD),
+        right=code.reader("right", right_quad, ("batch", "step", "quartet"), _QUAD),
         exit=leave,
     )
     return [*packing, kernel, *leave.then]
