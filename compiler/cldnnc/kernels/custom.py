@@ -10,10 +10,11 @@ from cldnnc.codegen.environment import render
 from cldnnc.errors import CompileError
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
+from cldnnc.kernels.custom_source import Definition, find_definition, has_requirements
 from cldnnc.kernels.maps import map_kernel, stage
 from cldnnc.kernels.site import Site
 
@@ -26,6 +27,11 @@ def custom_kernels(op: ops.Custom, node: Node, site: Site) -> list[Kernel]:
         raise CompileError(
             f"the entry point {op.entry_point!r} of {primitive!r} is not the name of a function"
         )
+    text = op.source.removeprefix("\ufeff")
+    definition = find_definition(text, op.entry_point, op.build_options)
+    if definition and len(definition.parameters) != len(op.arguments):
+        definition = None
+    local_size = _local_size(op, definition, f"the kernel {op.entry_point!r} of {primitive!r}")
     output = node.output
     if not _is_row_major(output, site):
         output = site.scratch(f"{output.name}#plain", output.shape, output.dtype)
@@ -43,17 +49,41 @@ def custom_kernels(op: ops.Custom, node: Node, site: Site) -> list[Kernel]:
         "custom",
         name=_WRAPPER,
         label="primitive '" + re.sub(r"[^A-Za-z0-9_ .,:/#+=-]", "_", primitive) + "'",
-        source=op.source.removeprefix("\ufeff"),
+        source=text,
+        definition=definition,
         entry_point=op.entry_point,
         arguments=arguments.values(),
         passed=[arguments[tensors[number]] for number in op.arguments],
     )
-    foreign = Foreign(_WRAPPER, op.build_options, op.global_size, op.local_size)
-    group_size = math.prod(op.local_size)
+    foreign = Foreign(_WRAPPER, op.build_options, op.global_size, local_size)
+    group_size = math.prod(local_size)
     kernels.append(Kernel("custom", source, tuple(arguments.values()), 1, group_size, foreign=foreign))
     if output is not node.output:
         kernels.append(map_kernel(Node(ops.Map(op.shape), output[axes(op.shape)], node.output, ()), site))
     return kernels
+
+
+def _local_size(op: ops.Custom, definition: Definition | None, kernel: str) -> Shape:
+    if definition is None and has_requirements(op.source):
+        raise CompileError(
+            f"{kernel} would lose its required attributes; define it once, as `__kernel void "
+            f"{op.entry_point}(...)` with its {len(op.arguments)} parameters written out"
+        )
+    if definition is None or not definition.requires_size:
+        return op.local_size
+    if (required := definition.required_size) is None:
+        if not op.local_size:
+            raise CompileError(
+                f"{kernel} has a reqd_work_group_size that is no plain number; give local_size"
+            )
+        return op.local_size  # the driver refuses another
+    local_size = op.local_size or required[: len(op.global_size)]
+    requirement = f"{kernel} requires work-groups of {list(required)}"
+    if op.local_size and (*local_size, 1, 1)[:3] != required:
+        raise CompileError(f"{requirement}, but its local size is {list(local_size)}")
+    if any(part < 1 or whole % part for whole, part in zip((*op.global_size, 1, 1), required, strict=False)):
+        raise CompileError(f"{requirement}, which do not divide its global size {list(op.global_size)}")
+    return local_size
 
 
 def _is_row_major(tensor: Tensor, site: Site) -> bool:

@@ -100,7 +100,8 @@ class CustomGpuPrimitive(Primitive):
 
     The kernel takes `__global` pointers to plain row-major tensors in their declared types. `arguments` gives
     their order, as `"input0"`, `"input1"`, ... and `"output"`; by default the inputs come first.
-    `global_size` defaults to the result's number of elements, and `local_size` to the driver's choice.
+    `global_size` defaults to the result's number of elements, and `local_size` to the kernel's
+    `reqd_work_group_size`, or else the driver's choice. The kernel keeps its attributes.
     The kernel must write every element of the result and nothing else. The numpy reference cannot run it.
     """
 
