@@ -1,6 +1,6 @@
 """An ahead-of-time compiler from neural networks to self-contained OpenCL bundles."""
 
-import concurrent.futures.thread  # noqa: F401 (too late once the main thread has returned)
+import cldnnrt  # noqa: F401, I001 (first, for it sets up Ctrl-C and the pools of threads)
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,10 @@
 """Runs bundles made by cldnnc on an OpenCL device."""
 
+# ruff: noqa: E402
+from . import interrupts
+
+interrupts.handle_if_command()
+
 import concurrent.futures.thread  # noqa: F401 (too late once the main thread has returned)
 from importlib import import_module
 from typing import TYPE_CHECKING

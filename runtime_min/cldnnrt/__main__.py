@@ -1,3 +1,6 @@
+from . import interrupts
 from .cli import main
 
-raise SystemExit(main())
+status = main()
+interrupts.leave_if_interrupted()
+raise SystemExit(status)

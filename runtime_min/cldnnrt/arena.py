@@ -79,15 +79,14 @@ class Arena:
         self.holder = holder
 
     def wait(self, deadline: float) -> None:
-        """Waits for the queue until `deadline`. OpenCL cannot cancel what has not finished by then."""
-        self._overdue = marker = cl.enqueue_marker(self.queue)
+        """Waits for the queue until `deadline` or Ctrl-C. OpenCL cannot cancel what has not finished."""
+        self._overdue = cl.enqueue_marker(self.queue)
         self.queue.flush()
         started = time.monotonic()
         while self._is_overdue():
             if (now := time.monotonic()) >= deadline:
                 raise DeviceError("the timeout expired before the device finished")
-            time.sleep(min((now - started) / 16, deadline - now, 0.01))
-        marker.wait()  # raises if a launch failed
+            time.sleep(min((now - started) / 16, deadline - now, 0.005))
 
     def _replace(self, old: Allocation | None, size: int) -> Allocation:
         new = self.pool.allocate(size)

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import arrays
+from . import arrays, interrupts
 from .engine import load
 from .errors import Error, InputError
 from .model import Model
@@ -70,5 +70,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return interrupts.STATUS
     return 0

@@ -29,10 +29,14 @@ class Device:
         self.max_allocation = handle.max_mem_alloc_size
         self.shares_host_memory = bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY))
         self.extensions = frozenset(handle.extensions.split())
-        self.compute_capability = None  # NVIDIA's, as major * 10 + minor
-        if "cl_nv_device_attribute_query" in self.extensions:
+        self.has_64_bit_integers = "EMBEDDED" not in handle.profile or "cles_khr_int64" in self.extensions
+        # Both only on NVIDIA's own driver. PoCL's CUDA device has the extension too.
+        self.compute_capability = self.nvidia_release = None  # as major * 10 + minor, and as 580
+        if self.platform == "NVIDIA CUDA" and "cl_nv_device_attribute_query" in self.extensions:
             major, minor = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
             self.compute_capability = 10 * major + minor
+            release = handle.driver_version.partition(".")[0]
+            self.nvidia_release = int(release) if release.isdecimal() else None
 
     def __repr__(self) -> str:
         return f"{self.name} ({self.kind}, {self.platform})"

@@ -1,10 +1,7 @@
 """The way into OpenCL: its errors as DeviceError, and a guard against using it after a fork."""
 
-import atexit
 import ctypes
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +10,7 @@ from weakref import WeakSet
 
 import pyopencl as cl
 
+from . import pocl
 from .errors import DeviceError
 
 _CODES = cl.status_code
@@ -66,7 +64,7 @@ def user_cache_folder() -> Path:
 def platforms() -> list[cl.Platform]:
     global _opened_by
     if _opened_by is None:
-        _give_pocl_a_cache()
+        pocl.find_cache(user_cache_folder())
         # With this optimisation, PoCL 7 computes wrong values in kernels that have barriers.
         os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
         # Making a kernel would open pyopencl's database of pickles, and fail if it is damaged or read-only.
@@ -76,17 +74,6 @@ def platforms() -> list[cl.Platform]:
     with suppress(cl.Error):  # the loader reports "no driver" as an error
         return list(cl.get_platforms())
     return []
-
-
-def _give_pocl_a_cache() -> None:
-    """PoCL shows no device at all when it cannot write to its cache, as under a read-only home."""
-    if "POCL_CACHE_DIR" not in os.environ:
-        folder = user_cache_folder() / "pocl"
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="cldnn-pocl-")
-            atexit.register(lambda: None if forked() else shutil.rmtree(scratch, ignore_errors=True))
 
 
 @cache

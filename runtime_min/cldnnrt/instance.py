@@ -44,6 +44,8 @@ class Instance:
         self.transfers = Transfers(arena.queue, pinned)
         self._calls: dict[int, list[Call]] = {}
         self._generations: dict[int, int] = {}  # of the arena, when a plan's arguments were set
+        self.brief_runs: dict[int, int] = {}  # for each plan that has run, how many in a row were brief
+        self._overwritten: dict[int, set[int]] = {}
         self.has_stopped_early = False  # which leaves the kernels' own states half way
         arena.fit(demand)
         arena.demands[self] = demand
@@ -73,6 +75,14 @@ class Instance:
             self._generations[plan] = self.arena.generation
         return self._calls[plan]
 
+    def overwritten(self, index: int) -> set[int]:
+        """The blocks of a plan's inputs whose place a run gives to other tensors."""
+        if index not in self._overwritten:
+            plan = self.plans[index]
+            ports = (each for port in plan.inputs.values() for each in (port, port.formatted) if each)
+            self._overwritten[index] = {each.block for each in ports if _is_reused(each.block, plan)}
+        return self._overwritten[index]
+
     def read_states(self) -> States:
         """The model's states, without the kernels' own."""
         values = {key: bytearray(key[1] or 1) for key in self._states if not key[0].startswith("#")}
@@ -100,3 +110,11 @@ class Instance:
                 buffer, start = self.address(plan, place.index, place.space)
                 kernel.set_arg(2 * position, buffer)
                 kernel.set_arg(2 * position + 1, struct.pack("=Q", start + place.offset))
+
+
+def _is_reused(index: int, plan: Plan) -> bool:
+    own = plan.blocks[index]
+    others = (each for at, each in enumerate(plan.blocks) if at != index and each.first_step < each.end_step)
+    return any(
+        max(own.offset, each.offset) < min(own.offset + own.size, each.offset + each.size) for each in others
+    )

@@ -1,6 +1,7 @@
 """A loaded bundle: the calls that users make, each as one turn in the arena."""
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -52,11 +53,10 @@ class Model(AbstractContextManager["Model"]):
     def upload(self, inputs: Arrays) -> None:
         """Copies the inputs to the device, and picks the plan that fits them."""
         with self._turn():
-            self._start(inputs, {})
-            self._open().transfers.finish()
+            self._start(inputs, {}).keep_inputs()
 
     def execute(self, *, timeout: float | None = None) -> None:
-        """Runs the uploaded inputs and waits. When repeated, only the first result is defined."""
+        """Runs the uploaded inputs and waits. It may be repeated, though `download` may then refuse."""
         with self._turn(timeout) as deadline:
             self._uploaded().execute(deadline)
 
@@ -114,7 +114,7 @@ class Model(AbstractContextManager["Model"]):
         """Travels as the bundle's path, or its bytes, and digest. The receiver opens its own device."""
         container = self._open().container
         options = {"digest": self.digest, "verify": self._targets().verify, "timeout": self.timeout}
-        return partial(self.engine._reopen, container.path or container.data, **options), ()
+        return _arrive, (partial(self.engine._reopen, container.path or container.data, **options),)
 
     def __repr__(self) -> str:
         return f"<{'' if self._fallback else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
@@ -163,3 +163,31 @@ class Model(AbstractContextManager["Model"]):
         if self._run is None or holder is not self._run.token:
             raise Error("call upload() first, and again if another model or a failed run has used the arena")
         return self._run
+
+
+class _Unloadable(Model):
+    """Raises at every use. An error in unpickling would end a pool's worker, and leave its caller waiting."""
+
+    def __init__(self, load: Callable[[], Model], error: Exception) -> None:
+        self._load, self._error = load, error
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise self._error.with_traceback(None)
+
+    def close(self) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self._load,)
+
+    def __repr__(self) -> str:
+        return f"<cldnnrt.Model that could not be loaded: {self._error}>"
+
+
+def _arrive(load: Callable[[], Model]) -> Model:
+    try:
+        return load()
+    except Exception as error:
+        return _Unloadable(load, error)

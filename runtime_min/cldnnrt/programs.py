@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -9,14 +10,13 @@ from functools import partial
 import pyopencl as cl
 from pyopencl._cl import _Program
 
-from . import cache
+from . import cache, pocl
 from .devices import Device
 from .errors import DeviceError, Error
 from .format import Plan, Program
 from .threads import in_threads
 
 Built = _Program  # the bare class: pyopencl's wrapper adds build options and a cache of its own
-_POCL = "Portable Computing Language"
 _BUILDERS = ThreadPoolExecutor()
 
 
@@ -26,7 +26,10 @@ class Programs:
     def __init__(self, sources: tuple[Program, ...], device: Device, context: cl.Context) -> None:
         self._sources, self._device, self._context = sources, device, context
         self._built: dict[int, Built] = {}
+        self._built_at: dict[Program, float] = {}
         self._lock = threading.Lock()
+        self.is_pocl = device.platform == pocl.PLATFORM
+        self._links = self.is_pocl and device.kind == "cpu"  # each kernel, at its first launch
 
     def built(self, plan: Plan) -> dict[int, Built]:
         """The plan's programs by index, each built once."""
@@ -37,25 +40,44 @@ class Programs:
             self._built.update(zip(missing, each(self._build, sources), strict=True))
         return self._built
 
+    def require_launchable(self, plan: Plan) -> None:
+        """Call before a plan's first launch, at which PoCL compiles what its cache lacks."""
+        version = self._device.driver_version
+        if self._links and pocl.obstacle(version, len({launch.kernel for launch in plan.launches})):
+            missing = 0
+            for index in {launch.program for launch in plan.launches}:
+                own = (launch for launch in plan.launches if launch.program == index)
+                missing += pocl.count_uncompiled(own, self._built_at[self._sources[index]])
+            if missing:
+                pocl.require_compiler(version, missing)
+
+    def explain_failure(self) -> str:
+        """A sentence on the likely cause of a failed build or launch, or nothing."""
+        cause = self._links and pocl.obstacle(self._device.driver_version)
+        return f" {cause}." if cause else ""
+
     def store_all(self) -> None:
         """Caches every program built so far, with whatever the driver compiled at its launches."""
         for index, built in list(self._built.items()):
             entry = cache.Entry(self._device, self._sources[index])
-            if entry.fetch() is None and not entry.store(_binary(built)):
+            if entry.fetch() is None and not entry.store(self._binary(built)):
                 raise Error(f"cannot write to the cache {str(entry.folder)!r}; set CLDNN_CACHE_DIR")
 
     def _build(self, program: Program) -> Built:
         entry = cache.Entry(self._device, program)
+        self._built_at[program] = time.time()
         if binary := entry.fetch():
             with suppress(cl.Error, DeviceError):  # a stale binary is built again from source
                 return self._finish(Built(self._context, [self._device.handle], [binary]), program)
+        if self.is_pocl:
+            pocl.require_room_to_build(program.source)
         built = self._finish(Built(self._context, program.source), program)
         if program.substitutions:
-            binary = _substitute(_binary(built), program)
+            binary = _substitute(self._binary(built), program)
             built = self._finish(Built(self._context, [self._device.handle], [binary]), program)
         # Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own.
-        if self._device.platform != _POCL:
-            entry.store(_binary(built))
+        if not self.is_pocl:
+            entry.store(self._binary(built))
         return built
 
     def _finish(self, built: Built, program: Program) -> Built:
@@ -65,13 +87,16 @@ class Programs:
             log = built.get_build_info(self._device.handle, cl.program_build_info.LOG)
             # A user's kernel names its origin, which the log leaves out for bad options and missing symbols.
             of = "".join(f" of {name}" for name in re.findall(r'\A#line 1 "(.*)"', program.source))
-            raise DeviceError(f"the kernels{of} do not build: {error}. The driver's log:\n{log}") from None
+            cause = f"{error}.{self.explain_failure()} The driver's log:\n{log}"
+            raise DeviceError(f"the kernels{of} do not build: {cause}") from None
         return built
 
-
-def _binary(built: Built) -> bytes:
-    binaries: list[bytes] = built.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
-    return max(binaries, key=len)  # empty for the context's other devices
+    def _binary(self, built: Built) -> bytes:
+        if self._links:
+            kernels: int = built.get_info(cl.program_info.NUM_KERNELS)  # type: ignore[assignment]
+            pocl.require_compiler(self._device.driver_version, kernels)
+        binaries: list[bytes] = built.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
+        return max(binaries, key=len)  # empty for the context's other devices
 
 
 def _substitute(binary: bytes, program: Program) -> bytes:

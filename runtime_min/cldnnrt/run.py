@@ -3,18 +3,22 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+from math import inf
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from . import driver
-from .errors import DeviceError, InputError, RangeError
+from .errors import DeviceError, Error, InputError, RangeError
 from .format import DTYPES, Port
 from .instance import Instance
 
 Arrays = Mapping[str, Any]
-_BRIEF_RUN_SECONDS = 0.01  # far less than a kernel waits before it gives up
+_TOO_SOON_TO_GIVE_UP = 0.01  # seconds, far fewer than a kernel waits for another
+# The driver's own wait is the quickest, but deaf to Ctrl-C. A plan earns it with a few brief runs in a row.
+_BRIEF_SECONDS, _BRIEF_RUNS = 0.5, 3
 
 
 class Run:
@@ -27,6 +31,9 @@ class Run:
         self.executed = False
         self.ignores_faults = False  # where the data is not the caller's
         self._is_checked = False  # whether the status has been read since the last launch
+        self._started: float | None = None  # of a launch that has yet to be timed
+        self._inputs: dict[int, Any] = {}  # the blocks that were filled, and what `keep_inputs` found there
+        self._has_launched = self._is_garbage = False
         instance.calls(index)
         instance.arena.holder = None
         instance.transfers.forget()
@@ -34,39 +41,59 @@ class Run:
         for name, port in self.plan.inputs.items():
             if isinstance(arrays[name], np.ndarray):
                 instance.transfers.write(instance.address(index, port.block), arrays[name])
+                self._inputs[port.block] = None
             else:
                 self._copy(port, arrays[name], to_array=False)
                 self.skipped |= _conversion(port)
+                self._inputs[(port.formatted or port).block] = None
         instance.arena.holder = self.token = object()
 
+    def keep_inputs(self) -> None:
+        """Saves what `execute` needs in order to run a plan with states again, and waits."""
+        if self._has_states:
+            for block in self._overwritten:
+                self._inputs[block] = self.read(block, (self.plan.blocks[block].size,), "u8")
+        self._wait()
+
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
-        arena = self.instance.arena
-        calls, skipped = self.instance.calls(self.index), self.skipped
+        instance, queue = self.instance, self.instance.arena.queue
+        calls, skipped = instance.calls(self.index), self.skipped
         for name in out or ():
             skipped = skipped | _conversion(self.plan.outputs[name])
         if skipped:
             calls = [call for number, call in enumerate(calls) if number not in skipped]
         self._check_files()
-        self._is_checked = False
+        if (brief_runs := instance.brief_runs.get(self.index)) is None:
+            instance.programs.require_launchable(self.plan)
+        self._has_launched, self._is_checked = True, False
+        self._started = time.monotonic() if deadline is None else None
         try:
-            for call in calls:
-                cl.enqueue_nd_range_kernel(arena.queue, *call)
-            if deadline is not None:  # before any read is queued, since a queued read cannot be abandoned
-                arena.wait(deadline)
+            # A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any.
+            watched = 0 if brief_runs is None or instance.programs.is_pocl else -1
+            for call in calls[:watched]:
+                cl.enqueue_nd_range_kernel(queue, *call)
+            instance.transfers.watch([cl.enqueue_nd_range_kernel(queue, *call) for call in calls[watched:]])
+            if deadline is not None or (brief_runs or 0) < _BRIEF_RUNS:
+                # Before any read is queued, since a queued read cannot be abandoned.
+                instance.arena.wait(inf if deadline is None else deadline)
+                self._wait()
+                instance.brief_runs.setdefault(self.index, 0)
         except BaseException:
             self._discard()
-            driver.keep_for_ever(self.instance.files_in_use)  # the run goes on reading their mappings
+            driver.keep_for_ever(instance.files_in_use)  # the run goes on reading their mappings
             raise
         self.executed = skipped == self.skipped  # else some outputs were never put in logical order
 
     def execute(self, deadline: float | None) -> None:
         """Launches and waits. A fault in the data raises now, since the results may never be asked for."""
+        if self._has_launched:
+            self._restore_inputs()
+        may_fault = self.plan.faults and (not self._has_launched or self._has_states)
         start = time.monotonic()
         self.launch(deadline)
-        if not self.plan.faults:
-            self.instance.arena.queue.finish()
-        # Reading the status costs as much as a launch, and in a brief run no kernel can have given up.
-        if self.plan.faults or time.monotonic() - start > _BRIEF_RUN_SECONDS:
+        if not may_fault:
+            self._wait()
+        if may_fault or time.monotonic() - start > _TOO_SOON_TO_GIVE_UP:  # a read costs as much as a launch
             self.finish()
             self._is_checked = True
 
@@ -74,11 +101,13 @@ class Run:
         """Waits for the queue, and raises if a kernel gave up or found a fault in the data."""
         status, words = self.plan.status, 2 if self.plan.faults else 1
         reported = None if status is None or self._is_checked else self.read(status, (words,), "u32", "state")
-        self.instance.transfers.finish()
+        self._wait()
         if reported is not None:
             self._check_status(*reported.tolist())
 
     def results(self, out: Arrays) -> dict[str, Any]:
+        if self._is_garbage:
+            raise Error("execute() was repeated, and its first run overwrote the inputs; upload() them again")
         results, lengths = {}, {}
         for name, port in self.plan.outputs.items():
             if name in out:
@@ -98,6 +127,35 @@ class Run:
     def read(self, index: int, shape: tuple[int, ...], data_type: str, space: str = "arena") -> Any:
         address = self.instance.address(self.index, index, space)
         return self.instance.transfers.read(address, shape, DTYPES[data_type])
+
+    @cached_property
+    def _has_states(self) -> bool:
+        return any(not state.name.startswith("#") for state in self.plan.states)
+
+    @cached_property
+    def _overwritten(self) -> set[int]:
+        return self._inputs.keys() & self.instance.overwritten(self.index)
+
+    def _restore_inputs(self) -> None:
+        if self._overwritten and not self._has_states:  # good enough for timing
+            self._is_garbage = self.ignores_faults = True
+            self.instance.has_stopped_early |= bool(self.plan.faults)
+            return
+        for block in self._overwritten:
+            if self._inputs[block] is None:
+                raise Error("run() has overwritten its inputs; upload() them before execute()")
+            self.instance.transfers.write(self.instance.address(self.index, block), self._inputs[block])
+
+    def _wait(self) -> None:
+        try:
+            self.instance.transfers.finish()
+        except cl.Error as error:
+            self._discard()
+            failure = driver.device_error(error, "running the model")
+            raise DeviceError(f"{failure}.{self.instance.programs.explain_failure()}") from None
+        if self._started is not None:
+            counts, is_brief = self.instance.brief_runs, time.monotonic() - self._started < _BRIEF_SECONDS
+            counts[self.index], self._started = counts.get(self.index, 0) + 1 if is_brief else 0, None
 
     def _check_status(self, gave_up: int, number: int = 0) -> None:
         if gave_up:
@@ -153,7 +211,7 @@ def aside(instance: Instance, index: int, arrays: Arrays) -> Iterator[Run]:
             instance.reset()
             run = Run(instance, index, arrays, {})
             run.ignores_faults = True
-            run.launch()
+            run.launch(inf)
             yield run
             instance.recover()
         finally:

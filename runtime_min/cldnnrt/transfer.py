@@ -106,10 +106,16 @@ class Transfers:
         (source, src_offset), (target, dst_offset) = (address, other) if to_array else (other, address)
         extent = {"src_offset": src_offset, "dst_offset": dst_offset, "byte_count": array.nbytes}
         if array.size:
-            cl.enqueue_copy(self._queue, target, source, wait_for=array.events, **extent)
+            self.watch([cl.enqueue_copy(self._queue, target, source, wait_for=array.events, **extent)])
+
+    def watch(self, events: list[cl.Event]) -> None:
+        """Adds commands whose failure `finish` must report."""
+        self._events += events
 
     def finish(self) -> None:
         self._queue.finish()
+        if self._events:
+            cl.wait_for_events(self._events)  # raises if one failed, which finishing the queue does not
         for data, staged in self._arrivals:
             data[:] = staged
         self.forget()

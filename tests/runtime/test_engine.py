@@ -238,7 +238,7 @@ def test_a_model_travels_by_path_or_bytes_and_digest(python, tmp_path):
     path.write_bytes(WIDE)
     assert pickle.loads(by_bytes).run(ONES)["y"].tolist() == SQUARES
     with pytest.raises(cldnnrt.BundleError, match="digest"):
-        pickle.loads(by_path)
+        pickle.loads(by_path).run(ONES)
 
 
 @pytest.mark.parametrize("shares_host_memory", [True, False])

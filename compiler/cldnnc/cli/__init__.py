@@ -12,6 +12,7 @@ import typer
 
 from cldnnc.cli import building, checking, running
 from cldnnc.errors import CompileError
+from cldnnrt import interrupts
 from cldnnrt.errors import Error
 
 app = typer.Typer(
@@ -76,6 +77,8 @@ def main(arguments: list[str] | None = None) -> None:
         if os.environ.get("CLDNN_TRACEBACK"):
             raise
         message = f"a fault in cldnnc itself: {error!r}. CLDNN_TRACEBACK=1 shows where; please report it"
+    finally:
+        interrupts.leave_if_interrupted()
     from cldnnc.text import printable_lines
 
     print(f"error: {printable_lines(message)}", file=sys.stderr)
