@@ -25,7 +25,7 @@ endif()
 
 set(SOURCES
   src/bundle.c src/cache.c src/describe.c src/device.c src/error.c src/inputs.c src/instance.c
-  src/model.c src/plan.c src/program.c
+  src/model.c src/plan.c src/pocl_posix.c src/program.c
   src/run.c src/selftest.c src/system_posix.c src/tensor.c src/tree.c)
 add_library(cldnnrt_objects OBJECT ${SOURCES})
 set_target_properties(cldnnrt_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -80,6 +80,7 @@ class CRuntime:
             "-g",
             *SANITIZERS,
             "-DclGetDeviceInfo=pretended_device_info",
+            "-DclGetPlatformInfo=pretended_platform_info",
             *(f"-I{path}" for path in includes),
         ]
         libraries = [

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define EXPECT(condition)                                                              \
@@ -69,7 +69,7 @@ static void misuse(const char *path) {
     EXPECT_ERROR(cldnn_load(path, &newer.known, &model), CLDNN_INPUT_ERROR, "newer");
     newer.later = 0;
     cldnn_free(load(path, &newer.known));
-    cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0};
+    cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0, 0};
     model = load(path, &older);
     EXPECT(!strcmp(cldnn_metadata(model, "labels"), "cat,dog") && !cldnn_metadata(model, "absent"));
 
@@ -154,13 +154,43 @@ static void verify(const char *path) {
     cldnn_free(model);
 }
 
+static void faults(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    int index = 1;
+    float total;
+    cldnn_tensor input = {"x", CLDNN_I32, 0, {0}, &index, sizeof index};
+    cldnn_tensor output = {.name = "y", .data = &total, .capacity = sizeof total};
+    EXPECT(cldnn_run(model, &input, 1, &output, 1) == CLDNN_OK && total == 2);
+    EXPECT_ERROR(spin(model, 4), CLDNN_INPUT_ERROR, "layer 'pick?[2J': an index");
+    EXPECT_ERROR(spin(model, 100), CLDNN_RANGE_ERROR, "too large");
+    EXPECT(cldnn_self_test(model) == CLDNN_OK); /* whose own input is at fault */
+    EXPECT(spin(model, 0) == CLDNN_OK);
+    EXPECT_ERROR(spin(model, 1000), CLDNN_DEVICE_ERROR, "fault 3");
+    EXPECT_ERROR(spin(model, -7), CLDNN_DEVICE_ERROR, "gave up");
+    EXPECT(cldnn_run(model, &input, 1, &output, 1) == CLDNN_OK && total == 5);
+    cldnn_free(model);
+}
+
+/* The plan for one row is wrong, and is tested when the file has gone and the state has moved on. */
+static void first_use(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    EXPECT(truncate(path, 0) == 0 && step(model) == 11);
+    float x[8] = {0};
+    cldnn_tensor input = {"x", CLDNN_F32, 2, {1, 4}, x, sizeof x};
+    for (int round = 0; round < 2; round++)
+        EXPECT_ERROR(cldnn_run(model, &input, 1, NULL, 0), CLDNN_SELF_TEST_ERROR, "'y' differs");
+    input.shape[0] = 2;
+    EXPECT(cldnn_run(model, &input, 1, NULL, 0) == CLDNN_OK && step(model) == 21);
+    cldnn_free(model);
+}
+
 int main(int count, char **words) {
     const struct {
         const char *name;
         void (*run)(const char *);
     } scenarios[] = {{"load_each", load_each}, {"threads", threads}, {"misuse", misuse},
                      {"state", state},         {"stalls", stalls},   {"verify", verify},
-                     {"in_place", in_place}};
+                     {"in_place", in_place},   {"faults", faults},   {"first_use", first_use}};
     for (size_t index = 0; count == 3 && index < sizeof scenarios / sizeof *scenarios; index++) {
         if (strcmp(words[1], scenarios[index].name) != 0) continue;
         scenarios[index].run(words[2]);

@@ -8,17 +8,17 @@ import pytest
 
 import cldnnrt
 from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program
-from tests.runtime import bundles, c_runtime, damage
+from tests.runtime import bundles, c_runtime, damage, drivers
 from tests.support.devices import cpu_or_skip
 
-OK, BUNDLE_ERROR, DEVICE_ERROR = 0, 1, 3
+OK, BUNDLE_ERROR, DEVICE_ERROR, SELF_TEST_ERROR = 0, 1, 3, 4
 RICH = damage.rich_bundle()
 RIGHT = bundles.square_plan(golden=bundles.GOLDEN)
 PADDED = bundles.pack(*(bundles.square_plan(batch, padded=True) for batch in (5, 1, 3)))
 
 
 def with_goldens(*plans, **options):
-    return bundles.pack(*plans, blobs=bundles.GOLDEN_BLOBS, **options)
+    return bundles.pack(*plans, blobs=bundles.COMPACT_BLOBS, **options)
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,11 @@ def test_c_gives_pythons_bits(checked, save, case, device):
 
 
 COUNTER = bundles.counter_plan(golden=Golden({"x": 0}, {"y": Expected(1, (4,), 0, 0)}))
+WIDE = bundles.square_plan(2, golden=bundles.COMPACT)
+LOOK_UP = bundles.look_up_plan(golden=Golden({"x": 1}, {"y": Expected(2, (), 0, 0)}))
 SCENARIOS = {
+    "faults": bundles.pack(LOOK_UP, blobs=[bundles.blob(4, "i4"), bundles.blob(0)]),
+    "first_use": with_goldens(bundles.counter_plan(), bundles.faulty_plan(), WIDE),
     "threads": PADDED,
     "misuse": with_goldens(RIGHT),
     "in_place": with_goldens(RIGHT),
@@ -135,12 +139,13 @@ def test_changed_headers_load_or_are_refused(c, statuses, save, count):
     assert c.example(save(RICH), "--prepare").returncode == 0  # cached binaries make each load quick
     results = statuses(damage.header_changes(RICH, count))
     assert len(results) == count
-    assert {OK, BUNDLE_ERROR} <= set(results) <= {OK, BUNDLE_ERROR, DEVICE_ERROR}
+    assert {OK, BUNDLE_ERROR} <= set(results) <= {OK, BUNDLE_ERROR, DEVICE_ERROR, SELF_TEST_ERROR}
 
 
 BROKEN = bundles.with_program(bundles.square_plan(target="broken"), 1)
 NONSENSE = (bundles.PROGRAM, Program("__kernel void scale() { undeclared_name = 1; }"))
 UNEDITABLE = (bundles.PROGRAM, replace(bundles.PROGRAM, substitutions=((".target sm_00", ""),)))
+PROBED = replace(WIDE, golden=replace(bundles.COMPACT, outputs={}))
 NAN_WEIGHTS = [1, 2, np.nan, 4]
 
 
@@ -160,6 +165,8 @@ NAN_WEIGHTS = [1, 2, np.nan, 4]
             "--self-test",
             "'y' differs in 1 of 4 elements, first at 2",
         ),
+        (with_goldens(WIDE, weights=[1, 2, 5, 4]), "", "'y' differs in 1 of 2 elements, first at 6: 25, exp"),
+        (with_goldens(PROBED, weights=[1, 2, 5, 4]), "", "tensor 'middle' differs in 1 of 2"),
         (PADDED, "-i z=file", "no such tensor"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -196,10 +203,32 @@ def test_c_takes_the_target_that_python_takes(c, save):
     assert "'broken' failed" in result.stderr
 
 
+def test_a_pass_is_recorded_and_the_test_can_be_skipped(c, save, cache_folder):
+    assert c.example(save(with_goldens(PROBED))).returncode == 0
+    records = {path: path.stat().st_mtime_ns for path in cache_folder.iterdir()}
+    assert c.example(save(with_goldens(PROBED))).returncode == 0
+    assert records and records == {path: path.stat().st_mtime_ns for path in cache_folder.iterdir()}
+    wrong = save(with_goldens(PROBED, weights=[1, 2, 5, 4]))
+    assert [c.example(wrong, *flags).returncode for flags in ([], ["--no-verify"])] == [1, 0]
+
+
+def test_a_target_gives_way_for_any_of_its_plans(c, save):
+    first = (replace(WIDE, target="faulty"), bundles.faulty_plan(target="faulty"))
+    result = c.example(save(with_goldens(*first, WIDE, RIGHT)))
+    assert result.stdout.startswith("generic on") and "'faulty' failed" in result.stderr
+
+
+@pytest.mark.parametrize(("facts", "needs", "refusal"), drivers.CASES)
+def test_drivers_that_cannot_run_a_target_are_refused(checked, save, facts, needs, refusal):
+    pretended = {f"PRETEND_{name.upper()}": value for name, value in facts.items()}
+    result = checked.sanitized("example", save(bundles.pack(bundles.square_plan(needs=needs))), **pretended)
+    assert result.returncode == bool(refusal) and refusal in result.stderr
+
+
 def test_the_cache_survives_damage(checked, save, cache_folder):
     program = replace(bundles.PROGRAM, substitutions=(("scale", "scale"),))
     path = save(with_goldens(RIGHT, programs=(program,)))
-    assert checked.sanitized("example", path, "--prepare").returncode == 0
+    assert checked.sanitized("example", path, "--prepare", "--no-verify").returncode == 0
     [entry] = cache_folder.iterdir()
     whole = entry.read_bytes()
     for stored in (whole, whole[:-1], whole[:-99] + bytes(99), b""):

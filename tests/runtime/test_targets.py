@@ -1,6 +1,8 @@
 """The choice of device and target, building programs, and their cache."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +10,7 @@ import cldnnrt
 from cldnnc import bundle_file
 from cldnnrt import DeviceError, cache, devices, programs, targets
 from cldnnrt.format import Needs, Program
-from tests.runtime import bundles
+from tests.runtime import bundles, drivers
 from tests.support.devices import device_with
 
 SQUARE = bundles.pack(bundles.square_plan())
@@ -54,6 +56,28 @@ def test_the_device_and_target_follow_the_bundle():
     assert choice(["avx512", "generic"], [cpu]) == ("cpu", ["avx512", "generic"])
     assert choice(["avx2"], [gpu, cpu]) == ("cpu", ["avx2"])
     assert choice(["avx2"], [gpu]) == ("gpu", ["avx2"])
+
+
+class Reporting(SimpleNamespace):
+    """The best device's handle, but for the given facts."""
+
+    def __getattr__(self, name):
+        return getattr(devices.best().handle, name)
+
+
+@pytest.mark.parametrize(("facts", "needs", "refusal"), drivers.CASES)
+def test_drivers_that_cannot_run_a_target_are_refused(facts, needs, refusal):
+    handle = Reporting(
+        platform=SimpleNamespace(name=facts.get("platform", "other"), version=""),
+        driver_version=facts.get("driver", "1.0"),
+        profile=facts.get("profile", "FULL_PROFILE"),
+        extensions=facts["extensions"],
+        compute_capability_major_nv=9,
+        compute_capability_minor_nv=0,
+    )
+    device, contents = devices.Device(handle), bundles.contents(bundles.square_plan(needs=needs))
+    with pytest.raises(DeviceError, match=refusal) if refusal else nullcontext():
+        assert targets.choose(contents, [device])[0] is device
 
 
 def test_a_bundle_that_cannot_run_lists_needs_and_what_is_there():

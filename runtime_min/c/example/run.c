@@ -10,7 +10,7 @@
 
 static const char usage[] =
     "usage: cldnn-run BUNDLE [-i NAME=FILE]... [-o NAME=FILE]... [--shape NAME=1x3x224x224]...\n"
-    "                 [--plan N] [--device D] [--self-test] [--prepare] [--time RUNS]\n"
+    "                 [--plan N] [--device D] [--self-test] [--no-verify] [--prepare] [--time RUNS]\n"
     "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0) unless --shape\n"
     "gives others. With --time, inputs without a file are zeros.\n";
 
@@ -34,7 +34,9 @@ static void *zeros(size_t count, size_t size) {
     return memory;
 }
 
-static bool is_switch(const char *word) { return !strcmp(word, "--self-test") || !strcmp(word, "--prepare"); }
+static bool is_switch(const char *word) {
+    return !strcmp(word, "--self-test") || !strcmp(word, "--no-verify") || !strcmp(word, "--prepare");
+}
 
 static bool is_valid(arguments given) {
     static const char *const options[] = {"-i", "-o", "--shape", "--plan", "--device", "--time"};
@@ -183,12 +185,13 @@ int main(int count, char **words) {
     }
     cldnn_options options = CLDNN_OPTIONS_INIT;
     options.device = find(given, "--device", NULL);
+    bool prepare = find(given, "--prepare", NULL), self_test = find(given, "--self-test", NULL);
+    options.no_verify = self_test || find(given, "--no-verify", NULL); /* --self-test gives its own report */
     cldnn_model *model;
     check(cldnn_load(words[1], &options, &model));
     if (*cldnn_error()) fprintf(stderr, "warning: %s\n", cldnn_error());
     printf("%s on %s\n", cldnn_target(model), cldnn_device_name(model));
 
-    bool prepare = find(given, "--prepare", NULL), self_test = find(given, "--self-test", NULL);
     if (prepare) check(cldnn_prepare(model));
     if (self_test) {
         check(cldnn_self_test(model));

@@ -18,10 +18,11 @@ extern "C" {
 
 typedef enum cldnn_status {
     CLDNN_OK = 0,
-    CLDNN_BUNDLE_ERROR,   /* missing, damaged, too new or inconsistent */
-    CLDNN_INPUT_ERROR,    /* a wrong argument, name, shape or type */
-    CLDNN_DEVICE_ERROR,   /* no fitting device, a failed build, no memory, a lost device or a timeout */
-    CLDNN_SELF_TEST_ERROR /* a wrong answer, or no goldens */
+    CLDNN_BUNDLE_ERROR, /* missing, damaged, too new or inconsistent */
+    CLDNN_INPUT_ERROR,  /* a wrong argument, name, shape or type, or an index outside its tensor */
+    CLDNN_DEVICE_ERROR, /* no fitting device, a failed build or launch, no memory, a lost device, a timeout */
+    CLDNN_SELF_TEST_ERROR, /* a wrong answer, or no goldens */
+    CLDNN_RANGE_ERROR      /* a value overflowed storage that the compiler narrowed */
 } cldnn_status;
 
 typedef enum cldnn_type {
@@ -45,10 +46,13 @@ typedef struct cldnn_options {
     const char *device;    /* part of a name, an index, "cpu" or "gpu"; default $CLDNN_DEVICE, or the best */
     const char *cache_dir; /* default $CLDNN_CACHE_DIR, or cldnn in the user's cache; "" for no cache */
     double timeout;        /* the seconds that a run may take on the device; default no limit */
-    size_t verify;         /* not zero: self-test at load, and on a wrong answer try the next target */
+    /* By default, a plan with goldens tests itself when it is built, once for each device and driver, and a
+     * target that gives a wrong answer gives way to the next. At most one of these may be other than zero. */
+    size_t verify;    /* test every plan at every load, and refuse one without goldens */
+    size_t no_verify; /* test nothing */
 } cldnn_options;
 
-#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0}
+#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0, 0}
 
 /* Elements in logical row-major order, in `capacity` bytes of the caller's memory at `data`. */
 typedef struct cldnn_tensor {
@@ -92,7 +96,8 @@ CLDNN_API size_t cldnn_tensor_bytes(const cldnn_tensor *tensor);
 CLDNN_API const char *cldnn_type_name(cldnn_type type);
 
 /* Runs the plan that fits the inputs' shapes. Tensors are matched by name, and types are not converted.
- * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest. */
+ * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest.
+ * After an input or range error the model stays usable, with its state as it was. */
 CLDNN_API cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
                                  cldnn_tensor *outputs, size_t output_count);
 

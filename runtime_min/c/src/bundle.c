@@ -141,6 +141,10 @@ cldnn_status bundle_read(bundle *contents, const char *name, const unsigned char
     if (header_size) {
         read_blobs(contents, &header, data, header_size, end);
         read_header(contents, &header);
+        contents->fingerprint[0] = crc32(0, data, (uInt)header_size);
+        contents->fingerprint[1] = adler32(1, data, (uInt)header_size);
+        memcpy(&contents->fingerprint[2], data + end, TAGGED_U32_BYTES);
+        contents->fingerprint[3] = size;
     }
     if (reader->fault)
         return error_raise(CLDNN_BUNDLE_ERROR, "%s is inconsistent in: %s", name, reader->fault);

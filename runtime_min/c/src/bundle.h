@@ -33,11 +33,24 @@ typedef struct port {
     size_t length_axis, length_block; /* the block is NONE where the shape is fixed */
     const char **padded_dims;         /* one for each axis, or NULL */
     double pad_value;
-    size_t golden; /* a blob, or NONE; the rest applies to outputs */
-    size_t golden_rank;
-    const size_t *golden_shape;
-    double rtol, atol;
+    size_t golden; /* an input's blob, which repeats if it is shorter, or NONE */
 } port;
+
+/* What the goldens must give in an output, or in a probe's block. */
+typedef struct expected {
+    const char *name;
+    size_t output, block; /* one of them is NONE */
+    cldnn_type type;
+    size_t rank;
+    const size_t *shape;
+    size_t bytes, blob, positions; /* without positions, NONE, the blob has all `bytes` */
+    double rtol, atol;
+} expected;
+
+typedef struct data_fault {
+    cldnn_status status;
+    const char *message;
+} data_fault;
 
 typedef enum space { SPACE_ARENA, SPACE_WEIGHT, SPACE_STATE } space;
 
@@ -73,7 +86,9 @@ typedef struct plan {
     state *states;
     port *inputs, *outputs;
     launch *launches;
-    bool has_goldens;
+    size_t expected_count, fault_count; /* a plan without goldens expects nothing */
+    expected *expected;
+    data_fault *faults;
 } plan;
 
 typedef struct text_pair {
@@ -89,6 +104,7 @@ typedef struct program {
 typedef struct bundle {
     tree reader; /* owns everything but the blobs' bytes */
     bool is_mapped;
+    uint64_t fingerprint[4]; /* sums of the header, which has the blobs' hashes, and of the file */
     size_t plan_count, program_count, blob_count, metadata_count;
     plan *plans;
     program *programs;
@@ -103,6 +119,9 @@ void bundle_free(bundle *contents);
 
 /* Reads and checks one plan, once the programs and blobs are read. */
 void plan_read(bundle *contents, node map, plan *result);
+
+/* One of the positions in such a blob, which may lie at any address. */
+size_t position_at(const blob *positions, size_t index);
 
 /* The index of the port with this name, or NONE. */
 size_t port_find(const port *ports, size_t count, const char *name);

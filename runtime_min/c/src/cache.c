@@ -28,27 +28,45 @@ static uint32_t checksum(const unsigned char *data, size_t size) {
     return (uint32_t)crc32(0, data, (uInt)size);
 }
 
-/* Makes the key, and the path of its entry. */
-static bool locate(const char *folder, const device *owner, const program *source, bytes *key, char *path) {
-    if (!folder[0]) return false;
-    const char *parts[] = {owner->name,           owner->platform, owner->platform_version,
-                           owner->driver_version, source->options, source->source};
-    for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) append_text(key, parts[index]);
-    bytes_append(key, &source->substitution_count, sizeof source->substitution_count);
+static bytes device_key(const device *owner) {
+    bytes key = {0};
+    const char *parts[] = {owner->name, owner->platform, owner->platform_version, owner->driver_version};
+    for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) append_text(&key, parts[index]);
+    return key;
+}
+
+static bytes program_key(const device *owner, const program *source) {
+    bytes key = device_key(owner);
+    append_text(&key, source->options);
+    append_text(&key, source->source);
+    bytes_append(&key, &source->substitution_count, sizeof source->substitution_count);
     for (size_t index = 0; index < source->substitution_count; index++) {
-        append_text(key, source->substitutions[index].first);
-        append_text(key, source->substitutions[index].second);
+        append_text(&key, source->substitutions[index].first);
+        append_text(&key, source->substitutions[index].second);
     }
-    return !key->failed &&
+    return key;
+}
+
+static bytes pass_key(const device *owner, const bundle *contents, const plan *which) {
+    bytes key = device_key(owner);
+    size_t index = (size_t)(which - contents->plans);
+    append_text(&key, "verified");
+    bytes_append(&key, contents->fingerprint, sizeof contents->fingerprint);
+    bytes_append(&key, &index, sizeof index);
+    return key;
+}
+
+static bool locate(const char *folder, const bytes *key, char *path) {
+    return folder[0] && !key->failed &&
            snprintf(path, MAX_PATH_BYTES, "%s/c-%08lx-%zx", folder,
                     (unsigned long)checksum(key->data, key->size), key->size) < MAX_PATH_BYTES;
 }
 
-bool cache_fetch(const char *folder, const device *owner, const program *source, bytes *binary) {
-    bytes key = {0};
+/* This and `store` free the key. */
+static bool fetch(const char *folder, bytes key, bytes *binary) {
     char path[MAX_PATH_BYTES];
     system_file file;
-    if (locate(folder, owner, source, &key, path) && !system_map(path, &file)) {
+    if (locate(folder, &key, path) && !system_map(path, &file)) {
         const unsigned char *entry = file.data;
         size_t size = file.size;
         if (size > key.size + sizeof(uint32_t) && memcmp(entry, key.data, key.size) == 0) {
@@ -63,16 +81,34 @@ bool cache_fetch(const char *folder, const device *owner, const program *source,
     return binary->size > 0;
 }
 
-bool cache_store(const char *folder, const device *owner, const program *source, const bytes *binary) {
-    bytes entry = {0};
+static bool store(const char *folder, bytes key, const void *value, size_t size) {
     char path[MAX_PATH_BYTES];
     bool stored = false;
-    if (binary->size > 0 && locate(folder, owner, source, &entry, path)) {
-        bytes_append(&entry, binary->data, binary->size);
-        uint32_t sum = checksum(entry.data, entry.size);
-        bytes_append(&entry, &sum, sizeof sum);
-        stored = !entry.failed && system_replace_file(path, entry.data, entry.size);
+    if (size > 0 && locate(folder, &key, path)) {
+        bytes_append(&key, value, size);
+        uint32_t sum = checksum(key.data, key.size);
+        bytes_append(&key, &sum, sizeof sum);
+        stored = !key.failed && system_replace_file(path, key.data, key.size);
     }
-    free(entry.data);
+    free(key.data);
     return stored;
+}
+
+bool cache_fetch(const char *folder, const device *owner, const program *source, bytes *binary) {
+    return fetch(folder, program_key(owner, source), binary);
+}
+
+bool cache_store(const char *folder, const device *owner, const program *source, const bytes *binary) {
+    return store(folder, program_key(owner, source), binary->data, binary->size);
+}
+
+bool cache_has_pass(const char *folder, const device *owner, const bundle *contents, const plan *which) {
+    bytes record = {0};
+    bool exists = fetch(folder, pass_key(owner, contents, which), &record);
+    free(record.data);
+    return exists;
+}
+
+void cache_store_pass(const char *folder, const device *owner, const bundle *contents, const plan *which) {
+    store(folder, pass_key(owner, contents, which), "passed", strlen("passed"));
 }

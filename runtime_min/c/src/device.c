@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "error.h"
+#include "pocl.h"
 #include "system.h"
 
 #define MAX_PLATFORMS 16
@@ -53,7 +54,13 @@ static bool describe(cl_platform_id platform, cl_device_id handle, device *resul
         result->vector_width = 8;
     }
     result->kind = type & CL_DEVICE_TYPE_GPU ? "gpu" : type & CL_DEVICE_TYPE_CPU ? "cpu" : "other";
-    if (has_extension(handle, "cl_nv_device_attribute_query")) {
+    char profile[64] = "";
+    QUERY(handle, CL_DEVICE_PROFILE, profile);
+    result->has_64_bit_integers = !strstr(profile, "EMBEDDED") || has_extension(handle, "cles_khr_int64");
+    result->is_pocl = !strcmp(result->platform, "Portable Computing Language");
+    /* PoCL's CUDA device has the extension too. */
+    if (!strcmp(result->platform, "NVIDIA CUDA") && has_extension(handle, "cl_nv_device_attribute_query")) {
+        result->nvidia_release = (cl_uint)strtoul(result->driver_version, NULL, 10);
         cl_uint major = 0, minor = 0;
         QUERY(handle, COMPUTE_CAPABILITY_MAJOR_NV, major);
         QUERY(handle, COMPUTE_CAPABILITY_MINOR_NV, minor);
@@ -79,6 +86,7 @@ static size_t list_devices(device *found) {
     size_t count = 0;
     /* With this optimisation, PoCL 7 computes wrong values in kernels that have barriers. */
     system_default_variable("POCL_PREGION_VALUE_REMAT", "0");
+    pocl_find_cache();
     if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return 0;
     for (cl_uint platform = 0; platform < platform_count && platform < MAX_PLATFORMS; platform++) {
         cl_device_id handles[MAX_DEVICES];
@@ -117,8 +125,21 @@ static bool matches(const device *candidate, size_t index, const char *request) 
     return strstr(name, wanted) || strstr(platform, wanted);
 }
 
+/* PTX ISA 8.0 brought wgmma, and 7.5 the form of cp.async that may skip its source. */
+static bool has_recent_ptx(const device *candidate, size_t capability, bool explain) {
+    unsigned least = capability >= 90 ? 525 : 495, has = candidate->nvidia_release;
+    if (!has || has >= least) return true;
+    if (explain) error_append("needs NVIDIA's driver %u or later, has %u", least, has);
+    return false;
+}
+
 /* With `explain`, the first unmet need joins the error text. */
 static bool meets(const device *candidate, const needs *wanted, bool explain) {
+    if (!candidate->has_64_bit_integers) {
+        if (explain)
+            error_append("needs 64-bit integers (cles_khr_int64), which this embedded-profile device lacks");
+        return false;
+    }
     for (size_t index = 0; index < wanted->extension_count; index++) {
         if (has_extension(candidate->handle, wanted->extensions[index])) continue;
         if (explain)
@@ -134,7 +155,7 @@ static bool meets(const device *candidate, const needs *wanted, bool explain) {
     const size_t *range = wanted->compute_capability;
     if (range) { /* NVIDIA reports less local memory than kernels can declare, so there the build decides */
         size_t has = candidate->compute_capability;
-        if (has && range[0] <= has && has <= range[1]) return true;
+        if (has && range[0] <= has && has <= range[1]) return has_recent_ptx(candidate, range[0], explain);
         if (explain)
             error_append("needs NVIDIA compute capability %.1f to %.1f, ", range[0] / 10.0, range[1] / 10.0);
         if (explain)

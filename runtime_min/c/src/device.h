@@ -16,7 +16,8 @@ typedef struct device {
     char name[256], platform[256], platform_version[512], driver_version[256];
     const char *kind; /* "gpu", "cpu" or "other" */
     cl_uint compute_units, vector_width;
-    cl_uint compute_capability; /* NVIDIA's, as major * 10 + minor; otherwise 0 */
+    cl_uint compute_capability, nvidia_release; /* on NVIDIA's own driver, as 90 and 580; otherwise 0 */
+    bool is_pocl, has_64_bit_integers;
     cl_bool shares_host_memory;
     size_t max_work_group_size;
     cl_ulong local_memory, global_memory, max_allocation;

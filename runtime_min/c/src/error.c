@@ -19,6 +19,9 @@ static void append(const char *format, va_list arguments) {
     /* The text ends up on terminals, and names from a model may hold anything. */
     for (char *at = text + used; *at; at++) {
         if ((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') *at = '?';
+        bool is_c1 = (unsigned char)at[0] == 0xc2 && ((unsigned char)at[1] & 0xe0) == 0x80; /* in UTF-8 */
+        if (is_c1) at[1] = '?';
+        if (is_c1 || *at == 0x7f) *at = '?';
     }
 }
 

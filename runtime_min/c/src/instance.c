@@ -43,9 +43,11 @@ static loaded_state *shared_state(instance *loaded, const state *declared) {
 static void add_plan(cldnn_model *model, const plan *declared, bool *is_weight) {
     tree *reader = &model->contents.reader;
     instance *loaded = &model->loaded;
-    loaded_plan added = {declared, tree_allocate(reader, declared->block_count, sizeof(arena_place)),
-                         tree_allocate(reader, declared->state_count, sizeof(loaded_state *)),
-                         tree_allocate(reader, declared->launch_count, sizeof(cl_kernel)), false};
+    loaded_plan added = {.declared = declared};
+    added.blocks = tree_allocate(reader, declared->block_count, sizeof(arena_place));
+    added.states = tree_allocate(reader, declared->state_count, sizeof(loaded_state *));
+    added.kernels = tree_allocate(reader, declared->launch_count, sizeof(cl_kernel));
+    added.events = tree_allocate(reader, most_commands(declared), sizeof(cl_event));
     if (reader->fault) return;
     if (declared->arena_bytes > model->device.max_allocation) {
         split_arena(reader, loaded, &added, model->device.max_allocation);
@@ -83,6 +85,7 @@ static const bool *lay_out(cldnn_model *model, const char *target) {
     empty.states = tree_allocate(reader, max_states, sizeof(loaded_state));
     empty.weights = tree_allocate(reader, contents->blob_count, sizeof(cl_mem));
     empty.programs = tree_allocate(reader, contents->program_count, sizeof(cl_program));
+    empty.built_at = tree_allocate(reader, contents->program_count, sizeof(double));
     bool *is_weight = tree_allocate(reader, contents->blob_count, sizeof *is_weight);
     if (!reader->fault) model->loaded = empty;
     UNTIL_FAULT(reader, index, contents->plan_count) {
@@ -187,7 +190,7 @@ cldnn_status instance_create(cldnn_model *model, const char *target) {
         TRY(allocate(model, CL_MEM_READ_WRITE, loaded->states[index].declared->size,
                      &loaded->states[index].buffer));
     }
-    TRY(states_reset(model));
+    TRY(states_reset(model, ""));
     return allocate_staging(model);
 }
 
@@ -218,7 +221,7 @@ void instance_destroy(cldnn_model *model) {
     *loaded = (instance){0};
 }
 
-cldnn_status state_reset(cldnn_model *model, const loaded_state *which) {
+static cldnn_status state_reset(cldnn_model *model, const loaded_state *which) {
     const state *declared = which->declared;
     if (declared->size == 0) return CLDNN_OK;
     if (declared->initial != NONE) {
@@ -228,8 +231,11 @@ cldnn_status state_reset(cldnn_model *model, const loaded_state *which) {
     return error_from_opencl(code ? code : clFinish(model->queue), "resetting the state");
 }
 
-cldnn_status states_reset(cldnn_model *model) {
-    for (size_t index = 0; index < model->loaded.state_count; index++)
-        TRY(state_reset(model, &model->loaded.states[index]));
+cldnn_status states_reset(cldnn_model *model, const char *prefix) {
+    instance *loaded = &model->loaded;
+    for (const loaded_state *each = loaded->states; each < loaded->states + loaded->state_count; each++) {
+        if (!strncmp(each->declared->name, prefix, strlen(prefix))) TRY(state_reset(model, each));
+    }
+    loaded->has_stopped_early = false;
     return CLDNN_OK;
 }

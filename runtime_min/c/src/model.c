@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache.h"
 #include "error.h"
 
 static cldnn_status refuse_after_fork(void) {
@@ -25,6 +26,8 @@ static cldnn_status read_options(const cldnn_options *given, cldnn_options *opti
             return error_raise(CLDNN_INPUT_ERROR, "an option is newer than this library");
     }
     memcpy(options, given, given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
+    if (options->verify && options->no_verify)
+        return error_raise(CLDNN_INPUT_ERROR, "the options verify and no_verify exclude each other");
     return CLDNN_OK;
 }
 
@@ -46,19 +49,33 @@ static cldnn_status open_device(cldnn_model *model, const cldnn_options *options
     return error_from_opencl(code, "opening it");
 }
 
-static cldnn_status try_target(cldnn_model *model, const char *target, bool verify) {
+/* With `has_successor`, every plan is tested now: after the load, the next target's weights are gone. */
+static cldnn_status try_target(cldnn_model *model, const char *target, const cldnn_options *options,
+                               bool has_successor) {
     TRY(instance_create(model, target));
-    TRY(plan_build(model, &model->loaded.plans[0]));
-    return verify ? goldens_run(model) : CLDNN_OK;
+    loaded_plan *plans = model->loaded.plans;
+    TRY(plan_build(model, plans));
+    if (options->verify) return goldens_run(model);
+    for (loaded_plan *which = plans; !options->no_verify && which < plans + model->loaded.plan_count;
+         which++) {
+        which->needs_test =
+            which->declared->expected_count > 0 &&
+            !cache_has_pass(model->cache_folder, &model->device, &model->contents, which->declared);
+        if (which == plans || has_successor) TRY(plan_prove(model, which));
+    }
+    return CLDNN_OK;
 }
 
-static cldnn_status load_best_target(cldnn_model *model, bool verify) {
+static cldnn_status load_best_target(cldnn_model *model, const cldnn_options *options) {
+    size_t untried = 0;
+    for (size_t first = 0; first < model->contents.plan_count; first++)
+        untried += device_fit(&model->device, &model->contents, first) != FIT_NONE;
     cldnn_status status = CLDNN_DEVICE_ERROR;
     for (fit wanted = FIT_BEST; wanted != FIT_NONE; wanted--) {
         for (size_t first = 0; first < model->contents.plan_count; first++) {
             if (device_fit(&model->device, &model->contents, first) != wanted) continue;
             const char *target = model->contents.plans[first].target;
-            status = try_target(model, target, verify);
+            status = try_target(model, target, options, --untried > 0);
             if (status == CLDNN_OK || status == CLDNN_BUNDLE_ERROR) return status;
             error_raise(status, "so target '%s' failed on %s", target, model->device.name);
             instance_destroy(model);
@@ -67,9 +84,14 @@ static cldnn_status load_best_target(cldnn_model *model, bool verify) {
     return status;
 }
 
-static void mark_goldens(const port *ports, size_t count, bool *is_kept) {
-    for (size_t index = 0; index < count; index++) {
-        if (ports[index].golden != NONE) is_kept[ports[index].golden] = true;
+static void mark_goldens(const plan *declared, bool *is_kept) {
+    for (const port *each = declared->inputs; each < declared->inputs + declared->input_count; each++) {
+        if (each->golden != NONE) is_kept[each->golden] = true;
+    }
+    for (size_t index = 0; index < declared->expected_count; index++) {
+        const expected *each = &declared->expected[index];
+        is_kept[each->blob] = true;
+        if (each->positions != NONE) is_kept[each->positions] = true;
     }
 }
 
@@ -80,8 +102,7 @@ static cldnn_status keep_blobs(cldnn_model *model) {
     bool *is_kept = tree_allocate(&contents->reader, contents->blob_count, sizeof *is_kept);
     UNTIL_FAULT(&contents->reader, index, model->loaded.plan_count) {
         const plan *declared = model->loaded.plans[index].declared;
-        mark_goldens(declared->inputs, declared->input_count, is_kept);
-        mark_goldens(declared->outputs, declared->output_count, is_kept);
+        mark_goldens(declared, is_kept);
         for (const state *each = declared->states; each < declared->states + declared->state_count; each++) {
             if (each->initial != NONE) is_kept[each->initial] = true;
         }
@@ -108,7 +129,7 @@ static cldnn_status fill(cldnn_model *model, const char *path, const void *data,
     }
     TRY(bundle_read(&model->contents, path ? path : "the bundle", data, size, path != NULL));
     TRY(open_device(model, &options));
-    TRY(load_best_target(model, options.verify != 0));
+    TRY(load_best_target(model, &options));
     TRY(keep_blobs(model));
     if (!reads_in_place(model)) system_unmap(&model->file);
     return CLDNN_OK;
@@ -190,5 +211,5 @@ cldnn_status model_leave(cldnn_model *model, cldnn_status status) {
 
 cldnn_status cldnn_reset(cldnn_model *model) {
     TRY(model_enter(model));
-    return model_leave(model, states_reset(model));
+    return model_leave(model, states_reset(model, ""));
 }

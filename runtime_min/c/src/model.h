@@ -19,7 +19,9 @@ typedef struct loaded_plan {
     arena_place *blocks;
     loaded_state **states;
     cl_kernel *kernels; /* one for each launch, with its arguments set */
-    bool is_built;
+    cl_event *events;   /* room for those of one run */
+    bool is_built, has_run;
+    bool needs_test; /* before its first use */
 } loaded_plan;
 
 /* All that depends on the target. Its arrays live in the bundle's zone. */
@@ -31,6 +33,8 @@ typedef struct instance {
     loaded_state *states;
     cl_mem *weights;      /* for each blob; NULL where no launch uses it */
     cl_program *programs; /* NULL until built */
+    double *built_at;
+    bool has_stopped_early; /* which leaves the status set, or the kernels' other states half way */
     /* Host memory for one run's inputs and outputs, which `pinned` holds on a discrete device. */
     unsigned char *staging;
     cl_mem pinned;
@@ -53,8 +57,8 @@ struct cldnn_model {
 bool reads_in_place(const cldnn_model *model);
 cldnn_status instance_create(cldnn_model *model, const char *target);
 void instance_destroy(cldnn_model *model);
-cldnn_status state_reset(cldnn_model *model, const loaded_state *which);
-cldnn_status states_reset(cldnn_model *model);
+/* Gives the states whose names start with `prefix` their initial values. */
+cldnn_status states_reset(cldnn_model *model, const char *prefix);
 
 /* program.c */
 cldnn_status plan_build(cldnn_model *model, loaded_plan *which);
@@ -62,11 +66,15 @@ cldnn_status programs_store(cldnn_model *model);
 
 /* run.c. The caller holds the lock, and the tensors fit the plan. */
 size_t staging_bytes(const plan *declared);
+size_t most_commands(const plan *declared);
+/* A run that `is_aside` is not the caller's: it has no timeout, and ignores faults in the data. */
 cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
-                      cldnn_tensor *outputs, size_t output_count, double timeout);
+                      cldnn_tensor *outputs, size_t output_count, bool is_aside);
 
 /* selftest.c */
 cldnn_status goldens_run(cldnn_model *model);
+/* Runs the plan's goldens if it `needs_test`, and records a pass. */
+cldnn_status plan_prove(cldnn_model *model, loaded_plan *which);
 
 /* model.c. If `model_enter` succeeds, `model_leave` must follow; it returns `status`. */
 cldnn_status model_enter(cldnn_model *model);

@@ -190,28 +190,81 @@ static port *read_ports(tree *reader, node map, const char *key, const plan *own
     return ports;
 }
 
+size_t position_at(const blob *positions, size_t index) {
+    uint32_t position;
+    memcpy(&position, positions->data + index * sizeof position, sizeof position);
+    return position;
+}
+
+/* `result` has its name and type. */
+static void read_expected(bundle *contents, node map, expected *result) {
+    tree *reader = &contents->reader;
+    size_t stored = result->bytes = read_shape(reader, map, result->type, &result->rank, &result->shape);
+    bool is_sampled = tree_field(map, "positions") != NULL;
+    result->positions = is_sampled ? tree_index_at(reader, map, "positions", contents->blob_count) : NONE;
+    if (is_sampled && !reader->fault) {
+        const blob *positions = &contents->blobs[result->positions];
+        size_t count = positions->size / sizeof(uint32_t), size = type_size(result->type);
+        tree_require(reader, positions->size % sizeof(uint32_t) == 0, "positions");
+        UNTIL_FAULT(reader, index, count)
+            tree_require(reader, position_at(positions, index) < result->bytes / size, "positions");
+        stored = count * size;
+    }
+    result->blob = read_blob_index(contents, tree_field(map, "blob"), stored, "a golden output");
+    result->rtol = tree_number(reader, tree_field(map, "rtol"), "rtol");
+    result->atol = tree_number(reader, tree_field(map, "atol"), "atol");
+}
+
+static void read_golden_input(bundle *contents, node inputs, port *input) {
+    tree *reader = &contents->reader;
+    input->golden = tree_count(reader, tree_field(inputs, input->name), "a golden input");
+    if (!tree_require(reader, input->golden < contents->blob_count, "a golden input")) return;
+    size_t size = contents->blobs[input->golden].size;
+    bool repeats = size > 0 && size < input->bytes && size % type_size(input->type) == 0;
+    tree_require(reader, size == input->bytes || repeats, "a golden input");
+}
+
 static void read_goldens(bundle *contents, node map, plan *result) {
     tree *reader = &contents->reader;
-    UNTIL_FAULT(reader, index, result->input_count) {
-        port *input = &result->inputs[index];
-        node value = tree_field(tree_field(map, "inputs"), input->name);
-        input->golden = read_blob_index(contents, value, input->bytes, "a golden input");
+    UNTIL_FAULT(reader, index, result->input_count)
+        read_golden_input(contents, tree_field(map, "inputs"), &result->inputs[index]);
+    msgpack_object_map outputs = tree_map_at(reader, map, "outputs"),
+                       probes = tree_map_at(reader, map, "probes");
+    result->expected_count = (size_t)outputs.size + probes.size;
+    result->expected = tree_allocate(reader, result->expected_count, sizeof(expected));
+    UNTIL_FAULT(reader, index, outputs.size) {
+        expected *next = &result->expected[index];
+        next->name = tree_text(reader, &outputs.ptr[index].key, "outputs");
+        next->output = port_find(result->outputs, result->output_count, next->name);
+        if (!tree_require(reader, next->output != NONE, "the names of the golden outputs")) return;
+        next->type = result->outputs[next->output].type;
+        next->block = NONE;
+        read_expected(contents, &outputs.ptr[index].val, next);
     }
-    size_t found = 0;
-    UNTIL_FAULT(reader, index, result->output_count) {
-        port *output = &result->outputs[index];
-        node expected = tree_field(tree_field(map, "outputs"), output->name);
-        if (!expected) continue;
-        size_t bytes =
-            read_shape(reader, expected, output->type, &output->golden_rank, &output->golden_shape);
-        output->golden = read_blob_index(contents, tree_field(expected, "blob"), bytes, "a golden output");
-        output->rtol = tree_number(reader, tree_field(expected, "rtol"), "rtol");
-        output->atol = tree_number(reader, tree_field(expected, "atol"), "atol");
-        found++;
+    UNTIL_FAULT(reader, index, probes.size) {
+        expected *next = &result->expected[outputs.size + index];
+        node probe = &probes.ptr[index].val;
+        next->name = tree_text(reader, &probes.ptr[index].key, "probes");
+        next->output = NONE;
+        tree_require(reader, type_from_name(tree_text_at(reader, probe, "data_type"), &next->type),
+                     "data_type");
+        read_expected(contents, tree_field(probe, "expected"), next);
+        next->block = read_block_index(reader, probe, result, next->bytes);
     }
-    tree_require(reader, found == tree_map_at(reader, map, "outputs").size,
-                 "the names of the golden outputs");
-    result->has_goldens = found > 0;
+}
+
+static void read_faults(tree *reader, node map, plan *result) {
+    msgpack_object_array items = tree_array_at(reader, map, "faults");
+    result->fault_count = items.size;
+    result->faults = tree_allocate(reader, items.size, sizeof(data_fault));
+    UNTIL_FAULT(reader, index, items.size) {
+        const char *kind = tree_text_at(reader, &items.ptr[index], "kind");
+        bool is_range = !strcmp(kind, "range");
+        tree_require(reader, is_range || !strcmp(kind, "index"), "a fault's kind");
+        result->faults[index].status = is_range ? CLDNN_RANGE_ERROR : CLDNN_INPUT_ERROR;
+        result->faults[index].message = tree_text_at(reader, &items.ptr[index], "message");
+        tree_require(reader, result->status != NONE && result->states[result->status].size >= 8, "status");
+    }
 }
 
 void plan_read(bundle *contents, node map, plan *result) {
@@ -220,6 +273,7 @@ void plan_read(bundle *contents, node map, plan *result) {
     read_needs(reader, tree_field(map, "needs"), &result->needs);
     read_blocks(reader, map, result);
     read_states(contents, map, result);
+    read_faults(reader, map, result);
     tree_require(reader, tree_field(map, "launches") != NULL, "launches");
     msgpack_object_array launches = tree_array_at(reader, map, "launches");
     result->launch_count = launches.size;

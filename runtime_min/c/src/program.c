@@ -5,6 +5,7 @@
 #include "cache.h"
 #include "error.h"
 #include "model.h"
+#include "pocl.h"
 #include "tensor.h"
 
 static bytes binary_of(cl_program built) {
@@ -18,6 +19,13 @@ static bytes binary_of(cl_program built) {
         binary.size = binary.capacity = size;
     }
     return binary;
+}
+
+/* Call before `binary_of`, for which PoCL compiles every kernel. */
+static cldnn_status require_binary(const cldnn_model *model, cl_program built) {
+    size_t kernels = 0;
+    clGetProgramInfo(built, CL_PROGRAM_NUM_KERNELS, sizeof kernels, &kernels, NULL);
+    return pocl_require_compiler(&model->device, kernels);
 }
 
 static void report_build(const cldnn_model *model, cl_program built, cl_int code) {
@@ -44,6 +52,7 @@ static cl_program compile(const cldnn_model *model, const program *source, const
     if (code == CL_SUCCESS) code = clBuildProgram(built, 1, handle, source->options, NULL, NULL);
     if (code == CL_SUCCESS) return built;
     if (report) report_build(model, built, code);
+    if (report) pocl_explain(&model->device);
     if (built) clReleaseProgram(built);
     return NULL;
 }
@@ -72,11 +81,12 @@ static cldnn_status substitute(bytes *binary, const text_pair *pair) {
 }
 
 static cl_program from_source(const cldnn_model *model, const program *source) {
+    if (pocl_require_room_to_build(&model->device, source) != CLDNN_OK) return NULL;
     cl_program built = compile(model, source, NULL, true);
     if (!built || source->substitution_count == 0) return built;
-    bytes binary = binary_of(built);
+    cldnn_status status = require_binary(model, built);
+    bytes binary = status == CLDNN_OK ? binary_of(built) : (bytes){0};
     clReleaseProgram(built);
-    cldnn_status status = CLDNN_OK;
     for (size_t index = 0; index < source->substitution_count && status == CLDNN_OK; index++) {
         status = substitute(&binary, &source->substitutions[index]);
     }
@@ -102,15 +112,20 @@ static cl_program build(const cldnn_model *model, const program *source) {
     if (built) return built;
     built = from_source(model, source);
     /* Asking PoCL for a binary compiles every kernel a second time, and it keeps a cache of its own. */
-    if (built && strcmp(model->device.platform, "Portable Computing Language") != 0)
-        store(model, source, built);
+    if (built && !model->device.is_pocl) store(model, source, built);
     return built;
 }
 
 cldnn_status programs_store(cldnn_model *model) {
     for (size_t index = 0; index < model->contents.program_count && model->cache_folder[0]; index++) {
         cl_program built = model->loaded.programs[index];
-        if (built && !store(model, &model->contents.programs[index], built)) {
+        const program *source = &model->contents.programs[index];
+        bytes cached = {0};
+        bool is_needed = built && !cache_fetch(model->cache_folder, &model->device, source, &cached);
+        free(cached.data);
+        if (!is_needed) continue;
+        TRY(require_binary(model, built));
+        if (!store(model, source, built)) {
             return error_raise(CLDNN_DEVICE_ERROR, "cannot write to the cache '%s'", model->cache_folder);
         }
     }
@@ -162,7 +177,10 @@ cldnn_status plan_build(cldnn_model *model, loaded_plan *which) {
     for (size_t index = 0; index < which->declared->launch_count && !which->is_built; index++) {
         const launch *call = &which->declared->launches[index];
         cl_program *built = &model->loaded.programs[call->program];
-        if (!*built) *built = build(model, &model->contents.programs[call->program]);
+        if (!*built) {
+            model->loaded.built_at[call->program] = pocl_now();
+            *built = build(model, &model->contents.programs[call->program]);
+        }
         if (!*built) return CLDNN_DEVICE_ERROR;
         if (!which->kernels[index]) which->kernels[index] = clCreateKernel(*built, call->kernel, NULL);
         TRY(check_kernel(model, call, which->kernels[index]));

@@ -1,4 +1,4 @@
-/* All that C99 lacks. A port to another operating system replaces system_posix.c and nothing else. */
+/* All that C99 lacks. A port to another operating system replaces the two *_posix.c files. */
 #ifndef CLDNN_SYSTEM_H
 #define CLDNN_SYSTEM_H
 
@@ -31,6 +31,8 @@ void system_evict(const unsigned char *data, size_t size);
 
 /* Writes the runtime's folder in the user's cache, or "" if there is none, to MAX_PATH_BYTES at `folder`. */
 void system_cache_folder(char *folder);
+/* Makes the folders that `path` lies in. Returns 0, or the last errno. */
+int system_make_parents(char *path);
 /* Writes a file atomically, and makes its folders. */
 bool system_replace_file(const char *path, const void *data, size_t size);
 

@@ -1,6 +1,7 @@
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -64,14 +65,41 @@ void system_cache_folder(char *folder) {
     }
 }
 
+int system_make_parents(char *path) {
+    int failure = 0;
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0700) != 0 && errno != EEXIST && errno != ENOENT) failure = errno;
+        *slash = '/';
+    }
+    return failure;
+}
+
+/* The file has no name until it is whole, so a process that is killed leaves nothing. */
+static bool write_unnamed(const char *path, const void *data, size_t size) {
+    bool written = false;
+#ifdef O_TMPFILE
+    char folder[MAX_PATH_BYTES], handle[64];
+    snprintf(folder, sizeof folder, "%s", path);
+    int file = open(dirname(folder), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (file < 0) return false;
+    snprintf(handle, sizeof handle, "/proc/self/fd/%d", file);
+    if (write(file, data, size) == (ssize_t)size) {
+        unlink(path); /* a reader in between finds no file, and never half of one */
+        written = linkat(AT_FDCWD, handle, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+    }
+    close(file);
+#else
+    (void)path, (void)data, (void)size;
+#endif
+    return written;
+}
+
 bool system_replace_file(const char *path, const void *data, size_t size) {
     char partial[MAX_PATH_BYTES];
     if (snprintf(partial, sizeof partial, "%s.XXXXXX", path) >= (int)sizeof partial) return false;
-    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(partial, 0700);
-        *slash = '/';
-    }
+    system_make_parents(partial);
+    if (write_unnamed(path, data, size)) return true;
     int file = mkstemp(partial);
     if (file < 0) return false;
     bool written = write(file, data, size) == (ssize_t)size;
