@@ -11,14 +11,20 @@ from cldnnc.ir.graph import Graph
 from cldnnc.ir.rewrite import rewrite, walk
 from cldnnc.reference.expressions import Grid
 
+
+def _root(base: Expr) -> Expr:
+    """`pow(base, 0.5)`. Unlike a square root, it is inf at -inf and 0 at -0, which adding 0 turns into 0."""
+    return fn.sqrt(fn.where(fn.equal(base, -math.inf), math.inf, base + 0.0))
+
+
 _POWERS: dict[float, Callable[[Expr], Expr]] = {
     1.0: lambda base: base,
     2.0: lambda base: base * base,
     3.0: lambda base: base * base * base,
     -1.0: lambda base: 1.0 / base,
-    0.5: fn.sqrt,
-    -0.5: lambda base: 1.0 / fn.sqrt(base),
-    -0.75: lambda base: (root := 1.0 / fn.sqrt(base)) * fn.sqrt(root),  # the usual LRN
+    0.5: _root,
+    -0.5: lambda base: 1.0 / _root(base),
+    -0.75: lambda base: (root := 1.0 / _root(base)) * fn.sqrt(root),  # the usual LRN
 }
 
 
