@@ -38,14 +38,22 @@ def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point]
     return lambda point: values[with_axis(point, axis, point[axis] // block) if block else point[axis]]
 
 
+def _division_type(call: Call, scale: Tensor) -> DType:
+    """Before opset 23 ONNX leaves it open, and ONNX Runtime divides in f32."""
+    if call["precision"]:
+        return dtype_of(call["precision"])
+    return scale.dtype if call.version >= 23 and scale.dtype.is_float else DType.f32
+
+
 @operator("QuantizeLinear")
 def quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     dtype = zero.dtype if zero else dtype_of(call["output_dtype"]) if call["output_dtype"] else DType.u8
-    precision = dtype_of(call["precision"]) if call["precision"] else DType.f32
+    precision = _division_type(call, scale)
     scale_at, zero_at = _parameter(call, x, scale), _parameter(call, x, _nonzero(call, zero))
 
     def element(point: Point) -> Expr:
-        steps = fn.cast(x[point], precision) / fn.cast(scale_at(point), precision)
+        value = fn.cast(x[point], x.dtype)  # a fused producer would leave an f16 unrounded
+        steps = fn.cast(value, precision) / fn.cast(scale_at(point), precision)
         return _quantized(fn.cast(steps, precision), zero_at(point), dtype)
 
     return call.builder.compute(x.shape, dtype, element)
