@@ -206,3 +206,40 @@ def test_external_data_must_lie_beside_a_model_that_has_a_path(external, tmp_pat
     model.graph.initializer[0].external_data[0].value = "../weights.bin"
     path.write_bytes(model.SerializeToString())
     assert "outside the model's folder" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("length", str((16 << 20) + 4), "is 16,777,220 bytes, but f32[2048, 2048] takes 16,777,216"),
+        ("length", "4", "is 4 bytes, but"),
+        ("offset", "-4", "the offset of its external data must be a number of bytes, not '-4'"),
+        ("offset", "start", "must be a number of bytes"),
+        ("offset", "8", "is truncated"),
+        ("location", "{folder}/weights.bin", "must be named relative to the model's folder"),
+        ("location", "C:\\weights.bin", "must be named relative"),
+        ("location", "../my models/weights.bin", "outside the model's folder"),
+        ("location", "link.bin", "outside the model's folder"),
+        ("location", "loop.bin", "is missing"),
+        ("location", "", "has no location"),
+    ],
+)
+def test_external_data_that_breaks_the_specification(external, tmp_path, key, value, cause):
+    path, _ = external
+    with path.with_name("weights.bin").open("ab") as file:
+        file.write(bytes(4))
+    (tmp_path / "other.bin").touch()
+    path.with_name("link.bin").symlink_to(tmp_path / "other.bin")
+    path.with_name("loop.bin").symlink_to("loop.bin")
+    model = onnx.load(path, load_external_data=False)
+    (entry,) = (entry for entry in model.graph.initializer[0].external_data if entry.key == key)
+    entry.value = value.format(folder=path.parent)
+    path.write_bytes(model.SerializeToString())
+    assert cause in refusal(path)
+
+
+@pytest.mark.parametrize("threshold", [-0.1, 1.5, np.nan])
+def test_a_suppression_threshold_outside_0_to_1(threshold):
+    inputs = [normal(1, 5, 4), normal(1, 1, 5), np.int64([3]), np.float32([threshold])]
+    model, _ = one_node("NonMaxSuppression", inputs, fed=(0, 1))
+    assert f"its iou_threshold must be from 0 to 1, not {threshold}" in refusal(model)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import copy
 import math
 import mmap
+import os
+import posixpath
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 import onnx
@@ -31,6 +34,25 @@ def dtype_of(code: int) -> DType:
     if code not in _DTYPES:
         raise UnsupportedError(f"the type {type_name(code)} is not supported")
     return _DTYPES[code]
+
+
+def _byte_count(entries: Mapping[str, str], key: str, default: int) -> int:
+    written = entries.get(key, str(default))
+    if not written.strip().isdecimal():
+        raise ValueError(f"the {key} of its external data must be a number of bytes, not {written!r:.40}")
+    return int(written)
+
+
+def _relative_path(location: str) -> PurePosixPath:
+    """Judged by its spelling alone, so that a model means the same wherever it lies."""
+    if not location:
+        raise ValueError("its external data has no location")
+    if PureWindowsPath(location).anchor:  # also true of a POSIX root
+        raise ValueError(f"the external data file {location!r} must be named relative to the model's folder")
+    path = PurePosixPath(posixpath.normpath(location.replace("\\", "/")))
+    if ".." in path.parts:
+        raise ValueError(f"the external data file {location!r} lies outside the model's folder")
+    return path
 
 
 class ExternalFiles:
@@ -64,13 +86,18 @@ class ExternalFiles:
 
     def array(self, tensor: TensorProto, dtype: DType) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        location, count = entries.get("location", ""), math.prod(tensor.dims)
+        size = count * dtype.size
+        offset, length = _byte_count(entries, "offset", 0), _byte_count(entries, "length", size)
+        if length != size:
+            raise ValueError(
+                f"its length in the external data file {location!r} is {length:,} bytes, "
+                f"but {dtype.name}{list(tensor.dims)} takes {size:,}"
+            )
         if location not in self._mapped:
             self._mapped[location] = self._map(location)
-        data, count = self._mapped[location], math.prod(tensor.dims)
-        if offset < 0 or int(entries.get("length", count * dtype.size)) < count * dtype.size:
-            raise ValueError(f"its offset or length in the external data file {location!r} is wrong")
-        if offset + count * dtype.size > len(data):
+        data = self._mapped[location]
+        if offset + size > len(data):
             raise ValueError(f"the external data file {location!r} is truncated at {len(data):,} bytes")
         return np.frombuffer(data, dtype.numpy, count, offset).reshape(tensor.dims)
 
@@ -78,10 +105,10 @@ class ExternalFiles:
         if self._model_path is None:
             raise ValueError(f"its external data {location!r} is not loaded: pass the model's path instead")
         folder = self._model_path.parent
-        path = folder / PurePosixPath(location.replace("\\", "/"))
+        path = folder / _relative_path(location)
         # Download caches keep the model and its data as links into one other folder.
         homes = (folder.resolve(), self._model_path.resolve().parent)
-        if not any(path.resolve().is_relative_to(home) for home in homes):
+        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
             raise ValueError(f"the external data file {location!r} lies outside the model's folder")
         if not path.is_file():
             raise ValueError(

@@ -110,6 +110,9 @@ def suppress(
     builder, shape = call.builder, scores.shape
     if scores.rank != 3 or boxes.shape != (shape[0], shape[2], 4):
         raise ShapeError(f"boxes of shape {list(boxes.shape)} do not fit scores of shape {list(shape)}")
+    stated = call.known_number(overlap_limit) if overlap_limit else None
+    if stated is not None and not 0 <= stated <= 1:
+        raise ShapeError(f"its iou_threshold must be from 0 to 1, not {stated:g}")
     known = not most or builder.is_constant(most)
     limit = max(0, min(call.number(most) if most else 0, shape[2])) if known else shape[2]
     if not limit or not scores.size:
