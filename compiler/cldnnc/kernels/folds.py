@@ -12,7 +12,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, variable
-from cldnnc.ir.rewrite import at, loads, replace_loads, variables
+from cldnnc.ir.rewrite import at, loads, replace_loads, variables, walk
 from cldnnc.kernels.fold_cuts import FULLY_UNROLLED, Cut, Loops, choose_cut, slides_along_lanes
 from cldnnc.kernels.maps import map_kernel
 from cldnnc.kernels.site import Site
@@ -20,11 +20,13 @@ from cldnnc.kernels.space import Point, point_at
 from cldnnc.kernels.windows import spelled_out
 
 _RUN_LENGTH = 128  # terms that are summed on their own before they join the total
+_MOST_PAIRED_BYTES = 1 << 13  # of local memory, for two folds in one pass
 _STORE = ("item", "step", "chunk")
 
 
 @dataclass(frozen=True)
 class _Fold:
+    slot: int
     kind: str
     dtype: DType
     identity: str
@@ -56,6 +58,19 @@ def fold_kernels(node: Node, site: Site) -> list[Kernel]:
     return [_kernel(node, loops, folds, cut, site, partial), *fold_kernels(finish, site)]
 
 
+def _passes(folds: list[ops.Fold], may_pair: bool) -> list[list[int]]:
+    """The folds of each pass over the row. Two share one, and its barriers, if neither needs the other."""
+    passes: list[list[int]] = []
+    for slot, fold in enumerate(folds):
+        uses = {expr.slot for expr in walk([fold.body]) if isinstance(expr, Result)}
+        follows_single = may_pair and slot > 0 and len(passes[-1]) == 1
+        if follows_single and slot - 1 not in uses and fold.body.dtype is folds[slot - 1].body.dtype:
+            passes[-1].append(slot)
+        else:
+            passes.append([slot])
+    return passes
+
+
 def _kernel(
     node: Node, loops: Loops, folds: list[ops.Fold], cut: Cut, site: Site, partial: Tensor | None = None
 ) -> Kernel:
@@ -81,8 +96,8 @@ def _kernel(
             *((load.dtype, cut.width) for load in held),
         ]
 
-    def reader(name: str, slot: int, point: Point, width: int) -> Accessor:
-        value, passed = prepared(folds[slot].body, slot, point)
+    def reader(name: str, slot: int, known: int, point: Point, width: int) -> Accessor:
+        value, passed = prepared(folds[slot].body, known, point)
         return code.reader(name, value, names, width, passed)
 
     def row_writer(name: str, point: Point, width: int) -> Accessor:
@@ -98,15 +113,21 @@ def _kernel(
         for slot, load in enumerate(cut.held)
     ]
 
-    rendered = [
-        _Fold(
-            fold.kind,
-            fold.body.dtype,
-            literal(fold.identity),
-            reader(f"term{slot}", slot, vector_point, cut.width),
-            reader(f"tail_term{slot}", slot, tail_point, 1) if tail else None,
-        )
-        for slot, fold in enumerate(folds)
+    element_bytes = max(max(4, fold.body.dtype.size) for fold in folds)
+    shared_bytes = group_size * space.width * element_bytes if cut.team > 1 else 0
+    passes = [
+        [
+            _Fold(
+                slot,
+                folds[slot].kind,
+                folds[slot].body.dtype,
+                literal(folds[slot].identity),
+                reader(f"term{slot}", slot, slots[0], vector_point, cut.width),
+                reader(f"tail_term{slot}", slot, slots[0], tail_point, 1) if tail else None,
+            )
+            for slot in slots
+        ]
+        for slots in _passes(folds, may_pair=2 * shared_bytes <= _MOST_PAIRED_BYTES)
     ]
     is_row = isinstance(node.op, ops.Row)
     if is_row:
@@ -122,15 +143,14 @@ def _kernel(
         point = (*space.point, variable("chunk", cut.chunks)) if partial else space.point
         stores = [code.writer("store", value, partial or node.output, point, _STORE, space.width, results)]
     rounds = -(-positions // (cut.chunks * cut.team))
-    element_bytes = max(max(4, fold.body.dtype.size) for fold in folds)
     return code.finish(
         "fold",
         tiles=-(-space.items // (group_size // cut.team)) * cut.chunks,
         group_size=group_size,
-        local_bytes=group_size * space.width * element_bytes if cut.team > 1 else 0,
+        local_bytes=shared_bytes * max(map(len, passes)),
         parameters={"width": cut.width, "team": cut.team, "chunks": cut.chunks},
         space=space,
-        folds=rendered,
+        passes=passes,
         results=[f"result{slot}" for slot in range(len(folds))],
         team_is_adjacent=space.width == 1 and bool(cut.folded_runs) and cut.folded_runs[-1].stride == 1,
         positions=positions,
