@@ -133,8 +133,8 @@ def test_a_norm_over_a_large_feature_map_is_left_to_many_work_groups(side, convo
     net = Net()
     x = net.image(2, 4, side, side)
     x = net.conv(x, 4) if convolved else x
-    mean, variance = reductions.moments(net, x, [2, 3])
-    graph = optimised(net.done(net.elementwise(lambda x, m, v: (x - m) / fn.sqrt(v), x, mean, variance)))
+    _, variance, centred = reductions.moments(net, x, [2, 3])
+    graph = optimised(net.done(net.elementwise(lambda x, v: x / fn.sqrt(v), centred, variance)))
     assert sum(isinstance(node.op, ops.Row) for node in graph.nodes) == rows
 
 

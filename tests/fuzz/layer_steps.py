@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cldnnc.frontends.lowering import linear, reductions, views, windows
+from cldnnc.frontends.lowering.deconvolution import deconvolution as transposed_convolution
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError
@@ -92,7 +93,7 @@ def deconvolution(draft):
         (n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], window, strict=True)
     ]
     weights = _weights(draft, shape, math.prod(shape[1:]), x)
-    return _tail(draft, windows.deconvolution(draft, x, weights, window, sizes, groups))
+    return _tail(draft, transposed_convolution(draft, x, weights, window, sizes, groups))
 
 
 def integer_product(draft):
@@ -170,8 +171,8 @@ def normalisation(draft):
     axes = draft.one_of([x.rank - 1], [x.rank - 1], [1], list(range(1, x.rank)), draft.some_axes(x.rank))
     match draft.one_of("softmax", "softmax", "log_softmax", "moments", "rms", "lrn", "batch"):
         case "moments":
-            mean, variance = reductions.moments(draft, x, axes)
-            return draft.elementwise(lambda v, m, s: (v - m) / fn.sqrt(s + 0.01), x, mean, variance)
+            _, variance, centred = reductions.moments(draft, x, axes)
+            return draft.elementwise(lambda v, s: v / fn.sqrt(s + 0.01), centred, variance, dtype=x.dtype)
         case "rms":
             squares = reductions.reduce(
                 draft, draft.elementwise(lambda v: fn.power(v, 2.0), x), "mean", axes, True

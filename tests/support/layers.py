@@ -57,8 +57,8 @@ class Net(Builder):
         return self.add(y, self.weights(features, scale=0.3))
 
     def layer_norm(self, x):
-        mean, variance = reductions.moments(self, x, [x.rank - 1])
-        y = self.elementwise(lambda v, m, s: (v - m) / fn.sqrt(s + 1e-5), x, mean, variance)
+        _, variance, centred = reductions.moments(self, x, [x.rank - 1])
+        y = self.elementwise(lambda v, s: v / fn.sqrt(s + 1e-5), centred, variance, dtype=x.dtype)
         return self.elementwise(lambda v, gain: v * (gain + 1.0), y, self.weights(x.shape[-1], scale=0.1))
 
     def attention(self, x, heads, mask=None):

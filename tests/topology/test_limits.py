@@ -99,7 +99,7 @@ def test_a_topology_built_in_python_that_is_its_own_branch():
         ([ONE, entry("y", "broadcast", "x", shape=[1 << 10] * 4)], "limit of 64 GiB"),
         ([ONE, entry("y", "border", "x", after=1 << 30)], "limit of 64 GiB"),
         ([ONE, entry("y", "upsampling", "x", scale=1 << 20)], "limit of 64 GiB"),
-        ([ONE, entry("y", "deconvolution", "x", "x", stride=1 << 20)], "limit of 64 GiB"),
+        ([ONE, entry("y", "deconvolution", "x", "x", output_size=1 << 20)], "limit of 64 GiB"),
         (
             [
                 entry("x", "input_layout", shape=[1, 1, 1 << 15, 1 << 15]),

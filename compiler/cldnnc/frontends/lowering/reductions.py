@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.views import checked_axes, checked_axis, convert, drop_axes, permute
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import axes as axes_of
+from cldnnc.ir.index import with_axis
 
 ReduceMode = Literal[
     "sum", "max", "min", "mean", "prod", "sum_square", "l1", "l2", "log_sum", "log_sum_exp",
@@ -46,7 +49,6 @@ def as_float(value: Expr) -> Expr:
 
 
 def _summand(value: Expr) -> Expr:
-    """Narrow integers are summed in 32 bits, so that a mean is right."""
     return fn.cast(value, DType.i32) if not value.dtype.is_float and value.dtype.size < 4 else value
 
 
@@ -63,12 +65,18 @@ def reduce(
             result = fold(mode, lambda value: value)
         case "sum" | "prod":
             result = fold("add" if mode == "sum" else "mul", _summand)
+        case "mean" if source.dtype.is_float:
+            result = mean_of(builder, axes, as_float, source)
         case "mean":
-            result = mean_of(builder, axes, _summand, source)
+            result = _integer_mean(builder, source, axes)
         case "sum_square":
             result = fold("add", lambda value: _summand(value) * _summand(value))
         case "l1":
             result = fold("add", lambda value: abs(_summand(value)))
+        case "l2" if source.dtype.is_integer:
+            rough = fold("add", lambda value: as_float(value) * as_float(value))
+            length = partial(integers.length_from, dtype=source.dtype)
+            result = builder.elementwise(length, rough, fold("add", integers.square))
         case "l2":
             result = builder.elementwise(
                 fn.sqrt, fold("add", lambda value: as_float(value) * as_float(value))
@@ -81,6 +89,15 @@ def reduce(
             result = fold("min" if mode == "logical_and" else "max", lambda value: fn.cast(value, DType.bool))
     result = convert(builder, result, DType.bool if mode.startswith("logical") else source.dtype)
     return result if keep_dims else drop_axes(builder, result, axes)
+
+
+def _integer_mean(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+    count = math.prod(source.shape[axis] for axis in checked_axes(axes, source.rank))
+    sums = [
+        fold_axes(builder, "add", axes, partial(term, count=count), source)
+        for term in integers.mean_terms(source.dtype, count)
+    ]
+    return builder.elementwise(partial(integers.mean_from, count), *sums)
 
 
 def _log_of_shares(builder: Builder, source: Tensor, peak: Tensor, axes: Sequence[int]) -> Tensor:
@@ -115,28 +132,59 @@ def softmax(
     )
 
 
-def moments(builder: Builder, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The mean and the population variance, with `axes` kept."""
-    mean = mean_of(builder, axes, as_float, source)
-    return mean, mean_of(
-        builder, axes, lambda value, centre: (value - centre) * (value - centre), source, mean
+class Moments(NamedTuple):
+    mean: Tensor
+    variance: Tensor  # of the population
+    centred: Tensor  # the source minus the mean
+
+
+def moments(builder: Builder, source: Tensor, axes: Sequence[int], rough: Tensor | None = None) -> Moments:
+    """Over `axes`, which are kept. `rough` is the mean as a plain sum gives it, if there is one already.
+
+    That is some ulps off, which a small deviation would magnify. So the pass that sums the squares of the
+    differences also sums the differences, to correct it: the corrected two-pass algorithm.
+    """
+    count = math.prod(source.shape[axis] for axis in checked_axes(axes, source.rank))
+    share = 1 / count if count else math.nan
+    rough = rough or mean_of(builder, axes, as_float, source)
+    drift = fold_axes(builder, "add", axes, Expr.__sub__, source, rough)
+    squares = fold_axes(builder, "add", axes, lambda value, centre: (d := value - centre) * d, source, rough)
+
+    def mean(centre: Expr, off: Expr) -> Expr:
+        return fn.where(fn.is_nan(off), centre, centre + off * share)  # an infinite mean stays so
+
+    def variance(total: Expr, off: Expr) -> Expr:
+        return fn.where(total < math.inf, fn.maximum(total - off * share * off, 0), total) * share
+
+    def centred(value: Expr, centre: Expr, off: Expr) -> Expr:
+        # Exactly 0 on a constant row, which `value - centre - off / count` need not be.
+        return ((value - centre) * count - off) * share
+
+    wide = drift.dtype
+    return Moments(
+        builder.elementwise(mean, rough, drift, dtype=wide),
+        builder.elementwise(variance, squares, drift),
+        builder.elementwise(centred, source, rough, drift, dtype=wide),
     )
 
 
 def arg_extreme(
     builder: Builder, source: Tensor, kind: Literal["max", "min"], axis: int, last: bool = False
 ) -> Tensor:
-    """The i32 position of the first (or last) extreme along `axis`, kept with size 1. NaN is extreme."""
+    """The position of the first (or last) extreme along `axis`, kept with size 1. NaN is extreme.
+
+    It is an i32, or an i64 on a very long axis.
+    """
     axis = checked_axis(axis, source.rank)
     length = source.shape[axis]
     best = fold_axes(builder, kind, [axis], lambda value: value, source)
-    shape = [length if at == axis else 1 for at in range(source.rank)]
-    positions = builder.compute(shape, DType.i32, lambda point: point[axis])
 
-    def candidate(value: Expr, extreme: Expr, at: Expr) -> Expr:
-        return fn.where(fn.equal(value, extreme) | fn.is_nan(value), at, 0 if last else length - 1)
+    def candidate(point: Point, step: Point) -> Expr:
+        value = source[with_axis(point, axis, step[0])]
+        found = fn.equal(value, best[point]) | fn.is_nan(value)
+        return fn.where(found, step[0], 0 if last else length - 1)
 
-    return fold_axes(builder, "max" if last else "min", [axis], candidate, source, best, positions)
+    return builder.fold("max" if last else "min", best.shape, [length], candidate)
 
 
 def top_positions(builder: Builder, source: Tensor, axis: int, count: int, descending: bool) -> Tensor:

@@ -1,20 +1,21 @@
-"""Sliding windows over the axes after b and f: convolution, its transpose, pooling and LRN."""
+"""Sliding windows over the axes after b and f: convolution, pooling and LRN."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
-from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import Index, flatten, unflatten
+from cldnnc.ir.index import Index, unflatten
 
 PoolMode = Literal["max", "average", "average_no_padding"]
 
@@ -73,7 +74,7 @@ def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Te
     )
 
 
-def _check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
+def check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
     if weights.rank != source.rank or source.rank < 3:
         raise ShapeError(
             f"weights of shape {list(weights.shape)} do not fit an input of shape {list(source.shape)}"
@@ -98,7 +99,7 @@ def convolution(
     zero_points: ZeroPoints | None = None,
 ) -> Tensor:
     """Weights are `[o, i / groups, ...]`. Sums and the result have the type that they have in `matmul`."""
-    _check_weights(source, weights, groups)
+    check_weights(source, weights, groups)
     if tuple(window.size for window in windows) != weights.shape[2:]:
         raise ShapeError(f"the window does not match weights of shape {list(weights.shape)}")
     if any(window.before < 0 or window.after < 0 for window in windows):
@@ -117,62 +118,6 @@ def convolution(
     return builder.emit(ops.Conv(shape, image, kernel, strides, dilations, pads, groups), dtype)
 
 
-def deconvolution(
-    builder: Builder,
-    source: Tensor,
-    weights: Tensor,
-    windows: Sequence[Window],
-    sizes: Sequence[int],
-    groups: int = 1,
-) -> Tensor:
-    """Input i and tap j add to output `i * stride + j * dilation - before`; the output's extents are `sizes`.
-
-    Weights are `[o, i / groups, ...]`. Each phase of the stride is an ordinary convolution with its share
-    of the taps, so no product is spent on inserted zeros.
-    """
-    _check_weights(source, weights, groups)
-    if min(sizes) < 1:
-        raise ShapeError(f"the padding leaves an output of size {list(sizes)}")
-    strides = [window.stride for window in windows]
-    phases = math.prod(strides)
-    taps = [(window.span - 1) // window.stride + 1 for window in windows]
-
-    def phase_weight(point: Point) -> Expr:
-        phase = unflatten(point[0] % phases, strides)
-        reach = [
-            (n - 1 - tap) * s + at for n, tap, s, at in zip(taps, point[2:], strides, phase, strict=True)
-        ]
-        original = [offset // window.dilation for offset, window in zip(reach, windows, strict=True)]
-        on_grid = [
-            fn.equal(at % w.dilation, 0) for at, w in zip(reach, windows, strict=True) if w.dilation > 1
-        ]
-        exists = fn.all_of([fn.inside(original, weights.shape[2:]), *on_grid])
-        return fn.where(exists, weights[(point[0] // phases, point[1], *original)], 0)
-
-    split = builder.compute((weights.shape[0] * phases, weights.shape[1], *taps), weights.dtype, phase_weight)
-    # A negative `before` puts outputs ahead of the first input.
-    leads = [max(0, -(window.before // window.stride)) for window in windows]
-    padded = [
-        Window(
-            count,
-            before=count - 1 + lead,
-            after=max(0, (size - 1 + window.before) // window.stride + 1 - extent),
-        )
-        for window, count, lead, size, extent in zip(
-            windows, taps, leads, sizes, source.shape[2:], strict=True
-        )
-    ]
-    phased = convolution(builder, source, split, padded, groups)
-
-    def element(point: Point) -> Expr:
-        shifted = [index + window.before for index, window in zip(point[2:], windows, strict=True)]
-        phase = flatten([index % stride for index, stride in zip(shifted, strides, strict=True)], strides)
-        cells = [index // stride + lead for index, stride, lead in zip(shifted, strides, leads, strict=True)]
-        return phased[(point[0], point[1] * phases + phase, *cells)]
-
-    return builder.compute((source.shape[0], weights.shape[0], *sizes), source.dtype, element)
-
-
 def pool(
     builder: Builder, source: Tensor, mode: PoolMode, windows: Sequence[Window], sizes: Sequence[int]
 ) -> Tensor:
@@ -187,25 +132,37 @@ def pool(
         for window, size, extent in zip(windows, sizes, source.shape[2:], strict=True)
     )
 
-    def term(point: Point, tap: Point) -> Expr:
+    def cell(point: Point, tap: Point) -> tuple[Expr, Expr]:
+        """The value, and whether the cell is real."""
         cells = window_cells(windows, point, tap)
-        value, real = source[(*point[:2], *cells)], fn.inside(cells, source.shape[2:])
-        if mode == "max":
-            return value if clamps else fn.where(real, value, fn.constant(value.dtype.lowest, value.dtype))
-        return fn.where(real, as_float(value), 0)
+        return source[(*point[:2], *cells)], fn.inside(cells, source.shape[2:])
 
-    folded = builder.fold("max" if mode == "max" else "add", shape, extents, term)
+    def candidate(point: Point, tap: Point) -> Expr:
+        value, real = cell(point, tap)
+        return value if clamps else fn.where(real, value, fn.constant(value.dtype.lowest, value.dtype))
 
-    def element(point: Point) -> Expr:
-        if mode == "max":
-            return folded[point]
-        count: Expr | int = 1
+    def count(point: Point) -> Expr | int:
+        cells: Expr | int = 1
         for window, index, extent in zip(windows, point[2:], source.shape[2:], strict=True):
             low, high = (-window.before, extent + window.after) if mode == "average" else (0, extent)
-            count = count * _cells_between(window, index, low, high)
-        return folded[point] / count
+            cells = cells * _cells_between(window, index, low, high)
+        return cells
 
-    return builder.compute(shape, source.dtype, element)
+    def summand(term: Callable[..., Expr], point: Point, tap: Point) -> Expr:
+        value, real = cell(point, tap)
+        return fn.where(real, term(value, count(point)), 0)
+
+    if mode == "max":
+        best = builder.fold("max", shape, extents, candidate)
+        return builder.compute(shape, source.dtype, lambda point: best[point])
+    if source.dtype.is_float:
+        total = builder.fold("add", shape, extents, partial(summand, lambda value, _: value))
+        return builder.compute(shape, source.dtype, lambda point: total[point] / count(point))
+    terms = integers.mean_terms(source.dtype, math.prod(extents))
+    sums = [builder.fold("add", shape, extents, partial(summand, term)) for term in terms]
+    return builder.compute(
+        shape, source.dtype, lambda point: integers.mean_from(count(point), *(part[point] for part in sums))
+    )
 
 
 def _cells_between(window: Window, output: Index, low: int, high: int) -> Expr | int:

@@ -7,7 +7,7 @@ node's output or a sequence of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cldnnc.frontends.builder import Builder
@@ -40,6 +40,8 @@ class Call:
     output_count: int
     run: Callable[[Body, Sequence[Value]], list[Value]]  # lowers a subgraph
     origins: Mapping[Tensor, tuple[Call, Sequence[Any]]]  # the call that made a tensor, and its inputs
+    # What readers of the node's result have derived from it, and share.
+    derived: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)

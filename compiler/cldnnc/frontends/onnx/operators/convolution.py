@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.lowering.windows import Window, add_per_feature, convolution, deconvolution
+from cldnnc.frontends.lowering.deconvolution import deconvolution
+from cldnnc.frontends.lowering.windows import Window, add_per_feature, convolution
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Expr, ShapeError, Tensor

@@ -98,6 +98,8 @@ POINTWISE = frozenset({*FUNCTIONS, "Log", "Pow", "Clip", "Where"})
 
 @operator(*FUNCTIONS, direction=("LEFT", "RIGHT"), approximate=("none", "tanh"), fmod=(0, 1))
 def pointwise(call: Call, *inputs: Tensor) -> Tensor:
+    if call.operator == "Sub" and (moments := reductions.spelled_out_moments(call, *inputs)):
+        return views.convert(call.builder, moments.centred, inputs[0].dtype)
     return call.builder.elementwise(partial(FUNCTIONS[call.operator], **call.attributes), *inputs)
 
 

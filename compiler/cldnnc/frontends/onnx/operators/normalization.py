@@ -48,16 +48,15 @@ def _inverse_root(call: Call, variance: Tensor) -> Tensor:
 
 def _standardized(
     call: Call, x: Tensor, axes: Sequence[int], scale: Tensor, bias: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean and the inverse of the deviation."""
-    mean, variance = reductions.moments(call.builder, x, axes)
-    inverse = _inverse_root(call, variance)
+) -> tuple[Tensor, reductions.Moments]:
+    moments = reductions.moments(call.builder, x, axes)
 
-    def element(value: Expr, centre: Expr, factor: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
-        scaled = (value - centre) * factor * gain
+    def element(value: Expr, factor: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
+        scaled = value * factor * gain
         return scaled if shift is None else scaled + shift
 
-    return call.builder.elementwise(element, x, mean, inverse, scale, *filter(None, [bias])), mean, inverse
+    operands = moments.centred, _inverse_root(call, moments.variance), scale, *filter(None, [bias])
+    return call.builder.elementwise(element, *operands, dtype=x.dtype), moments
 
 
 def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
@@ -70,8 +69,10 @@ def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
 
 @operator("LayerNormalization")
 def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    result, *statistics = _standardized(call, x, _axes_from(call, x), scale, bias)
-    stash = dtype_of(call["stash_type"]) if call.output_count > 1 else DType.f32
+    result, moments = _standardized(call, x, _axes_from(call, x), scale, bias)
+    if call.output_count == 1:
+        return [result]
+    statistics, stash = (moments.mean, _inverse_root(call, moments.variance)), dtype_of(call["stash_type"])
     return [result, *(views.convert(call.builder, tensor, stash) for tensor in statistics)]
 
 
@@ -110,17 +111,19 @@ def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
     builder = call.builder
     source = x if x.rank > 1 else views.reshape(builder, x, (x.size, 1))
     scale, bias, mean, variance = (_per_channel(builder, values, source) for values in parameters)
-    running = []
     if call["training_mode"]:
-        mean, variance = reductions.moments(builder, source, [0, *range(2, x.rank)])
-        running = [_running(call, *pair) for pair in zip(parameters[2:], (mean, variance), strict=True)]
+        result, batch = _standardized(call, source, [0, *range(2, x.rank)], scale, bias)
+        running = [
+            _running(call, *pair) for pair in zip(parameters[2:], (batch.mean, batch.variance), strict=True)
+        ]
+        return [views.reshape(builder, result, x.shape), *running]
     wide = x.dtype.widened
     factor = builder.elementwise(Expr.__mul__, scale, _inverse_root(call, variance), dtype=wide)
     shift = builder.elementwise(
         lambda offset, centre, gain: offset - centre * gain, bias, mean, factor, dtype=wide
     )
     result = builder.elementwise(lambda value, gain, offset: value * gain + offset, source, factor, shift)
-    return [views.reshape(builder, result, x.shape), *running]
+    return [views.reshape(builder, result, x.shape)]
 
 
 def _running(call: Call, old: Tensor, current: Tensor) -> Tensor:
@@ -145,10 +148,10 @@ def lp_norm(call: Call, x: Tensor) -> Tensor:
 
 @operator("MeanVarianceNormalization")
 def mean_variance_norm(call: Call, x: Tensor) -> Tensor:
-    mean, variance = reductions.moments(call.builder, x, call["axes"] or range(x.rank))
+    _, variance, centred = reductions.moments(call.builder, x, call["axes"] or range(x.rank))
     epsilon = call.get("epsilon", 1e-9)
     return call.builder.elementwise(
-        lambda value, centre, spread: (value - centre) / (fn.sqrt(spread) + epsilon), x, mean, variance
+        lambda value, spread: value / (fn.sqrt(spread) + epsilon), centred, variance, dtype=x.dtype
     )
 
 

@@ -14,11 +14,47 @@ _MODES: dict[str, reductions.ReduceMode] = {
 }  # fmt: skip
 
 
+def _reduced_axes(call: Call, x: Tensor, axes: Tensor | None = None) -> list[int]:
+    along = call.setting("axes", axes) or ([] if call["noop_with_empty_axes"] else range(x.rank))
+    return sorted({views.checked_axis(axis, x.rank) for axis in along})
+
+
+def spelled_out_moments(call: Call, x: Tensor, mean: Tensor) -> reductions.Moments | None:
+    """If `mean` is that of `x`, as where an exporter has spelled out a normalisation."""
+    origin = call.origin(mean, "ReduceMean")
+    if not origin or origin[1][0] is not x or not x.dtype.is_float or mean.rank != x.rank:
+        return None
+    averaging, inputs = origin
+    if "moments" not in averaging.derived:
+        axes = _reduced_axes(averaging, *inputs)
+        averaging.derived["moments"] = reductions.moments(call.builder, x, axes, mean)
+    moments: reductions.Moments = averaging.derived["moments"]
+    return moments
+
+
+def _spelled_out_variance(call: Call, squares: Tensor, axes: list[int]) -> Tensor | None:
+    """The mean of `squares`, if they are those of a tensor minus its mean over the same axes."""
+    if power := call.origin(squares, "Pow"):
+        base, exponent = power[1]
+        is_square = call.known_number(exponent) == 2 and base.shape == squares.shape
+    elif product := call.origin(squares, "Mul"):
+        base, is_square = product[1][0], product[1][0] is product[1][1]
+    else:
+        return None
+    difference = call.origin(base, "Sub") if is_square else None
+    moments = difference and spelled_out_moments(call, *difference[1])
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(squares.shape))
+    return moments.variance if moments and moments.variance.shape == kept else None
+
+
 @operator(*_MODES)
 def reduce(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    along = call.setting("axes", axes) or ([] if call["noop_with_empty_axes"] else range(x.rank))
-    distinct = sorted({views.checked_axis(axis, x.rank) for axis in along})
-    return reductions.reduce(call.builder, x, _MODES[call.operator], distinct, bool(call["keepdims"]))
+    builder, along = call.builder, _reduced_axes(call, x, axes)
+    # The variance that came with the mean saves a pass over the row.
+    if call.operator == "ReduceMean" and (variance := _spelled_out_variance(call, x, along)):
+        variance = views.convert(builder, variance, x.dtype)
+        return variance if call["keepdims"] else views.drop_axes(builder, variance, along)
+    return reductions.reduce(builder, x, _MODES[call.operator], along, bool(call["keepdims"]))
 
 
 @operator("ArgMax", "ArgMin")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import windows as sliding
+from cldnnc.frontends.lowering.deconvolution import deconvolution
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.lowering.views import convert, reshape, strided_slice
 from cldnnc.frontends.topology.fields import Finite, Positive
@@ -92,9 +93,7 @@ class Deconvolution(Sliding):
     def lower(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         windows = self._windows(x, _kernel_size(x, weights))
         sizes = self._spread_sizes(x, windows)
-        result = sliding.deconvolution(
-            builder, summable(builder, x, weights), weights, windows, sizes, self.groups
-        )
+        result = deconvolution(builder, summable(builder, x, weights), weights, windows, sizes, self.groups)
         return sliding.add_per_feature(builder, result, bias)
 
 

@@ -37,7 +37,7 @@ class Reduce(Primitive):
 
     `l1` sums absolute values, `l2` is the root of `sum_square`, `log_sum` is the logarithm of the sum, and
     `log_sum_exp` does not overflow. The logical modes take nonzero as true and give `i8`; the others keep
-    the type. f16 is summed in f32.
+    the type. f16 is summed in f32. The `mean` of integers is exact and truncated, however large their sum.
     """
 
     type: Literal["reduce"] = "reduce"
@@ -149,11 +149,11 @@ class Mvn(Primitive):
 
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         need_floats(x)
-        mean, variance = reductions.moments(builder, x, _axes_from(1 if self.across_channels else 2, x))
+        _, variance, centred = reductions.moments(builder, x, _axes_from(1 if self.across_channels else 2, x))
         if not self.normalize_variance:
-            return builder.elementwise(Expr.__sub__, x, mean)
+            return convert(builder, centred, x.dtype)
         return builder.elementwise(
-            lambda value, centre, spread: (value - centre) / fn.sqrt(spread + self.epsilon), x, mean, variance
+            lambda value, spread: value / fn.sqrt(spread + self.epsilon), centred, variance, dtype=x.dtype
         )
 
 
