@@ -162,6 +162,51 @@ def test_proposal(backend, keys, anchors, info, most):
     assert_close(result, np.reshape(rows, (-1, 5, 1, 1)), tolerance=1e-4)
 
 
+def cldnn_proposals(boxes, scores, least, threshold):
+    """Whole sizes, small boxes at the score 0, and no overlap unless corners cross."""
+    large = (np.floor(boxes[:, 2:] - boxes[:, :2] + 1) >= least).all(1)
+    kept = []
+    for box in boxes[np.argsort(-scores * large, kind="stable")]:
+        crossed = [other for other in kept if (box[:2] < other[2:]).all() and (other[:2] < box[2:]).all()]
+        shared = [np.prod(np.minimum(box, o)[2:] - np.maximum(box, o)[:2] + 1) for o in crossed]
+        areas = [np.prod(box[2:] - box[:2] + 1) + np.prod(o[2:] - o[:2] + 1) for o in crossed]
+        if all(both / (total - both) <= threshold for both, total in zip(shared, areas, strict=True)):
+            kept.append(box)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("info", "least"),
+    [([40.5, 50.9, 2.7, 1.2, 0.7, 9], [11, 19]), ([40, 50, 1.9], [8, 8]), ([40, 50, 1.4, 2.1], [16, 11])],
+)
+def test_cldnns_proposal(backend, info, least):
+    """The image is smaller than the grid, so many boxes are clipped to lines on its border."""
+    scores, deltas = abs(normal(1, 8, 4, 5)), normal(1, 16, 4, 5) / 3
+    boxes = [
+        decoded(
+            CAFFE_ANCHORS[number] + 16 * np.array([x, y, x, y]) + [0, 0, 1, 1],
+            deltas[0, 4 * number : 4 * number + 4, y, x],
+            "center_size",
+        ).clip(0, [49, 39, 49, 39])
+        for y, x, number in np.ndindex(4, 5, 4)
+    ]
+    kept = cldnn_proposals(np.array(boxes), scores[0, 4:].transpose(1, 2, 0).ravel(), least, 0.4)
+    keys = {"small_boxes": "zero_score", "truncate_sizes": True, "touching_overlaps": False}
+    sizes = {"ratios": [0.5, 2], "scales": [1, 2], "min_bbox_size": 8, "post_nms_topn": 80}
+    result = backend("proposal", scores, deltas, floats([info]), iou_threshold=0.4, **sizes, **keys)
+    assert_close(result[:, :, 0, 0], filled([[0, *box] for box in kept], 80, 5), tolerance=1e-4)
+
+
+def test_six_values_of_image_info_multiply_their_scales(backend):
+    scores, deltas = normal(1, 18, 4, 5), normal(1, 36, 4, 5) / 3
+    six, four, plain = (
+        backend("proposal", scores, deltas, floats([60, 75, *scales]), scales=[1, 2, 3])
+        for scales in ([1.5, 0.5, 1.25, 9], [0.75, 1.875], [])
+    )
+    assert_same(six, four)
+    assert not np.array_equal(six, plain)
+
+
 @pytest.mark.parametrize("do_softmax", [True, False])
 def test_region_yolo(backend, do_softmax):
     x = normal(2, 16, 2, 3)

@@ -60,6 +60,23 @@ def test_lstm(backend, directions, streams, keys, output):
     assert_close(result, expected[output])
 
 
+# For each of clDNN's names, the places of the gates i, o, f and z in its kernel.
+@pytest.mark.parametrize(("gate_order", "places"), [("ifzo", [0, 3, 1, 2]), ("FIZO", [1, 3, 0, 2])])
+@pytest.mark.parametrize("streams", [1, 2])
+def test_cldnns_bidirectional_lstm(backend, gate_order, places, streams):
+    x, (weights, recurrent, bias) = normal(BATCH, STEPS, streams, INPUTS), parameters(2)
+    expected = np.zeros((BATCH, STEPS, 2, HIDDEN))
+    for way in range(2):
+        hidden = cell = np.zeros((BATCH, HIDDEN))
+        for row in range(STEPS):
+            given = x[:, STEPS - 1 - row, 0] if way and streams == 1 else x[:, row, way]
+            gates = np.split(given @ weights[way].T + hidden @ recurrent[way].T + bias[way], 4, -1)
+            hidden, cell = step(np.hstack([gates[place] for place in places]), cell)
+            expected[:, row, way] = hidden
+    stored = map(Stored, (weights, recurrent, bias))
+    assert_close(backend("lstm", x, *stored, gate_order=gate_order, backward_rows="step"), expected)
+
+
 def test_lstm_without_bias_or_hidden_state(backend):
     x, cell = normal(BATCH, 1, INPUTS), normal(BATCH, HIDDEN)
     weights, recurrent, _ = (values[0] for values in parameters(1))

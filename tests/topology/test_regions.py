@@ -68,3 +68,12 @@ def test_pyramid_roi_align(backend, meta, pool_size):
         level = min(max(4 + round(math.log2(side / 224)), 2), 5)
         expected.append(resampled(maps[level - 2][0], y0, x0, y1, x1, (3, 2)))
     assert_close(backend("pyramid_roi_align", floats([boxes]), floats(meta), *maps, pool_size), expected)
+
+
+def test_pyramid_roi_align_extrapolates_from_the_nearest_cells(backend):
+    maps, box = [normal(1, 2, 5, 6, seed=level) for level in range(4)], [-0.2, -0.1, 1.2, 1.15]
+    # One more cell all around, on the line through the last two.
+    grown = np.pad(maps[0][0], [(0, 0), (1, 1), (1, 1)], "reflect", reflect_type="odd")
+    expected = resampled(grown, *((np.multiply(box, [4, 5, 4, 5]) + 1) / [6, 7, 6, 7]), (4, 3))
+    given = floats([box]), floats([20, 20]), *maps, Stored([4, 3], np.int32)
+    assert_close(backend("pyramid_roi_align", *given, outside="extrapolate"), [expected])

@@ -54,15 +54,17 @@ def clipped(box: Box, right: Scalar, bottom: Scalar) -> Box:
     return Box(*(fn.clip(corner, 0.0, far) for corner, far in zip(box, (right, bottom) * 2, strict=True)))
 
 
-def overlap(first: Box, second: Box, pixel: float = 0.0) -> Expr:
-    """Intersection over union."""
+def overlap(first: Box, second: Box, pixel: float = 0.0, touching: bool = True) -> Expr:
+    """Intersection over union. Without `touching`, boxes that share only their `pixel` have none."""
 
     def area(box: Box) -> Expr:
         return fn.maximum(box.x1 - box.x0 + pixel, 0.0) * fn.maximum(box.y1 - box.y0 + pixel, 0.0)
 
     near = map(fn.maximum, first[:2], second[:2])
     shared = area(Box(*near, *map(fn.minimum, first[2:], second[2:])))
-    return fn.where(shared > 0, shared / (area(first) + area(second) - shared), 0.0)
+    crossings = (first.x0 < second.x1, second.x0 < first.x1, first.y0 < second.y1, second.y0 < first.y1)
+    meets = fn.all_of([shared > 0, *(() if touching else crossings)])
+    return fn.where(meets, shared / (area(first) + area(second) - shared), 0.0)
 
 
 def suppress(
@@ -75,6 +77,7 @@ def suppress(
     threshold: float,
     eta: float = 1.0,
     pixel: float = 0.0,
+    touching: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Non-maximum suppression among the best `candidates` along the last axis of `scores`.
 
@@ -91,7 +94,7 @@ def suppress(
     pairs = (*order.shape, order.shape[-1])
     *row, earlier, later = axes(pairs)
     overlaps = ops.Operand(
-        pairs, overlap(box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later)), pixel)
+        pairs, overlap(box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later)), pixel, touching)
     )
     is_candidate = broadcast_load(best, axes(order.shape)) > -math.inf
     choice = ops.Suppress(order.shape, is_candidate, overlaps, fn.constant(threshold, DType.f32), eta, limit)

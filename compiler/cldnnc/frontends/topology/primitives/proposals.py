@@ -13,7 +13,15 @@ from cldnnc.frontends.lowering import detection
 from cldnnc.frontends.lowering.detection import Box
 from cldnnc.frontends.lowering.reductions import as_float, top_positions
 from cldnnc.frontends.lowering.views import reshape
-from cldnnc.frontends.topology.fields import AboveZero, Count, Finite, NotNegative, OneOrMore, Positive
+from cldnnc.frontends.topology.fields import (
+    AboveZero,
+    AnyCase,
+    Count,
+    Finite,
+    NotNegative,
+    OneOrMore,
+    Positive,
+)
 from cldnnc.frontends.topology.operands import need_axes, need_floats
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
@@ -21,6 +29,7 @@ from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import unflatten
 
+_SLACK = 1e-5  # clDNN adds it to a value of the image info before it truncates
 Factors = Annotated[OneOrMore[AboveZero], Field(min_length=1, max_length=100)]
 
 
@@ -29,8 +38,13 @@ class Proposal(Primitive):
     suppresses overlaps among the `pre_nms_topn` best. It runs on the device.
 
     With a anchors, scores are `[b,2a,y,x]`, background first, and deltas are `[b,4a,y,x]`. The image info,
-    for all batches or for each, is the height and width, then optionally one scale or those of y and x, by
-    which `min_bbox_size` is multiplied; clDNN's rounding of that scale to an integer is not followed.
+    for all batches or for each, is the height and width, then optionally what `min_bbox_size` is multiplied
+    by: one scale; those of y and x; or one scale, further ones of y and x, and a value that is not used.
+
+    Three keys give clDNN's behaviour. With the `small_boxes` `zero_score`, a small box is not dropped but
+    ranked with the score 0. `truncate_sizes` makes whole numbers of the image's size, the common scale and
+    the sizes that are compared. Without `touching_overlaps`, boxes overlap only if their corners cross,
+    whatever `coordinates_offset` adds to them.
 
     The result is `[b*post_nms_topn,5,1,1]`: rows of batch, x0, y0, x1, y1, best first in each batch.
     Unused rows have the batch -1. `max_proposals` above 0 also limits the rows used.
@@ -53,6 +67,9 @@ class Proposal(Primitive):
     initial_clip: bool = False
     round_ratios: bool = True
     shift_anchors: bool = False
+    small_boxes: AnyCase[Literal["drop", "zero_score"]] = "drop"
+    truncate_sizes: bool = False
+    touching_overlaps: bool = True
 
     def lower(self, builder: Builder, scores: Tensor, deltas: Tensor, image_info: Tensor) -> Tensor:
         need_floats(scores, deltas)
@@ -65,9 +82,9 @@ class Proposal(Primitive):
                 f"{[batch, 4 * count, *cells]}, not {list(scores.shape)} and {list(deltas.shape)}"
             )
         info = reshape(builder, image_info, (batch if image_info.shape[:-1][:1] == (batch,) else 1, -1))
-        if not 2 <= info.shape[1] <= 4:
+        if info.shape[1] not in (2, 3, 4, 6):
             raise ShapeError(
-                f"the image info needs 2 to 4 values for an image, but is {list(image_info.shape)}"
+                f"the image info needs 2, 3, 4 or 6 values for an image, but is {list(image_info.shape)}"
             )
         grid = (batch, *cells, count)
         boxes = detection.compute_boxes(builder, grid, lambda point: self._box(anchors, deltas, info, point))
@@ -76,7 +93,8 @@ class Proposal(Primitive):
             y, x, anchor = unflatten(point[1], grid[1:])
             value = scores[point[0], count + anchor, y, x]
             large = self._is_large(detection.box_at(boxes, (point[0], y, x, anchor)), info, point)
-            return fn.where(large & ~fn.is_nan(value), value, -math.inf)
+            value = fn.where(large, value, -math.inf if self.small_boxes == "drop" else 0.0)
+            return fn.where(fn.is_nan(value), -math.inf, value)
 
         ranked, kept = detection.suppress(
             builder,
@@ -86,6 +104,7 @@ class Proposal(Primitive):
             limit=min(self.post_nms_topn, self.max_proposals or self.post_nms_topn),
             threshold=self.iou_threshold,
             pixel=self.coordinates_offset,
+            touching=self.touching_overlaps,
         )
         return self._rows(builder, ranked, kept, scores.dtype)
 
@@ -99,7 +118,7 @@ class Proposal(Primitive):
 
     def _box(self, anchors: Tensor, deltas: Tensor, info: Tensor, point: Point) -> Box:
         image, y, x, number = point
-        shifts, sizes = (x, y), (as_float(info[image, 1]), as_float(info[image, 0]))
+        shifts, sizes = (x, y), tuple(self._whole(info[image, at], _SLACK) for at in (1, 0))
         if self.swap_xy:
             shifts, sizes = shifts[::-1], sizes[::-1]
         corners = zip(detection.box_at(anchors, (number,)), shifts * 2, strict=True)
@@ -112,11 +131,19 @@ class Proposal(Primitive):
         )
         return detection.clipped(box, sizes[0] - pixel, sizes[1] - pixel)
 
+    def _whole(self, size: Expr, slack: float = 0.0) -> Expr:
+        return fn.apply("floor", as_float(size) + slack) if self.truncate_sizes else as_float(size)
+
     def _is_large(self, box: Box, info: Tensor, point: Point) -> Expr:
-        length = info.shape[1]
-        scale_y, scale_x = (as_float(info[point[0], at]) if length > 2 else 1.0 for at in (2, length - 1))
-        wide = box.x1 - box.x0 + self.coordinates_offset >= scale_x * self.min_bbox_size
-        return wide & (box.y1 - box.y0 + self.coordinates_offset >= scale_y * self.min_bbox_size)
+        image, length = point[0], info.shape[1]
+        least: Expr = fn.constant(self.min_bbox_size, DType.f32)
+        if length in (3, 6):
+            least *= self._whole(info[image, 2], _SLACK)
+        least_y = least_x = least
+        if length in (4, 6):
+            least_y, least_x = (least * info[image, length // 2 + at] for at in (0, 1))
+        width, height = (far - near + self.coordinates_offset for near, far in (box[::2], box[1::2]))
+        return (self._whole(width) >= self._whole(least_x)) & (self._whole(height) >= self._whole(least_y))
 
     def _rows(self, builder: Builder, boxes: Tensor, scores: Tensor, dtype: DType) -> Tensor:
         best = top_positions(builder, scores, 1, min(self.post_nms_topn, scores.shape[1]), descending=True)

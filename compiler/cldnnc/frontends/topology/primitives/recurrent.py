@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import permutations
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder
@@ -15,6 +16,8 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 _SHARED_ORDER = "iofz"
+_ORDERS = tuple(map("".join, permutations(_SHARED_ORDER)))
+GateOrder = AnyCase[Literal[(*_ORDERS,)]]  # type: ignore[valid-type]
 
 
 def _shaped(builder: Builder, tensor: Tensor, role: str, **sizes: int) -> Tensor:
@@ -69,7 +72,7 @@ def _state(
 class _Cell(Primitive):
     clip: NotNegative = 0.0
     input_forget: bool = False
-    gate_order: AnyCase[Literal["iofz", "ifoz", "izof"]] = "iofz"
+    gate_order: GateOrder = "iofz"
 
     def _activations(self) -> list[Activation]:
         def bounded(value: Expr) -> Expr:
@@ -93,12 +96,20 @@ class Lstm(_Cell):
     The result is `[b,m,d,h]`. Along m lie every hidden state (`sequence`) or the last (`hidden`), and
     after them, for the `_cell` outputs, the last cell state.
 
+    `gate_order` is any order of the four letters, and names the gates as they lie in memory. clDNN's `izof`
+    is `ifzo` here.
+
+    The second direction's rows lie by `time`, beside the first's rows for the same input. With the
+    `backward_rows` `step`, as in clDNN, they lie in the order that it computes them: in the result, and in a
+    sequence that has an input for each direction.
+
     A `clip` above 0 bounds all four gates before their activation, and `input_forget` replaces
     `sigmoid(f)` by `1 - sigmoid(i)`. Both are as in ONNX; clDNN leaves o unclipped and uses the raw f.
     """
 
     type: Literal["lstm"] = "lstm"
     output: AnyCase[Literal["sequence", "hidden", "hidden_cell", "sequence_cell"]] = "sequence"
+    backward_rows: AnyCase[Literal["time", "step"]] = "time"
 
     def lower(
         self,
@@ -127,9 +138,12 @@ class Lstm(_Cell):
         results = []
         for way, (of_input, of_hidden) in enumerate(layers):
             by_time = permute(builder, entry(builder, inputs, 2, way % inputs.shape[2]), (1, 0, 2))
+            if way == 1 and self.backward_rows == "step" and inputs.shape[2] == 1:
+                by_time = narrow(builder, by_time, 0, range(steps)[::-1])
+            reverse = way == 1 and self.backward_rows == "time"
             step = lstm_cell(builder, of_hidden, self._activations(), coupled=self.input_forget)
             states = [entry(builder, start, 1, way) for start in starts]
-            history, last = unroll(builder, of_input.bind(builder)(by_time), step, states, reverse=way == 1)
+            history, last = unroll(builder, of_input.bind(builder)(by_time), step, states, reverse)
             hidden, cell = (reshape(builder, state, (1, batch, -1)) for state in last)
             rows = history if self.output.startswith("sequence") else hidden
             rows = concat(builder, [rows, cell], 0) if self.output.endswith("_cell") else rows

@@ -35,10 +35,14 @@ def _spread(near: Expr, far: Expr, index: Index, count: int) -> Expr:
     return fn.where(fn.position(index) < count - 1, near + (far - near) * index / (count - 1.0), far)
 
 
-def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr) -> Expr:
-    """Bilinear interpolation at a place between 0 and 1 on each axis; 0 outside."""
+def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr, extrapolate: bool = False) -> Expr:
+    """Bilinear interpolation at a place between 0 and 1 on each axis. Outside lies 0, or the edge's slope."""
     row, column = y * (source.shape[2] - 1.0), x * (source.shape[3] - 1.0)
     top, left = fn.apply("floor", row), fn.apply("floor", column)
+    if extrapolate:
+        top, left = (
+            fn.clip(at, 0, max(n - 2, 0)) for at, n in zip((top, left), source.shape[2:], strict=True)
+        )
 
     def along_x(at: Expr) -> Expr:
         near, far = (
@@ -47,7 +51,8 @@ def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr) -> Exp
         return near + (far - near) * (column - left)
 
     upper, lower = along_x(top), along_x(top + 1)
-    return fn.where((y >= 0) & (y <= 1) & (x >= 0) & (x <= 1), upper + (lower - upper) * (row - top), 0)
+    value = upper + (lower - upper) * (row - top)
+    return value if extrapolate else fn.where((y >= 0) & (y <= 1) & (x >= 0) & (x <= 1), value, 0)
 
 
 class RoiPooling(Primitive):
@@ -147,9 +152,13 @@ class PyramidRoiAlign(Primitive):
 
     The image meta is the image's height and width, or Mask R-CNN's vector, which has them at 4 and 5. The
     pool size is a constant of one or two values, or as in clDNN a tensor whose own y,x size counts.
+
+    A sample `outside` its map is 0. With `extrapolate` it continues the line through the two nearest cells on
+    each axis, as in clDNN.
     """
 
     type: Literal["pyramid_roi_align"] = "pyramid_roi_align"
+    outside: AnyCase[Literal["zero", "extrapolate"]] = "zero"
 
     def lower(
         self,
@@ -179,10 +188,12 @@ class PyramidRoiAlign(Primitive):
         def element(point: Point) -> Expr:
             y0, x0, y1, x1 = box_at(rows, point[:1])
             y, x = _spread(y0, y1, point[2], pool_y), _spread(x0, x1, point[3], pool_x)
-            area, value = (y1 - y0) * (x1 - x0) * height * width, _sample(p2, (0, point[1]), y, x)
-            for level, features in enumerate(maps[1:], 3):
-                least = (224 * 2 ** (level - 4.5)) ** 2
-                value = fn.where(area >= least, _sample(features, (0, point[1]), y, x), value)
+            area = (y1 - y0) * (x1 - x0) * height * width
+            value, *coarser = (
+                _sample(level, (0, point[1]), y, x, self.outside == "extrapolate") for level in maps
+            )
+            for level, sample in enumerate(coarser, 3):
+                value = fn.where(area >= (224 * 2 ** (level - 4.5)) ** 2, sample, value)
             return value
 
         return builder.compute((rows.shape[0], p2.shape[1], pool_y, pool_x), p2.dtype, element)
