@@ -8,7 +8,18 @@ from cldnnc.options import Options
 from cldnnc.pipeline import build_plan, lay_out
 from cldnnc.plans.pool import Pool
 from cldnnc.targets import find_target
-from tests.onnx_frontend.models import check, floats, in_numpy, ints, lowered, normal, on_device, parse
+from tests.onnx_frontend.models import (
+    assert_same,
+    check,
+    floats,
+    in_numpy,
+    in_onnx_runtime,
+    ints,
+    lowered,
+    normal,
+    on_device,
+    parse,
+)
 from tests.support import graphs
 from tests.support.gpu import runnable
 
@@ -99,3 +110,11 @@ def test_the_correction_costs_no_launch_and_no_pass(form):
 )
 def test_what_only_resembles_a_normalisation(nodes):
     check(model_of(nodes, (4, 4, 4)), {"x": normal(4, 4, 4)})
+
+
+def test_every_layer_of_a_spelled_out_norm_can_be_kept_in_f32():
+    model, feeds = model_of(FORMS["pow"], (2, 1, 8)), {"x": normal(2, 1, 8)}
+    for node in model.graph.node:
+        node.name = f"layer of {node.output[0]}"
+    results = on_device(model, feeds, precision="f16", keep_f32=[node.name for node in model.graph.node])
+    assert_same(results, in_onnx_runtime(model, feeds))

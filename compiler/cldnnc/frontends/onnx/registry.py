@@ -34,6 +34,7 @@ class Call:
     """One node. `call[name]` is an attribute, or its default, or None."""
 
     builder: Builder
+    layer: str
     operator: str
     version: int  # the opset in which the operator got the meaning that it has in this model
     attributes: Mapping[str, Any]

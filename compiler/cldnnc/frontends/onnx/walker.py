@@ -172,7 +172,14 @@ class Walker:
 
         plain: dict[str, Any] = {name: item.value for name, item in settings.items()}
         call = Call(
-            self._builder, step.operator, meaning.version, plain, len(step.outputs), run, self._origins
+            self._builder,
+            scope.name_of(step),
+            step.operator,
+            meaning.version,
+            plain,
+            len(step.outputs),
+            run,
+            self._origins,
         )
         if not any(isinstance(value, Output) for value in inputs):
             return lower(inputs)

@@ -34,17 +34,19 @@ def spelled_out_moments(call: Call, x: Tensor, mean: Tensor) -> reductions.Momen
 
 def _spelled_out_variance(call: Call, squares: Tensor, axes: list[int]) -> Tensor | None:
     """The mean of `squares`, if they are those of a tensor minus its mean over the same axes."""
-    if power := call.origin(squares, "Pow"):
-        base, exponent = power[1]
-        is_square = call.known_number(exponent) == 2 and base.shape == squares.shape
-    elif product := call.origin(squares, "Mul"):
-        base, is_square = product[1][0], product[1][0] is product[1][1]
-    else:
+    origin = call.origin(squares, "Pow") or call.origin(squares, "Mul")
+    if not origin or not (difference := call.origin(origin[1][0], "Sub")):
         return None
-    difference = call.origin(base, "Sub") if is_square else None
-    moments = difference and spelled_out_moments(call, *difference[1])
+    squaring, (base, other) = origin
+    is_square = other is base if squaring.operator == "Mul" else call.known_number(other) == 2
+    moments = spelled_out_moments(call, *difference[1]) if is_square and base.shape == squares.shape else None
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(squares.shape))
-    return moments.variance if moments and moments.variance.shape == kept else None
+    if not moments or moments.variance.shape != kept:
+        return None
+    # Both layers keep a node, so that `keep_f32` can still name them.
+    with call.builder.layer(squaring.layer):
+        variance = views.copy(call.builder, moments.variance)
+    return views.copy(call.builder, variance)
 
 
 @operator(*_MODES)
