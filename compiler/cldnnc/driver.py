@@ -13,6 +13,7 @@ from typing import Any
 
 from cldnnc import goldens
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
+from cldnnc.goldens.padding import require_padding_ignored
 from cldnnc.ir.graph import Graph
 from cldnnc.job import arguments, label, log, prepare
 from cldnnc.job.dump import start_dump
@@ -83,6 +84,7 @@ def compile(
         conversions=conversions, keep_f32=keep_f32, persistent=persistent, max_memory=max_memory,
     )  # fmt: skip
     ports = interfaces(job, pad, pad_values)
+    require_padding_ignored(job, ports)
     tests = goldens.self_tests(job, ports, golden, expected, rtol, atol)
     peaks = {name: peak for test in tests for name, peak in test.peaks.items()}
     graphs = [_with_findings(graph, test, peaks) for graph, test in zip(job.graphs, tests, strict=True)]

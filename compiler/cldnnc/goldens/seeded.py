@@ -38,8 +38,7 @@ def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes:
         dtype, shape = tensor.dtype, tensor.shape
         if most_bytes and tensor.size > (period := _period(most_bytes // dtype.size)):
             shape = (period,)
-        is_named_mask = name.lower().endswith("mask") or (dtype.is_integer and "mask" in name.lower())
-        if dtype is DType.bool or is_named_mask:
+        if is_mask(name, tensor):
             mask = np.asarray(rng.random(shape) < 0.75)
             mask[(..., slice(1))[: 1 + bool(shape)]] = True  # attention needs something to attend to
             return mask
@@ -52,6 +51,11 @@ def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes:
         return rng.integers(1, 10, shape)
 
     return {name: np.asarray(draw(name, tensor), tensor.dtype.numpy) for name, tensor in graph.inputs.items()}
+
+
+def is_mask(name: str, tensor: Tensor) -> bool:
+    is_named_so = name.lower().endswith("mask") or (tensor.dtype.is_integer and "mask" in name.lower())
+    return is_named_so or tensor.dtype is DType.bool
 
 
 def _period(most: int) -> int:

@@ -69,13 +69,16 @@ def with_padding(plan: Plan, interface: Plan) -> Plan:
     )
 
 
-def resized(job: Job, request: Request, dim: str, sizes: Iterable[int]) -> tuple[int, Graph] | None:
-    """The first of the sizes that the model allows for `dim`, and its graph there."""
+def resized(
+    job: Job, request: Request, dim: str, sizes: Iterable[int], least: int = 2
+) -> tuple[int, Graph] | None:
+    """The first of the sizes that the model allows for `dim`, and its graph there. An axis of size 1 may
+    be squeezed away, so that size counts only if `least` or a plan has it."""
     for size in sizes:
         other = replace(request, dims={**request.dims, dim: size})
         if other in job.requests:
             return size, job.graphs[job.requests.index(other)]
-        if size > 1:  # axes of size 1 may be squeezed away
+        if size >= least:
             with suppress(CompileError):
                 return size, job.model.lower(other)
     return None
