@@ -19,6 +19,7 @@ from cldnnc.job import arguments, label, log, prepare
 from cldnnc.job.dump import start_dump
 from cldnnc.job.padding import interfaces, with_padding
 from cldnnc.options import Precision
+from cldnnc.threads import repeatable_sums
 from cldnnrt.format import Contents
 
 
@@ -34,6 +35,7 @@ def _rare_collections() -> Iterator[None]:
 
 
 @_rare_collections()
+@repeatable_sums()
 def compile(
     source: Any,
     target: str | Sequence[str] = "auto",

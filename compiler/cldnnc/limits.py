@@ -9,9 +9,11 @@ MAX_EXPANDED_CONSTANT_BYTES = 1 << 16
 MAX_EVALUATED_BYTES = 1 << 28
 # Elements that the compiler computes itself, beyond some passes over the model's own constants.
 MAX_EVALUATED_ELEMENTS = 1 << 24
-# What it computes for a random self-test, in one tensor and in all. A larger model gets none.
-MAX_SAMPLE_TENSOR_ELEMENTS = 1 << 27
+# What it computes for a random self-test, in one tensor and in all, and that test's largest input or output.
+# A larger model gets none.
+MAX_SAMPLE_TENSOR_ELEMENTS = 1 << 26
 MAX_SAMPLE_ELEMENTS = 1 << 33
+MAX_SAMPLE_PORT_ELEMENTS = 1 << 28
 # A topology's JSON file, its primitives (those of branches included), and conditions inside conditions.
 MAX_TOPOLOGY_BYTES = 1 << 27
 MAX_PRIMITIVES = 100_000

@@ -20,7 +20,7 @@ from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 from cldnnc.job import Job, arguments, label, log
-from cldnnc.reference.cost import elements, held_elements
+from cldnnc.reference.cost import Allowance, elements, held_elements
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Expected, Golden, Plan, Probe
 
@@ -29,6 +29,9 @@ _BUDGET_BYTES, _BUDGET_SHARE = 48 << 10, 1 / 500
 _FEWEST_COMPARED = 16
 _WHOLE_BATCH_ELEMENTS = 1 << 22  # a graph that costs more is evaluated for one item of its batch
 _POSITION_BYTES = 4
+# Real inputs come larger than a real sample. A random one says nothing of them, and only has to pass itself.
+_REAL_HEADROOM, _SEEDED_HEADROOM = 2, 1.05
+_GROWTH = 32  # of a tensor over the model's inputs and weights together
 
 
 @dataclass(frozen=True)
@@ -113,12 +116,7 @@ def _seeded(graph: Graph, precision: str, plans: int) -> SelfTest:
     crop = Crop(first_run.with_nodes(graph.nodes))
     if sum(map(elements, crop.graph.nodes)) > _WHOLE_BATCH_ELEMENTS:
         crop = last_item(crop.graph)
-    ports = [*graph.inputs.values(), *(output.tensor for output in graph.outputs.values())]
-    largest = max(0, *(tensor.size for tensor in ports), *map(held_elements, crop.graph.nodes))
-    if (
-        largest > limits.MAX_SAMPLE_TENSOR_ELEMENTS
-        or sum(map(elements, crop.graph.nodes)) > limits.MAX_SAMPLE_ELEMENTS
-    ):
+    if not _is_affordable(graph, crop.graph):
         raise _NoSampleError("the model is too large to evaluate unasked; give --golden a sample")
 
     weights = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
@@ -130,7 +128,7 @@ def _seeded(graph: Graph, precision: str, plans: int) -> SelfTest:
             name: crop.part_of(tensor, np.resize(patterns[name], graph.inputs[name].shape))
             for name, tensor in crop.graph.inputs.items()
         }
-        found = run_sample(crop.graph, inputs, precision)
+        found = run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM)
         runs.append((count_nan(item.reference.values for item in found.outputs.values()), patterns, found))
         if not runs[-1][0]:
             break
@@ -151,6 +149,21 @@ def _seeded(graph: Graph, precision: str, plans: int) -> SelfTest:
         {tensor: item for tensor, item in probes.items() if item},
         found.peaks,
     )
+
+
+def _is_affordable(whole: Graph, cropped: Graph) -> bool:
+    """A tiny model can ask for terabytes, of constants too."""
+    given = sum(tensor.size for tensor in cropped.readers if tensor not in cropped.producers)
+    largest = min(limits.MAX_EVALUATED_ELEMENTS + _GROWTH * given, limits.MAX_SAMPLE_TENSOR_ELEMENTS)
+    varying, allowance = {*cropped.inputs.values(), *(state.tensor for state in cropped.states)}, Allowance()
+    for node in cropped.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.add(node.output)
+        if held_elements(node) > largest or (node.output not in varying and not allowance.take(node)):
+            return False
+    ports = [*whole.inputs.values(), *whole.results]
+    fit = all(tensor.size <= limits.MAX_SAMPLE_PORT_ELEMENTS for tensor in ports)
+    return fit and sum(map(elements, cropped.nodes)) <= limits.MAX_SAMPLE_ELEMENTS
 
 
 def _compared(reading: Reading, crop: Crop, tensor: Tensor, most_bytes: float = math.inf) -> Compared | None:
@@ -182,7 +195,7 @@ def _given(graph: Graph, sample: Sample, precision: str) -> SelfTest:
             is_half = precision != "native" or values.dtype == np.float16
             outputs[name] = Compared(values.shape, with_tolerance(values, np.zeros(values.shape), is_half))
         return SelfTest(sample.inputs, outputs)
-    found, whole = run_sample(graph, sample.inputs, precision), Crop(graph)
+    found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Crop(graph)
     for name, reading in found.outputs.items():
         if name in answers:
             reading = _answered(name, reading, answers[name], graph.outputs[name], sample.is_padded)

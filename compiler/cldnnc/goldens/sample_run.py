@@ -16,7 +16,6 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 
 _MOST_PROBES = 4
-_HIGHEST = HALF_MAX / 2  # leaves room for inputs that are larger than the sample
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class Findings:
     peaks: dict[str, float]  # the largest magnitude of each tensor that f16 cannot hold, by name
 
 
-def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str) -> Findings:
+def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headroom: float) -> Findings:
+    """A tensor counts as beyond f16 if `headroom` times its peak is."""
     from cldnnc.passes.fragility import find_fragility  # a model that is refused need not wait for the passes
 
     trials = Trials(graph, inputs, precision)
@@ -43,7 +43,7 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str) -> Fin
     def measure(tensor: Tensor) -> None:
         if precision == "f16" and tensor.dtype is DType.f32:
             peak = _peak(trials.exact[tensor])
-            peaks.update({tensor.name: peak} if peak > _HIGHEST or 0 < peak < HALF_MIN else {})
+            peaks.update({tensor.name: peak} if headroom * peak > HALF_MAX or 0 < peak < HALF_MIN else {})
 
     def reading(values: Array, spread: Array, doubtful: Array) -> Reading:
         # A trial that leaves a function's domain shows that a device could, at this element or at another.
@@ -51,7 +51,7 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str) -> Fin
         settled = np.broadcast_to(~doubtful & (not is_erratic), values.shape)
         if values.dtype == bool:
             settled = settled & (spread == 0)
-        return Reading(with_tolerance(values, np.where(settled, spread, 0), is_half), settled)
+        return Reading(with_tolerance(values, trials.safety * np.where(settled, spread, 0), is_half), settled)
 
     def of_output(output: Output) -> Reading:
         tensor = output.tensor

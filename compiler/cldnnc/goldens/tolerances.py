@@ -19,7 +19,6 @@ _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
 _SINGLE_UNDERFLOW = 1e-30
-_SAFETY = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str)
         if output.length:
             kept = np.arange(int(trials.value(output.length)))
             values, spread = values.take(kept, output.length_axis), spread.take(kept, output.length_axis)
-        return with_tolerance(values, np.nan_to_num(spread, posinf=0), is_half)
+        return with_tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half)
 
     return {name: of(output) for name, output in graph.outputs.items()}
 
@@ -49,13 +48,13 @@ def in_half_precision(graph: Graph, precision: str) -> bool:
     return precision != "native" or any(node.output.dtype is DType.f16 for node in graph.nodes)
 
 
-def with_tolerance(values: Array, spread: Array, is_half: bool) -> Reference:
-    """The tighter of a mostly absolute and a mostly relative tolerance that cover `spread` safely."""
+def with_tolerance(values: Array, margin: Array, is_half: bool) -> Reference:
+    """The tighter of a mostly absolute and a mostly relative tolerance that cover `margin`."""
     if values.dtype.kind != "f":
-        return Reference(values, 0.0, max(_SAFETY * float(spread.max(initial=0)) - 2, 0))
+        return Reference(values, 0.0, max(float(margin.max(initial=0)) - 2, 0))
     floor = _HALF_FLOOR if is_half else _SINGLE_FLOOR
     finite = np.isfinite(values)
-    sizes, margins = np.abs(values[finite], dtype=np.float64), _SAFETY * spread[finite].astype(np.float64)
+    sizes, margins = np.abs(values[finite], dtype=np.float64), margin[finite].astype(np.float64)
     if not sizes.size:
         return Reference(values, floor, 0.0)
     least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if is_half else 0)

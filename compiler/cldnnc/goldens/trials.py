@@ -9,23 +9,29 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import walk
 from cldnnc.reference import evaluate_node
+from cldnnc.reference.cost import elements
+from cldnnrt.threads import in_threads
 
 # Significant bits that the trials keep. Long f32 sums lose some of the 24.
 _SINGLE_BITS, _HALF_BITS = 19, 10
 _WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
-_FEWEST_TRIALS, _MOST_TRIALS = 2, 8
-_FEWEST_READINGS = 5  # of one output's elements over all trials, since a few may be close by chance
-_TRIAL_ELEMENTS = 1 << 25  # that all trials together may compute, beyond the fewest
+# 19 bits are so much coarser than a device that one trial will do.
+_FEWEST_TRIALS, _MOST_TRIALS = {_SINGLE_BITS: 1, _HALF_BITS: 2}, 8
+_FEWEST_READINGS = 8  # of one output's elements over all trials, since a few may be close by chance
+_THREADED_ELEMENTS = 1 << 17
+_TRIAL_ELEMENTS = 1 << 24  # that all trials together may compute, beyond the fewest
+_NODE_ELEMENTS = 1 << 14  # take as long as setting out on a node does
 _NOISE_PERIOD = 65_521
 _EXACT_FUNCTIONS = COMPARISONS | {"min", "max", "neg", "abs", "where", "cast", "floor", "ceil", "rint"}
 
@@ -34,35 +40,38 @@ class Trials:
     """`exact` and each of `noisy` hold the tensors that are still to be read, and the graph's results."""
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array], precision: str) -> None:
-        self._graph, self._bits = graph, _SINGLE_BITS if precision == "native" else _HALF_BITS
+        self._graph, bits = graph, _SINGLE_BITS if precision == "native" else _HALF_BITS
         self.rng = np.random.default_rng(0)
         self.exact = {state.tensor: state.initial for state in graph.states}
         for name, tensor in graph.inputs.items():
             self.exact[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(tensor.shape)
-        self.noisy: list[dict[Tensor, Array]] = [{} for _ in range(_trial_count(graph))]
+        self.noisy: list[dict[Tensor, Array]] = [{} for _ in range(_trial_count(graph, bits))]
+        self._roundings = [_Rounding(bits, 1 + number) for number in range(len(self.noisy))]
         self.varying = set(self.exact)
         self.inexact: set[Tensor] = set()  # those in which a sound device may differ from `exact`
         self.abandoned: set[Tensor] = set()  # the trials leave out what follows from these
-        # Drawing a number for each element would take longer than the reference itself.
-        self._fractions = self.rng.integers(0, 1 << 14, _NOISE_PERIOD, np.uint32)
-        self._errors = self.rng.standard_normal(_NOISE_PERIOD, np.float32)
-        self._errors *= np.abs(self._errors)
 
     def steps(self) -> Iterator[Node]:
         """Each node once it is computed, while its inputs are still there."""
         graph = self._graph
         reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
-        for node in graph.nodes:
-            self._compute(node)
-            yield node
-            for tensor in node.inputs:
-                reads_left[tensor] -= 1
-                if not reads_left[tensor] and tensor not in graph.results:
-                    for values in (self.exact, *self.noisy):
-                        values.pop(tensor, None)
+        with ThreadPoolExecutor(_FEWEST_TRIALS[_HALF_BITS]) as threads:
+            for node in graph.nodes:
+                self._compute(node, threads)
+                yield node
+                reads_left.subtract(node.inputs)
+                for tensor in node.inputs:
+                    if not reads_left[tensor] and tensor not in graph.results:
+                        for values in (self.exact, *self.noisy):
+                            values.pop(tensor, None)
 
     def value(self, tensor: Tensor) -> Array:
         return self.exact[tensor] if tensor.data is None else tensor.data
+
+    @property
+    def safety(self) -> float:
+        """By what to multiply a spread. Few trials may all be close by chance."""
+        return 3 if len(self.noisy) > 3 else 6
 
     def spread(self, tensor: Tensor) -> Array:
         """How far each element is from `exact` in the worst trial. Infinite where only one is finite."""
@@ -77,28 +86,39 @@ class Trials:
                 found = np.maximum(found, distance)
         return np.asarray(found)
 
-    def _compute(self, node: Node) -> None:
-        output = node.output
-        self.exact[output] = evaluate_node(node, self.exact)
-        if self.varying.isdisjoint(node.inputs):  # the compiler folds it with this same reference
-            return
-        self.varying.add(output)
-        rounds = _rounds(node)
-        if not rounds and self.inexact.isdisjoint(node.inputs):
-            return
-        self.inexact.add(output)
+    def _compute(self, node: Node, threads: Executor) -> None:
+        output, rounds = node.output, _rounds(node)
+        if not self.varying.isdisjoint(node.inputs):  # else the compiler folds it with this same reference
+            self.varying.add(output)
+            if rounds or not self.inexact.isdisjoint(node.inputs):
+                self.inexact.add(output)
         if not self.abandoned.isdisjoint(node.inputs):
             self.abandoned.add(output)
-            return
-        for trial in self.noisy:
+
+        def run(number: int) -> None:
+            trial, rounding = self.noisy[number], self._roundings[number]
             for tensor in node.inputs:
                 if tensor in self.varying and tensor not in trial:
-                    trial[tensor] = self._coarsened(self.exact[tensor], self._bits)
+                    trial[tensor] = rounding.coarsened(self.exact[tensor])
             sources = {t: trial.get(t, self.exact[t]) for t in node.inputs if t.data is None}
-            trial[output] = self._rounded(node, sources) if rounds else evaluate_node(node, sources)
+            trial[output] = rounding.evaluate(node, sources) if rounds else evaluate_node(node, sources)
+
+        numbers = range(len(self.noisy) if output in self.inexact and output not in self.abandoned else 0)
+        is_heavy = not node.is_view and elements(node) >= _THREADED_ELEMENTS
+        pending = in_threads(threads, run, numbers) if is_heavy else map(run, numbers)
+        self.exact[output] = evaluate_node(node, self.exact)
+        list(pending)
+
+
+class _Rounding:
+    """The noise of one trial."""
+
+    def __init__(self, bits: int, seed: int) -> None:
+        self._bits, self._rng = bits, np.random.default_rng(seed)
+        self._noise: dict[int | None, Array] = {}
 
     @np.errstate(all="ignore")
-    def _rounded(self, node: Node, values: Mapping[Tensor, Array]) -> Array:
+    def evaluate(self, node: Node, values: Mapping[Tensor, Array]) -> Array:
         output, bits = node.output, self._bits
         if output.dtype is DType.f16:
             node, bits = replace(node, output=Tensor(output.name, output.shape, DType.f32)), _HALF_BITS
@@ -107,39 +127,45 @@ class Trials:
             # Winograd's transforms err by a share of a feature's size, not an element's, and unevenly.
             others = (0, *range(2, result.ndim))
             sizes = np.nan_to_num(np.sqrt(np.square(result).mean(others, keepdims=True)), posinf=0)
-            result = result + self._drawn(self._errors, result.shape) * (_WINOGRAD_ERROR * 2.0**-bits * sizes)
-        return self._coarsened(result, bits).astype(output.dtype.numpy, copy=False)
+            result = result + self._drawn(None, result.shape) * (_WINOGRAD_ERROR * 2.0**-bits * sizes)
+        return self.coarsened(result, bits).astype(output.dtype.numpy, copy=False)
 
-    def _coarsened(self, values: Array, bits: int) -> Array:
+    def coarsened(self, values: Array, bits: int | None = None) -> Array:
         """Rounds up or down at random. Values with few digits, such as whole numbers, stay exact."""
         if values.dtype != np.float32 or not values.size:
             return values
-        dropped = 1 << (24 - bits)
-        pattern = self._drawn(self._fractions, values.shape)
-        pattern &= np.uint32(dropped - 1)
-        pattern += values.view(np.uint32)
+        dropped = 1 << (24 - (bits or self._bits))
+        pattern = np.asarray(values.view(np.uint32) + self._drawn(dropped, values.shape))
         pattern &= np.uint32(2**32 - dropped)
         rounded = pattern.view(np.float32)
         if not np.isfinite(rounded).all():  # masks at the largest float stay finite
             np.copyto(rounded, values, where=~np.isfinite(rounded))
         return rounded
 
-    def _drawn(self, noise: Array, shape: tuple[int, ...]) -> Array:
-        start, size = int(self.rng.integers(noise.size)), math.prod(shape)
-        if start + size <= noise.size:
-            return noise[start : start + size].reshape(shape).copy()
-        return np.resize(np.roll(noise, -start), shape)
+    def _drawn(self, limit: int | None, shape: Shape) -> Array:
+        """Whole numbers below `limit`, or without one errors with a long tail. They are a random stretch of
+        one supply, since drawing a number for each element would take longer than the reference itself."""
+        size = math.prod(shape)
+        if limit not in self._noise and limit:
+            self._noise[limit] = self._rng.integers(0, limit, _NOISE_PERIOD, np.uint32)
+        elif limit not in self._noise:
+            normal = self._rng.standard_normal(_NOISE_PERIOD, np.float32)
+            self._noise[limit] = normal * np.abs(normal)
+        if self._noise[limit].size < size + _NOISE_PERIOD:
+            self._noise[limit] = np.tile(self._noise[limit][:_NOISE_PERIOD], size // _NOISE_PERIOD + 2)
+        start = int(self._rng.integers(_NOISE_PERIOD))
+        return self._noise[limit][start : start + size].reshape(shape)
 
 
 def has_window(op: ops.Op) -> bool:
     return isinstance(op, ops.Conv) and math.prod(op.weights.shape[2:]) > 1
 
 
-def _trial_count(graph: Graph) -> int:
-    affordable = _TRIAL_ELEMENTS // (1 + sum(node.output.size + node.weight * 1000 for node in graph.nodes))
+def _trial_count(graph: Graph, bits: int) -> int:
+    affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node) + _NODE_ELEMENTS for node in graph.nodes))
     sizes = [output.tensor.size for output in graph.outputs.values()]
     needed = [math.ceil(_FEWEST_READINGS / size) for size in sizes if size]
-    return min(max(affordable, _FEWEST_TRIALS, *needed), _MOST_TRIALS)
+    return min(max(affordable, _FEWEST_TRIALS[bits], *needed), _MOST_TRIALS)
 
 
 def _rounds(node: Node) -> bool:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Flag, auto
 from functools import reduce
 from operator import and_, or_
 
@@ -52,24 +51,22 @@ class Fragility:
         return node.output not in self.exact and read.isdisjoint(self.raw) and read.isdisjoint(self.extreme)
 
 
-class _Trait(Flag):
-    FIXED = auto()  # made of constants and positions alone
-    STATISTIC = auto()  # made of those and of the results of folds
-    MAGNITUDE = auto()  # a square, an absolute value or an exponential
-    NORM = auto()  # a statistic with a sum of magnitudes in it, in which nothing cancels
-    RAW = auto()
-    HUGE = auto()
-    EPSILON = auto()
-    SHRUNK = auto()  # by a factor that takes ordinary values below f16's range
-
-
-_NONE = _Trait(0)
-_EXTREME = _Trait.HUGE | _Trait.EPSILON | _Trait.SHRUNK
-_CONSTANT = _Trait.FIXED | _Trait.STATISTIC
+# What is known of a value, as bits. An enum's operators would take most of the time.
+_Traits = int
+_FIXED = 1  # made of constants and positions alone
+_STATISTIC = 2  # made of those and of the results of folds
+_MAGNITUDE = 4  # a square, an absolute value or an exponential
+_NORM = 8  # a statistic with a sum of magnitudes in it, in which nothing cancels
+_RAW = 16
+_HUGE = 32
+_EPSILON = 64
+_SHRUNK = 128  # by a factor that takes ordinary values below f16's range
+_EXTREME = _HUGE | _EPSILON | _SHRUNK
+_CONSTANT = _FIXED | _STATISTIC
 
 
 def find_fragility(graph: Graph) -> Fragility:
-    traits = dict.fromkeys([*graph.inputs.values(), *(state.tensor for state in graph.states)], _Trait.RAW)
+    traits = dict.fromkeys([*graph.inputs.values(), *(state.tensor for state in graph.states)], _RAW)
     ranges: dict[Tensor, Interval] = {}
     studies = []
     for node in graph.nodes:
@@ -94,14 +91,14 @@ def find_fragility(graph: Graph) -> Fragility:
             exact.add(node.output)
             factors.update(load.tensor for load in loads(*node.op.expressions()))
 
-    def having(wanted: _Trait) -> frozenset[Tensor]:
+    def having(wanted: _Traits) -> frozenset[Tensor]:
         return frozenset(tensor for tensor, found in traits.items() if found & wanted)
 
     return Fragility(
         frozenset(fragile | factors),
         frozenset(exact),
         having(_EXTREME),
-        having(_Trait.RAW),
+        having(_RAW),
         frozenset(deciding),
     )
 
@@ -110,13 +107,13 @@ class _Study:
     """What is known of each term of one node."""
 
     def __init__(
-        self, node: Node, traits: Mapping[Tensor, _Trait], ranges: Mapping[Tensor, Interval]
+        self, node: Node, traits: Mapping[Tensor, _Traits], ranges: Mapping[Tensor, Interval]
     ) -> None:
         self.node, self._ranges, self._terms = node, ranges, terms_of(node)
         self._applied = [term for term in self._terms if isinstance(term, Apply)]
         self._sources = sources(node.op)
         self.intervals = intervals_in(node.op, self._terms, ranges)
-        self.traits: dict[Expr, _Trait] = {}
+        self.traits: dict[Expr, _Traits] = {}
         self._normalised: set[Expr] = set()
         for term in self._terms:
             self.traits[term] = self._settled(term, self._traits_of(term, traits))
@@ -163,14 +160,14 @@ class _Study:
 
     def _is_safe_divisor(self, term: Expr) -> bool:
         low, high = self.intervals[term]
-        return bool(self.traits[term] & _Trait.NORM) or max(low, -high) >= _LEAST_SAFE_DIVISOR
+        return bool(self.traits[term] & _NORM) or max(low, -high) >= _LEAST_SAFE_DIVISOR
 
     def _is_seamless(self, term: Apply) -> bool:
         """Whether it chooses between two curves at a point where they meet, as a leaky ReLU does."""
         test = term.arguments[0]
         if term.function != "where" or not isinstance(test, Apply) or test.function not in ("lt", "le"):
             return False
-        value, bound = sorted(test.arguments, key=lambda side: bool(self.traits[side] & _Trait.FIXED))
+        value, bound = sorted(test.arguments, key=lambda side: bool(self.traits[side] & _FIXED))
         at, other_end = self.intervals[bound]
         if not value.dtype.is_float or at != other_end:
             return False
@@ -178,73 +175,73 @@ class _Study:
         ends = [end for branch in term.arguments[1:] for end in there[branch]]
         return all(map(math.isfinite, ends)) and math.isclose(min(ends), max(ends), rel_tol=1e-6)
 
-    def _settled(self, term: Expr, found: _Trait) -> _Trait:
+    def _settled(self, term: Expr, found: _Traits) -> _Traits:
         """Corrects what is inherited by what the term's interval shows."""
         size = peak(self.intervals[term])
         if not term.dtype.is_float:
             found &= ~_EXTREME
-        elif found & _Trait.FIXED:
-            found &= ~(_Trait.EPSILON | _Trait.SHRUNK)
+        elif found & _FIXED:
+            found &= ~(_EPSILON | _SHRUNK)
             if any(HALF_MAX < abs(end) < math.inf for end in self.intervals[term]):
-                found |= _Trait.HUGE
+                found |= _HUGE
             if 0 < size < HALF_MIN:
-                found |= _Trait.EPSILON
-        return found & ~(_Trait.RAW | _Trait.HUGE) if size <= _TAME else found
+                found |= _EPSILON
+        return found & ~(_RAW | _HUGE) if size <= _TAME else found
 
-    def _traits_of(self, term: Expr, tensors: Mapping[Tensor, _Trait]) -> _Trait:
+    def _traits_of(self, term: Expr, tensors: Mapping[Tensor, _Traits]) -> _Traits:
         if isinstance(term, Load):
-            stored = _CONSTANT if term.tensor.data is not None else tensors.get(term.tensor, _NONE)
-            is_looked_up = any(not self.traits[index] & _Trait.FIXED for index in children(term))
+            stored = _CONSTANT if term.tensor.data is not None else tensors.get(term.tensor, 0)
+            is_looked_up = any(not self.traits[index] & _FIXED for index in children(term))
             return stored & ~_CONSTANT if is_looked_up else stored
         if isinstance(term, Result):
-            return self._of_result(term.slot) if self._sources else _NONE
+            return self._of_result(term.slot) if self._sources else 0
         return self._of_function(term) if isinstance(term, Apply) else _CONSTANT
 
-    def _of_result(self, slot: int) -> _Trait:
+    def _of_result(self, slot: int) -> _Traits:
         parts = [self.traits[part] for part in self._sources[slot]]
-        found = reduce(or_, parts) & (_Trait.RAW | _EXTREME) | reduce(and_, parts) & _Trait.FIXED
+        found = reduce(or_, parts) & (_RAW | _EXTREME) | reduce(and_, parts) & _FIXED
         if not isinstance(self.node.op, ops.Reduce | ops.Summary | ops.Row):
             return found
-        is_norm = fold_kind(self.node.op, slot) == "add" and parts[0] & (_Trait.MAGNITUDE | _Trait.NORM)
-        return found | _Trait.STATISTIC | (_Trait.NORM if is_norm else _NONE)
+        is_norm = fold_kind(self.node.op, slot) == "add" and parts[0] & (_MAGNITUDE | _NORM)
+        return found | _STATISTIC | (_NORM if is_norm else 0)
 
-    def _of_function(self, term: Apply) -> _Trait:
+    def _of_function(self, term: Apply) -> _Traits:
         name, parts = term.function, [self.traits[argument] for argument in term.arguments]
-        varying = [part for part in parts if not part & _Trait.FIXED]
-        norms = [part for part in varying if part & _Trait.NORM]
-        scales = name == "mul" or (name == "div" and parts[1] & _Trait.NORM)
+        varying = [part for part in parts if not part & _FIXED]
+        norms = [part for part in varying if part & _NORM]
+        scales = name == "mul" or (name == "div" and parts[1] & _NORM)
         if scales and len(varying) == 2 and len(norms) == 1:
             self._normalised.add(term)
-            return _NONE
+            return 0
         shared, any_of = reduce(and_, parts), reduce(or_, parts)
-        found = shared & _CONSTANT | any_of & _Trait.RAW | self._extremes(name, parts)
-        if shared & _Trait.STATISTIC:
-            found |= any_of & _Trait.NORM
+        found = shared & _CONSTANT | any_of & _RAW | self._extremes(name, parts)
+        if shared & _STATISTIC:
+            found |= any_of & _NORM
         first, last = term.arguments[0], term.arguments[-1]
         is_square = identity(first) == identity(last) if name == "mul" else name == "pow"
         is_scaled = name in ("mul", "div", "where", "cast") and len(varying) == 1
-        if name in ("exp", "abs") or is_square or (is_scaled and varying[0] & _Trait.MAGNITUDE):
-            found |= _Trait.MAGNITUDE
+        if name in ("exp", "abs") or is_square or (is_scaled and varying[0] & _MAGNITUDE):
+            found |= _MAGNITUDE
         return found
 
     @staticmethod
-    def _extremes(name: str, parts: Sequence[_Trait]) -> _Trait:
+    def _extremes(name: str, parts: Sequence[_Traits]) -> _Traits:
         if name not in _CARRYING:
-            return _NONE
-        fixed = reduce(or_, (part for part in parts if part & _Trait.FIXED), _NONE)
-        varying = [part for part in parts if not part & _Trait.FIXED]
-        found = reduce(or_, varying, _NONE) & _EXTREME
-        if name == "div" and parts[1] & _Trait.FIXED:
-            found |= _Trait.SHRUNK if parts[1] & _Trait.HUGE else _NONE
-            return found | _Trait.HUGE if parts[1] & _Trait.EPSILON else found
+            return 0
+        fixed = reduce(or_, (part for part in parts if part & _FIXED), 0)
+        varying = [part for part in parts if not part & _FIXED]
+        found = reduce(or_, varying, 0) & _EXTREME
+        if name == "div" and parts[1] & _FIXED:
+            found |= _SHRUNK if parts[1] & _HUGE else 0
+            return found | _HUGE if parts[1] & _EPSILON else found
         if name == "div" and len(varying) == 2:
             return parts[0] & _EXTREME
-        if name == "mul" and fixed & _Trait.EPSILON:
-            return found | _Trait.SHRUNK
-        if name in ("add", "sub") and not all(part & _Trait.SHRUNK for part in varying):
-            found &= ~_Trait.SHRUNK
+        if name == "mul" and fixed & _EPSILON:
+            return found | _SHRUNK
+        if name in ("add", "sub") and not all(part & _SHRUNK for part in varying):
+            found &= ~_SHRUNK
         # A huge bound of a clip stands for none.
-        return found | fixed & (_Trait.EPSILON if name in ("min", "max") else _EXTREME)
+        return found | fixed & (_EPSILON if name in ("min", "max") else _EXTREME)
 
 
 def _tests_finiteness(comparison: Apply) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -23,6 +24,29 @@ def _divide(left: Array, right: Array) -> Array:
     return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
 
 
+_exact_erf = np.vectorize(math.erf, otypes=[np.float64])
+_ERF_STEPS, _ERF_LIMIT = 1024, 4
+
+
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    """Values and slopes."""
+    points = np.arange(-_ERF_LIMIT * _ERF_STEPS, _ERF_LIMIT * _ERF_STEPS + 1) / _ERF_STEPS
+    return _exact_erf(points).astype(np.float32), (np.exp(-(points**2)) * 2 / math.sqrt(math.pi)).astype(np.float32)
+
+
+def _erf(values: Array) -> Array:
+    """numpy has none, and Python's is slow. Taylor's series from a table is within an ulp or two of f32."""
+    if values.dtype != np.float32:
+        return np.asarray(_exact_erf(values))
+    (heights, slopes), bounded = _erf_table(), np.clip(values, -_ERF_LIMIT, _ERF_LIMIT)
+    steps = np.rint(bounded * _ERF_STEPS)
+    nearest, rows = steps / _ERF_STEPS, steps.astype(np.intp) + _ERF_LIMIT * _ERF_STEPS
+    rest = bounded - nearest
+    rise = slopes.take(rows, mode="clip") * rest * (1 - rest * (nearest + rest / 3))
+    return np.asarray(heights.take(rows, mode="clip") + rise)
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sqrt", "abs", "where")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -33,7 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
     "shl": np.left_shift, "shr": np.right_shift,
-    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erf": _erf,
     "round_half": lambda values: values.astype(np.float16),
 }  # fmt: skip
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import singledispatch
 
 import numpy as np
@@ -16,6 +15,7 @@ from cldnnc.ir.index import Index, axes
 from cldnnc.reference.expressions import Grid, Values
 
 _FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_WINDOW_ELEMENTS = 1 << 22
 
 
 def evaluate_node(node: Node, values: Values) -> Array:
@@ -85,17 +85,23 @@ def _convolution(op: ops.Conv, values: Values) -> list[Array]:
         (pad, max(0, far - pad - size))
         for pad, far, size in zip(op.pads, reach, source.shape[2:], strict=True)
     ]
-    padded = np.pad(source, [(0, 0), (0, 0), *pads])
-    total = np.zeros((batch, op.groups, features // op.groups, math.prod(sizes)), source.dtype)
-    for tap in np.ndindex(*window):
-        starts = [at * step for at, step in zip(tap, op.dilations, strict=True)]
-        cells = [
-            slice(start, start + span, step)
-            for start, span, step in zip(starts, spans, op.strides, strict=True)
-        ]
-        columns = padded[:, :, *cells].reshape(batch, op.groups, weights.shape[1], -1)
-        total += np.ascontiguousarray(weights[:, :, *tap]).reshape(op.groups, -1, weights.shape[1]) @ columns
-    return [total.reshape(op.shape)]
+    padded = np.pad(source, [(0, 0), (0, 0), *pads]) if np.any(pads) else source
+    steps = padded.strides[2:]
+    windows = np.lib.stride_tricks.as_strided(
+        padded,
+        (*source.shape[:2], *window, *sizes),
+        (*padded.strides[:2], *np.multiply(steps, op.dilations), *np.multiply(steps, op.strides)),
+        writeable=False,
+    )
+    matrices = np.ascontiguousarray(weights).reshape(op.groups, features // op.groups, -1)
+    # Some rows of outputs at a time, since the windows repeat each element for every tap.
+    rows = max(1, _WINDOW_ELEMENTS * sizes[0] // max(windows.size, 1))
+    parts = []
+    for first in range(0, sizes[0], rows):
+        part = windows[(slice(None),) * (2 + len(window)) + (slice(first, first + rows),)]
+        columns = np.ascontiguousarray(part).reshape(batch, op.groups, matrices.shape[-1], -1)
+        parts.append(matrices @ columns)
+    return [(parts[0] if len(parts) == 1 else np.concatenate(parts, -1)).reshape(op.shape)]
 
 
 def _matrices(operand: ops.Operand, values: Values) -> Array:

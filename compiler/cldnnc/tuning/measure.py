@@ -88,14 +88,14 @@ def measure(
 
 
 def _build(bundle: bytes, device: str) -> None:
-    cldnnrt.load(bundle, device).close()
+    cldnnrt.load(bundle, device, verify=False).close()
 
 
 def _outcomes(
     trial: Trial, part: Sequence[Candidate], device: devices.Device, bundle: bytes | None
 ) -> list[Outcome]:
     try:
-        with cldnnrt.load(bundle or trial.bundle(part), device) as loaded:
+        with cldnnrt.load(bundle or trial.bundle(part), device, verify=False) as loaded:
             return trial.run(loaded)
     except cldnnrt.DeviceError as error:
         if len(part) == 1:

@@ -188,7 +188,7 @@ def split_into(builder: Builder, source: Tensor, axis: int, sizes: Sequence[int]
 
 def wrapped(index: Expr, extent: int) -> Expr:
     """A negative index counts from the end."""
-    wide = fn.cast(index, DType.i64 if index.dtype.size == 8 else DType.i32)
+    wide = fn.cast(index, DType.i64 if index.dtype.size == 8 or extent >= 1 << 31 else DType.i32)
     return fn.where(wide < 0, wide + extent, wide)
 
 

@@ -13,7 +13,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
-from cldnnc.ir.index import axes, strides_of, with_axis
+from cldnnc.ir.index import as_index, axes, strides_of, with_axis
 
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
@@ -83,7 +83,7 @@ def scatter(
     if not updates.size:
         return x
     builder, step = call.builder, axes(updates.shape, "r")
-    places = tuple(item if isinstance(item, Expr) else fn.cast(item, DType.i32) for item in place(step))
+    places = tuple(item if isinstance(item, Expr) else fn.position(as_index(item)) for item in place(step))
 
     def combined(base: Expr, update: Expr, kind: ops.FoldKind | None, dtype: DType) -> Tensor:
         op = ops.Scatter(x.shape, ops.Operand(x.shape, base), updates.shape, places, update, kind, unique)

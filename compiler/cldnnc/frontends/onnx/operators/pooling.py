@@ -67,7 +67,8 @@ def max_unpool(call: Call, x: Tensor, positions: Tensor, output_shape: Tensor | 
         raise ShapeError(f"indices of shape {list(positions.shape)} do not fit an input of {list(x.shape)}")
     shape = call.numbers(output_shape) if output_shape else [*x.shape[:2], *image]
     zeros = views.reshape(call.builder, call.builder.compute(shape, x.dtype, lambda _: 0), [-1])
-    return views.reshape(call.builder, scatter(call, zeros, x, lambda point: [positions[point]]), shape)
+    result = scatter(call, zeros, x, lambda point: [positions[point]])
+    return views.reshape(call.builder, call.builder.checked(result, positions, 0, zeros.size - 1), shape)
 
 
 def _norm(call: Call, x: Tensor, summed: Callable[[Callable[[Expr], Expr]], Tensor]) -> Tensor:

@@ -131,6 +131,8 @@ def suppress(
     candidate = score > scalar(least_score) if least_score else fn.constant(True, DType.bool)
     threshold = scalar(overlap_limit) if overlap_limit else fn.constant(0, DType.f32)
     kept = builder.emit(ops.Suppress(shape, candidate, overlap, threshold, 1.0, limit), DType.bool)
+    if overlap_limit and not builder.is_constant(overlap_limit):
+        builder.checked(kept, overlap_limit, 0.0, 1.0, "a threshold")
     if most and not known:
         ranks = reductions.cumulative(builder, views.convert(builder, kept, DType.i32), "add", 2)
         kept = builder.elementwise(lambda flag, rank: flag & (rank <= scalar(most)), kept, ranks)
