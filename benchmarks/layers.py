@@ -100,7 +100,9 @@ def groups(case: Case) -> Iterator[tuple[tuple[str, ...], str, Times]]:
     peer, (flop_rate, byte_rate) = peer_times(module, tensors), peak_rates(dtype)
 
     bundle = cldnnc.compile(models.export(case.name, int(case.batch)), case.target, case.precision).to_bytes()
-    with cldnnrt.load(bundle_file.to_bytes(stepwise(container.Container(bundle).contents)), "gpu") as model:
+    with cldnnrt.load(
+        bundle_file.to_bytes(stepwise(container.Container(bundle).contents)), "gpu", verify=False
+    ) as model:
         error = relative_error(model.run(arrays)["output"], expected)
         if not error <= TOLERANCES[case.precision]:
             raise SystemExit(f"{case.name} differs from PyTorch by {error:.1e}")

@@ -21,6 +21,7 @@ def launch_times(model: Model, repeats: int = 10) -> list[float]:
     """The median seconds that the device spends in each launch of the uploaded plan. Upload inputs first."""
     with model._turn():
         run = model._uploaded()
+        run.ignores_faults = True  # repeats read what is left of the inputs
         calls = run.instance.calls(run.index)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         queue = cl.CommandQueue(model.engine.context, model.device.handle, profiling)
@@ -37,6 +38,7 @@ def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int, first_la
     """Uploads `inputs` and runs the launches before `end_launch`, so that `read_block` sees that moment."""
     with model._turn():
         run = model._start(inputs, {})
+        run.ignores_faults = True
         for number, call in enumerate(run.instance.calls(run.index)):
             if first_launch <= number < end_launch and number not in run.skipped:
                 cl.enqueue_nd_range_kernel(model.queue, *call)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from cldnnc.errors import CompileError
+from cldnnrt.format import Needs
 
 if TYPE_CHECKING:
     from cldnnrt.devices import Device
@@ -95,8 +96,9 @@ def target_for(device: Device) -> Target:
         is_wide = device.vector_width == 16
         is_arm = platform.machine().lower() in ("aarch64", "arm64")
         return TARGETS["cpu-neon" if is_arm else "cpu-avx512" if is_wide else "cpu-avx2"]
+    from cldnnrt.targets import unmet
+
     for target in reversed(TARGETS.values()):
-        low, high = target.compute_capability or (1, 0)
-        if low <= (device.compute_capability or 0) <= high:
+        if target.ptx and not any(unmet(Needs(compute_capability=target.compute_capability), device)):
             return target
     return TARGETS["generic"]

@@ -135,6 +135,7 @@ class Container:
             raise BundleError("its header is not valid msgpack") from None
         # Tells bundles apart without reading their weights, whose hashes are in the header.
         self.fingerprint = hashlib.sha256(view[:position]).digest() + self._trailer
+        self.format_version = header.format_version
         self.blob_entries, self.blob_starts, blobs = header.blobs, [], []
         for entry in header.blobs:
             start = position + len(blob_prefix(position, 0))

@@ -58,7 +58,8 @@ def plans(bundle):
         ({"golden": X, "expected": {"first.relu": np.ones(8)}}, "has shape \\(8,\\)"),
         ({"golden": X, "rtol": {"y": 1}}, "no output 'y'"),
         ({"golden": X, "atol": float("nan")}, "must be finite"),
-        ({"atol": 0.1}, "needs --golden"),
+        ({"atol": 0.1, "golden": "none"}, "--golden none omits"),
+        ({"golden": ["none", "random"]}, "together with other goldens"),
         ({"tuning": "nowhere.json"}, "No such file"),
     ],
 )

@@ -141,7 +141,7 @@ def test_run(digits):
 def test_inspect(digits, tmp_path):
     described, opened = cldnnc("inspect", digits, "--json").json(), container.Container(digits)
     (plan,), (stored,) = described["plans"], opened.contents.plans
-    assert (described["format_version"], described["digest"]) == (1, opened.digest)
+    assert (described["format_version"], described["digest"]) == (2, opened.digest)
     assert plan["launches"] == len(stored.launches)
     assert plan["arena_bytes"] >= plan["arena_lower_bound"] > 10 * 8 * 8 * 4
     assert plan["weight_bytes"] >= 4 * (16 * 9 + 16 * 16 * 9 + 256 * 10)

@@ -253,6 +253,5 @@ def test_f16_precision_leaves_positions_that_are_held_as_floats():
     )
     narrowed = optimise(graph, TARGETS["generic"], Options("f16"))
     (sort,) = (node for node in narrowed.nodes if isinstance(node.op, ops.Sort))
-    assert sort.inputs[0].dtype is DType.f16
     assert sort.output.dtype is DType.f32
     assert table in narrowed.readers

@@ -25,7 +25,7 @@ def network():
 )
 def test_more_batch_sizes_add_no_weights(name, precision):
     def weight_bytes(batches):
-        bundle = cldnnc.compile(network(), name, precision, dims={"batch": batches})
+        bundle = cldnnc.compile(network(), name, precision, dims={"batch": batches}, golden="none")
         return sum(blob.nbytes for blob in container.Container(bundle.to_bytes()).contents.blobs)
 
     assert weight_bytes([32, 8, 1]) == weight_bytes([1])
@@ -39,7 +39,7 @@ def test_layers_that_share_weights_pack_them_once(name, precision):
     layers = [p.InputLayout(id="x0", shape=[8, 1024]), p.Data(id="w", values=weights)]
     layers += [p.FullyConnected(id=f"x{step + 1}", inputs=[f"x{step}", "w"]) for step in range(50)]
     tracemalloc.start()
-    cldnnc.compile(cldnnc.Topology(primitives=layers), name, precision)
+    cldnnc.compile(cldnnc.Topology(primitives=layers), name, precision, golden="none")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * weights.nbytes

@@ -115,18 +115,17 @@ def goldens(network, seed, kinds, folder, deadline=float("inf")):
             return None
         graph = _graph(network)
         inputs = seeded_inputs(graph, seed)
-        exact = reference.run(graph, inputs)
         folder.mkdir(parents=True, exist_ok=True)
         for kind in missing:
             partial = paths[kind].with_suffix(f".{os.getpid()}.partial")
-            partial.write_bytes(pickle.dumps(tolerances.estimate_tolerances(graph, inputs, exact, kind)))
+            partial.write_bytes(pickle.dumps(tolerances.reference_outputs(graph, inputs, kind)))
             partial.replace(paths[kind])
     return {kind: pickle.loads(path.read_bytes()) for kind, path in paths.items()}
 
 
 def device_outputs(network, target, precision, seeds, device):
     # The first input decides which tensors stay in f32.
-    golden = seeded_inputs(_graph(network), seeds[0]) if precision == "f16" else None
+    golden = seeded_inputs(_graph(network), seeds[0]) if precision == "f16" else "none"
     bundle = cldnnc.compile(network.path, target, precision, dict(network.dims), golden=golden)
     with cldnnrt.load(bundle.to_bytes(), device) as model:
         return {seed: model.run(seeded_inputs(_graph(network), seed)) for seed in seeds}
@@ -190,7 +189,7 @@ def main():
     option = parser.add_argument
     option("--samples", nargs="+", choices=SAMPLES, default=[name for name in SAMPLES if "-" not in name])
     option("--targets", nargs="+", type=_cases, required=True, metavar="TARGET[:PRECISION,...]")
-    option("--first", type=int, default=0, help="the first seed; 0 is that of `--golden random`")
+    option("--first", type=int, default=0, help="the first seed")
     option("--count", type=int, default=100, help="inputs for each sample")
     option("--workers", type=int, default=os.cpu_count(), help="processes for references, and for bundles")
     option("--device", help="`none` only stores the references")

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import cldnnc
+from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.job import prepare
 from cldnnrt import container
 from tests.tools import false_alarms
 
@@ -14,7 +16,8 @@ from tests.tools import false_alarms
 @pytest.mark.parametrize(("precision", "kind"), [("native", "native"), ("tf32", "f16"), ("f16", "f16")])
 def test_it_expects_what_a_bundle_stores(tmp_path, precision, kind):
     network = false_alarms.fetch("digits", tmp_path)
-    bundle = cldnnc.compile(network.path, "generic", precision, golden="random")
+    inputs = seeded_inputs(prepare(network.path, "generic").graphs[0])
+    bundle = cldnnc.compile(network.path, "generic", precision, golden=inputs)
     contents = container.Container(bundle.to_bytes()).contents
     stored, blobs = contents.plans[0].golden.outputs["probabilities"], contents.blobs
     assert false_alarms.goldens(network, 0, [kind], tmp_path, deadline=0) is None

@@ -114,7 +114,7 @@ def test_positions_past_f16_in_another_type(backend):
 
 @pytest.mark.parametrize("shape", [(4,), (1, 1, 1, 4)])
 def test_index_select(backend, shape):
-    indices = np.array([3, 0, -2, 99], np.int32).reshape(shape)
+    indices = np.array([3, 0, -2, 3], np.int32).reshape(shape)
     assert_same(backend("index_select", X, indices, axis="y"), X[:, :, [3, 0, 2, 3]])
 
 

@@ -63,7 +63,10 @@ def verify(
     if against is None:
         from cldnnrt import cli
 
-        with reporting("building the kernels and testing"), cldnnrt.load(bundle, device) as model:
+        with (
+            reporting("building the kernels and testing"),
+            cldnnrt.load(bundle, device, verify=False) as model,
+        ):
             passed = cli.self_test(model)
     else:
         from cldnnc.tools.against import verify_against

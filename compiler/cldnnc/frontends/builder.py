@@ -130,7 +130,8 @@ class Builder:
             else cast(np.asarray(bound).item(), value.dtype)
             for bound in (low, high)
         )
-        message = f"layer {self._layer!r} got {noun} outside {low}..{high} in {values.name!r}"
+        source = f" in {values.name!r}" if values in self._labelled else ""
+        message = f"layer {self._layer!r} got {noun} outside {low}..{high}{source}"
         op = ops.Check((), values.shape, value, least, most, fn.all_of(active), message)
         node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
         self._checks.setdefault(result, []).append(node)
@@ -285,14 +286,16 @@ class Builder:
             self._inputs, results, (), tuple(self._states.values()), self._formats, dict(metadata or {})
         )
         graph = graph.with_nodes(self._nodes.values())
-        checks = {tensor: nodes for tensor, nodes in self._checks.items() if tensor in graph.producers}
-        graph = replace(
-            graph,
-            checks=tuple(check.output for nodes in checks.values() for check in nodes),
-            conditional=frozenset(self._conditional),
-        )
-        nodes = (each for node in self._nodes.values() for each in (*checks.get(node.output, ()), node))
-        return graph.with_nodes(nodes) if checks else graph
+        checks = [check for tensor in graph.producers for check in self._checks.get(tensor, ())]
+        graph = replace(graph, conditional=frozenset(self._conditional))
+        if not checks:
+            return graph
+        places = {node: at for at, node in enumerate(self._nodes.values())}
+        places |= {
+            check: max(places.get(self._nodes.get(t, check), -1) for t in check.inputs) for check in checks
+        }
+        graph = replace(graph, checks=tuple(check.output for check in checks))
+        return graph.with_nodes(sorted(places, key=places.__getitem__))
 
     def _require_passing(self, result: Tensor) -> None:
         """The compiler is about to use `result` itself, so no run may ever check it."""

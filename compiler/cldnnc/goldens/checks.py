@@ -196,6 +196,8 @@ def _given(graph: Graph, sample: Sample, precision: str) -> SelfTest:
             outputs[name] = Compared(values.shape, with_tolerance(values, np.zeros(values.shape), is_half))
         return SelfTest(sample.inputs, outputs)
     found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Crop(graph)
+    if found.faults:
+        raise CompileError(f"the golden inputs do not fit: {found.faults[0]}")
     for name, reading in found.outputs.items():
         if name in answers:
             reading = _answered(name, reading, answers[name], graph.outputs[name], sample.is_padded)

@@ -11,6 +11,7 @@ import numpy as np
 from cldnnc.goldens.ties import Ties
 from cldnnc.goldens.tolerances import Reference, in_half_precision, with_tolerance
 from cldnnc.goldens.trials import Trials
+from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
@@ -28,6 +29,7 @@ class Reading:
 class Findings:
     outputs: dict[str, Reading]
     probes: dict[Tensor, Reading]  # what comes before the ties that leave an output mostly in doubt
+    faults: list[str]  # the messages of the checks that the sample fails
     peaks: dict[str, float]  # the largest magnitude of each tensor that f16 cannot hold, by name
 
 
@@ -80,7 +82,8 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
         for tensor, values, spread in before_ties
         if is_short and tensor not in graph.results
     }
-    return Findings(readings, probes, peaks)
+    failed = [graph.producers[check].op for check in graph.checks if trials.exact[check]]
+    return Findings(readings, probes, [op.message for op in failed if isinstance(op, ops.Check)], peaks)
 
 
 def _peak(values: Array) -> float:

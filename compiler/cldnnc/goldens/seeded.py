@@ -42,6 +42,8 @@ def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes:
             mask = np.asarray(rng.random(shape) < 0.75)
             mask[(..., slice(1))[: 1 + bool(shape)]] = True  # attention needs something to attend to
             return mask
+        if dtype.is_float and tensor in extents:
+            return rng.uniform(0, extents[tensor] - 0.5, shape)
         if dtype.is_float:
             return rng.uniform(0.05, 0.95, shape) if positive else rng.standard_normal(shape)
         if tensor in extents:
@@ -65,17 +67,18 @@ def _period(most: int) -> int:
 
 
 def _index_extents(graph: Graph) -> dict[Tensor, int]:
-    """For each integer tensor that ends up as an index, the shortest axis that it indexes."""
+    """For each tensor that ends up as an index, the shortest axis that it indexes."""
     extents: dict[Tensor, int] = {}
 
-    def bound(tensor: Tensor, extent: int) -> None:
-        if tensor.dtype.is_integer:
+    def bound(tensor: Tensor, extent: int, is_index: bool = False) -> None:
+        """A float is an index if it is checked as one, and not if a position is computed from it."""
+        if tensor.dtype.is_integer or is_index:
             extents[tensor] = min(extent, extents.get(tensor, extent))
 
     for node in reversed(graph.nodes):
         if node.output in extents and isinstance(node.op, ops.Map | ops.Concat):
             for tensor in node.inputs:
-                bound(tensor, extents[node.output])
+                bound(tensor, extents[node.output], node.is_view)
         lookups = [
             (leaf.value, leaf.extent)
             for load in node.loads
@@ -89,7 +92,7 @@ def _index_extents(graph: Graph) -> dict[Tensor, int]:
             lookups += zip(node.op.indices, node.op.shape, strict=False)
         for value, extent in lookups:
             for load in loads(value):
-                bound(load.tensor, extent)
+                bound(load.tensor, extent, isinstance(node.op, ops.Check))
     return extents
 
 

@@ -15,7 +15,7 @@ from operator import and_, or_
 
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN
-from cldnnc.ir.expr import COMPARISONS, Apply, Const, Expr, Load, Result, Tensor
+from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import children, loads, walk
 from cldnnc.passes.intervals import (
@@ -126,7 +126,7 @@ class _Study:
         for term in self._applied:
             used.update(term.arguments[1:] if self._is_seamless(term) else term.arguments)
         for term in self._applied:
-            compares = term.function in COMPARISONS and term in used and not _tests_finiteness(term)
+            compares = term.function in COMPARISONS and term in used and not self._is_guard(term)
             if (
                 compares
                 or term.function in _ROUNDINGS
@@ -157,6 +157,16 @@ class _Study:
                 if isinstance(term, Result) and self._sources:
                     pending += self._sources[term.slot]
         return found
+
+    def _is_guard(self, comparison: Apply) -> bool:
+        """Whether it only looks for NaN, for infinity or for a norm of zero."""
+        first, last = comparison.arguments
+        if self.traits[first] & _NORM and self.intervals[last] == (0, 0):
+            return True
+        is_infinite = any(
+            math.isinf(low) and low == high for low, high in (self.intervals[first], self.intervals[last])
+        )
+        return is_infinite or identity(first) == identity(last)
 
     def _is_safe_divisor(self, term: Expr) -> bool:
         low, high = self.intervals[term]
@@ -242,9 +252,3 @@ class _Study:
             found &= ~_SHRUNK
         # A huge bound of a clip stands for none.
         return found | fixed & (_EPSILON if name in ("min", "max") else _EXTREME)
-
-
-def _tests_finiteness(comparison: Apply) -> bool:
-    first, last = comparison.arguments
-    is_infinite = any(isinstance(side, Const) and math.isinf(side.value) for side in (first, last))
-    return is_infinite or identity(first) == identity(last)

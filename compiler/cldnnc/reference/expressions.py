@@ -32,7 +32,9 @@ _ERF_STEPS, _ERF_LIMIT = 1024, 4
 def _erf_table() -> tuple[Array, Array]:
     """Values and slopes."""
     points = np.arange(-_ERF_LIMIT * _ERF_STEPS, _ERF_LIMIT * _ERF_STEPS + 1) / _ERF_STEPS
-    return _exact_erf(points).astype(np.float32), (np.exp(-(points**2)) * 2 / math.sqrt(math.pi)).astype(np.float32)
+    return _exact_erf(points).astype(np.float32), (np.exp(-(points**2)) * 2 / math.sqrt(math.pi)).astype(
+        np.float32
+    )
 
 
 def _erf(values: Array) -> Array:

@@ -107,7 +107,8 @@ def _convolution(op: ops.Conv, values: Values) -> list[Array]:
 def _matrices(operand: ops.Operand, values: Values) -> Array:
     """The operand in a form that BLAS takes, without copies along the axes over which it is broadcast."""
     full = evaluate_operand(operand, values)
-    return np.ascontiguousarray(full[tuple(slice(None if stride else 1) for stride in full.strides[:-2])])
+    own = full[tuple(slice(None if stride else 1) for stride in full.strides[:-2])]
+    return own if own.swapaxes(-1, -2).flags.c_contiguous else np.ascontiguousarray(own)
 
 
 @_results.register

@@ -9,13 +9,17 @@ from typing import Any
 
 from cldnnc.text import printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
-from cldnnrt.format import FORMAT_VERSION, Contents, Group, Launch, Plan, Port
+from cldnnrt.format import Contents, Expected, Golden, Group, Launch, Plan, Port
 
 Data = dict[str, Any]
 
 
 def plan_label(plan: Plan) -> str:
     return " ".join([plan.target, *(f"{name}={size}" for name, size in plan.dims.items())])
+
+
+def compared(golden: Golden) -> dict[str, Expected]:
+    return golden.outputs | {name: probe.expected for name, probe in golden.probes.items()}
 
 
 def steps(plan: Plan) -> tuple[Launch, ...]:
@@ -30,7 +34,7 @@ def weight_blobs(plan: Plan) -> set[int]:
 def describe(bundle: Container) -> Data:
     contents = bundle.contents
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": bundle.format_version,
         "digest": bundle.digest,
         "file_bytes": len(bundle.data),
         "targets": list(dict.fromkeys(plan.target for plan in contents.plans)),
@@ -41,7 +45,7 @@ def describe(bundle: Container) -> Data:
 
 def _plan(plan: Plan, contents: Contents) -> Data:
     golden = plan.golden and {
-        name: {"rtol": output.rtol, "atol": output.atol} for name, output in plan.golden.outputs.items()
+        name: {"rtol": output.rtol, "atol": output.atol} for name, output in compared(plan.golden).items()
     }
     return {
         "label": plan_label(plan),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cldnnc.text import layers_text, printable, variant_text
-from cldnnc.tools.describe import describe, plan_label, port_text, steps, weight_blobs
+from cldnnc.tools.describe import compared, describe, plan_label, port_text, steps, weight_blobs
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
 from cldnnrt.format import Group, Launch, Place, Plan
@@ -207,7 +207,7 @@ def _goldens(side: _Side) -> dict[str, str]:
         return {}
     return {f"input {name}": f"sha256 {side.hash_of(blob)}" for name, blob in golden.inputs.items()} | {
         f"output {name}": f"sha256 {side.hash_of(output.blob)} rtol={output.rtol:g} atol={output.atol:g}"
-        for name, output in golden.outputs.items()
+        for name, output in compared(golden).items()
     }
 
 

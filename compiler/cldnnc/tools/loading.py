@@ -38,7 +38,9 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     """The plan on the same device with a launch for each kernel. The caller closes it."""
     if not plan.stepwise:
         return model.clone()
-    return cldnnrt.load(bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device, verify=False)
+    return cldnnrt.load(
+        bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device, verify=False
+    )
 
 
 def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, count: int) -> cldnnrt.Model:
@@ -55,7 +57,9 @@ def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, cou
         left -= kernels
     mixed = replace(plan, launches=(*launches, *plan.stepwise[count:]))
     return cldnnrt.load(
-        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))), model.device, verify=False
+        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))),
+        model.device,
+        verify=False,
     )
 
 

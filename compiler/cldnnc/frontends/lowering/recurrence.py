@@ -139,6 +139,8 @@ def unroll(
     steps, batch = projected.shape[:2]
     check_steps(steps)
     running = lengths and builder.compute((steps, batch, 1), DType.bool, lambda at: lengths[at[1]] > at[0])
+    if lengths and running:
+        builder.checked(running, lengths, 0, steps, "a length")
 
     def at_time(tensor: Tensor, time: int) -> Tensor:
         return builder.compute(tensor.shape[1:], tensor.dtype, lambda point: tensor[time, *point])

@@ -200,7 +200,7 @@ def indexed(builder: Builder, result: Tensor, indices: Tensor, extents: int | Se
         if not outside.any():
             return result
         if not builder.is_conditional:
-            raise ShapeError(f"the constant index {known[outside][0]} is out of range for the size {extents}")
+            raise ShapeError(f"the index {known[outside][0]} lies outside an axis of size {extents}")
     return builder.checked(result, indices, np.negative(extents).tolist(), np.subtract(extents, 1).tolist())
 
 

@@ -135,6 +135,10 @@ class _Bins:
 def roi_align(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
     if x.rank != 4 or rois.shape != (images.size, 4) or images.rank != 1:
         raise ShapeError(f"regions of shape {list(rois.shape)} do not fit an input of shape {list(x.shape)}")
+    return call.builder.checked(_aligned(call, x, rois, images), images, 0, x.shape[0] - 1, "a batch index")
+
+
+def _aligned(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
     rows, columns = _Bins(call, x, rois, 0), _Bins(call, x, rois, 1)
     shape = (images.size, x.shape[1], rows.size, columns.size)
     if call["mode"] == "avg" and not rows.fixed:
@@ -213,5 +217,7 @@ def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
         )
 
     strips = largest(0, lambda at, row: x[_cell(rois[at[0], 0]), at[1], row, at[3]])
+    images = views.narrow(call.builder, rois, 1, range(1))
+    call.builder.checked(strips, images, 0, x.shape[0] - 1, "a batch index")
     peaks = largest(1, lambda at, column: strips[*at[:3], column])
     return call.builder.elementwise(_zero_if_empty, peaks, dtype=x.dtype)
