@@ -145,12 +145,12 @@ def test_another_model_is_told_apart(tmp_path):
     ],
     ids=["scalar", "trimmed", "half", "empty"],
 )
-@pytest.mark.parametrize("flags", [(), ("--golden", "random")], ids=["plain", "golden"])
+@pytest.mark.parametrize("flags", [("--golden", "none"), ()], ids=["plain", "golden"])
 def test_unusual_ports_pass(tmp_path, graph, flags):
     model, path = tmp_path / "m.onnx", tmp_path / "m.pkg"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> g {graph}'), model)
     cldnnc("compile", model, "-o", path, *flags)
-    cldnnc("verify", path, status=0 if flags else 1)
+    cldnnc("verify", path, status=1 if flags else 0)
     assert "matching ONNX Runtime" in cldnnc("verify", path, "--against", model).out
     profile = saved(tmp_path / "p.json", cldnnc("bench", path, "--profile", "--json", "--runs", 1).json())
     cldnnc("inspect", path, "--html", tmp_path / "m.html", "--profile", profile)

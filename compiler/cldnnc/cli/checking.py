@@ -74,7 +74,7 @@ def verify(
 
         with reporting("starting"):
             verdicts = list(verify_against(bundle, against, device, read_inputs(bundle, inputs)))
-        passed = not any(verdict.failures for verdict in verdicts)
+        passed = all(verdict.passed for verdict in verdicts)
         print(*verdicts, sep="\n", file=sys.stdout if passed else sys.stderr)
     if not passed:
         raise typer.Exit(1)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +14,57 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.request import Request, Source
 from cldnnc.goldens.seeded import seeded_inputs
-from cldnnc.goldens.tolerances import Reference, reference_outputs
+from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
 from cldnnc.job import log
 from cldnnc.job.models import is_onnx, read_model
 from cldnnc.text import printable, shape_text
 from cldnnc.tools.bisect import blame
+from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.describe import plan_label
-from cldnnc.tools.loading import any_inputs, plans_to_run
+from cldnnc.tools.layerwise import device_results, expected_by_onnx_runtime, expected_from, key_of, layers_of
+from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
+from cldnnc.tools.onnx_runtime import ask_onnx_runtime
 from cldnnrt import container
-from cldnnrt.compare import mismatch
-from cldnnrt.format import Plan, Port
+from cldnnrt.format import Contents, Plan, Port
 from cldnnrt.inputs import select
 
+# A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
+_SINGLE_ERROR, _HALF_ERROR = 1e-3, 1e-2
+_LAYER_ERROR = 2e-2  # and else each layer by itself must be within this
 
-@dataclass(frozen=True)
+
+@dataclass
 class Verdict:
     plan: str
     oracle: str
-    failures: list[str]
+    failures: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # where nothing could be shown either way
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failures or self.doubts)
 
     def __str__(self) -> str:
-        outcome = "FAILED against" if self.failures else "passed, matching"
-        lines = [f"{self.plan}: {outcome} {self.oracle}", *(f"  {failure}" for failure in self.failures)]
-        return "\n".join(map(printable, lines))
+        outcome = (
+            "FAILED against" if self.failures else "UNPROVEN against" if self.doubts else "passed, matching"
+        )
+        details = (f"  {line}" for line in (*(self.failures or self.doubts), *self.errors))
+        return "\n".join(map(printable, [f"{self.plan}: {outcome} {self.oracle}", *details]))
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A plan on the device, with the model that it stands for."""
+
+    contents: Contents
+    plan: Plan
+    model: cldnnrt.Model
+    graph: Graph
+    inputs: Mapping[str, Array]
+    onnx_file: Path | None
 
 
 def verify_against(
@@ -53,34 +77,91 @@ def verify_against(
     original = with_conversions(read_model(source), conversions)
     onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
-    with cldnnrt.load(path, device) as model:
+    with cldnnrt.load(path, device, verify=False) as model:
         for plan, arrays in plans_to_run(contents, model, inputs):
             log.debug("computing the model's outputs for %s", plan_label(plan))
             graph = _lower_like(plan, original, source)
             if arrays is None:  # the graph lacks the inputs that nothing reads
                 arrays = any_inputs(plan) | seeded_inputs(graph)
-            oracle, expected = _expected(graph, arrays, plan, onnx_file)
-            wrong_outputs = partial(_wrong_outputs, arrays, expected)
-            if failures := wrong_outputs(model):
-                failures.insert(0, blame(contents, plan, model, graph, arrays, wrong_outputs))
-            elif inputs is not None and (shorter := _unpadded(plan, inputs)):
+            case = _Case(contents, plan, model, graph, arrays, onnx_file)
+            verdict = _judge(case)
+            if verdict.passed and inputs is not None and (shorter := _unpadded(plan, inputs)):
                 try:
                     graph = _lower_like(shorter, original, source)
                 except CompileError:
                     log.warning("the model does not take the inputs' real size, so they were compared padded")
                 else:
-                    _, expected = _expected(graph, select([shorter], inputs)[1], plan, onnx_file)
-                    if failures := _wrong_outputs(inputs, expected, model):
-                        failures.insert(0, "every layer is right, but the model does not ignore the padding")
-            yield Verdict(plan_label(plan), oracle, failures)
+                    real = replace(case, graph=graph, inputs=select([shorter], inputs)[1])
+                    _judge_at_real_size(real, verdict)
+            yield verdict
 
 
-def _expected(
-    graph: Graph, inputs: Mapping[str, Array], plan: Plan, onnx_file: Path | None
-) -> tuple[str, dict[str, Reference]]:
+def _judge(case: _Case) -> Verdict:
+    oracle, expected = _expected(case)
+
+    def is_wrong(model: cldnnrt.Model) -> bool:
+        return bool(_differences(_compared(model, case.inputs, expected)))
+
+    outputs = _compared(case.model, case.inputs, expected)
+    verdict = Verdict(plan_label(case.plan), oracle, _differences(outputs))
+    verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
+    most = _HALF_ERROR if in_half_precision(case.graph, case.plan.precision) else _SINGLE_ERROR
+    if verdict.failures:
+        verdict.failures.insert(
+            0, blame(case.contents, case.plan, case.model, case.graph, case.inputs, is_wrong)
+        )
+    elif any(item.error > most for item in outputs.values()):
+        _judge_layers(case, outputs, verdict)
+    return verdict
+
+
+def _judge_layers(case: _Case, outputs: Mapping[str, Comparison], verdict: Verdict) -> None:
+    plan, graph, inputs = case.plan, case.graph, case.inputs
+    with load_stepwise(case.contents, plan, case.model) as divided:
+        results = device_results(divided, plan, inputs)
+    expected = None
+    if case.onnx_file and verdict.oracle != "the reference":
+        expected = expected_by_onnx_runtime(results, graph, inputs, plan.precision, case.onnx_file)
+    if expected is None:
+        verdict.oracle = "the reference"
+        expected = expected_from(results, graph, graph.nodes, inputs, plan.precision)
+    steps = [
+        (f"layer: {layers_of(group)}", Comparison(results[key], expected[key]))
+        for group in plan.groups
+        if (key := key_of(group)) is not None and key in expected
+    ]
+    # The outputs are those of the bundle as it is, with its persistent kernels.
+    steps += [
+        (f"output: {name!r}", Comparison(item.actual, expected[name])) for name, item in outputs.items()
+    ]
+    wrong = (
+        f"first diverging {name}: its result {item.difference}" for name, item in steps if item.difference
+    )
+    verdict.failures += list(wrong)[:1]
+    name, worst = max(steps, key=lambda step: step[1].error)
+    verdict.errors.append(f"judged layer by layer, from the device's inputs to each; worst {name}: {worst}")
+    if worst.error > _LAYER_ERROR:
+        verdict.doubts.append(
+            "on these inputs, rounding alone could explain a gross error; give others with -i"
+        )
+
+
+def _judge_at_real_size(case: _Case, verdict: Verdict) -> None:
+    outputs = _compared(case.model, case.inputs, _expected(case)[1])
+    verdict.errors += [f"output {name!r} at the inputs' real size: {item}" for name, item in outputs.items()]
+    if differences := _differences(outputs):
+        verdict.failures += ["every layer is right, but the model does not ignore the padding", *differences]
+    elif any(item.error > _LAYER_ERROR for item in outputs.values()):
+        verdict.doubts.append(
+            "every layer is right, but rounding hides whether the model ignores the padding"
+        )
+
+
+def _expected(case: _Case) -> tuple[str, dict[str, Reference]]:
     """Who computed the outputs, and those with their tolerances."""
-    expected = _widened(reference_outputs(graph, inputs, plan.precision), plan)
-    if onnx_file and (answers := _onnx_runtime(onnx_file, inputs, graph)):
+    graph, inputs = case.graph, case.inputs
+    expected = _widened(reference_outputs(graph, inputs, case.plan.precision), case.plan)
+    if case.onnx_file and (answers := ask_onnx_runtime(case.onnx_file, graph, inputs, graph.outputs, {})):
         return "ONNX Runtime", {name: replace(item, values=answers[name]) for name, item in expected.items()}
     return "the reference", expected
 
@@ -98,16 +179,16 @@ def _unpadded(plan: Plan, inputs: Mapping[str, Any]) -> Plan | None:
     return replace(plan, dims=dims, inputs=given, outputs=taken) if dims != plan.dims else None
 
 
-def _wrong_outputs(
-    inputs: Mapping[str, Array], expected: Mapping[str, Reference], model: cldnnrt.Model
-) -> list[str]:
+def _compared(
+    model: cldnnrt.Model, inputs: Mapping[str, Array], expected: Mapping[str, Reference]
+) -> dict[str, Comparison]:
     model.reset()
     results = model.run(inputs)
-    return [
-        f"output {name!r} {difference}"
-        for name, item in expected.items()
-        if (difference := mismatch(results[name], item.values, item.rtol, item.atol))
-    ]
+    return {name: Comparison(results[name], item) for name, item in expected.items()}
+
+
+def _differences(outputs: Mapping[str, Comparison]) -> list[str]:
+    return [f"output {name!r} {item.difference}" for name, item in outputs.items() if item.difference]
 
 
 def _lower_like(plan: Plan, model: Source, path: Path) -> Graph:
@@ -142,28 +223,3 @@ def _widened(estimates: dict[str, Reference], plan: Plan) -> dict[str, Reference
         for name, item in estimates.items()
         if name in stored
     }
-
-
-def _onnx_runtime(path: Path, inputs: Mapping[str, Array], graph: Graph) -> dict[str, Array] | None:
-    if importlib.util.find_spec("onnxruntime") is None:
-        return None
-    import onnx
-    import onnxruntime
-
-    model, names = onnx.ModelProto.FromString(path.read_bytes()), list(graph.outputs)
-    own = {output.name for output in model.graph.output}
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in own)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # Its fusions change the arithmetic of quantised models.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        answers = session.run(
-            names, {item.name: inputs[item.name] for item in session.get_inputs() if item.name in inputs}
-        )
-    except Exception as error:  # its errors have no common base
-        log.warning("ONNX Runtime cannot run the model, so the reference stands in: %s", error)
-        return None
-    return dict(zip(names, answers, strict=True))

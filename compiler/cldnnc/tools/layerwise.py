@@ -1,0 +1,83 @@
+"""Judges each fused group from the device's own inputs to it, so that rounding does not add up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import cldnnrt
+from cldnnc import debug
+from cldnnc.goldens.tolerances import Reference, reference_outputs
+from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.job import log
+from cldnnc.tools.blocks import read_result
+from cldnnc.tools.onnx_runtime import ask_onnx_runtime
+from cldnnrt.format import Group, Plan
+
+Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
+
+
+def key_of(group: Group) -> Key | None:
+    return (group.result.name, group.result.shape) if group.result else None
+
+
+def layers_of(group: Group) -> str:
+    return " + ".join(map(repr, group.layers))
+
+
+def device_results(model: cldnnrt.Model, plan: Plan, inputs: Mapping[str, Array]) -> dict[Key, Array]:
+    """`model` runs `plan` with a launch for each kernel."""
+    results = {}
+    for number, group in enumerate(plan.groups):
+        if group.result and (key := key_of(group)):
+            log.debug("reading group %d of %d", number + 1, len(plan.groups))
+            model.reset()
+            debug.run_until(model, inputs, group.end_launch)
+            results[key] = read_result(group.result, debug.read_block(model, group.result.block))
+    return results
+
+
+def expected_from(
+    results: Mapping[Key, Array],
+    graph: Graph,
+    nodes: Iterable[Node],
+    inputs: Mapping[str, Array],
+    precision: str,
+) -> dict[Key | str, Reference]:
+    """What `results` should be, and the outputs by name, where every node reads `results` themselves."""
+    nodes = list(nodes)
+    tensors = {(node.output.name, node.output.shape): node.output for node in nodes}
+    cuts = {key: tensors[key] for key in results if key in tensors}
+    given = {tensor: Tensor(tensor.name, tensor.shape, tensor.dtype) for tensor in cuts.values()}
+    names = {f"#cut{number}": key for number, key in enumerate(cuts)}
+    cut = replace(
+        graph,
+        inputs=graph.inputs | {name: given[cuts[key]] for name, key in names.items()},
+        outputs=graph.outputs | {name: Output(cuts[key]) for name, key in names.items()},
+    ).with_nodes(node.reading(given) for node in nodes)
+    log.debug("computing every layer's result")
+    expected = reference_outputs(
+        cut, {**inputs, **{name: results[key] for name, key in names.items()}}, precision
+    )
+    return {names.get(name, name): item for name, item in expected.items()}
+
+
+def expected_by_onnx_runtime(
+    results: Mapping[Key, Array], graph: Graph, inputs: Mapping[str, Array], precision: str, path: Path
+) -> dict[Key | str, Reference] | None:
+    """The same for the tensors that the ONNX file has. The reference gives only the tolerances."""
+    whole = ask_onnx_runtime(path, graph, inputs, dict.fromkeys(name for name, _ in results), {}) or {}
+    shared = {
+        key: values for key, values in results.items() if key[0] in whole and whole[key[0]].shape == key[1]
+    }
+    expected = expected_from(shared, graph, graph.nodes, inputs, precision)
+    given = {key[0]: values.astype(whole[key[0]].dtype) for key, values in shared.items() if key in expected}
+    if not (answers := ask_onnx_runtime(path, graph, inputs, dict.fromkeys([*given, *graph.outputs]), given)):
+        return None
+    return {
+        key: replace(item, values=answers[key if isinstance(key, str) else key[0]])
+        for key, item in expected.items()
+    }
