@@ -31,6 +31,7 @@ class Target:
     # OpenCL promises these of every device in the full profile.
     constant_memory: int = 64 << 10
     argument_bytes: int = 1024
+    least_driver: int = 0  # NVIDIA's release from which `auto` takes it
 
     @property
     def ptx(self) -> bool:
@@ -61,6 +62,7 @@ TARGETS = {
             local_memory=224 << 10,
             matrix_instruction="wgmma",
             compute_capability=(90, 90),
+            least_driver=580,  # earlier assemblers refuse arrays of over 48 KB in local memory
         ),
     )
 }
@@ -99,6 +101,11 @@ def target_for(device: Device) -> Target:
     from cldnnrt.targets import unmet
 
     for target in reversed(TARGETS.values()):
-        if target.ptx and not any(unmet(Needs(compute_capability=target.compute_capability), device)):
+        is_recent = (device.nvidia_release or target.least_driver) >= target.least_driver
+        if (
+            target.ptx
+            and is_recent
+            and not any(unmet(Needs(compute_capability=target.compute_capability), device))
+        ):
             return target
     return TARGETS["generic"]

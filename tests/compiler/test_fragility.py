@@ -212,6 +212,23 @@ def test_an_epsilon_or_a_sentinel_survives_half_precision(middle, value, target)
     check(model, {"x": np.abs(normal(4, 16))}, target, "f16", 1e-3)
 
 
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "h = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(p)",
+        "h = Add(p, faint)",
+        "h = Min(p, most)",
+    ],
+)
+def test_counts_small_weights_and_open_bounds_are_no_sentinels(middle):
+    model = parse(
+        f"g (float[1, 32, 24, 24] x) => (float[1, 32, 24, 24] y) {{ p = Conv{SAME}(x, w) {middle}"
+        f" y = Conv{SAME}(h, v) }}",
+        faint=normal(32, 1, 1) * 1e-6, most=floats(3.4e38), **WINDOWS,
+    )  # fmt: skip
+    assert templates(model, "nvidia-sm80", "f16")["y"].startswith("tensor_")
+
+
 def test_weights_below_the_range_of_half_stay_f32(target):
     model = parse("g (float[4, 64] x) => (float[4, 16] y) { y = MatMul(x, w) }", w=normal(64, 16) * 1e-8)
     check(model, {"x": normal(4, 64)}, target, "f16", 1e-12)

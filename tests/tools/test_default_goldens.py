@@ -150,6 +150,14 @@ def test_a_clear_ranking_is_compared_itself():
     assert (list(golden.outputs), golden.outputs["y"].atol, golden.probes) == (["y"], 0, {})
 
 
+def test_a_clear_arg_max_is_compared_itself():
+    model = parse(
+        "g (float[3, 8] x) => (int64[3, 1] y) { p = MatMul(x, w) y = ArgMax<axis = 1>(p) }", w=normal(8, 6)
+    )
+    golden = golden_of(cldnnc.compile(model, "generic"))
+    assert (golden.outputs["y"].positions, golden.probes) == (None, {})
+
+
 def test_a_mask_is_compared_except_near_its_threshold(target):
     model = parse(
         "g (float[200, 64] x) => (bool[200, 64] y) { p = MatMul(x, w) y = Greater(p, zero) }",

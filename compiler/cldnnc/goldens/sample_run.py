@@ -70,9 +70,9 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
         measure(tensor)
     for node in trials.steps():
         measure(node.output)
-        for tensor in node.inputs if ties.follow(node) else ():
+        for tensor in ties.sources(node) if ties.follow(node) else ():
             is_known = tensor in ties.doubtful or any(tensor is other for other, _, _ in before_ties)
-            if tensor.dtype.is_float and tensor in trials.inexact and not is_known:
+            if tensor in trials.inexact and not is_known:
                 before_ties.append((tensor, trials.exact[tensor], trials.spread(tensor)))
 
     readings = {name: of_output(output) for name, output in graph.outputs.items()}

@@ -48,6 +48,16 @@ class Ties:
             trials.abandoned.add(output)
         return decides and output in self.doubtful
 
+    def sources(self, node: Node) -> list[Tensor]:
+        """Its floating-point inputs, less those that follow from the others, as an arg max's maximum does."""
+        floats = [tensor for tensor in node.inputs if tensor.data is None and tensor.dtype.is_float]
+
+        def follows(producer: Node | None) -> bool:
+            read = [tensor for tensor in producer.inputs if tensor.data is None] if producer else []
+            return bool(read) and all(tensor in floats for tensor in read)
+
+        return [tensor for tensor in floats if not follows(self._graph.producers.get(tensor))]
+
     def _inherited(self, node: Node) -> Array:
         op, trials = node.op, self._trials
         if node.output in trials.abandoned:
@@ -88,13 +98,17 @@ class Ties:
     def _pushed(self, node: Node) -> Iterator[Array]:
         trials = self._trials
         values = {tensor: trials.exact[tensor] for tensor in node.inputs if tensor.data is None}
-        spreads = {tensor: trials.spread(tensor) for tensor in values if tensor.dtype.is_float}
+        spreads = {tensor: trials.spread(tensor) for tensor in self.sources(node)}
+        followers = [self._graph.producers[t] for t in values if t.dtype.is_float and t not in spreads]
         reach = {t: _PUSH * float(s.max(initial=0, where=np.isfinite(s))) for t, s in spreads.items()}
         for _ in range(_DIRECTIONS if any(reach.values()) else 0):
             moves = {t: trials.rng.standard_normal(t.shape, np.float32) * far for t, far in reach.items()}
             for sign in (1, -1):
                 moved = {t: np.asarray(values[t] + sign * move, t.dtype.numpy) for t, move in moves.items()}
-                yield evaluate_node(node, values | moved)
+                moved = values | moved
+                yield evaluate_node(
+                    node, moved | {each.output: evaluate_node(each, moved) for each in followers}
+                )
 
     def _flips_are_noise(self, node: Node) -> bool:
         """A quantiser's are, and those that only choose between values. A trial takes them all instead."""

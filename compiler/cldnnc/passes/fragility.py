@@ -170,7 +170,7 @@ class _Study:
 
     def _is_safe_divisor(self, term: Expr) -> bool:
         low, high = self.intervals[term]
-        return bool(self.traits[term] & _NORM) or max(low, -high) >= _LEAST_SAFE_DIVISOR
+        return bool(self.traits[term] & (_NORM | _FIXED)) or max(low, -high) >= _LEAST_SAFE_DIVISOR
 
     def _is_seamless(self, term: Apply) -> bool:
         """Whether it chooses between two curves at a point where they meet, as a leaky ReLU does."""
@@ -187,14 +187,15 @@ class _Study:
 
     def _settled(self, term: Expr, found: _Traits) -> _Traits:
         """Corrects what is inherited by what the term's interval shows."""
-        size = peak(self.intervals[term])
+        low, high = self.intervals[term]
+        size = peak((low, high))
         if not term.dtype.is_float:
             found &= ~_EXTREME
         elif found & _FIXED:
             found &= ~(_EPSILON | _SHRUNK)
-            if any(HALF_MAX < abs(end) < math.inf for end in self.intervals[term]):
+            if not isinstance(term, Apply) and any(HALF_MAX < abs(end) < math.inf for end in (low, high)):
                 found |= _HUGE
-            if 0 < size < HALF_MIN:
+            if 0 < size < HALF_MIN and (low >= 0 or high <= 0):  # else they are small weights
                 found |= _EPSILON
         return found & ~(_RAW | _HUGE) if size <= _TAME else found
 
