@@ -1,6 +1,7 @@
 """An index outside its tensor, and an overflow of the half storage that the compiler chose, fail the run."""
 
 import shlex
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -180,6 +181,23 @@ def test_an_infinity_that_was_given_is_no_overflow(target):
     x[3, 5] = np.inf
     with load(hidden_overflow(), target=target, precision="f16") as model:
         assert np.isfinite(model.run({"x": x})["y"]).all(1).tolist() == [row != 3 for row in range(32)]
+
+
+@pytest.mark.parametrize(("gain", "overflows"), [(100, False), (200, True)])
+def test_a_norm_bounds_the_product_after_it_just_as_far_as_it_can(gain, overflows, target):
+    same = np.eye(64, dtype=np.float32)
+    source = parse(
+        "g (float[16, 64] x) => (float[16, 64] y)"
+        " { n = LayerNormalization(x, gain) p = MatMul(n, w) y = MatMul(p, same) }",
+        gain=np.full(64, gain, np.float32), w=same * 64, same=same,
+    )  # fmt: skip
+    bundle = cldnnc.compile(source, target, "f16", golden="none")
+    assert bool(Container(bundle.to_bytes()).contents.plans[0].faults) == overflows
+    with (
+        cldnnrt.load(bundle.to_bytes()) as model,
+        pytest.raises(cldnnrt.RangeError) if overflows else nullcontext(),
+    ):
+        assert np.isfinite(model.run({"x": np.eye(16, 64, dtype=np.float32)})["y"]).all()
 
 
 def test_bounded_tensors_need_no_check_and_equal_layers_share_a_kernel():

@@ -102,7 +102,7 @@ class Code:
         self._written: set[Index] = set()
         self._read: dict[Tensor, set[Index | None]] = {}
         self._private: list[Tensor] = []
-        self._overflow = FaultSlot("range")
+        self._may_overflow = False
 
     def reader(
         self,
@@ -134,7 +134,8 @@ class Code:
         stored = body.vector(value)
         body.store(tensor, point, stored)
         if tensor.may_overflow:
-            body.statements.append(spelling().check_half(stored, self.buffer(self._overflow)))
+            body.statements.append(spelling().note_peak(stored))
+            self._may_overflow = True
         return self._define(name, body, parameters, results)
 
     def pointer(
@@ -168,12 +169,14 @@ class Code:
         if tiles > INT_MAX:
             written = next(item.tensor.name for item in self._arguments.values() if item.written)
             raise CompileError(f"{written!r} needs {tiles:,} work-groups; the limit is {INT_MAX:,}")
+        overflow_slot = self.buffer(FaultSlot("range")) if self._may_overflow else None
         arguments, parameters = tuple(self._arguments.values()), parameters or {}
         source = render(
             f"tiles/{template}",
             arguments=arguments,
             accessors=self._accessors.values(),
             group_size=group_size,
+            overflow_slot=overflow_slot,
             target=self._target,
             **parameters,
             **variables,

@@ -79,6 +79,7 @@ class Builder:
         self._conditions: list[Tensor] = []
         self._conditional: set[str] = set()
         self._lengths: dict[Tensor, Output] = {}
+        self._bounds: dict[Tensor, float] = {}
         self._layer = ""
         self._count = 0
 
@@ -107,6 +108,10 @@ class Builder:
     def declare_length(self, trimmed: Output) -> None:
         """Elements past the length are stale, and no check looks at them."""
         self._lengths[trimmed.tensor] = trimmed
+
+    def declare_bound(self, tensor: Tensor, bound: float) -> None:
+        """Promises that no finite element is larger in magnitude, whatever the inputs."""
+        self._bounds[tensor] = bound
 
     def checked(
         self, result: Tensor, values: Tensor, low: Bounds, high: Bounds, noun: str = "an index"
@@ -287,7 +292,7 @@ class Builder:
         )
         graph = graph.with_nodes(self._nodes.values())
         checks = [check for tensor in graph.producers for check in self._checks.get(tensor, ())]
-        graph = replace(graph, conditional=frozenset(self._conditional))
+        graph = replace(graph, bounds=self._bounds, conditional=frozenset(self._conditional))
         if not checks:
             return graph
         places = {node: at for at, node in enumerate(self._nodes.values())}

@@ -181,7 +181,7 @@ class _Study:
         at, other_end = self.intervals[bound]
         if not value.dtype.is_float or at != other_end:
             return False
-        there = intervals_in(self.node.op, walk(term.arguments[1:]), self._ranges, (value, at))
+        there = intervals_in(self.node.op, walk(term.arguments[1:]), self._ranges, (value, (at, at)))
         ends = [end for branch in term.arguments[1:] for end in there[branch]]
         return all(map(math.isfinite, ends)) and math.isclose(min(ends), max(ends), rel_tol=1e-6)
 

@@ -78,13 +78,13 @@ def intervals_in(
     op: ops.Op,
     terms: Iterable[Expr],
     tensors: Mapping[Tensor, Interval],
-    pinned: tuple[Expr, float] | None = None,
+    pinned: tuple[Expr, Interval] | None = None,
 ) -> dict[Expr, Interval]:
-    """Of each of `terms`, given those of `tensors`. `pinned` is a term that is taken to have one value."""
+    """Of each of `terms`, given those of `tensors`. `pinned` is a term that has a known interval."""
     found: dict[Expr, Interval] = {}
     for term in terms:
         if pinned and identity(term) == identity(pinned[0]):
-            found[term] = pinned[1], pinned[1]
+            found[term] = pinned[1]
         elif isinstance(term, Const):
             found[term] = _hull([term.value])
         elif isinstance(term, Position):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -15,7 +15,8 @@ from cldnnc.ir.expr import Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import loads, walk
 from cldnnc.passes.fragility import find_fragility
-from cldnnc.passes.intervals import PRODUCTS, Interval, intervals_in, of_constant, peak, terms_of
+from cldnnc.passes.intervals import PRODUCTS, of_constant, peak
+from cldnnc.passes.overflow import may_overflow
 from cldnnc.threads import side_by_side
 
 _GROWING = frozenset({"exp", "expm1", "pow", "sinh", "cosh", "div"})
@@ -50,7 +51,7 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     chosen = dict.fromkeys(tensor for tensor in half - set(spared) if tensor.dtype is DType.f32)
     wide.update(spared, (tensor for node in kept for tensor in _factors(node.op) if tensor not in chosen))
 
-    unbounded = _unbounded(graph, chosen)
+    unbounded = may_overflow(graph, chosen)
 
     def narrow(tensor: Tensor) -> Tensor:
         data = None if tensor.data is None else tensor.data.astype(np.float16)
@@ -75,20 +76,6 @@ def _fits_half(constant: Tensor) -> bool:
     if math.isinf(size):
         size = np.abs(constant.data).max(initial=0, where=np.isfinite(constant.data))
     return size == 0 or HALF_MIN <= size <= HALF_MAX
-
-
-def _unbounded(graph: Graph, half: Container[Tensor]) -> set[Tensor]:
-    """Those of `half` that may overflow although no earlier one has."""
-    ranges: dict[Tensor, Interval] = {
-        tensor: (-HALF_MAX, HALF_MAX) for tensor in graph.inputs.values() if tensor.dtype is DType.f16
-    }
-    found = set()
-    for node in graph.nodes:
-        low, high = ranges[node.output] = intervals_in(node.op, terms_of(node), ranges)[node.value]
-        if (node.output in half or node.output.dtype is DType.f16) and peak((low, high)) > HALF_MAX:
-            found.add(node.output)
-            ranges[node.output] = max(low, -HALF_MAX), min(high, HALF_MAX)
-    return found
 
 
 def _half_activations(graph: Graph, multiplied: set[Tensor], single: set[Tensor]) -> set[Tensor]:

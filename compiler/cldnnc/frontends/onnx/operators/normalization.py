@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import reductions, views, windows
 from cldnnc.frontends.onnx.registry import Call, operator
@@ -13,6 +15,8 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import with_axis
+
+_LEAST_EPSILON = 1e-30  # with less, squares that underflow could make a deviation too small
 
 
 def _axes_from(call: Call, x: Tensor) -> range:
@@ -56,7 +60,13 @@ def _standardized(
         return scaled if shift is None else scaled + shift
 
     operands = moments.centred, _inverse_root(call, moments.variance), scale, *filter(None, [bias])
-    return call.builder.elementwise(element, *operands, dtype=x.dtype), moments
+    result = call.builder.elementwise(element, *operands, dtype=x.dtype)
+    arrays = [tensor.data for tensor in operands[2:] if tensor.data is not None]
+    if len(arrays) == len(operands[2:]) and moments.mean.size and call["epsilon"] >= _LEAST_EPSILON:
+        # No element lies more than the root of their number of deviations from the mean.
+        gain, *shift = (float(np.abs(array).max(initial=0)) for array in arrays)
+        call.builder.declare_bound(result, 1.01 * math.sqrt(x.size / moments.mean.size) * gain + sum(shift))
+    return result, moments
 
 
 def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
