@@ -21,7 +21,8 @@ def maps(net):
     x = net.image(2, 5, 3, 8, dtype=DType.f16)
     net.declare_format(x, FORMATS["b_fs_yx_fsv16"])
     joined = views.concat(net, [net.relu(x), views.pad(net, x, (0, 1, 0, 0), (0, 2, 0, 0), "reflect")], 1)
-    return views.take(net, joined, net.image(7, name="places", dtype=DType.i64), 2)
+    places = net.image(7, name="places", dtype=DType.i64)
+    return net.checked(views.take(net, joined, places, 2), places, 0, 3)
 
 
 def folds(net):
@@ -61,7 +62,7 @@ def convolution(net):
 
 
 def square_convolution(net):
-    return net.conv(net.image(1, 24, 9, 7), 17, 3)
+    return net.conv(net.bounded_image(1, 24, 9, 7), 17, 3)
 
 
 def rectified(net):
@@ -74,6 +75,10 @@ def depthwise(net):
 
 def dense(net):
     return net.dense(net.image(5, 72), 19)
+
+
+def narrowed(net):
+    return net.dense(dense(net), 3)
 
 
 def attention(net):
@@ -104,7 +109,7 @@ SAMPLES = {
     "cpu-avx2": [
         *_SIMPLE,
         Sample(convolution, "cpu_gemm"),
-        Sample(dense, "cpu_gemm", "f16"),
+        Sample(narrowed, "cpu_gemm", "f16"),
         Sample(square_convolution, "cpu_winograd"),
         Sample(rectified, "cpu_sparse"),
         Sample(depthwise, "cpu_depthwise"),

@@ -70,7 +70,8 @@ def test_convolution(source, shape, features, size, settings):
     ],
 )
 def test_winograd(staged, shape, features, size, settings):
-    graph = one_convolution(shape, features, size, **settings)
+    net = Net()
+    graph = net.done(net.relu(net.conv(net.bounded_image(*shape), features, size, **settings)))
     check(graph, **forcing(graph, "cpu_winograd", staged=staged))
 
 

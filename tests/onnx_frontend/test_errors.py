@@ -42,7 +42,7 @@ from tests.onnx_frontend.models import (
         ),
         ("a = NonZero(x)  y = ArgMax<axis = -1>(a)", "known only at run time"),
         ("a = NonZero(x)  b = Transpose(a)  c = Shape(b)  y = Expand(a, c)", "known only at run time"),
-        ("a = Constant<value_int = 7>()  y = Gather(x, a)", "out of range"),
+        ("a = Constant<value_int = 7>()  y = Gather(x, a)", "lies outside"),
         ("a = Constant<value_ints = [1000000, 1000000]>()  y = ConstantOfShape(a)", "exceeds the limit"),
         (f"a = Constant<value_ints = {[1] * 40}>()  y = Expand(x, a)", "40 axes; the limit is 16"),
         (

@@ -30,16 +30,6 @@ def test_results_are_trimmed_to_each_runs_count(target):
     assert len(counts) == 3 and 0 in counts
 
 
-def test_indices_out_of_range_read_the_nearest_element_and_write_nothing(target):
-    model = parse("""g (float[3] x, int64[5] at, float[5] new) => (float[5] read, float[3] written) {
-        read = Gather(x, at)
-        written = ScatterElements(x, at, new)
-    }""")
-    feeds = {"x": floats(1, 2, 3), "at": ints(2**40, -(2**40), 3, 1, 2**32), "new": floats(6, 7, 8, 9, 10)}
-    results = on_device(model, feeds, target=target)
-    assert (results["read"].tolist(), results["written"].tolist()) == ([3, 1, 3, 2, 3], [1, 9, 3])
-
-
 @pytest.mark.parametrize(
     "nodes",
     [

@@ -18,6 +18,10 @@ class Net(Builder):
     def image(self, *shape, name="x", dtype=DType.f32):
         return self.input(name, shape, dtype)
 
+    def bounded_image(self, *shape):
+        """Winograd's transforms take no raw input."""
+        return self.elementwise(lambda value: fn.clip(value, -9.0, 9.0), self.image(*shape))
+
     def weights(self, *shape, scale=1.0):
         return self.constant((self.rng.standard_normal(shape) * scale).astype(np.float32))
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from cldnnc.codegen.code import FaultSlot
+from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Position
 from cldnnc.ir.index import axes
@@ -30,12 +32,13 @@ class Simulation:
             node = item.node
             values = {tensor: self._read(tensor) for tensor in self._needed(item)}
             values |= {t: np.zeros(t.shape, t.dtype.numpy) for t in node.inputs if t not in values}
-            self._write(node.output, evaluate_node(node, values))
+            if not isinstance(node.op, ops.Check):
+                self._write(node.output, evaluate_node(node, values))
         return {name: self._read(output.tensor) for name, output in self.graph.outputs.items()}
 
     def _needed(self, item):
         """A kernel drops the loads that its own indices make constant."""
-        roots = set(item.roots())
+        roots = {root for root in item.roots() if not isinstance(root, FaultSlot)}
         return [t for t in item.node.inputs if t.data is None and self.storage.root(t) in roots]
 
     def _buffer(self, tensor):

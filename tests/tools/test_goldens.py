@@ -66,7 +66,7 @@ def test_no_false_alarm_in_100_random_inputs(make_graph, precision, target):
 @pytest.mark.parametrize("precision", ["native", "f16"])
 def test_the_tolerance_covers_a_large_winograd_patch_twice(precision):
     net = Net()
-    graph = net.done(net.relu(net.conv(net.image(1, 64, 24, 24), 64, 3)))
+    graph = net.done(net.relu(net.conv(net.bounded_image(1, 64, 24, 24), 64, 3)))
     inputs = seeded_inputs(graph)
     golden = reference_outputs(graph, inputs, precision)["y0"]
     with cldnnrt.load(compiled(graph, "auto", precision=precision)) as model:
