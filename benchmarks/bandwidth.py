@@ -20,7 +20,7 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc import debug
+from cldnnc.bundle import debug
 from cldnnrt import devices
 
 BYTES = 64 << 20

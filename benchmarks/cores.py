@@ -18,7 +18,7 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc import bundle_file
+from cldnnc.bundle import writer
 from cldnnrt import container, devices
 from cldnnrt.launches import Call, spread
 
@@ -32,7 +32,7 @@ def load_in_parts(bundle: bytes) -> cldnnrt.Model:
     programs = contents.programs
     for old, new in EDITS.items():
         programs = tuple(replace(program, source=program.source.replace(old, new)) for program in programs)
-    return cldnnrt.load(bundle_file.to_bytes(replace(contents, programs=programs)), "cpu", verify=False)
+    return cldnnrt.load(writer.to_bytes(replace(contents, programs=programs)), "cpu", verify=False)
 
 
 def run_shares(queue: cl.CommandQueue, call: Call, groups: int, cores: int) -> list[float]:

@@ -24,9 +24,9 @@ import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc import debug
-from cldnnc.codegen.environment import render
-from cldnnc.targets import find_target
+from cldnnc.backend.codegen.environment import render
+from cldnnc.backend.targets import find_target
+from cldnnc.bundle import debug
 from cldnnrt import devices
 
 Run = Callable[[], Any]

@@ -23,7 +23,7 @@ import numpy as np
 import cldnnc
 import cldnnrt
 from benchmarks import models
-from cldnnc import debug
+from cldnnc.bundle import debug
 
 NETWORKS = ("resnet50", "inception_v4", "mobilenetv2_100", "vit_base_patch16_224", "minilm")
 CASES = [f"{name}:{batch}" for name in NETWORKS for batch in (1, 32)]

@@ -22,8 +22,8 @@ import cldnnc
 import cldnnrt
 from benchmarks import models
 from benchmarks.gpu import TOLERANCES, Case, relative_error
-from cldnnc import bundle_file, debug
-from cldnnc.plans.stepwise import stepwise
+from cldnnc.bundle import debug, writer
+from cldnnc.bundle.stepwise import stepwise
 from cldnnrt import container
 
 TIMED = (torch.nn.Conv2d, torch.nn.Linear, torch.nn.MaxPool2d, torch.nn.AvgPool2d, torch.nn.LayerNorm)
@@ -101,7 +101,7 @@ def groups(case: Case) -> Iterator[tuple[tuple[str, ...], str, Times]]:
 
     bundle = cldnnc.compile(models.export(case.name, int(case.batch)), case.target, case.precision).to_bytes()
     with cldnnrt.load(
-        bundle_file.to_bytes(stepwise(container.Container(bundle).contents)), "gpu", verify=False
+        writer.to_bytes(stepwise(container.Container(bundle).contents)), "gpu", verify=False
     ) as model:
         error = relative_error(model.run(arrays)["output"], expected)
         if not error <= TOLERANCES[case.precision]:

@@ -20,7 +20,7 @@ from cldnnrt import container
 NETWORKS = ("resnet50", "inception_v4", "mobilenetv2_100", "densenet121", "minilm", "vit_base_patch16_224")
 
 
-def print_arenas(names: list[str], targets: list[str], precision: cldnnc.options.Precision) -> None:
+def print_arenas(names: list[str], targets: list[str], precision: cldnnc.backend.options.Precision) -> None:
     print("| Network | Target | Arena | Lower bound | Above it |\n|---|---|--:|--:|--:|")
     for name in names:
         for target in targets:

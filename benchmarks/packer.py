@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cldnnc.memory.order import low_peak_order
-from cldnnc.memory.overlap import check_no_overlap
-from cldnnc.memory.packer import lower_bound, pack, plan_offsets
-from cldnnc.memory.timeline import Step
+from cldnnc.backend.memory.order import low_peak_order
+from cldnnc.backend.memory.overlap import check_no_overlap
+from cldnnc.backend.memory.packer import lower_bound, pack, plan_offsets
+from cldnnc.backend.memory.timeline import Step
 
 Buffers = list[tuple[int, int, int]]
 MINIMALLOC_CAPACITY = 1 << 20

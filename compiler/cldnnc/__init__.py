@@ -6,30 +6,30 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cldnnc import primitives
+    from cldnnc.api.compile import compile
+    from cldnnc.backend.memory.packer import plan_offsets
     from cldnnc.bundle import Bundle
-    from cldnnc.driver import compile
     from cldnnc.errors import CompileError
     from cldnnc.frontends.topology import Topology
-    from cldnnc.memory.packer import plan_offsets
 
 __all__ = ["Bundle", "CompileError", "Topology", "compile", "plan_offsets", "primitives"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {
+_MODULES = {
     "Bundle": "bundle",
     "CompileError": "errors",
     "Topology": "frontends.topology",
-    "compile": "driver",
-    "plan_offsets": "memory.packer",
+    "compile": "api.compile",
+    "plan_offsets": "backend.memory.packer",
 }
 
 
 def __getattr__(name: str) -> object:
     if name == "primitives":
         return import_module("cldnnc.primitives")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cldnnc' has no attribute {name!r}")
-    return getattr(import_module(f"cldnnc.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cldnnc.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,7 +19,7 @@ import cldnnrt
 from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.onnx.problems import NeedsInputsError
-from cldnnc.frontends.request import Request
+from cldnnc.frontends.source import Specialization
 from cldnnc.ir.dtypes import Array, Shape
 
 __all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -82,7 +82,7 @@ class _Prepared(BackendRep):
             shapes = {name: value.shape for name, value in self._variable(feeds).items()}
             model = _with_constants(self._model, {name: feeds[name] for name in feeds if name not in shapes})
             try:
-                read(model).lower(Request(shapes=shapes))
+                read(model).lower(Specialization(shapes=shapes))
             except NeedsInputsError as error:
                 self._constants += error.inputs
             else:

@@ -47,7 +47,7 @@ class BundleGolden:
         """
         __tracebackhide__ = True
         # Imported here, since pytest loads this module for every suite on the machine.
-        from cldnnc.goldens.report import differences
+        from cldnnc.tools.differences import differences
         from cldnnrt import arrays
 
         outputs, path = self._run(bundle, inputs), self._file(expected)

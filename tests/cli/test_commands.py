@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from cldnnc.targets import TARGETS
+from cldnnc.backend.targets import TARGETS
 from cldnnrt import container
 from tests.support.commands import DIGITS, cldnnc, dense_chain, input_layout, layer, saved, topology
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 import cldnnrt
-from cldnnc import debug
+from cldnnc.bundle import debug
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.reference import Interpreter, evaluate_node

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cldnnc import reference
-from cldnnc.targets import TARGETS
+from cldnnc.backend.targets import TARGETS
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
 

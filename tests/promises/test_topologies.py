@@ -16,7 +16,7 @@ import pytest
 import cldnnc
 import cldnnrt
 from cldnnc import reference
-from cldnnc.frontends.request import Request
+from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology import json_schema, read
 from cldnnc.frontends.topology.primitive import TYPES, inputs_of
 
@@ -41,7 +41,7 @@ def check_outputs(results):
 
 def test_version_1_compiles_and_keeps_its_meaning():
     assert cldnnc.compile(TOPOLOGY, "generic", dims=DIMS).to_bytes()
-    check_outputs(reference.run(read(TOPOLOGY).lower(Request(dims=DIMS)), arrays("inputs")))
+    check_outputs(reference.run(read(TOPOLOGY).lower(Specialization(dims=DIMS)), arrays("inputs")))
 
 
 @pytest.mark.slow

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import cldnnc
-from cldnnc.job import prepare
-from cldnnc.tuning.file import read_tuning
+from cldnnc.api.tuning_file import read_tuning
 from cldnnc.tuning.measure import tunable_layers
 from cldnnrt.container import Container
+from tests.support.lowering import prepare
 
 TOPOLOGY, TUNING = (Path(__file__).parent / "tuning_v1" / name for name in ("topology.json", "tuning.json"))
 DOCUMENT = json.loads(TUNING.read_text())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cldnnc import bundle_file
+from cldnnc.bundle import writer
 from cldnnrt.format import (
     Block,
     Contents,
@@ -102,7 +102,7 @@ def contents(*plans, blobs=(), programs=(PROGRAM,), weights=WEIGHTS):
 
 
 def pack(*plans, **options):
-    return bundle_file.to_bytes(contents(*plans, **options))
+    return writer.to_bytes(contents(*plans, **options))
 
 
 GOLDEN = Golden({"x": 1}, {"y": Expected(2, (1, 4), 1e-6, 0.0)})

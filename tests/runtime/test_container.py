@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file
+from cldnnc.bundle import writer
 from cldnnrt import BundleError, container
 from tests.runtime import bundles, damage
 
@@ -18,8 +18,8 @@ RICH = damage.rich_bundle()
 def test_contents_survive_a_round_trip(tmp_path):
     contents = bundles.contents(bundles.square_plan(golden=bundles.GOLDEN), blobs=bundles.GOLDEN_BLOBS)
     path = tmp_path / "a model.pkg"
-    bundle_file.write(contents, path)
-    assert path.read_bytes() == bundle_file.to_bytes(contents)
+    writer.write(contents, path)
+    assert path.read_bytes() == writer.to_bytes(contents)
     bundle = container.Container(path)
     assert bundle.contents == contents
     assert bundle.digest == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -47,14 +47,14 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match=r"No space.*model\.pkg'"):
-        bundle_file.write(bundles.contents(bundles.square_plan()), path)
+        writer.write(bundles.contents(bundles.square_plan()), path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("model.pkg", b"old")]
 
 
 def test_a_replaced_file_keeps_its_permissions(tmp_path):
     path = tmp_path / "model.pkg"
     path.touch(0o600)
-    bundle_file.write(bundles.contents(bundles.square_plan()), path)
+    writer.write(bundles.contents(bundles.square_plan()), path)
     assert path.stat().st_mode & 0o777 == 0o600
 
 

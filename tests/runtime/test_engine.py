@@ -13,7 +13,7 @@ import pyopencl as cl
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file, debug
+from cldnnc.bundle import debug, writer
 from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
 from cldnnrt.programs import Programs
@@ -283,7 +283,7 @@ print(peak() - before)
 @needs_proc
 def test_loading_needs_little_more_than_the_weights(python, tmp_path):
     weights = np.ones(25_000_000, np.float32)
-    bundle_file.write(bundles.contents(bundles.square_plan(), weights=weights), tmp_path / "large.pkg")
+    writer.write(bundles.contents(bundles.square_plan(), weights=weights), tmp_path / "large.pkg")
     (tmp_path / "small.pkg").write_bytes(SQUARE)
     assert int(python("-c", PEAK).stdout) < 1.2 * weights.nbytes
 
@@ -308,7 +308,7 @@ def test_a_cpu_reads_the_weights_of_a_read_only_file_in_place(tmp_path):
         return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
     path, weights = tmp_path / "model.pkg", np.full(25_000_000, 3, np.float32)
-    bundle_file.write(bundles.contents(bundles.square_plan(), weights=weights), path)
+    writer.write(bundles.contents(bundles.square_plan(), weights=weights), path)
     expected = cldnnrt.load(path).run(ONES)["y"]
     path.chmod(0o444)
     before = anonymous_bytes()

@@ -6,7 +6,7 @@ import pyopencl.array as cl_array
 import pytest
 
 import cldnnrt
-from cldnnc import debug
+from cldnnc.bundle import debug
 from cldnnrt import InputError
 from cldnnrt.format import DTYPES
 from tests.runtime import bundles
@@ -152,12 +152,12 @@ def test_device_arrays_are_in_the_declared_format():
 def test_unusable_device_arrays_are_refused():
     x = np.ones((1, 4), np.float32)
     with cldnnrt.load(bundles.pack(bundles.square_plan())) as model:
-        foreign = cl.CommandQueue(cl.Context([model.device.handle]))
+        custom_launch = cl.CommandQueue(cl.Context([model.device.handle]))
         with pytest.raises(InputError, match="another context"):
-            model.run({"x": cl_array.to_device(foreign, x)})
+            model.run({"x": cl_array.to_device(custom_launch, x)})
         with pytest.raises(InputError, match="of type float32"):
             model.run({"x": cl_array.to_device(model.queue, x.astype(np.int32))})
         with pytest.raises(InputError, match=r"of shape \(1, 4\)"):
             model.run({"x": x}, out={"y": cl_array.empty(model.queue, 3, np.float32)})
-    with cldnnrt.load(bundles.pack(bundles.square_plan()), foreign.context) as model:
-        np.testing.assert_array_equal(model.run({"x": cl_array.to_device(foreign, x)})["y"], [SQUARES])
+    with cldnnrt.load(bundles.pack(bundles.square_plan()), custom_launch.context) as model:
+        np.testing.assert_array_equal(model.run({"x": cl_array.to_device(custom_launch, x)})["y"], [SQUARES])

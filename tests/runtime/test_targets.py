@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file
+from cldnnc.bundle import writer
 from cldnnrt import DeviceError, cache, devices, programs, targets
 from cldnnrt.format import Needs, Program
 from tests.runtime import bundles, drivers
@@ -163,7 +163,7 @@ def test_the_cache_key_covers_source_options_device_and_driver():
 
 
 def test_an_unwritable_home(python, tmp_path):
-    bundle_file.write(bundles.contents(bundles.positives_plan()), tmp_path / "model.pkg")
+    writer.write(bundles.contents(bundles.positives_plan()), tmp_path / "model.pkg")
     home = tmp_path / "model.pkg" / "home"  # nobody can make a folder inside a file, not even root
     unset = dict.fromkeys(["XDG_CACHE_HOME", "CLDNN_CACHE_DIR", "POCL_CACHE_DIR"])
     code = "import cldnnrt; print(cldnnrt.load('model.pkg').run({'x': [0, 5, 0, 0]})['y'])"

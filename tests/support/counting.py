@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from cldnnc import CompileError, limits
+from cldnnc import CompileError
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.sketch import Tally
 

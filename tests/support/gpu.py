@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from cldnnc.kernels import candidates, choice_key
-from cldnnc.options import Options
-from cldnnc.pipeline import lay_out
-from cldnnc.targets import TARGETS, find_target
+from cldnnc.backend.kernels.selection import candidates, choice_key
+from cldnnc.backend.options import Options
+from cldnnc.backend.pipeline import lay_out
+from cldnnc.backend.targets import TARGETS, find_target
 from cldnnrt.devices import best
 
 # Undone after each test, so that the kernels which users get are built as theirs are.
@@ -30,8 +30,8 @@ def pinned(graph, target, template, seed=0, where=lambda _: True, **options):
     """Options under which each node takes a seeded choice among the variants of `template`, if it has any."""
     laid_out, rng, tuning = lay_out(graph, target, Options(**options)), random.Random(seed), {}
     for node in laid_out.nodes:
-        offered = [item for item in candidates(node, laid_out.site) if item.template == template]
+        offered = [item for item in candidates(node, laid_out.context) if item.template == template]
         if fitting := [item.parameters for item in offered if where(item.parameters)]:
-            tuning[choice_key(node, laid_out.site)] = {"template": template, **rng.choice(fitting)}
+            tuning[choice_key(node, laid_out.context)] = {"template": template, **rng.choice(fitting)}
     assert tuning, f"no node can take {template}"
     return {"tuning": tuning, **options}

@@ -3,12 +3,13 @@
 import numpy as np
 
 import cldnnrt
-from cldnnc import bundle_file, debug, reference
+from cldnnc import reference
+from cldnnc.backend.options import Options
+from cldnnc.backend.pipeline import build_plan, lay_out
+from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.targets import find_target
+from cldnnc.bundle import debug, writer
 from cldnnc.ir.verify import verify
-from cldnnc.options import Options
-from cldnnc.pipeline import build_plan, lay_out
-from cldnnc.plans.pool import Pool
-from cldnnc.targets import find_target
 from cldnnrt import container
 from cldnnrt.format import Contents
 
@@ -18,7 +19,7 @@ TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3}
 def bundle_bytes(graph, target, options):
     pool = Pool()
     plan = build_plan(lay_out(graph, find_target(target), options), {}, pool)
-    return bundle_file.to_bytes(Contents((plan,), tuple(pool.programs), tuple(pool.blobs), graph.metadata))
+    return writer.to_bytes(Contents((plan,), tuple(pool.programs), tuple(pool.blobs), graph.metadata))
 
 
 def compiled(graph, target, **options):

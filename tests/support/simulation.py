@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from cldnnc.codegen.code import FaultSlot
+from cldnnc.backend.codegen.kernel import FaultSlot
+from cldnnc.backend.options import Options
+from cldnnc.backend.pipeline import arrange, lay_out
+from cldnnc.backend.targets import find_target
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Position
 from cldnnc.ir.index import axes
 from cldnnc.ir.verify import verify
-from cldnnc.options import Options
-from cldnnc.pipeline import arrange, lay_out
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.expressions import Grid
-from cldnnc.targets import find_target
 
 
 class Simulation:
     def __init__(self, graph, target, **options):
         chosen = Options(after_pass=lambda _, result: verify(result), **options)
         laid_out = lay_out(graph, find_target(target), chosen)
-        self.graph, self.storage = laid_out.graph, laid_out.site.storage
+        self.graph, self.storage = laid_out.graph, laid_out.context.storage
         self.work, self.arena = arrange(laid_out)
         self._states = {state.tensor: state.initial.flatten() for state in self.graph.states}
         self._memory = np.empty(self.arena.size, np.uint8)

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import cldnnrt
-from cldnnc import bundle_file, debug
+from cldnnc.bundle import debug, writer
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.tools.bisect import first_divergence
 from cldnnc.tools.sources import kernel_source
@@ -63,7 +63,7 @@ def stop_a_loop_early(contents, layer):
 
 
 def seed(path, fault, layer):
-    bundle_file.write(fault(container.Container(path.read_bytes()).contents, layer), path)
+    writer.write(fault(container.Container(path.read_bytes()).contents, layer), path)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cldnnc import bundle_file
-from cldnnc.targets import TARGETS, find_target
+from cldnnc.backend.targets import TARGETS, find_target
+from cldnnc.bundle import writer
 from cldnnrt import container
 from tests.support.commands import DIGITS, cldnnc, data, input_layout, layer, saved, topology
 from tests.support.gpu import runnable
@@ -80,7 +80,7 @@ def shift_a_tensor(contents, name):
     ],
 )
 def test_a_seeded_fault_is_found(bundle, fault, name):
-    bundle_file.write(fault(bundle, name), "faulty.pkg")
+    writer.write(fault(bundle, name), "faulty.pkg")
     assert "FAILED" in cldnnc("verify", "faulty.pkg", status=1).err
     report = cldnnc("verify", "faulty.pkg", "--against", "m.json", status=1).err
     assert re.search(rf"first diverging layer: [^:]*'{name}'[^:]*: ", report)
@@ -99,7 +99,7 @@ def test_a_fault_among_joined_products_is_found(tmp_path, precision):
     model, path = DIGITS / "topo.json", tmp_path / "m.pkg"
     cldnnc("compile", model, "-o", path, "--precision", precision, "--golden", "random")
     assert "passed" in cldnnc("verify", path, "--against", model).out
-    bundle_file.write(shift_a_tensor(container.Container(path.read_bytes()).contents, "conv2"), path)
+    writer.write(shift_a_tensor(container.Container(path.read_bytes()).contents, "conv2"), path)
     assert "FAILED" in cldnnc("verify", path, status=1).err
     report = cldnnc("verify", path, "--against", model, status=1).err
     assert re.search(r"first diverging layer: 'conv2'.*--no-persistent", report)

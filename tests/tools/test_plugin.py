@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 import cldnnc
-from cldnnc.goldens.report import differences
+from cldnnc.tools.differences import differences
 from tests.support.commands import DIGITS, dense_chain
 
 SUITE = """

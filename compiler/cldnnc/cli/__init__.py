@@ -79,7 +79,7 @@ def main(arguments: list[str] | None = None) -> None:
         message = f"a fault in cldnnc itself: {error!r}. CLDNN_TRACEBACK=1 shows where; please report it"
     finally:
         interrupts.leave_if_interrupted()
-    from cldnnc.text import printable_lines
+    from cldnnc.common.text import printable_lines
 
     print(f"error: {printable_lines(message)}", file=sys.stderr)
     sys.exit(1)

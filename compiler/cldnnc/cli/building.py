@@ -55,20 +55,22 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     from cldnnc.cli.terminal import done, reporting
-    from cldnnc.text import size_text
+    from cldnnc.common.text import size_text
 
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, Kind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
-        from cldnnc import driver
+        from cldnnc.api.compile import build_bundle
+        from cldnnc.api.request import checked_request
 
-        bundle = driver.compile(
-            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad or (),
+        request = checked_request(
+            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad,
             pad_values=pad_values, max_memory=max_memory, tuning=tuning, dump=dump,
             persistent=not no_persistent,
         )  # fmt: skip
+        bundle = build_bundle(request)
         bundle.save(out)
     done(f"wrote {out}: {size_text(out.stat().st_size)} for {', '.join(bundle.targets)}")
 
@@ -106,9 +108,12 @@ def tune(
     if device is not None:
         os.environ["CLDNN_DEVICE"] = device  # for the target auto
     with reporting("starting"):
+        from cldnnc.api.request import checked_request
         from cldnnc.tuning.session import tune_model
 
-        summary = tune_model(model, settings | {"persistent": not no_persistent}, out, budget, device)
+        summary = tune_model(
+            checked_request(model, **settings, persistent=not no_persistent), out, budget, device
+        )
     print(summary)
 
 

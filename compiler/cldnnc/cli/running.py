@@ -76,8 +76,8 @@ def devices(as_json: flags.Json = False) -> None:
     """List this machine's OpenCL devices, best first."""
     import json
 
-    from cldnnc.targets import target_for
-    from cldnnc.text import size_text, table
+    from cldnnc.backend.targets import target_for
+    from cldnnc.common.text import size_text, table
     from cldnnrt import DeviceError
     from cldnnrt.devices import NO_DEVICE, list_devices
 

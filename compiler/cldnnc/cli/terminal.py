@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from cldnnc.text import printable, printable_lines
+from cldnnc.common.text import printable, printable_lines
 
 log = logging.getLogger("cldnnc")
 

@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.sketch import Tally, ValueSkippedError
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops

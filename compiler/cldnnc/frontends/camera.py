@@ -13,7 +13,7 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.request import DeclaredShape, Request, Source
+from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, Tensor
@@ -101,9 +101,9 @@ class _Converted:
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         return self.source.input_shapes
 
-    def lower(self, request: Request) -> Graph:
-        shapes = {name: self._model_shape(name, shape) for name, shape in request.shapes.items()}
-        graph = self.source.lower(replace(request, shapes=shapes))
+    def lower(self, spec: Specialization) -> Graph:
+        shapes = {name: self._model_shape(name, shape) for name, shape in spec.shapes.items()}
+        graph = self.source.lower(replace(spec, shapes=shapes))
         for name, conversion in self.conversions.items():
             if name in graph.inputs:
                 try:

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.ir.expr import ShapeError
 from cldnnc.ir.graph import Graph

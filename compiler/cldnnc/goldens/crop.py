@@ -21,7 +21,7 @@ Box = tuple[range, ...]
 
 
 @dataclass(frozen=True)
-class Crop:
+class Subgraph:
     graph: Graph
     wholes: Mapping[Tensor, tuple[Tensor, Box]] = field(default_factory=dict)  # of the tensors that were cut
 
@@ -42,7 +42,7 @@ class Crop:
         return np.asarray(np.ravel_multi_index([at + cells.start for at, cells in point], whole.shape))
 
 
-def last_item(graph: Graph) -> Crop:
+def last_item(graph: Graph) -> Subgraph:
     """The graph for the last position of each output's first axis."""
     needed: dict[Tensor, Box] = {}
 
@@ -88,7 +88,7 @@ def last_item(graph: Graph) -> Crop:
         inputs={name: parts.get(tensor, tensor) for name, tensor in graph.inputs.items()},
         nodes=tuple(map(reading_parts, reversed(moved))),
     )
-    return Crop(cut, {part: (tensor, needed[tensor]) for tensor, part in parts.items()})
+    return Subgraph(cut, {part: (tensor, needed[tensor]) for tensor, part in parts.items()})
 
 
 def _all_of(shape: Shape) -> Box:

@@ -10,12 +10,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 from cldnnc.ir.dtypes import Shape
-
-if TYPE_CHECKING:
-    from cldnnc.ir.expr import Expr
 
 T = TypeVar("T")
 Other = TypeVar("Other")
@@ -53,7 +50,7 @@ class Clamped:
 class Lookup:
     """An integer known only at run time, forced into `range(extent)`."""
 
-    value: Expr
+    value: Any  # an `Expr`, whose module builds on this one
     extent: int
 
 

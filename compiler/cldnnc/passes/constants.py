@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
 from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor, constant

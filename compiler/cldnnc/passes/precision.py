@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from cldnnc.common.threads import side_by_side
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, DType
 from cldnnc.ir.expr import Apply, Tensor
@@ -17,7 +18,6 @@ from cldnnc.ir.rewrite import loads, walk
 from cldnnc.passes.fragility import find_fragility
 from cldnnc.passes.intervals import PRODUCTS, of_constant, peak
 from cldnnc.passes.overflow import may_overflow
-from cldnnc.threads import side_by_side
 
 _GROWING = frozenset({"exp", "expm1", "pow", "sinh", "cosh", "div"})
 _SMALL_CONSTANT = 1 << 13  # elements; biases and the like keep their precision at no real cost

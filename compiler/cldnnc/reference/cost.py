@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node

@@ -10,16 +10,16 @@ from typing import Any
 
 import cldnnrt
 from cldnnc.bundle import CONVERSIONS_KEY
+from cldnnc.common.log import log
+from cldnnc.common.text import printable, shape_text
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
-from cldnnc.frontends.request import Request, Source
+from cldnnc.frontends.reading import is_onnx, read_model
+from cldnnc.frontends.source import Source, Specialization
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
-from cldnnc.job import log
-from cldnnc.job.models import is_onnx, read_model
-from cldnnc.text import printable, shape_text
 from cldnnc.tools.bisect import blame
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.describe import plan_label
@@ -198,7 +198,7 @@ def _lower_like(plan: Plan, model: Source, path: Path) -> Graph:
         raise CompileError(f"{path} is not the bundle's model: it lacks the input {missing[0]!r}")
     shapes = {name: port.shape for name, port in plan.inputs.items()}
     free = {name: shape for name, shape in shapes.items() if not _follows_from(declared[name], plan.dims)}
-    graph = model.lower(Request(plan.dims, free, list(plan.outputs)))
+    graph = model.lower(Specialization(plan.dims, free, list(plan.outputs)))
     tensors = {name: output.tensor for name, output in graph.outputs.items()}
     for ports, found in ((plan.inputs, graph.inputs), (plan.outputs, tensors)):
         for name, tensor in found.items():

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import cldnnrt
-from cldnnc import debug
-from cldnnc.text import layers_text, printable, scaled, table, time_text
+from cldnnc.bundle import debug
+from cldnnc.common.text import layers_text, printable, scaled, table, time_text
 from cldnnc.tools.describe import Data, plan_label, steps
 from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
 from cldnnrt import container

@@ -6,12 +6,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
 import cldnnrt
+from cldnnc.api import arguments
+from cldnnc.backend.options import Options
+from cldnnc.backend.pipeline import lay_out
+from cldnnc.backend.targets import find_target
+from cldnnc.common.log import log
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
-from cldnnc.job import arguments, log
-from cldnnc.options import Options
-from cldnnc.pipeline import lay_out
-from cldnnc.targets import find_target
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.layerwise import device_results, expected_from, key_of, layers_of
 from cldnnc.tools.loading import load_partly_joined, load_stepwise

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from cldnnc.text import printable, shape_text, size_text, table, variant_text
+from cldnnc.common.text import plan_name, printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
 from cldnnrt.format import Contents, Expected, Golden, Group, Launch, Plan, Port
 
@@ -15,7 +15,7 @@ Data = dict[str, Any]
 
 
 def plan_label(plan: Plan) -> str:
-    return " ".join([plan.target, *(f"{name}={size}" for name, size in plan.dims.items())])
+    return plan_name(plan.target, plan.dims)
 
 
 def compared(golden: Golden) -> dict[str, Expected]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cldnnc.text import layers_text, printable, variant_text
+from cldnnc.common.text import layers_text, printable, variant_text
 from cldnnc.tools.describe import compared, describe, plan_label, port_text, steps, weight_blobs
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from cldnnc.text import scaled, shape_text, size_text
+from cldnnc.common.text import scaled, shape_text, size_text
 from cldnnc.tools.describe import steps
 from cldnnrt.format import Block, Group, Plan
 

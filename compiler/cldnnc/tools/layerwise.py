@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import cldnnrt
-from cldnnc import debug
+from cldnnc.bundle import debug
+from cldnnc.common.log import log
 from cldnnc.goldens.tolerances import Reference, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node, Output
-from cldnnc.job import log
 from cldnnc.tools.blocks import read_result
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
 from cldnnrt.format import Group, Plan

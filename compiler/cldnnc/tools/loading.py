@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import cldnnrt
-from cldnnc import bundle_file
+from cldnnc.bundle import writer
+from cldnnc.bundle.stepwise import stepwise
 from cldnnc.ir.dtypes import Array
-from cldnnc.plans.stepwise import stepwise
 from cldnnrt import container
 from cldnnrt.arrays import read as read_arrays
 from cldnnrt.format import DTYPES, Contents, Plan
@@ -39,7 +39,7 @@ def load_stepwise(contents: Contents, plan: Plan, model: cldnnrt.Model) -> cldnn
     if not plan.stepwise:
         return model.clone()
     return cldnnrt.load(
-        bundle_file.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device, verify=False
+        writer.to_bytes(stepwise(replace(contents, plans=(plan,)))), model.device, verify=False
     )
 
 
@@ -57,7 +57,7 @@ def load_partly_joined(contents: Contents, plan: Plan, model: cldnnrt.Model, cou
         left -= kernels
     mixed = replace(plan, launches=(*launches, *plan.stepwise[count:]))
     return cldnnrt.load(
-        bundle_file.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))),
+        writer.to_bytes(replace(contents, plans=(mixed,), programs=tuple(programs))),
         model.device,
         verify=False,
     )

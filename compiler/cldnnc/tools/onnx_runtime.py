@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cldnnc.common.log import log
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.graph import Graph
-from cldnnc.job import log
 
 if TYPE_CHECKING:
     import onnx

@@ -8,8 +8,8 @@ from pathlib import Path
 import jinja2
 from pydantic import BaseModel, Field
 
-from cldnnc import text
-from cldnnc.codegen.environment import TEMPLATE_FOLDERS
+from cldnnc.backend.codegen.environment import TEMPLATE_FOLDERS
+from cldnnc.common import text
 from cldnnc.errors import CompileError
 from cldnnc.tools import describe, figures
 from cldnnc.tools.sources import kernel_source

@@ -11,11 +11,12 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
 
 import cldnnrt
+from cldnnc.api.lowering import LoweredModel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.selection import candidates, choice_key
+from cldnnc.backend.pipeline import lay_out
+from cldnnc.common.log import log
 from cldnnc.ir.graph import Node
-from cldnnc.job import Job, log
-from cldnnc.kernels import candidates, choice_key
-from cldnnc.kernels.site import Candidate, Site
-from cldnnc.pipeline import lay_out
 from cldnnc.tuning.trial import Outcome, Trial
 from cldnnrt import devices
 
@@ -30,7 +31,7 @@ class Layer:
 
     key: str
     node: Node
-    site: Site
+    context: KernelContext
     candidates: list[Candidate]  # cheapest first
     count: int = 0
 
@@ -39,20 +40,20 @@ Batch = tuple[Layer, Sequence[Candidate]]
 Measurement = tuple[Candidate, Outcome]
 
 
-def tunable_layers(job: Job) -> list[Layer]:
+def tunable_layers(lowered: LoweredModel) -> list[Layer]:
     """The layers that have a tuned kernel, those that are estimated to take the most time first."""
     layers: dict[str, Layer] = {}
-    for target in job.targets:
-        for graph in job.graphs:
+    for target in lowered.request.targets:
+        for graph in lowered.graphs:
             log.debug("listing the layers for %s", target.name)
-            laid_out = lay_out(graph, target, job.options)
+            laid_out = lay_out(graph, target, lowered.request.options)
             for node in laid_out.nodes:
-                key = choice_key(node, laid_out.site)
+                key = choice_key(node, laid_out.context)
                 if key not in layers:
-                    offered = candidates(node, laid_out.site)
+                    offered = candidates(node, laid_out.context)
                     if offered[0].seconds > _SMALL_LAYER_SECONDS:
                         offered = [item for item in offered if math.isfinite(item.seconds)]
-                    layers[key] = Layer(key, node, laid_out.site, offered)
+                    layers[key] = Layer(key, node, laid_out.context, offered)
                 layers[key].count += 1
     tunable = [layer for layer in layers.values() if layer.candidates]
     return sorted(tunable, key=lambda layer: -layer.count * layer.candidates[0].seconds)
@@ -75,7 +76,7 @@ def measure(
             if time.monotonic() >= deadline:
                 return
             wave = [
-                (layer, part, Trial(layer.node, layer.site)) for layer, part in batches[first:][:together]
+                (layer, part, Trial(layer.node, layer.context)) for layer, part in batches[first:][:together]
             ]
             bundles = [trial.bundle(part) for _, part, trial in wave]
             if together > 1:  # all end before any timing; a failure shows again below

@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from cldnnc.api.lowering import lower
+from cldnnc.api.request import Request
+from cldnnc.api.tuning_file import Choice, Tuning, empty_tuning, read_tuning
+from cldnnc.backend.kernels.context import Candidate
+from cldnnc.backend.kernels.selection import find_choice
+from cldnnc.common.log import log
+from cldnnc.common.text import time_text, variant_text
 from cldnnc.errors import CompileError
-from cldnnc.job import log, prepare
-from cldnnc.kernels import find_choice
-from cldnnc.kernels.site import Candidate
-from cldnnc.text import time_text, variant_text
-from cldnnc.tuning.file import Choice, Tuning, empty_tuning, read_tuning
 from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
 from cldnnrt import devices
 
@@ -21,18 +22,16 @@ _MARGIN = 0.98
 _LAUNCH_SECONDS = 3e-6  # which a device's own timer leaves out
 
 
-def tune_model(
-    source: Any, settings: Mapping[str, Any], path: Path, budget: float, device: str | None
-) -> str:
+def tune_model(request: Request, path: Path, budget: float, device: str | None) -> str:
     """Writes the file after each measurement, so that an interrupted run can go on. Returns a summary."""
     deadline, chosen = time.monotonic() + budget, devices.best(device)
     tuning = _resumed(path, chosen.name)
-    job = prepare(source, **settings)
-    for target in job.targets:
+    lowered = lower(request)
+    for target in lowered.request.targets:
         lowest, highest = target.compute_capability or (0, 0)
         if target.ptx and not lowest <= (chosen.compute_capability or 0) <= highest:
             raise CompileError(f"{chosen} cannot run {target.name}; tune on a device of that target")
-    layers = tunable_layers(job)
+    layers = tunable_layers(lowered)
     _forget_stale(layers, tuning)
     tried = {key: choice.tried for key, choice in tuning.choices.items()}
     tuning.save(path)

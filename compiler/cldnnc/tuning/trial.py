@@ -9,18 +9,19 @@ from functools import cached_property
 import numpy as np
 
 import cldnnrt
-from cldnnc import bundle_file, debug, reference
-from cldnnc.codegen.code import FaultSlot
+from cldnnc import reference
+from cldnnc.backend.codegen.kernel import FaultSlot
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.dispatches import Dispatch
+from cldnnc.backend.layouts.ports import Ports
+from cldnnc.backend.memory.arena import Boundary, plan_arena
+from cldnnc.backend.plan.assemble import Assembler
+from cldnnc.backend.plan.pool import Pool
+from cldnnc.bundle import debug, writer
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
-from cldnnc.kernels.site import Candidate, Site
-from cldnnc.kernels.work import Work
-from cldnnc.layouts.ports import Ports
-from cldnnc.memory.arena import Boundary, plan_arena
-from cldnnc.plans.assemble import Assembler
-from cldnnc.plans.pool import Pool
 from cldnnc.reference.expressions import positions
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Port
@@ -39,34 +40,34 @@ class Outcome:
 class Trial:
     """One node with seeded data, in the layouts that it has in its network."""
 
-    def __init__(self, node: Node, site: Site) -> None:
-        self._node, self._site = node, site
+    def __init__(self, node: Node, context: KernelContext) -> None:
+        self._node, self._context = node, context
         self._sources = [tensor for tensor in node.inputs if tensor.data is None]
-        self._roots = list(dict.fromkeys(map(site.storage.root, (*self._sources, node.output))))
+        self._roots = list(dict.fromkeys(map(context.storage.root, (*self._sources, node.output))))
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
-        site, pool = self._site, Pool()
-        work = [Work(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
+        context, pool = self._context, Pool()
+        work = [Dispatch(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
         boundary = Boundary(
             self._roots, (), lambda root: root.data is None and not isinstance(root, FaultSlot)
         )
-        arena = plan_arena(kernels, boundary, site.storage, reuse=False)
+        arena = plan_arena(kernels, boundary, context.storage, reuse=False)
         # A persistent kernel runs one tile on each unit at a time, and so favours other variants.
-        plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, site, pool).plan({}, apart=True)
+        plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, context, pool).plan({}, apart=True)
         inputs = {
             str(number): Port((self._length(root),), root.dtype.name, "plain", arena.block_of[root])
             for number, root in enumerate(self._roots)
         }
         plans = (replace(plan, inputs=inputs),)
-        return bundle_file.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
+        return writer.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
 
     def run(self, model: cldnnrt.Model) -> list[Outcome]:
         """The outcome of each candidate in a loaded `bundle`."""
         plan = debug.current_plan(model)
         inputs = {str(number): self._buffers[root] for number, root in enumerate(self._roots)}
-        output = self._site.storage.root(self._node.output)
+        output = self._context.storage.root(self._node.output)
         faults = []
         for group in plan.groups:
             debug.run_until(model, inputs, group.end_launch, first_launch=group.first_launch)
@@ -80,15 +81,15 @@ class Trial:
         return [Outcome(sum(span), len(span), fault) for span, fault in zip(spans, faults, strict=True)]
 
     def _length(self, root: Tensor) -> int:
-        return self._site.storage.nbytes(root) // root.dtype.size
+        return self._context.storage.nbytes(root) // root.dtype.size
 
     def _positions(self, tensor: Tensor) -> Array:
-        return positions(self._site.storage.address(tensor, axes(tensor.shape)), tensor.shape)
+        return positions(self._context.storage.address(tensor, axes(tensor.shape)), tensor.shape)
 
     @cached_property
     def _buffers(self) -> dict[Tensor, Array]:
-        rng, site = np.random.default_rng(0), self._site
-        read = {site.storage.root(tensor): site.densities.get(tensor, 1.0) for tensor in self._sources}
+        rng, context = np.random.default_rng(0), self._context
+        read = {context.storage.root(tensor): context.densities.get(tensor, 1.0) for tensor in self._sources}
 
         def fill(root: Tensor) -> Array:
             length, dtype = self._length(root), root.dtype
@@ -104,7 +105,7 @@ class Trial:
     @cached_property
     def _expected(self) -> tuple[Array, Array]:
         """Where the output's elements lie, and their values by the reference."""
-        root = self._site.storage.root
+        root = self._context.storage.root
         values = {tensor: self._buffers[root(tensor)][self._positions(tensor)] for tensor in self._sources}
         return self._positions(self._node.output), reference.evaluate_node(self._node, values)
 
@@ -113,7 +114,7 @@ class Trial:
         output = self._node.output
         if not output.dtype.is_float:
             return mismatch(buffer[places], expected, 0, 1)  # a float may have rounded the other way
-        is_single = self._site.options.precision == "native" and output.dtype is not DType.f16
+        is_single = self._context.options.precision == "native" and output.dtype is not DType.f16
         tolerance = 1e-4 if is_single else 1e-2
         peak = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
         return mismatch(buffer[places], expected, tolerance, tolerance * peak)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed

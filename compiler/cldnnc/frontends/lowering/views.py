@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, check_rank
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops

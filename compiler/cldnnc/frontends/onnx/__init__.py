@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cldnnc.frontends.onnx.screening import screen_file
-from cldnnc.frontends.request import Source
+from cldnnc.frontends.source import Source
 
 if TYPE_CHECKING:
     from onnx import ModelProto

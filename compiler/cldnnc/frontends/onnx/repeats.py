@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.onnx.model import Body, Step
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.ir.expr import Tensor

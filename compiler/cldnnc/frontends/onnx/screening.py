@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends import LFS_POINTER
 

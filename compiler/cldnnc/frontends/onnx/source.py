@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, check_rank
 from cldnnc.frontends.onnx.loading import load_model
@@ -20,8 +20,8 @@ from cldnnc.frontends.onnx.registry import Value
 from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
-from cldnnc.frontends.request import DeclaredShape, Request, Source
 from cldnnc.frontends.sketch import sketch_first
+from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 
@@ -61,14 +61,14 @@ class _OnnxSource:
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         return {name: _declared_shape(kind.tensor_type) for name, kind in self._input_types.items()}
 
-    def lower(self, request: Request) -> Graph:
-        return sketch_first(lambda tally: self._lower(request, Builder(tally)))
+    def lower(self, spec: Specialization) -> Graph:
+        return sketch_first(lambda tally: self._lower(spec, Builder(tally)))
 
-    def _lower(self, request: Request, builder: Builder) -> Graph:
-        wanted = list(self._body.outputs if request.outputs is None else request.outputs)
+    def _lower(self, spec: Specialization, builder: Builder) -> Graph:
+        wanted = list(self._body.outputs if spec.outputs is None else spec.outputs)
         self._check_outputs(wanted)
         problems = Problems()
-        scope = Scope(self._opsets, ChainMap(self._inputs(builder, request, wanted, problems)))
+        scope = Scope(self._opsets, ChainMap(self._inputs(builder, spec, wanted, problems)))
         Walker(builder, self._functions, problems).lower(self._body, scope, wanted)
         outputs: dict[str, Tensor | Output] = {}
         for name in wanted:
@@ -95,14 +95,14 @@ class _OnnxSource:
         return f"{self._title} has no tensor {name!r} to use as an output; {hint}"
 
     def _inputs(
-        self, builder: Builder, request: Request, wanted: Sequence[str], problems: Problems
+        self, builder: Builder, spec: Specialization, wanted: Sequence[str], problems: Problems
     ) -> dict[str, Value | None]:
         """All inputs; for a graph that is cut, those that are still read."""
         read = {*wanted, *(name for step in self._body.steps_for(wanted) for name in step.reads)}
-        request = replace(request, dims={**self._implied_dims(request), **request.dims})
+        spec = replace(spec, dims={**self._implied_dims(spec), **spec.dims})
         inputs: dict[str, Value | None] = {}
         for name, declared in self.input_shapes.items():
-            if request.outputs is not None and name not in read:
+            if spec.outputs is not None and name not in read:
                 continue
             kind, inputs[name] = self._input_types[name], None
             try:
@@ -112,16 +112,16 @@ class _OnnxSource:
                     )
                 check_rank(len(kind.tensor_type.shape.dim))
                 dtype = dtype_of(kind.tensor_type.elem_type)
-                inputs[name] = builder.input(name, request.input_shape(name, declared), dtype)
+                inputs[name] = builder.input(name, spec.input_shape(name, declared), dtype)
             except ValueError as error:
                 problems.add("", error, "input", name)
         return inputs
 
-    def _implied_dims(self, request: Request) -> dict[str, int]:
+    def _implied_dims(self, spec: Specialization) -> dict[str, int]:
         """Named dimensions on which all the whole shapes that were asked for agree."""
         sizes: dict[str, set[int]] = {}
         for name, declared in self.input_shapes.items():
-            for dimension, size in zip(declared or (), request.shapes.get(name, ()), strict=False):
+            for dimension, size in zip(declared or (), spec.shapes.get(name, ()), strict=False):
                 if isinstance(dimension, str):
                     sizes.setdefault(dimension, set()).add(size)
         return {dimension: found.pop() for dimension, found in sizes.items() if len(found) == 1}

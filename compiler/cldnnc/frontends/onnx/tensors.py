@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.problems import UnsupportedError
@@ -107,8 +107,8 @@ class ExternalFiles:
         folder = self._model_path.parent
         path = folder / _relative_path(location)
         # Download caches keep the model and its data as links into one other folder.
-        homes = (folder.resolve(), self._model_path.resolve().parent)
-        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
+        aliases = (folder.resolve(), self._model_path.resolve().parent)
+        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in aliases):
             raise ValueError(f"the external data file {location!r} lies outside the model's folder")
         if not path.is_file():
             raise ValueError(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)

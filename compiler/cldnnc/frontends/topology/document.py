@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.topology.problems import Problems
 from cldnnc.frontends.topology.size import TOO_MANY_BYTES, TOO_MANY_PRIMITIVES, file_fault

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder, checked_shape
-from cldnnc.frontends.request import Request
 from cldnnc.frontends.sketch import Tally
+from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology.fields import Name, OneOrMore
 from cldnnc.frontends.topology.problems import Problems, suggestion
 from cldnnc.frontends.topology.weights import WeightFiles
@@ -40,10 +40,10 @@ class Branch:
 class TopologyBuilder(Builder):
     """A builder that also knows what lies around the primitives."""
 
-    def __init__(self, request: Request, weights: WeightFiles, problems: Problems, tally: Tally) -> None:
+    def __init__(self, spec: Specialization, weights: WeightFiles, problems: Problems, tally: Tally) -> None:
         super().__init__(tally)
-        self.request, self.weights, self.problems = request, weights, problems
-        self.dimensions = dict(request.dims)
+        self.spec, self.weights, self.problems = spec, weights, problems
+        self.dimensions = dict(spec.dims)
         self.branches: list[Branch] = []
         self.prefix = ""  # of the names inside a branch
         self._generated_bytes = 0

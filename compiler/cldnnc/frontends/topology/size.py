@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from cldnnc import limits
+from cldnnc.common import limits
 
 TOO_MANY_PRIMITIVES = f"it has more than the limit of {limits.MAX_PRIMITIVES:,} primitives"
 TOO_MANY_BYTES = (

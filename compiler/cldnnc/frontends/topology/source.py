@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from cldnnc.errors import CompileError
-from cldnnc.frontends.request import DeclaredShape, Request, Source
 from cldnnc.frontends.sketch import Tally, sketch_first
+from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.frontends.topology.document import read_document
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.primitive import TopologyBuilder
@@ -69,22 +69,22 @@ class _TopologySource:
         sound = {item.id for item in self._network.primitives}
         if any("inputs" not in item and str(item.get("id")) not in sound for item in declared):
             # The inputs are not all known, so the caller's dimensions cannot be judged.
-            sketch_first(lambda tally: self._lower_all(Request(), tally, skip_unsized=True))
+            sketch_first(lambda tally: self._lower_all(Specialization(), tally, skip_unsized=True))
 
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         return {item.id: item.shape for item in self._inputs}
 
-    def lower(self, request: Request) -> Graph:
-        return sketch_first(lambda tally: self._lower_all(request, tally, skip_unsized=False))
+    def lower(self, spec: Specialization) -> Graph:
+        return sketch_first(lambda tally: self._lower_all(spec, tally, skip_unsized=False))
 
-    def _lower_all(self, request: Request, tally: Tally, skip_unsized: bool) -> Graph:
+    def _lower_all(self, spec: Specialization, tally: Tally, skip_unsized: bool) -> Graph:
         problems = Problems(self._problems.origin, self._problems.found)
-        builder = TopologyBuilder(request, self._weights, problems, tally)
+        builder = TopologyBuilder(spec, self._weights, problems, tally)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
         names = next(
-            names for names in (request.outputs, self._outputs, self._network.unconsumed) if names is not None
+            names for names in (spec.outputs, self._outputs, self._network.unconsumed) if names is not None
         )
         for name in names:
             if fault := self._network.name_fault(name):

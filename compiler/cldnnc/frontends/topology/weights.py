@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.topology.problems import suggestion
 from cldnnc.ir.dtypes import Array, DType

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.operators.forecast import Iteration, has_plain_condition, is_sample, stack
 from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.model import Body

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from cldnnc import limits
+from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder, Point, checked_shape
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.onnx.registry import Call, operator

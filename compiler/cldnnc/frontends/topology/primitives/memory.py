@@ -58,7 +58,7 @@ class InputLayout(Primitive):
             raise ShapeError(
                 f'the shape {list(self.shape)} has a size below 1; give an open size a name, as "batch"'
             )
-        shape = builder.positive_sizes(builder.request.input_shape(self.id, self.shape))
+        shape = builder.positive_sizes(builder.spec.input_shape(self.id, self.shape))
         for name, size in zip(self.shape, shape, strict=True):
             if isinstance(name, str) and builder.dimensions.setdefault(name, size) != size:
                 raise ShapeError(f"the dimension {name!r} is both {builder.dimensions[name]} and {size}")

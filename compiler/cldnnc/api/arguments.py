@@ -1,0 +1,143 @@
+"""Checks of `cldnnc.compile`'s arguments. Each returns a clean value or raises CompileError."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, get_args
+
+from cldnnc.backend.options import Precision
+from cldnnc.common import limits
+from cldnnc.errors import CompileError
+from cldnnc.ir.dtypes import Shape
+
+_LISTED_NAMES = 12
+_PRECISION_ALIASES = dict.fromkeys(("f32", "fp32", "float32"), "native") | dict.fromkeys(
+    ("fp16", "float16", "half"), "f16"
+)
+
+
+def precision(name: object) -> Precision:
+    known: tuple[Precision, ...] = get_args(Precision)
+    for candidate in known:
+        if str(name).strip().lower() == candidate:
+            return candidate
+    hint = _PRECISION_ALIASES.get(str(name).lower())
+    advice = f" Did you mean {hint!r}?" if hint else ""
+    raise CompileError(f"unknown precision {name!r}; the precisions are {', '.join(known)}.{advice}")
+
+
+def names(argument: str, value: object) -> tuple[str, ...]:
+    """One string or several, without repeats."""
+    items = _as_list(() if value is None else value)
+    if not all(isinstance(item, str) for item in items):
+        raise CompileError(f"{argument} must be a string or a list of strings, not {value!r}")
+    return tuple(dict.fromkeys(items))
+
+
+def mapping(argument: str, value: object, example: str) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise CompileError(f"{argument} must be a dict such as {example}, not {type(value).__name__}")
+    return value
+
+
+def dimension_sizes(dims: object) -> dict[str, list[int]]:
+    sizes = {}
+    for name, given in mapping("dims", dims, "{'batch': [1, 8]}").items():
+        if isinstance(given, range) and len(given) > limits.MAX_PLANS:
+            raise CompileError(f"the dimension {name!r} has more sizes than the limit of {limits.MAX_PLANS}")
+        items = _as_list(given)
+        if not items or not all(_is_size(item, lowest=1) for item in items):
+            raise CompileError(f"the dimension {name!r} needs one or more positive integers, not {given!r}")
+        sizes[name] = list(dict.fromkeys(map(int, items)))
+    count = math.prod(map(len, sizes.values()))
+    if count > limits.MAX_PLANS:
+        raise CompileError(
+            f"the dimensions make {count:,} plans, over the limit of {limits.MAX_PLANS}; "
+            "list fewer sizes, and let --pad cover those between"
+        )
+    return sizes
+
+
+def whole_shapes(shapes: object) -> dict[str, Shape]:
+    fixed = {}
+    for name, given in mapping("shapes", shapes, "{'image': (1, 3, 224, 224)}").items():
+        items = _as_list(given)
+        if not all(_is_size(item, lowest=0) for item in items):
+            raise CompileError(f"the shape of {name!r} must be integers that are not negative, not {given!r}")
+        fixed[name] = tuple(map(int, items))
+    return fixed
+
+
+def byte_count(size: Any) -> int:
+    """A number of bytes, or text such as 512MB (powers of 1000) or 2GiB and 2G (powers of 1024)."""
+    if _is_size(size, lowest=0):
+        return int(size)
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([kmgt])(i?b?)|b?)", str(size).strip().lower())
+    if not match:
+        raise CompileError(f"cannot read the size {size!r}; write it like 4096, 512MB or 2GiB")
+    number, prefix, suffix = match.groups()
+    base = 1000 if suffix == "b" else 1024
+    return int(float(number) * base ** (" kmgt".index(prefix or " ")))
+
+
+def tolerances(argument: str, value: object) -> dict[str, float]:
+    """By the name of an output; "*" stands for the others."""
+    given = mapping(argument, {"*": value} if isinstance(value, Real) else value, "{'logits': 1e-3}")
+    for number in given.values():
+        if not isinstance(number, Real) or not 0 <= float(number) < math.inf:
+            raise CompileError(f"{argument} must be finite and not negative, not {number!r}")
+    return {name: float(number) for name, number in given.items()}
+
+
+def path(argument: str, value: object) -> Path | None:
+    if value is None or isinstance(value, str | os.PathLike):
+        return None if value is None else Path(value)
+    raise CompileError(f"{argument} must be a path, not {type(value).__name__}")
+
+
+def require_known(kind: str, given: Iterable[str], known: Iterable[str], advice: str = "") -> None:
+    candidates = list(dict.fromkeys(known))
+    faults = []
+    for name in given:
+        if name not in candidates:
+            same_letters = [other for other in candidates if other.lower() == name.lower()]
+            nearest = same_letters or difflib.get_close_matches(name, candidates, 1)
+            faults.append(f"no {kind} {name!r}" + (f" (did you mean {nearest[0]!r}?)" if nearest else ""))
+    if faults:
+        listing = ", ".join(map(repr, candidates[:_LISTED_NAMES])) + ", ..." * (
+            len(candidates) > _LISTED_NAMES
+        )
+        has = f"its {kind}s are {listing}" if candidates else f"it has no named {kind}s at all"
+        raise CompileError(f"the model has {' and '.join(faults)}; {has}{advice}")
+
+
+def require_matches(patterns: Iterable[str], known: Iterable[str]) -> None:
+    candidates = list(dict.fromkeys(known))
+    unmatched = [
+        pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in candidates)
+    ]
+    own = [name for name in candidates if "#" not in name]  # the others are the compiler's
+    require_known("layer", unmatched, own, "; --keep-f32 takes a name or a pattern such as 'head*'")
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, str | bytes):
+        return [value]
+    try:
+        return list(value)
+    except TypeError:
+        return [value]
+
+
+def _is_size(item: Any, lowest: int) -> bool:
+    is_whole = isinstance(item, Integral) or (isinstance(item, Real) and float(item).is_integer())
+    return is_whole and not isinstance(item, bool) and item >= lowest

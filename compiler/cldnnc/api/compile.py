@@ -1,0 +1,144 @@
+"""`cldnnc.compile`: reads a model, and builds a plan for each target and set of dimensions."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from cldnnc.api.dump import start_dump
+from cldnnc.api.lowering import lower
+from cldnnc.api.padding.ports import interfaces, with_padding
+from cldnnc.api.padding.trial import require_padding_ignored
+from cldnnc.api.request import Arrays, Request, checked_request
+from cldnnc.api.self_tests import self_tests
+from cldnnc.backend.options import Precision
+from cldnnc.bundle import CONVERSIONS_KEY, Bundle
+from cldnnc.common.log import log
+from cldnnc.common.text import plan_name
+from cldnnc.common.threads import repeatable_sums
+from cldnnc.goldens.self_test import SelfTest
+from cldnnc.ir.graph import Graph
+from cldnnrt.format import Contents
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A compile makes very many small objects and few cycles, so looking for those is mostly wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def compile(
+    source: Any,
+    target: str | Sequence[str] = "auto",
+    precision: Precision = "native",
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    optimize: bool = True,
+    golden: Arrays | Sequence[Arrays] | None = "random",
+    *,
+    expected: Arrays | Sequence[Arrays] | None = None,
+    rtol: float | Mapping[str, float] | None = None,
+    atol: float | Mapping[str, float] | None = None,
+    conversions: Sequence[str] = (),
+    pad: Sequence[str] = (),
+    pad_values: Mapping[str, float] | None = None,
+    keep_f32: Sequence[str] = (),
+    max_memory: int | str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+    persistent: bool = True,
+    dump: str | os.PathLike[str] | None = None,
+) -> Bundle:
+    """Compiles a model, or raises CompileError. What it decides goes to the logger "cldnnc".
+
+    Args:
+        source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.
+        target: a name or several, best first. "auto" is this machine's best device.
+        precision: "native", "tf32", or "f16" for half storage with f32 sums.
+        dims: sizes of named dimensions, as in `{"batch": [1, 8]}`; each combination gets a plan.
+        shapes: whole shapes of inputs.
+        outputs: names of any tensors, to return instead of the model's outputs.
+        optimize: False fuses nothing, keeps declared formats and reuses no buffer.
+        golden: inputs for the self-test: `{name: array}`, an .npz file, or a list of those. Other plans get
+            "random" ones, and "none" leaves the self-test out.
+        expected: outputs from another system, for each of the goldens that is not "random".
+        rtol, atol: the self-test's tolerances, for all outputs or by name, instead of the estimated ones.
+        conversions: inputs to take as a camera gives them, as in "image:u8,nhwc,bgr,scale=1/255".
+        pad: dimensions along which a shorter input is padded to the next plan, and outputs are trimmed.
+        pad_values: what to pad an input with, instead of zeros.
+        keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
+        max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
+        tuning: a file written by `cldnnc tune`.
+        persistent: False gives each kernel its own launch on targets that can join them.
+        dump: a folder that gets the graph after each pass.
+    """
+    return build_bundle(checked_request(**locals()))
+
+
+@_rare_collections()
+@repeatable_sums()
+def build_bundle(request: Request) -> Bundle:
+    lowered = lower(request)
+    ports = interfaces(lowered)
+    require_padding_ignored(lowered, ports)
+    tests = self_tests(lowered, ports)
+    peaks = {name: peak for test in tests for name, peak in test.peaks.items()}
+    graphs = [_with_findings(graph, test, peaks) for graph, test in zip(lowered.graphs, tests, strict=True)]
+    options, tuned = request.options, None
+    if request.tuning:
+        from cldnnc.api.tuning_use import TuningUse  # needs pydantic, which ONNX models can do without
+
+        tuned = TuningUse(request.tuning)
+        options = replace(options, tuning=tuned.choices)
+
+    # The back end takes a while to import, which a model that is refused need not wait for.
+    from cldnnc.backend.pipeline import build_plan, lay_out
+    from cldnnc.backend.plan.pool import Pool
+
+    pool, plans, kept = Pool(), [], set[str]()
+    for chosen in request.targets:
+        for graph, interface, test in zip(graphs, ports, tests, strict=True):
+            name = plan_name(chosen.name, interface.dims)
+            log.debug("compiling for %s", name)
+            after_pass = start_dump(request.dump, name, graph) if request.dump else None
+            laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
+            if tuned:
+                tuned.note(laid_out)
+            plan = build_plan(laid_out, interface.dims, pool, test.stored(pool.blob))
+            plans.append(with_padding(plan, interface))
+            kept.update(laid_out.graph.beyond_half.values())
+    if tuned:
+        tuned.warn()
+
+    _warn_of(kept, peaks)
+    metadata = dict(graphs[0].metadata)
+    if request.conversions:
+        metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
+    return Bundle(
+        Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), tuple(sorted(kept))
+    )
+
+
+def _with_findings(graph: Graph, test: SelfTest, peaks: Mapping[str, float]) -> Graph:
+    """What overflows in one plan is likely to in the others."""
+    tensors = (*graph.inputs.values(), *graph.producers) if peaks else ()
+    beyond_half = {tensor: tensor.name for tensor in tensors if tensor.name in peaks}
+    return replace(graph, probes={tensor.name: tensor for tensor in test.probes}, beyond_half=beyond_half)
+
+
+def _warn_of(kept: Iterable[str], peaks: Mapping[str, float]) -> None:
+    lines = [f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)]
+    if lines:
+        log.warning(
+            "kept in f32, since they overflow or underflow f16 on the sample inputs:%s", "".join(lines)
+        )

@@ -1,0 +1,1 @@
+"""`--pad`: which axes a padded dimension sets, and whether the model ignores what is appended."""

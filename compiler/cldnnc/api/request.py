@@ -1,0 +1,112 @@
+"""The arguments of a compile, checked once and frozen. Names in them are checked when the model is read."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cldnnc.api import arguments
+from cldnnc.backend.options import Options
+from cldnnc.backend.targets import Target, find_target
+from cldnnc.common.log import log
+from cldnnc.errors import CompileError
+from cldnnc.frontends.source import Specialization
+
+Arrays = Mapping[str, Any] | str | os.PathLike[str]  # by name, or an .npz file of them
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Any
+    conversions: tuple[str, ...]
+    specs: tuple[Specialization, ...]  # one for each plan of a target
+    targets: tuple[Target, ...]
+    options: Options
+    pad: tuple[str, ...]
+    pad_values: Mapping[str, float]
+    samples: (
+        tuple[tuple[Arrays, Arrays], ...] | None
+    )  # golden inputs and expected outputs; None for no self-test
+    rtol: Mapping[str, float]
+    atol: Mapping[str, float]
+    tuning: Path | None
+    dump: Path | None
+
+
+def checked_request(
+    source: Any, target: Any = "auto", precision: Any = "native", dims: Any = None, shapes: Any = None,
+    outputs: Any = None, optimize: Any = True, golden: Any = "random", *, expected: Any = None,
+    rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), pad_values: Any = None,
+    keep_f32: Any = (), max_memory: Any = None, tuning: Any = None, persistent: Any = True, dump: Any = None,
+) -> Request:  # fmt: skip
+    """Takes what `cldnnc.compile` takes, or raises CompileError."""
+    sizes, fixed = arguments.dimension_sizes(dims), arguments.whole_shapes(shapes)
+    wanted = None if outputs is None else arguments.names("outputs", outputs)
+    if wanted == ():
+        raise CompileError("outputs is empty; leave it out to get the model's own")
+    combinations = (dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values()))
+    specs = tuple(Specialization(each, fixed, wanted) for each in combinations)
+    options = Options(
+        arguments.precision(precision),
+        bool(optimize),
+        keep_f32=arguments.names("keep_f32", keep_f32),
+        persistent=bool(persistent),
+        several_plans=len(specs) > 1,
+        max_memory=None if max_memory is None else arguments.byte_count(max_memory),
+    )
+    request = Request(
+        source=source,
+        conversions=arguments.names("conversions", conversions),
+        specs=specs,
+        targets=_targets(target),
+        options=options,
+        pad=arguments.names("pad", pad),
+        pad_values=dict(arguments.mapping("pad_values", pad_values, "{'input_ids': 1}")),
+        samples=_samples(_several(golden), _several(expected)),
+        rtol=arguments.tolerances("rtol", rtol),
+        atol=arguments.tolerances("atol", atol),
+        tuning=arguments.path("tuning", tuning),
+        dump=arguments.path("dump", dump),
+    )
+    if request.samples is None and (request.rtol or request.atol):
+        raise CompileError("--rtol and --atol are tolerances of the self-test, which --golden none omits")
+    return request
+
+
+def _targets(target: object) -> tuple[Target, ...]:
+    found: dict[Target, None] = {}
+    for name in arguments.names("target", target):
+        found[chosen := find_target(name)] = None
+        if name.strip().lower() == "auto":
+            log.info("target auto: took %s", chosen.name)
+    if not found:
+        raise CompileError("the list of targets is empty")
+    for earlier, later in itertools.pairwise(found):
+        if earlier.fits_any_device:
+            log.warning("list %s last: it runs anywhere, so it is taken before %s", earlier.name, later.name)
+    return tuple(found)
+
+
+def _samples(given: list[Any], answers: list[Any]) -> tuple[tuple[Arrays, Arrays], ...] | None:
+    words = [item.strip().lower() if isinstance(item, str) else None for item in given]
+    own = [item for item, word in zip(given, words, strict=True) if word not in ("random", "none")]
+    if "none" in words and len(given) > 1:
+        raise CompileError("--golden none cannot be given together with other goldens")
+    if answers and len(answers) != len(own):
+        raise CompileError(
+            f"each --expected needs the --golden inputs that it answers, but there are {len(answers)} "
+            f"of the first and {len(own)} of the second"
+        )
+    for argument, items in (("golden", own), ("expected", answers)):
+        for item in items:
+            if not isinstance(item, str | os.PathLike):
+                arguments.mapping(argument, item, "{'name': array}")
+    return None if "none" in words else tuple(zip(own, answers or [{}] * len(own), strict=True))
+
+
+def _several(value: object) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

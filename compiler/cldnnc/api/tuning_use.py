@@ -1,0 +1,37 @@
+"""What a compile takes from a tuning file, so that a file that does nothing is not passed over in silence."""
+
+from __future__ import annotations
+
+import os
+
+from cldnnc.api.tuning_file import read_tuning
+from cldnnc.backend.kernels.selection import candidates, choice_key, find_choice
+from cldnnc.backend.pipeline import LaidOut
+from cldnnc.common.log import log
+
+
+class TuningUse:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        self.choices = read_tuning(path).parameters()
+        self._applies: dict[str, bool] = {}  # for the keys that the model has; the rest are other models'
+
+    def note(self, laid_out: LaidOut) -> None:
+        """A choice applies if any of the nodes that share its key can take it."""
+        for node in laid_out.nodes:
+            key = choice_key(node, laid_out.context)
+            if key in self.choices and not self._applies.get(key):
+                offered = candidates(node, laid_out.context)
+                self._applies[key] = find_choice(offered, self.choices[key]) is not None
+
+    def warn(self) -> None:
+        if not self._applies:
+            log.warning(
+                "%s matches no layer: it was tuned for another model, shape, target or precision", self._path
+            )
+        elif stale := list(self._applies.values()).count(False):
+            log.warning(
+                "%d of %d choices for this model in %s no longer apply, so their layers are untuned: another "
+                "release or other flags made them. `cldnnc tune` on that file measures them again",
+                stale, len(self._applies), self._path,
+            )  # fmt: skip

@@ -1,0 +1,229 @@
+"""Builds one kernel: accessors generated from expressions, and a tile template that calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cldnnc.backend.codegen.body import INT_MAX, Body, Value, type_name
+from cldnnc.backend.codegen.environment import render, spelling
+from cldnnc.backend.layouts.storage import Storage
+from cldnnc.backend.options import Parameters
+from cldnnc.backend.targets import Target
+from cldnnc.errors import CompileError
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.index import Index
+
+# The type and width of each `Result` that an accessor is passed.
+Results = Sequence[tuple[DType, int]]
+
+_ALIGNED_BYTES = 16  # accessors rely on this of every pointer
+
+
+class FaultSlot(Tensor):
+    """The u32 of the plan's status through which a kernel reports what is wrong with a run's data.
+
+    Slot n lies n words after slot 0, and holds n. To report, a kernel puts n in slot 0. So its source needs
+    no number, and layers can go on sharing kernels.
+    """
+
+    def __init__(self, kind: Literal["index", "range"] | None = None, message: str = "") -> None:
+        """Without a kind it is slot 0."""
+        super().__init__("#fault", (), DType.u32)
+        self.kind, self.message = kind, message
+
+
+@dataclass
+class Argument:
+    name: str
+    tensor: Tensor  # a root
+    written: bool = False
+    # The element that the kernel is pointed at. Steps that differ only in where they work share a kernel.
+    start: int = 0
+
+    @property
+    def offset(self) -> int:
+        return self.start * self.tensor.dtype.size
+
+
+@dataclass(frozen=True)
+class CustomLaunch:
+    """How to build and launch a source that is a whole program, and no tile function."""
+
+    name: str
+    options: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A tile function and how often it runs. Layers that differ only in their tensors have equal sources."""
+
+    template: str
+    source: str  # its functions' names begin with KERNEL_
+    arguments: tuple[Argument, ...]
+    tiles: int
+    group_size: int
+    local_bytes: int = 0
+    parameters: Parameters = field(default_factory=dict)
+    # Roots of which each element is read only by the work-item that then writes the same position.
+    overwritable: tuple[Tensor, ...] = ()
+    private: tuple[Tensor, ...] = ()  # scratch that the template walks by itself
+    custom_launch: CustomLaunch | None = None
+    registers: int = 0  # the most that a work-item may use, where the driver can be told; 0 for any
+    most_groups: int = 0  # where it can spread its tiles evenly over any number of work-groups, up to this
+
+    def named(self, name: str) -> str:
+        return self.source.replace("KERNEL_", f"{name}_")
+
+
+@dataclass(frozen=True)
+class Accessor:
+    """A generated function. Called in a template, with C expressions, it gives the C call."""
+
+    name: str
+
+    def __call__(self, *arguments: object) -> str:
+        return str(spelling().call(self.name, arguments))
+
+
+class KernelBuilder:
+    """An accessor takes the index variables named in `parameters`, then the values of `results`."""
+
+    def __init__(self, storage: Storage, target: Target, divides_exactly: bool) -> None:
+        self._divides_exactly = divides_exactly
+        self._storage = storage
+        self._target = target
+        self._arguments: dict[Tensor, Argument] = {}
+        self._accessors: dict[str, str] = {}
+        self._written: set[Index] = set()
+        self._read: dict[Tensor, set[Index | None]] = {}
+        self._private: list[Tensor] = []
+        self._may_overflow = False
+
+    def reader(
+        self,
+        name: str,
+        value: Expr,
+        parameters: Sequence[str],
+        width: int = 1,
+        results: Results = (),
+        at_output: bool = False,
+    ) -> Accessor:
+        """Returns `value`. `at_output` promises a call per stored vector, before it and with its indices."""
+        body = self._body(width, results, at_output)
+        return self._define(
+            name, body, parameters, results, type_name(value.dtype, width), body.vector(value).text
+        )
+
+    def writer(
+        self,
+        name: str,
+        value: Expr,
+        tensor: Tensor,
+        point: Sequence[Index],
+        parameters: Sequence[str],
+        width: int = 1,
+        results: Results = (),
+    ) -> Accessor:
+        """Stores `value` at `point` of `tensor`. A template must not store an element twice."""
+        body = self._body(width, results, at_output=True)
+        stored = body.vector(value)
+        body.store(tensor, point, stored)
+        if tensor.may_overflow:
+            body.statements.append(spelling().note_peak(stored))
+            self._may_overflow = True
+        return self._define(name, body, parameters, results)
+
+    def pointer(
+        self, name: str, element: Expr, parameters: Sequence[str], at_output: bool = False
+    ) -> Accessor:
+        """Returns the address of a load, for templates that walk memory themselves."""
+        assert isinstance(element, Load)
+        body = self._body(1, (), at_output)
+        result_type = spelling().pointer_type(element.tensor.dtype, False)
+        return self._define(name, body, parameters, (), result_type, body.pointer(element))
+
+    def buffer(self, root: Tensor) -> str:
+        """The name of a pointer through which the template may read and write all of `root`."""
+        self._read.setdefault(root, set()).add(None)
+        self._private.append(root)
+        argument = self._argument(root, written=True)
+        assert argument.start == 0
+        return argument.name
+
+    def finish(
+        self,
+        template: str,
+        *,
+        tiles: int,
+        group_size: int,
+        local_bytes: int = 0,
+        parameters: Parameters | None = None,
+        **variables: object,
+    ) -> Kernel:
+        """Renders `tiles/<template>`, which sees `parameters`, `variables` and the target."""
+        if tiles > INT_MAX:
+            written = next(item.tensor.name for item in self._arguments.values() if item.written)
+            raise CompileError(f"{written!r} needs {tiles:,} work-groups; the limit is {INT_MAX:,}")
+        overflow_slot = self.buffer(FaultSlot("range")) if self._may_overflow else None
+        arguments, parameters = tuple(self._arguments.values()), parameters or {}
+        source = render(
+            f"tiles/{template}",
+            arguments=arguments,
+            accessors=self._accessors.values(),
+            group_size=group_size,
+            overflow_slot=overflow_slot,
+            target=self._target,
+            **parameters,
+            **variables,
+        )
+        overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
+        return Kernel(
+            template,
+            source,
+            arguments,
+            tiles,
+            group_size,
+            local_bytes,
+            parameters,
+            overwritable,
+            tuple(self._private),
+        )
+
+    def _argument(self, root: Tensor, written: bool, first_use: int = 0) -> Argument:
+        unit = _ALIGNED_BYTES // root.dtype.size
+        start = first_use // unit * unit if 0 < first_use < root.size else 0
+        argument = self._arguments.setdefault(root, Argument(f"t{len(self._arguments)}", root, start=start))
+        argument.written |= written
+        return argument
+
+    def _body(self, width: int, results: Results, at_output: bool) -> Body:
+        def locate(tensor: Tensor, indices: Sequence[Index], written: bool) -> tuple[str, Index]:
+            root, address = self._storage.root(tensor), self._storage.address(tensor, indices)
+            if written:
+                self._written.add(address)
+            else:
+                self._read.setdefault(root, set()).add(address if at_output else None)
+            argument = self._argument(root, written, address.constant)
+            return argument.name, address - argument.start
+
+        values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
+        return Body(locate, width, values, self._target.kind == "gpu", self._divides_exactly)
+
+    def _define(
+        self,
+        name: str,
+        body: Body,
+        parameters: Sequence[str],
+        results: Results,
+        result_type: str = "",
+        result: str = "",
+    ) -> Accessor:
+        declared = [(spelling().index_type(index in body.long_variables), index) for index in parameters]
+        declared += [(type_name(*result), f"result{slot}") for slot, result in enumerate(results)]
+        self._accessors[name] = spelling().accessor(name, result_type, declared, body.statements, result)
+        return Accessor(name)

@@ -1,0 +1,59 @@
+"""What a kernel choice may know and do, and the form in which it offers its variants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
+from cldnnc.backend.layouts.storage import Storage
+from cldnnc.backend.options import Options, Parameters
+from cldnnc.backend.targets import Target
+from cldnnc.ir.compare import structure
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.ops import Operand
+from cldnnc.passes.fragility import Fragility
+
+
+@dataclass(frozen=True)
+class KernelContext:
+    target: Target
+    options: Options
+    storage: Storage
+    wide: frozenset[Tensor] = frozenset()  # must not be rounded to f16
+    # The nodes whose kernels will share launches, and so have one work-group per compute unit.
+    persistent: frozenset[Node] = frozenset()
+    fragility: Fragility = field(default_factory=Fragility)
+    densities: Mapping[Tensor, float] = field(default_factory=dict)  # see `zeros`
+    _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
+
+    def for_node(self, node: Node) -> KernelContext:
+        """A node whose result is fragile computes in full precision, whatever the others do."""
+        if node.output in self.fragility.exact and self.options.precision != "native":
+            return replace(self, options=replace(self.options, precision="native"))
+        return self
+
+    def builder(self) -> KernelBuilder:
+        return KernelBuilder(self.storage, self.target, divides_exactly=self.options.precision == "native")
+
+    def packed(self, weights: Operand, form: Hashable, pack: Callable[[], Tensor]) -> Tensor:
+        """The constant `weights` in `form`. Layers that share them, as a recurrence's steps do, pack once."""
+        key = (weights.shape, structure(weights.value), form)
+        return self._packed.get(key) or self._packed.setdefault(key, pack())
+
+    def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
+        """Arena memory that lives from the first launch that uses it to the last."""
+        return Tensor(name, tuple(shape), dtype)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to run a node. Nothing is rendered or packed until it is built."""
+
+    template: str
+    parameters: Parameters
+    seconds: float  # an estimate, for comparing the candidates of one node
+    build: Callable[[], list[Kernel]]

@@ -1,0 +1,1 @@
+"""Kernels for CPUs: work-groups of one work-item, which keeps a tile of sums in vector registers."""

@@ -1,0 +1,98 @@
+"""Attention in one kernel. Vectors run along the queries, so that the softmax needs no sum across lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from cldnnc.backend.codegen.body import INT_MAX, lanes
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.grid import Grid, Span
+from cldnnc.backend.kernels.cpu.loops import Loop, nest
+from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, unflatten, variable
+from cldnnc.ir.rewrite import at
+
+_FEWEST_QUERIES = 4
+_MOST_KEYS = 256  # in one chunk
+_SCORE_CYCLES = 16  # per vector
+_COPY_CYCLES = 0.4  # per element of the keys and values
+
+
+@dataclass(frozen=True)
+class _Cut:
+    query_tiles: int
+    keys: int  # of a chunk
+    height: int  # keys in a strip of scores
+
+
+def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) -> Iterator[Candidate]:
+    *leading, queries, features = op.shape
+    heads, (size, length) = math.prod(leading), op.key.shape[-2:]
+    if any(item.value.dtype is not DType.f32 for item in (op.query, op.key, op.value, op.score)):
+        return
+    if queries < _FEWEST_QUERIES or not 0 < min(size, length) <= max(heads * queries, length) < INT_MAX // 16:
+        return
+    panel = machine.panel_for(context.target, queries)
+    panels, row_bytes = ceil_div(queries, panel.columns), 4 * (size + features + panel.columns)
+    chunks = ceil_div(length, max(1, min(_MOST_KEYS, machine.PRIVATE_BYTES // 2 // row_bytes)))
+    height = panel.strip_heights(ceil_div(length, chunks))[0]
+    keys = ceil_div(length, chunks * height) * height
+    for query_tiles in machine.tile_counts(panels):
+        if (keys + ceil_div(panels, query_tiles) * panel.columns) * row_bytes > machine.PRIVATE_BYTES:
+            continue
+        per_key = (size + features) * panel.step_cycles(height) / height + panel.vectors * _SCORE_CYCLES
+        cycles = heads * length * (panels * per_key + query_tiles * (size + features) * _COPY_CYCLES)
+        seconds = machine.seconds(cycles * machine.unevenness(panels, query_tiles), heads * query_tiles)
+        tiling = _Cut(query_tiles, keys, height)
+        yield Candidate(
+            "cpu_attention", asdict(tiling), seconds, partial(_kernels, node, op, context, tiling)
+        )
+
+
+def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+    *leading, queries, features = op.shape
+    size, length = op.key.shape[-2:]
+    builder, panel = context.builder(), machine.panel_for(context.target, queries)
+    panels, feature_height = ceil_div(queries, panel.columns), panel.strip_heights(features)[0]
+    key_width, value_width = (math.gcd(count, context.target.vector_width) for count in (size, features))
+
+    def vectors(count: int, width: int) -> Index:
+        return variable("part", ceil_div(count, width)) * width + lanes(width)
+
+    head, key = unflatten(variable("head", math.prod(leading)), leading), variable("key", length)
+    query = vectors(panels * panel.columns, panel.width).clamp(queries)
+    written = (*head, variable("query", queries), vectors(features, value_width))
+    asked = op.query.at((*head, query, variable("term", size)))
+    by_key = ("head", "key", "part")
+    kernel = Grid(math.prod(leading), Span("panel", panels, tiling.query_tiles)).kernel(
+        builder,
+        "cpu_attention",
+        asdict(tiling),
+        op=op,
+        dtype=DType.f32,
+        panel=panel,
+        feature_height=feature_height,
+        key_width=key_width,
+        value_width=value_width,
+        matching=nest([Loop(size, 1)], panel, 4, 1),
+        mixing=nest([Loop(tiling.keys, features)], panel, 4, 1),
+        read_query=builder.reader("query", asked, ("head", "part", "term"), panel.width),
+        read_key=builder.reader("key", op.key.at((*head, vectors(size, key_width), key)), by_key, key_width),
+        read_value=builder.reader("value", op.value.at((*head, key, written[-1])), by_key, value_width),
+        score=builder.reader(
+            "score", op.score.at((*head, query, key)), by_key, panel.width, [(DType.f32, panel.width)]
+        ),
+        store=builder.writer(
+            "store", at(node.value, op.shape, written), node.output, written, ("head", "query", "part"),
+            value_width, [(DType.f32, value_width)],
+        ),
+    )  # fmt: skip
+    return [kernel]

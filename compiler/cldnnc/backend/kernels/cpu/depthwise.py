@@ -1,0 +1,105 @@
+"""Depthwise convolution over one or two axes. A tile copies a padded band of one block of features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from cldnnc.backend.codegen.body import INT_MAX, lanes
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.grid import Grid, Span
+from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.backend.kernels.cpu.product import has_light_epilogue, two_axes
+from cldnnc.backend.kernels.maps import stage
+from cldnnc.backend.kernels.products import padded
+from cldnnc.backend.kernels.space import Point
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, unflatten, variable
+from cldnnc.ir.rewrite import at
+
+_MOST_TAPS_ACROSS = 7  # their weights stay in registers, beside the sums
+_MOST_PIXELS = 8
+_COPY_CYCLES = 2.0  # per vector
+
+
+@dataclass(frozen=True)
+class _Cut:
+    pixels: int  # of a line, whose sums are in registers at once
+    lines: int  # of a band
+
+
+def depthwise_candidates(node: Node, op: ops.Conv, context: KernelContext) -> Iterator[Candidate]:
+    block = math.gcd(op.shape[1], 16)
+    if op.weights.shape[1] != 1 or op.groups == 1 or len(op.shape) not in (3, 4) or block < 4:
+        return
+    down, across = two_axes(op)
+    if across.taps > _MOST_TAPS_ACROSS or op.source.value.dtype not in (DType.f32, DType.i32):
+        return
+    pixels = min(range(_MOST_PIXELS, 0, -1), key=lambda count: ceil_div(across.extent, count) * (count + 3))
+    width = ceil_div(across.extent, pixels) * pixels
+    planes, vectors = op.shape[0] * op.shape[1] // block, ceil_div(block, context.target.vector_width)
+    for lines in sorted({ceil_div(down.extent, count) for count in machine.tile_counts(down.extent)}):
+        bands, copied = ceil_div(down.extent, lines), down.reach(lines) * across.reach(width)
+        if 4 * block * (copied + down.taps * across.taps) > machine.PRIVATE_BYTES or planes * bands > INT_MAX:
+            continue
+        copy_cycles = _COPY_CYCLES * (1 if 4 * block * copied <= 0.75 * machine.FIRST_CACHE else 2)
+        band_cycles = copied * copy_cycles + lines * width * (down.taps * across.taps / 2 + 2)
+        seconds, tiling = (
+            machine.seconds(planes * vectors * bands * band_cycles, planes * bands),
+            _Cut(pixels, lines),
+        )
+        yield Candidate(
+            "cpu_depthwise", dict(vars(tiling)), seconds, partial(_kernels, node, op, context, tiling)
+        )
+
+
+def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+    (images, features, *_), (down, across), taps = op.shape, two_axes(op), op.weights.shape[2:]
+    block, dtype = math.gcd(features, 16), op.source.value.dtype
+    blocks, width = features // block, min(block, context.target.vector_width)
+    bands, strips = ceil_div(down.extent, tiling.lines), ceil_div(across.extent, tiling.pixels)
+
+    def weight(point: Point) -> Expr:
+        return op.weights.at((point[0] * block + point[-1], Index(), *point[1:-1]))
+
+    weights, packing = stage(context, f"{node.output.name}#weights", (blocks, *taps, block), dtype, weight)
+    builder, image = context.builder(), variable("image", images)
+    feature = variable("block", blocks) * block + lanes(block)
+    y = variable("y", down.reach(down.extent)) - down.pad
+    x = variable("x", across.reach(strips * tiling.pixels)) - across.pad
+    element = padded(op.source, (image, feature // (features // op.groups), *(y, x)[-len(taps) :]))
+    part = variable("part", features // width) * width + lanes(width)
+    tap = unflatten(variable("tap", math.prod(taps)), taps)
+    packed = weights[(part // block, *tap, part % block)]
+    written = (image, part, *(variable("y", down.extent), variable("x", across.extent))[-len(taps) :])
+    end = across.reach(strips * tiling.pixels)
+    edges = [min(max(edge, 0), end) for edge in (0, across.pad, across.pad + op.source.shape[-1], end)]
+    kernel = Grid(images * blocks, Span("row", down.extent, bands)).kernel(
+        builder,
+        "cpu_depthwise",
+        dict(vars(tiling)),
+        dtype=dtype,
+        down=down,
+        across=across,
+        block=block,
+        blocks=blocks,
+        width=width,
+        strips=strips,
+        pieces=[(first, end) for first, end in pairwise(edges) if first < end],
+        unrolls_epilogue=has_light_epilogue(node),
+        read_source=builder.reader("source", element, ("image", "block", "y", "x"), block),
+        read_weight=builder.reader("weight", packed, ("part", "tap"), width),
+        store=builder.writer(
+            "store", at(node.value, op.shape, written), node.output, written, ("image", "part", "y", "x"),
+            width, [(dtype, width)],
+        ),
+    )  # fmt: skip
+    return [*packing, kernel]

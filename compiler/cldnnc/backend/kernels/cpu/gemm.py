@@ -1,0 +1,184 @@
+"""Convolution and matrix product: single elements of the source, broadcast against panels of weights.
+
+The source is read where it lies if its addresses allow that. Otherwise each tile packs its own rows, or an
+earlier launch stages all of it with its padding.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.gemm_tilings import GemmTiling, Problem, best_tilings
+from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.loops import Loop, nest
+from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
+from cldnnc.backend.kernels.cpu.weights import pack, stored_type, vector_of_weights
+from cldnnc.backend.kernels.maps import stage
+from cldnnc.backend.kernels.products import padded
+from cldnnc.backend.kernels.space import Point, is_vector
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.index import Index, Var, axes, unflatten, variable
+from cldnnc.ir.layout import feature_blocked, plain
+from cldnnc.ir.rewrite import index_variables, loads
+
+_VECTOR_COPY_CYCLES = 0.17  # per element
+_SCALAR_COPY_CYCLES = 4.0
+_FEW_COLUMNS = 256  # with more, the first pass over the source is too small a share to matter
+_STAGING_CYCLES = 0.4  # per element, for the way to the shared cache and back
+_UNPACK_CYCLES = 3.0
+_PREPARING_FACTOR = 4  # of packing or unpacking an operand over only reading it
+_SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that is worth unrolling it for
+
+
+def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
+    panel, weight_type = machine.panel_for(context.target, product.columns), stored_type(product.weights)
+    in_place = Problem(
+        product.groups, product.rows, product.columns, product.channels // product.block,
+        product.block * math.prod(product.taps), panel,
+        source_bytes=4 * product.block * min(4, math.prod(product.taps)),
+        pack_cycles=0,
+        unpack_cycles=0 if weight_type else _UNPACK_CYCLES,
+        weight_size=(weight_type or product.dtype).size,
+    )  # fmt: skip
+    copy_cycles = _copy_cycles(product, context)
+    ways = {"packed": (replace(in_place, pack_cycles=copy_cycles), 0.0)}
+    if _source_loops(product, context) is not None:
+        # Rows with gaps between them fill only some sets of a cache, and defeat its prefetcher.
+        op = product.node.op
+        has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.taps[-1]
+        ways["in_place"] = (
+            replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)),
+            0.0,
+        )
+    else:
+        staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
+        ways["staged"] = (in_place, machine.seconds((copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64))
+    for way, (problem, before) in ways.items():
+        for seconds, tiling in best_tilings(problem):
+            build = partial(_kernels, product, context, way, tiling)
+            yield Candidate("cpu_gemm", {"source": way, **vars(tiling)}, before + seconds, build)
+
+
+def _any_term(product: Product) -> Point:
+    """The source's point in terms of `group`, `row`, `block`, `tap0, ...` and `lane`."""
+    channel = variable("block", product.channels // product.block) * product.block + lanes(product.block)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    return product.place(group, row, channel, axes(product.taps, "tap"))
+
+
+def _copy_cycles(product: Product, context: KernelContext) -> float:
+    sources = loads(padded(product.source, _any_term(product)))
+    largest = max(sources, key=lambda load: load.tensor.size, default=None)
+    is_whole = largest is None or is_vector(context, largest, product.block)
+    return max(_VECTOR_COPY_CYCLES, _SCALAR_COPY_CYCLES / (product.block if is_whole else 1))
+
+
+def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None:
+    """The loops over blocks, taps and lanes, if each moves through the source in even steps."""
+    element = padded(product.source, _any_term(product))
+    if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(loads(element)) > 1:
+        return None
+    address = context.storage.address(element.tensor, element.indices)
+    extents = {"block": product.channels // product.block}
+    extents |= {f"tap{axis}": extent for axis, extent in enumerate(product.taps)} | {"lane": product.block}
+    loops = [Loop(extent, address.terms.get(Var(name, extent), 0)) for name, extent in extents.items()]
+    others = Index(0, {atom: 1 for atom in address.terms if not isinstance(atom, Var)})
+    return None if any(used.name in extents for used in index_variables(others)) else loops
+
+
+def _staged(product: Product, context: KernelContext) -> tuple[Product, list[Kernel]]:
+    """The same product on a copy of its source that has the zeros around it."""
+    reach = _any_term(product)
+    shape = tuple(index.high - index.low + 1 for index in reach)
+    is_blocked = product.taps and product.block == 16
+    layout = feature_blocked(len(shape), 16) if is_blocked else plain(len(shape))
+
+    def element(point: Point) -> Expr:
+        return padded(product.source, [index + edge.low for index, edge in zip(point, reach, strict=True)])
+
+    def place(group: Index, row: Index, channel: Index, tap: Point) -> Point:
+        point = product.place(group, row, channel, tap)
+        return tuple(index - edge.low for index, edge in zip(point, reach, strict=True))
+
+    copy, kernels = stage(
+        context, f"{product.node.output.name}#source", shape, product.dtype, element, layout
+    )
+    return replace(product, source=ops.Operand.of(copy), place=place), kernels
+
+
+def _coming(builder: KernelBuilder, product: Product) -> Accessor | None:
+    """The address of a row's block of channels, if that is all that the row reads, and worth a prefetch."""
+    is_large = 4 * product.rows * product.channels > 2 * machine.SECOND_CACHE
+    if math.prod(product.taps) > 1 or product.block < 16 or product.columns > _FEW_COLUMNS or not is_large:
+        return None
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    channel = variable("block", product.channels // product.block) * product.block
+    sources = loads(padded(product.source, product.place(group, row, channel, axes(product.taps))))
+    return builder.pointer("coming", sources[0], ("group", "row", "block")) if len(sources) == 1 else None
+
+
+def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTiling) -> list[Kernel]:
+    product, before = _staged(product, context) if way == "staged" else (product, [])
+    builder, panel = context.builder(), machine.panel_for(context.target, product.columns)
+    strips, panels = ceil_div(product.rows, tiling.height), ceil_div(product.columns, panel.columns)
+    blocks, taps = product.channels // product.block, math.prod(product.taps)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    channel = variable("block", blocks) * product.block
+    if way == "packed":
+        tap = unflatten(variable("tap", taps), product.taps)
+        element = padded(product.source, product.place(group, row, channel + lanes(product.block), tap))
+        source = builder.reader("source", element, ("group", "row", "block", "tap"), product.block)
+        loops = [Loop(blocks // tiling.chunks * taps, tiling.height * product.block), Loop(product.block, 1)]
+    else:
+        first = product.source.at(product.place(group, row, channel, (Index(),) * len(product.taps)))
+        source = builder.pointer("source", first, ("group", "row", "block"))
+        whole = _source_loops(product, context)
+        assert whole
+        loops = [Loop(blocks // tiling.chunks, whole[0].stride), *whole[1:]]
+
+    weight_type = stored_type(product.weights)
+    if weight_type:
+        weights = builder.pointer(
+            "weights", pack(context, product.weights, product.block, panel)[0, 0, 0, 0], ()
+        )
+    else:
+        names = ("group", "panel", "vector", "depth")
+        weights = builder.reader("weights", vector_of_weights(context, product, panel), names, panel.width)
+    is_light = has_light_epilogue(product.node)
+    store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
+    rows, columns = Span("strip", strips, tiling.row_tiles), Span("panel", panels, tiling.column_tiles)
+    # Parts of a tile repeat the work on the operand that is not divided.
+    source_work = rows.longest * tiling.height * (_PREPARING_FACTOR if way == "packed" else 1)
+    weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)
+    grid = product_grid(
+        product.groups, rows, columns, product.shares_weights, divides_rows=source_work > weight_work
+    )
+    kernel = grid.kernel(
+        builder,
+        "cpu_gemm",
+        {"source": way, **vars(tiling)},
+        product=product,
+        panel=panel,
+        strips=strips,
+        panels=panels,
+        taps=taps,
+        read_source=source,
+        coming=_coming(builder, product),
+        weights=weights,
+        weight_type=weight_type,
+        nest=nest(loops, panel, (weight_type or product.dtype).size, strips // tiling.row_tiles),
+        unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
+        epilogue=epilogue(
+            builder, product, store_width, ("group", "row"), partial(product.output, group, row)
+        ),
+    )
+    return [*before, kernel]

@@ -1,0 +1,64 @@
+"""Tiles that any number of cores can share evenly, as `tiles/cpu_tile.cl.j2` walks them.
+
+The number of cores is not known at compile time. So a tile only bounds what a work-group holds in its caches:
+the runtime may launch a work-group for each core instead, and each takes an equal stretch of the tiles.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cldnnc.backend.codegen.body import INT_MAX
+from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
+from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.backend.options import Parameters
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` units in `tiles` even shares. The template gets its share as `first_NAME` and `end_NAME`."""
+
+    name: str
+    count: int
+    tiles: int
+
+    @property
+    def longest(self) -> int:
+        return ceil_div(self.count, self.tiles)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """For each `group`, a rectangle of units. Tiles that follow each other differ along `inner`."""
+
+    groups: int
+    inner: Span
+    outer: Span = Span("whole", 1, 1)
+    # A tile is divided along this span first, which should be the one that repeats less work.
+    divides_inner: bool = True
+
+    @property
+    def tiles(self) -> int:
+        return self.groups * self.outer.tiles * self.inner.tiles
+
+    def longest(self, name: str) -> int:
+        """The most units of that span in one part, for which a template must have room."""
+        return next(span.longest for span in (self.inner, self.outer) if span.name == name)
+
+    def kernel(
+        self, builder: KernelBuilder, template: str, parameters: Parameters, **variables: Any
+    ) -> Kernel:
+        kernel = builder.finish(
+            template, tiles=self.tiles, group_size=1, parameters=parameters, grid=self, **variables
+        )
+        return replace(kernel, most_groups=min(self.tiles * self.outer.longest * self.inner.longest, INT_MAX))
+
+
+def product_grid(
+    groups: int, strips: Span, panels: Span, shares_weights: bool, *, divides_rows: bool
+) -> Grid:
+    """With `shares_weights`, tiles that follow each other take the same panels."""
+    if shares_weights:
+        return Grid(groups, strips, panels, divides_inner=divides_rows)
+    return Grid(groups, panels, strips, divides_inner=not divides_rows)

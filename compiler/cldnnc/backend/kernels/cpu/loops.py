@@ -1,0 +1,48 @@
+"""The loops over the terms of a sum, as `tiles/cpu_strip.cl.j2` runs them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cldnnc.backend.kernels.cpu.machine import CACHE_LINE, Panel, ceil_div
+
+_MOST_UNROLLED = 9
+
+
+class Loop(NamedTuple):
+    extent: int
+    stride: int  # in elements of the source
+
+
+@dataclass(frozen=True)
+class Nest:
+    loops: tuple[Loop, ...]
+    offsets: tuple[int, ...]  # of the source, for the terms of one round of the innermost loop
+    ahead_bytes: int  # by which each round moves on through the weights that come next
+
+    @property
+    def ahead_lines(self) -> range:
+        return range(0, self.ahead_bytes, CACHE_LINE)
+
+
+def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> Nest:
+    """Joins and unrolls `loops`. The `strips` that use one run of weights fetch the next between them."""
+    joined: list[Loop] = []
+    for loop in loops:
+        if joined and joined[-1].stride == loop.extent * loop.stride:
+            joined[-1] = Loop(joined[-1].extent * loop.extent, loop.stride)
+        elif loop.extent > 1:
+            joined.append(loop)
+    offsets = [0]
+    while joined:
+        extent, stride = joined.pop()
+        count = max(n for n in range(1, _MOST_UNROLLED // len(offsets) + 1) if extent % n == 0)
+        offsets = [step * stride + offset for step in range(count) for offset in offsets]
+        if count < extent:
+            joined.append(Loop(extent // count, stride * count))
+            break
+    round_bytes = math.prod((len(offsets), panel.columns, weight_size))
+    return Nest(tuple(joined), tuple(offsets), ceil_div(round_bytes, strips))

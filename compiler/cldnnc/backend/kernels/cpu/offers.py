@@ -1,0 +1,51 @@
+"""Kernels for CPUs: work-groups of one work-item, which keeps a tile of sums in vector registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu.attention import attention_candidates
+from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
+from cldnnc.backend.kernels.cpu.gemm import gemm_candidates
+from cldnnc.backend.kernels.cpu.product import Product, as_product
+from cldnnc.backend.kernels.cpu.sparse import sparse_candidates
+from cldnnc.backend.kernels.cpu.winograd import winograd_candidates
+from cldnnc.ir import ops
+from cldnnc.ir.graph import Node
+
+
+def cpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    op = node.op
+    if context.target.kind != "cpu" or not node.output.size:
+        return
+    if isinstance(op, ops.Attention):
+        yield from attention_candidates(node, op, context)
+    elif product := as_product(node):
+        yield from _product_candidates(product, context)
+    elif isinstance(op, ops.Conv):
+        yield from depthwise_candidates(node, op, context)
+
+
+def _product_candidates(product: Product, context: KernelContext) -> list[Candidate]:
+    node = product.node
+    if not context.options.several_plans:
+        return _every_form(product, context)
+    # Every batch size takes the form of weights that suits one image, so that the bundle holds them once.
+    offered: list[Candidate] = []
+    if isinstance(node.op, ops.Conv):
+        single = as_product(replace(node, op=replace(node.op, shape=(1, *node.op.shape[1:]))))
+        assert single
+        best = min(_every_form(single, context), key=lambda candidate: candidate.seconds)
+        if best.template == "cpu_winograd":
+            patch = int(best.parameters["patch_height"]), int(best.parameters["patch_width"])
+            offered += winograd_candidates(product, context, patch)
+        elif best.template == "cpu_sparse":
+            offered += sparse_candidates(product, context)
+    return offered or list(gemm_candidates(product, context))
+
+
+def _every_form(product: Product, context: KernelContext) -> list[Candidate]:
+    offers = (gemm_candidates, sparse_candidates, winograd_candidates)
+    return [candidate for offer in offers for candidate in offer(product, context)]

@@ -1,0 +1,156 @@
+"""Convolution and matrix product that skip the zeros of their source, as a ReLU leaves them.
+
+One row at a time, each element that is not zero meets a wide panel of weights in the first cache. That takes
+a load for every multiply-add, so a source with no zeros is about a fifth slower than in `gemm`.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from operator import itemgetter
+
+import numpy as np
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
+from cldnnc.backend.kernels.cpu.weights import pack, stored_type
+from cldnnc.backend.kernels.products import padded
+from cldnnc.backend.kernels.zeros import density
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.index import unflatten, variable
+
+_CHUNK = 64  # terms of a sum: the bits of a mask
+_WIDTH = 8  # with wider vectors, a chunk of a panel would not fit the first cache
+_VECTORS = (8, 10, 12)  # fewer sums would wait for each other
+_FEWEST_ROWS = 16  # with fewer, fetching the weights takes all the time
+_RUN_CYCLES = 20  # for a row and a chunk, whose sums come and go
+_PACK_CYCLES = 24  # for a row and a chunk
+_KEPT = 4
+
+
+@dataclass(frozen=True)
+class _Problem:
+    groups: int
+    rows: int
+    columns: int
+    depth: int
+    density: float
+    weight_size: int
+
+
+@dataclass(frozen=True)
+class _Cut:
+    row_tiles: int
+    column_tiles: int
+
+
+def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
+    share, weight_type = density(product.source.value, context.densities), stored_type(product.weights)
+    if (
+        share == 1
+        or not weight_type
+        or product.dtype is not DType.f32
+        or context.target.vector_width != _WIDTH
+    ):
+        return
+    if product.block < _WIDTH or product.rows < _FEWEST_ROWS or product.depth < _CHUNK:
+        return
+    share *= _share_inside(product)
+    problem = _Problem(product.groups, product.rows, product.columns, product.depth, share, weight_type.size)
+    for seconds, tiling in _best_cuts(problem):
+        yield Candidate(
+            "cpu_sparse", dict(vars(tiling)), seconds, partial(_kernels, product, context, tiling)
+        )
+
+
+def _share_inside(product: Product) -> float:
+    """Of the taps, roughly, which do not fall on the zeros around the source."""
+    op = product.node.op
+    if not isinstance(op, ops.Conv):
+        return 1.0
+    edges = zip(op.pads, op.strides, product.taps, op.shape[2:], strict=True)
+    outside = (pad * (pad + 1) / (stride * stride * taps * extent) for pad, stride, taps, extent in edges)
+    return math.prod(max(0.5, 1 - share) for share in outside)
+
+
+def _run_cycles(panel: Panel, share: float) -> float:
+    return _CHUNK * share * (panel.vectors + 2) / 2 + _RUN_CYCLES
+
+
+def _panel(columns: int) -> Panel:
+    """The narrowest that wastes least. A core's other thread may take half of the first cache."""
+    panels = (Panel(_WIDTH, vectors, 1) for vectors in _VECTORS)
+    return min(panels, key=lambda panel: -columns % panel.columns)
+
+
+@lru_cache(maxsize=1024)
+def _best_cuts(problem: _Problem) -> list[tuple[float, _Cut]]:
+    panels = ceil_div(problem.columns, _panel(problem.columns).columns)
+    row_counts = machine.tile_counts(problem.rows // _FEWEST_ROWS)
+    tilings = (_Cut(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
+    estimates = ((seconds, tiling) for tiling in tilings if (seconds := _seconds(problem, tiling)))
+    return heapq.nsmallest(_KEPT, estimates, key=itemgetter(0))
+
+
+def _seconds(problem: _Problem, tiling: _Cut) -> float | None:
+    panel = _panel(problem.columns)
+    panels, chunks = ceil_div(problem.columns, panel.columns), problem.depth / _CHUNK
+    held_columns = ceil_div(panels, tiling.column_tiles) * panel.columns * (chunks > 1)
+    if 4 * ceil_div(problem.rows, tiling.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
+        return None
+    packing = _PACK_CYCLES + 4 * _CHUNK * machine.SHARED_CYCLES_PER_BYTE
+    running = _run_cycles(panel, problem.density)
+    cycles = problem.rows * chunks * (panels * running + tiling.column_tiles * packing)
+    weights = problem.depth * panels * panel.columns
+    # Every tile brings its weights into the first cache, at a vector a cycle.
+    cycles += tiling.row_tiles * weights * (problem.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)
+    cycles += max(
+        0, weights * problem.weight_size * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles
+    )
+    cycles *= machine.unevenness(panels, tiling.column_tiles)
+    return machine.seconds(cycles * problem.groups, problem.groups * tiling.row_tiles * tiling.column_tiles)
+
+
+def _kernels(product: Product, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+    builder, panel = context.builder(), _panel(product.columns)
+    rows = Span("row", product.rows, tiling.row_tiles)
+    panels = Span("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
+    group, row = variable("group", product.groups), variable("row", product.rows)
+    pieces = product.depth // product.block
+    block, *tap = unflatten(variable("piece", pieces), (product.channels // product.block, *product.taps))
+    point = product.place(group, row, block * product.block + lanes(product.block), tuple(tap))
+    element = padded(product.source, point)
+    weights = pack(context, product.weights, product.block, panel)
+    run_bytes = _CHUNK * panel.columns * weights.dtype.size  # the rows fetch the next run between them
+    is_tall = rows.longest > 4 * _FEWEST_ROWS
+    grid = product_grid(product.groups, rows, panels, product.shares_weights, divides_rows=is_tall)
+    kernel = grid.kernel(
+        builder,
+        "cpu_sparse",
+        dict(vars(tiling)),
+        product=product,
+        panel=panel,
+        rows=rows,
+        panels=panels,
+        pieces=pieces,
+        ahead_lines=range(0, ceil_div(run_bytes, product.rows // tiling.row_tiles), machine.CACHE_LINE),
+        read_source=builder.reader("source", element, ("group", "row", "piece"), product.block),
+        weights=builder.pointer("weights", weights[0, 0, 0, 0], ()),
+        weight_type=weights.dtype,
+        skips_zeros=weights.data is not None and np.isfinite(weights.data).all(),  # 0 times infinity is NaN
+        unrolls_epilogue=has_light_epilogue(product.node),
+        epilogue=epilogue(
+            builder, product, panel.width, ("group", "row"), partial(product.output, group, row)
+        ),
+    )
+    return [kernel]

@@ -1,0 +1,136 @@
+"""Convolution by Winograd's minimal filtering: fewer products, for larger weights and two transforms.
+
+A row is a patch of outputs. Each of its positions has a matrix product of its own. A tile transforms the
+source of its rows itself, or, where many tiles would repeat that, finds it done by an earlier launch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.loops import Loop, nest
+from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.backend.kernels.cpu.product import Product, epilogue, two_axes
+from cldnnc.backend.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
+from cldnnc.backend.kernels.cpu.winograd_tilings import Layer, Patches, WinogradTiling, best_tilings
+from cldnnc.backend.kernels.products import padded
+from cldnnc.backend.kernels.space import Point
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.index import Index, variable
+
+_FEWEST_CHANNELS = 16
+_MOST_COLUMNS = 32
+
+
+def winograd_candidates(
+    product: Product, context: KernelContext, patch: tuple[int, int] | None = None
+) -> Iterator[Candidate]:
+    op = product.node.op
+    if not isinstance(op, ops.Conv) or op.groups > 1 or len(product.taps) > 2 or set(op.dilations) != {1}:
+        return
+    if product.dtype is not DType.f32 or not stored_type(product.weights):
+        return
+    if product.channels < _FEWEST_CHANNELS or product.block < 4:
+        return
+    if not context.fragility.allows_winograd(product.node):
+        return
+    # These layers have few rows, so wider panels would leave too few parts for many cores.
+    panel = machine.panel_for(context.target, product.columns, _MOST_COLUMNS)
+    layer = Layer(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
+    for seconds, tiling in best_tilings(layer, patch):
+        yield Candidate(
+            "cpu_winograd", dict(vars(tiling)), seconds, partial(_kernels, product, context, layer, tiling)
+        )
+
+
+def _transformed_weights(product: Product, patches: Patches) -> Tensor:
+    """A flat constant, in the order `[panel, matrix, channel, column]`."""
+    values, columns = values_of(product.weights), patches.layer.panel.columns
+    panels = in_panels(values, columns).reshape(-1, columns, product.channels, math.prod(product.taps))
+    blocks = product.channels // product.block
+    by_tap = np.ascontiguousarray(panels.transpose(0, 3, 2, 1), np.float32)
+    by_block = by_tap.reshape(*by_tap.shape[:2], blocks, -1).swapaxes(1, 2)
+    spread = np.kron(patches.down.spread, patches.across.spread).astype(np.float32)
+    data = np.empty((len(panels), patches.matrices, blocks, product.block * columns), np.float32)
+    with np.errstate(all="ignore"):
+        # In small products, for which BLAS starts no threads.
+        np.matmul(spread, by_block, out=data.swapaxes(1, 2))
+    stays_half = values.dtype == np.float16 and max(-data.min(), data.max()) <= np.finfo(np.float16).max
+    return constant_like(
+        product.weights, data.reshape(-1).astype(np.float16 if stays_half else np.float32, copy=False)
+    )
+
+
+def _in_rank(product: Product, image: Index, feature: Index, y: Index, x: Index) -> Point:
+    return (image, feature, *(y, x)[-len(product.taps) :])
+
+
+def _source_reader(builder: KernelBuilder, product: Product, patches: Patches) -> Accessor:
+    layer, (rows, columns) = patches.layer, patches.grid
+    y = variable("y", layer.down.reach(rows * patches.down.outputs)) - layer.down.pad
+    x = variable("x", layer.across.reach(columns * patches.across.outputs)) - layer.across.pad
+    channel = variable("block", layer.channels // product.block) * product.block + lanes(product.block)
+    point = _in_rank(product, variable("image", layer.images), channel, y, x)
+    return builder.reader(
+        "source", padded(product.source, point), ("image", "block", "y", "x"), product.block
+    )
+
+
+def _kernels(product: Product, context: KernelContext, layer: Layer, tiling: WinogradTiling) -> list[Kernel]:
+    patches, panel = Patches(layer, tiling.patch_height, tiling.patch_width), layer.panel
+    strips, blocks = ceil_div(patches.rows, tiling.height), layer.channels // product.block
+    held_strips = strips if tiling.staged else ceil_div(strips, tiling.row_tiles)
+    # A cache line more than a position needs, or all positions would compete for one set of the cache.
+    stride = held_strips * tiling.height * layer.channels + machine.CACHE_LINE // 4
+    shared: dict[str, Any] = {"patches": patches, "block": product.block, "strips": strips, "stride": stride}
+    builder, kernels = context.builder(), []
+    if tiling.staged:
+        prepared = context.scratch(
+            f"{product.node.output.name}#patches", (patches.positions * stride,), DType.f32
+        )
+        first = context.builder()
+        reader = _source_reader(first, product, patches)
+        staging = first.finish(
+            "cpu_winograd_source", tiles=strips * blocks, group_size=1, height=tiling.height,
+            read_source=reader, prepared=first.buffer(prepared), **shared,
+        )  # fmt: skip
+        kernels.append(staging)
+        source = builder.pointer("prepared", prepared[0], ())
+    else:
+        source = _source_reader(builder, product, patches)
+    form = (patches.down, patches.across, panel)
+    weights = context.packed(product.weights, form, partial(_transformed_weights, product, patches))
+    y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
+    written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
+    loops = [Loop(blocks, tiling.height * product.block), Loop(product.block, 1)]
+    rows = Span("strip", strips, tiling.row_tiles)
+    columns = Span("panel", ceil_div(layer.columns, panel.columns), tiling.column_tiles)
+    # Parts that took the same rows would each transform their source, unless that is staged.
+    kernel = product_grid(
+        1, rows, columns, layer.columns > patches.rows, divides_rows=not tiling.staged
+    ).kernel(
+        builder,
+        "cpu_winograd",
+        dict(vars(tiling)),
+        panel=panel,
+        read_source=source,
+        weights=builder.pointer("weights", weights[0], ()),
+        weight_type=weights.dtype,
+        dtype=product.dtype,
+        nest=nest(loops, panel, weights.dtype.size, strips // tiling.row_tiles),
+        epilogue=epilogue(builder, product, panel.width, ("image", "y", "x"), written),
+        **shared,
+    )
+    return [*kernels, kernel]

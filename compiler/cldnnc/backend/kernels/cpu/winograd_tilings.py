@@ -1,0 +1,146 @@
+"""Chooses the patches of a Winograd convolution, and how they are cut into tiles."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import itemgetter
+
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.product import Axis
+from cldnnc.backend.kernels.cpu.toom_cook import Transform, transform
+
+_MOST_ERROR_GROWTH = 12.0
+_MOST_POSITIONS = 11  # along one axis
+_STAGED_BYTES_PER_IMAGE = 5 << 19  # of arena
+_TRANSFORM_CYCLES = 4.0  # per vector of a patch
+_STRIP_CYCLES = 25
+_PATCH_SHAPES = 5  # that are cut in every way
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Layer:
+    images: int
+    down: Axis
+    across: Axis
+    channels: int
+    columns: int
+    panel: Panel
+
+
+@dataclass(frozen=True)
+class WinogradTiling:
+    patch_height: int
+    patch_width: int
+    staged: int
+    height: int  # rows of a strip
+    row_tiles: int
+    column_tiles: int
+
+
+class Patches:
+    def __init__(self, layer: Layer, height: int, width: int) -> None:
+        self.layer = layer
+        self.down: Transform = transform(height, layer.down.taps, layer.down.stride)
+        self.across: Transform = transform(width, layer.across.taps, layer.across.stride)
+        self.grid = ceil_div(layer.down.extent, height), ceil_div(layer.across.extent, width)
+        self.rows = layer.images * math.prod(self.grid)
+        self.positions = self.down.size * self.across.size
+        self.matrices = len(self.down.spread) * len(self.across.spread)
+
+    @cached_property
+    def turns(self) -> list[tuple[int, int]]:
+        """Each position with its matrix of weights, in the order of the matrices."""
+        pairs = itertools.product(self.down.weight_of, self.across.weight_of)
+        return sorted(enumerate(y * len(self.across.spread) + x for y, x in pairs), key=itemgetter(1))
+
+    @property
+    def is_usable(self) -> bool:
+        is_small = max(self.down.inputs, self.across.inputs) <= _MOST_POSITIONS
+        plain = self.down.outputs * self.across.outputs * self.layer.down.taps * self.layer.across.taps
+        is_accurate = self.down.error_growth * self.across.error_growth <= _MOST_ERROR_GROWTH
+        return is_small and is_accurate and self.positions < plain
+
+
+@lru_cache(maxsize=1024)
+def best_tilings(layer: Layer, patch: tuple[int, int] | None) -> list[tuple[float, WinogradTiling]]:
+    """A few cuts, staged and not, each with its estimated seconds. `patch` allows only that shape."""
+    sizes = [
+        range(2, (_MOST_POSITIONS - axis.taps) // axis.stride + 2) if axis.taps > 1 else [1]
+        for axis in (layer.down, layer.across)
+    ]
+    shapes = [Patches(layer, *size) for size in ([patch] if patch else itertools.product(*sizes))]
+    usable = sorted((patches for patches in shapes if patches.is_usable), key=_rough_cycles)
+    found: list[list[tuple[float, WinogradTiling]]] = [[], []]
+    for patches, staged in itertools.product(usable[:_PATCH_SHAPES], (0, 1)):
+        best = layer.panel.strip_heights(patches.rows)[0]
+        # A given patch has no other to stand in for it, so lower strips are tried until one fits.
+        tried = (_estimates(patches, staged, height) for height in range(best, 0 if patch else best - 1, -1))
+        estimates = next(filter(None, tried), [])
+        found[staged] += sorted(estimates, key=itemgetter(0))[:_KEPT]
+    return [estimate for best in found for estimate in sorted(best, key=itemgetter(0))[: 3 * _KEPT]]
+
+
+def _estimates(patches: Patches, staged: int, height: int) -> list[tuple[float, WinogradTiling]]:
+    layer = patches.layer
+    counts = itertools.product(
+        machine.tile_counts(ceil_div(patches.rows, height)),
+        machine.tile_counts(ceil_div(layer.columns, layer.panel.columns)),
+    )
+    tilings = (
+        WinogradTiling(patches.down.outputs, patches.across.outputs, staged, height, *tiles)
+        for tiles in counts
+    )
+    return [(seconds, tiling) for tiling in tilings if (seconds := _seconds(patches, tiling))]
+
+
+def _product_cycles(patches: Patches, height: int) -> float:
+    """Of the products and the transform of their sums, for one panel."""
+    layer = patches.layer
+    strip = layer.channels * layer.panel.step_cycles(height) + _STRIP_CYCLES
+    finishing = patches.rows * layer.panel.vectors * _TRANSFORM_CYCLES
+    return patches.positions * (ceil_div(patches.rows, height) * strip + finishing)
+
+
+def _weight_bytes(patches: Patches) -> int:
+    """Of one panel. They always count as f32, so that f16 takes the same patches and halves the bundle."""
+    return 4 * patches.matrices * patches.layer.channels * patches.layer.panel.columns
+
+
+def _rough_cycles(patches: Patches) -> float:
+    streaming = _weight_bytes(patches) * machine.MEMORY_CYCLES_PER_BYTE
+    products = _product_cycles(patches, patches.layer.panel.strip_heights(patches.rows)[0])
+    return max(products, streaming) + streaming / 4
+
+
+def _seconds(patches: Patches, tiling: WinogradTiling) -> float | None:
+    layer, panel, positions = patches.layer, patches.layer.panel, patches.positions
+    strips, panels = ceil_div(patches.rows, tiling.height), ceil_div(layer.columns, panel.columns)
+    tile_rows, row_bytes = ceil_div(strips, tiling.row_tiles) * tiling.height, 4 * positions * layer.channels
+    if (
+        tile_rows * (4 * positions * panel.columns + (0 if tiling.staged else row_bytes))
+        > machine.PRIVATE_BYTES
+    ):
+        return None
+    if tiling.staged and patches.rows * row_bytes > layer.images * _STAGED_BYTES_PER_IMAGE:
+        return None
+
+    stays_cached = 2 * tile_rows * row_bytes <= machine.SECOND_CACHE
+    passes = tiling.column_tiles * tiling.staged if stays_cached else panels
+    weight_bytes = panels * _weight_bytes(patches)
+    cycles = panels * _product_cycles(patches, tiling.height)
+    cycles += (
+        passes * patches.rows * row_bytes + tiling.row_tiles * weight_bytes
+    ) * machine.SHARED_CYCLES_PER_BYTE
+    streaming = weight_bytes * machine.MEMORY_CYCLES_PER_BYTE
+    # Larger weights also cost space in the bundle, and time to load it.
+    cycles += max(0, streaming - cycles / tiling.row_tiles) + streaming / 4
+    preparing = patches.rows * positions * layer.channels / panel.width * _TRANSFORM_CYCLES
+    cycles += 0 if tiling.staged else preparing * tiling.column_tiles
+    cycles *= machine.unevenness(strips, tiling.row_tiles) * machine.unevenness(panels, tiling.column_tiles)
+    before = machine.seconds(1.5 * preparing, 64) if tiling.staged else 0
+    return before + machine.seconds(cycles, tiling.row_tiles * tiling.column_tiles)

@@ -1,0 +1,90 @@
+"""A graph as units of work: each node with its kernels, and what must run before it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cldnnc.backend.codegen.kernel import FaultSlot, Kernel
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.selection import choose_kernels
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Node, State
+from cldnnc.ir.index import axes
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatch:
+    node: Node
+    kernels: tuple[Kernel, ...]
+    after: tuple[int, ...]  # the positions of earlier work
+    position: int  # as chosen, before any scheduling
+
+    def roots(self, written: bool | None = None) -> Iterator[Tensor]:
+        for kernel in self.kernels:
+            yield from (item.tensor for item in kernel.arguments if written in (None, item.written))
+
+    @property
+    def fault_slots(self) -> list[FaultSlot]:
+        return [root for root in self.roots(written=True) if isinstance(root, FaultSlot)]
+
+    @property
+    def flops(self) -> int:
+        return flops_of(self.node)
+
+
+def flops_of(node: Node) -> int:
+    """Two for each product that the operation defines, however few a kernel gets by with."""
+    op = node.op
+    size = math.prod(op.shape)
+    if isinstance(op, ops.Conv):
+        return 2 * size * math.prod(op.weights.shape[1:])
+    if isinstance(op, ops.MatMul):
+        return 2 * size * op.left.shape[-1]
+    if isinstance(op, ops.Attention):
+        return 2 * math.prod(op.score.shape) * (op.query.shape[-1] + op.shape[-1])
+    return size * (math.prod(getattr(op, "extents", ())) - 1 + node.weight)
+
+
+def choose_dispatches(
+    nodes: Sequence[Node], states: Sequence[State], context: KernelContext
+) -> list[Dispatch]:
+    writers: dict[Tensor, set[int]] = {}
+    readers: dict[Tensor, list[int]] = {state.tensor: [] for state in states}
+    work: list[Dispatch] = []
+
+    def writers_of(tensor: Tensor) -> set[int]:
+        found, pending = set(), [tensor]
+        while pending:
+            part = pending.pop()
+            if part in writers:
+                found |= writers[part]
+            else:
+                pending += context.storage.parts.get(part, ())
+        writers[tensor] = found
+        return found
+
+    def add(node: Node, first: Iterable[int] = ()) -> None:
+        after = {position for tensor in node.inputs for position in writers_of(tensor)}
+        after.update(readers.get(node.output, ()), first)
+        for tensor in node.inputs:
+            if tensor in readers:
+                readers[tensor].append(len(work))
+        writers[node.output] = {len(work)}
+        work.append(Dispatch(node, tuple(choose_kernels(node, context)), tuple(sorted(after)), len(work)))
+
+    for node in nodes:
+        add(node)
+    # A state changes last of all: once everything has read its old value, and only if no fault was found.
+    checking = [item.position for item in work if item.fault_slots]
+    for state in states:
+        if state.update is not None and state.update.size:
+            tensor, point = state.tensor, axes(state.tensor.shape)
+            value = state.update[point]
+            if checking:
+                value = fn.where(fn.equal(FaultSlot()[()], 0), value, tensor[point])
+            add(Node(ops.Map(tensor.shape), value, tensor, (tensor.name,)), checking)
+    return work

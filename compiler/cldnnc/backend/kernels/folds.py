@@ -1,0 +1,178 @@
+"""The kernel of reductions, windows and row operations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from cldnnc.backend.codegen.body import INT_MAX, lanes, literal
+from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, Results
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.fold_tilings import (
+    FULLY_UNROLLED,
+    FoldTiling,
+    Loops,
+    choose_cut,
+    slides_along_lanes,
+)
+from cldnnc.backend.kernels.maps import map_kernel
+from cldnnc.backend.kernels.space import Point, point_at
+from cldnnc.backend.kernels.windows import spelled_out
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Result, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import at, loads, replace_loads, variables, walk
+
+_RUN_LENGTH = 128  # terms that are summed on their own before they join the total
+_MOST_PAIRED_BYTES = 1 << 13  # of local memory, for two folds in one pass
+_STORE = ("item", "step", "chunk")
+
+
+@dataclass(frozen=True)
+class _Fold:
+    slot: int
+    kind: str
+    dtype: DType
+    identity: str
+    term: Accessor
+    tail_term: Accessor | None
+
+
+def fold_kernels(node: Node, context: KernelContext) -> list[Kernel]:
+    op = node.op
+    assert isinstance(op, ops.Reduce | ops.Summary | ops.Row)
+    point, folds = axes(op.shape), [op.fold] if isinstance(op, ops.Reduce) else list(op.folds)
+    if isinstance(op, ops.Row):
+        kept = tuple(index for axis, index in enumerate(point) if axis not in op.along)
+        loops = Loops(kept, tuple(point[axis] for axis in op.along))
+    else:
+        # A summary that keeps two results side by side folds once for both.
+        is_pair = isinstance(op, ops.Summary) and op.shape[-1:] == (2,)
+        is_pair = is_pair and point[-1].atom not in variables(*op.expressions())
+        loops = Loops(point[:-1] if is_pair else point, axes(op.extents, "r"))
+    tiling = choose_cut(node, loops, folds[0].body, context)
+    if context.options.optimize and slides_along_lanes(node, loops, tiling, context):
+        return [map_kernel(spelled_out(node), context)]
+    if tiling.chunks == 1:
+        return [_kernel(node, loops, folds, tiling, context)]
+    dtype = folds[0].body.dtype
+    partial = context.scratch(f"{node.output.name}#partial", (*op.shape, tiling.chunks), dtype)
+    last_fold = ops.Fold(folds[0].kind, partial[(*point, *axes((tiling.chunks,), "r"))])
+    finish = replace(node, op=ops.Reduce(op.shape, (tiling.chunks,), last_fold))
+    return [_kernel(node, loops, folds, tiling, context, partial), *fold_kernels(finish, context)]
+
+
+def _passes(folds: list[ops.Fold], may_pair: bool) -> list[list[int]]:
+    """The folds of each pass over the row. Two share one, and its barriers, if neither needs the other."""
+    passes: list[list[int]] = []
+    for slot, fold in enumerate(folds):
+        uses = {expr.slot for expr in walk([fold.body]) if isinstance(expr, Result)}
+        follows_single = may_pair and slot > 0 and len(passes[-1]) == 1
+        if follows_single and slot - 1 not in uses and fold.body.dtype is folds[slot - 1].body.dtype:
+            passes[-1].append(slot)
+        else:
+            passes.append([slot])
+    return passes
+
+
+def _kernel(
+    node: Node,
+    loops: Loops,
+    folds: list[ops.Fold],
+    tiling: FoldTiling,
+    context: KernelContext,
+    partial: Tensor | None = None,
+) -> Kernel:
+    builder, space, group_size = context.builder(), tiling.space, context.target.group_size
+    positions, tail = divmod(loops.length, tiling.folded_width)
+    rank, names = len(loops.folded), ("item", "step", "position")
+    position = variable("position", positions) * tiling.folded_width + lanes(tiling.folded_width)
+    vector_point = point_at(position, tiling.folded_runs, rank)
+    tail_point = point_at(
+        variable("position", max(tail, 1)) + (loops.length - max(tail, 1)), tiling.folded_runs, rank
+    )
+    results = [(fold.body.dtype, space.width) for fold in folds]
+
+    def prepared(expr: Expr, known: int, point: Point) -> tuple[Expr, Results]:
+        """The expression, and what it is passed: `known` results and, but for the tail, what is held."""
+        held = tiling.held if point is vector_point else []
+        slots = {
+            (load.tensor, load.indices): Result(load.dtype, known + slot) for slot, load in enumerate(held)
+        }
+        value = replace_loads(expr, lambda load: slots.get((load.tensor, load.indices))) if held else expr
+        return loops.bind(value, space.point, point), [
+            *results[:known],
+            *((load.dtype, tiling.width) for load in held),
+        ]
+
+    def reader(name: str, slot: int, known: int, point: Point, width: int) -> Accessor:
+        value, passed = prepared(folds[slot].body, known, point)
+        return builder.reader(name, value, names, width, passed)
+
+    def row_writer(name: str, point: Point, width: int) -> Accessor:
+        written = loads(loops.bind(node.output[axes(node.op.shape)], space.point, point))[-1]
+        value, passed = prepared(node.value, len(folds), point)
+        return builder.writer(name, value, node.output, written.indices, names, width, passed)
+
+    fetches = [
+        (
+            load.dtype,
+            builder.reader(f"fetch{slot}", loops.bind(load, space.point, vector_point), names, tiling.width),
+        )
+        for slot, load in enumerate(tiling.held)
+    ]
+
+    element_bytes = max(max(4, fold.body.dtype.size) for fold in folds)
+    shared_bytes = group_size * space.width * element_bytes if tiling.team > 1 else 0
+    passes = [
+        [
+            _Fold(
+                slot,
+                folds[slot].kind,
+                folds[slot].body.dtype,
+                literal(folds[slot].identity),
+                reader(f"term{slot}", slot, slots[0], vector_point, tiling.width),
+                reader(f"tail_term{slot}", slot, slots[0], tail_point, 1) if tail else None,
+            )
+            for slot in slots
+        ]
+        for slots in _passes(folds, may_pair=2 * shared_bytes <= _MOST_PAIRED_BYTES)
+    ]
+    is_row = isinstance(node.op, ops.Row)
+    if is_row:
+        stores = [row_writer("store", vector_point, tiling.width)]
+    elif len(loops.kept) < node.output.rank:
+        stores = []
+        for which in map(Index, range(2)):
+            value = at(node.value, node.op.shape, (*space.point, which))
+            name, point = f"store{which}", (*space.point, which)
+            stores.append(builder.writer(name, value, node.output, point, _STORE, space.width, results))
+    else:
+        value = Result(partial.dtype) if partial else loops.bind(node.value, space.point, loops.folded)
+        point = (*space.point, variable("chunk", tiling.chunks)) if partial else space.point
+        stores = [builder.writer("store", value, partial or node.output, point, _STORE, space.width, results)]
+    rounds = -(-positions // (tiling.chunks * tiling.team))
+    return builder.finish(
+        "fold",
+        tiles=-(-space.items // (group_size // tiling.team)) * tiling.chunks,
+        group_size=group_size,
+        local_bytes=shared_bytes * max(map(len, passes)),
+        parameters={"width": tiling.width, "team": tiling.team, "chunks": tiling.chunks},
+        space=space,
+        passes=passes,
+        results=[f"result{slot}" for slot in range(len(folds))],
+        team_is_adjacent=space.width == 1 and bool(tiling.folded_runs) and tiling.folded_runs[-1].stride == 1,
+        positions=positions,
+        position_type=spelling().index_type(positions > INT_MAX // 2),
+        rounds=rounds,
+        run_length=min(rounds, _RUN_LENGTH),
+        is_short=rounds <= FULLY_UNROLLED,
+        fetches=fetches,
+        held=[f"held{slot}[round]" for slot in range(len(fetches))],
+        tail=tail,
+        keeps_folded_axes=is_row,
+        stores=stores,
+        store_tail=row_writer("store_tail", tail_point, 1) if is_row and tail else None,
+    )

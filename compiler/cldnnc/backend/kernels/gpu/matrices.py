@@ -1,0 +1,164 @@
+"""The operands of tensor cores: rows that can be copied in aligned chunks of 16 bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cldnnc.backend.codegen.body import first_lane, is_multiple, lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.gpu.product import Product, as_product, with_pixels_as_features
+from cldnnc.backend.kernels.maps import stage
+from cldnnc.backend.kernels.space import Point
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import loads
+from cldnnc.reference import evaluate_node
+
+CHUNK_BYTES = 16
+LINE_BYTES = 128  # of the cache; what one prefetch brings
+_FEWEST_PREFETCHED_BYTES = 1 << 18
+_MAX_OWN_BYTES = 16 << 20  # larger weights may be an embedding too, which the bundle should hold once
+
+Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a position along it
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Accessors for a product's operands, whose sum runs over `count` chunks."""
+
+    count: int
+    per_step: int  # accessors take a chunk as a step of this many, and a part of it
+    left: Accessor  # the address of a batch's row's chunk
+    is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
+    right: Accessor  # the address of a batch's column's chunk
+    right_is_constant: bool
+    source: Element  # of the left operand, by its cell
+    staging: list[Kernel]
+    cold_weights: Accessor | None  # the address of weights that are worth a prefetch
+    lines: int  # that they take in the cache
+
+
+def factor_type(operands: Sequence[Expr], context: KernelContext) -> DType | None:
+    """The type in which tensor cores may take these operands, if any."""
+    if not context.target.matrix_instruction or any(value.dtype is not DType.f32 for value in operands):
+        return None
+    if any(load.tensor in context.wide for load in loads(*operands)):
+        return None
+    are_half = all(isinstance(value, Load) and value.tensor.dtype is DType.f16 for value in operands)
+    if are_half or context.options.precision == "f16":
+        return DType.f16
+    return DType.f32 if context.options.precision == "tf32" else None
+
+
+def tensor_product(node: Node, context: KernelContext) -> tuple[Product, DType] | None:
+    op = node.op
+    dtype = factor_type(list(op.expressions()), context) if isinstance(op, ops.Conv | ops.MatMul) else None
+    if dtype is None:
+        return None
+    is_narrow = isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1
+    product = as_product(with_pixels_as_features(node) if is_narrow else node)
+    return (product, dtype) if product else None
+
+
+def chunk_count(product: Product, dtype: DType) -> int:
+    return product.taps * -(-product.channels * dtype.size // CHUNK_BYTES)
+
+
+def in_chunks(
+    context: KernelContext, name: str, rows: Sequence[int], length: int, dtype: DType, element: Element
+) -> tuple[Element, list[Kernel]]:
+    """The same rows as plain loads of whole chunks: as they lie, or else staged and padded with zeros."""
+    width = CHUNK_BYTES // dtype.size
+    chunks = -(-length // width)
+    if length % width == 0:
+        load = element(axes(tuple(rows)), variable("chunk", chunks) * width + lanes(width))
+        if isinstance(load, Load) and load.tensor.dtype is dtype and len(loads(load)) == 1:
+            start = first_lane(context.storage.address(load.tensor, load.indices), width)
+            if start is not None and is_multiple(start, width):
+                return element, []
+
+    def padded(point: Point) -> Expr:
+        return fn.where(fn.inside(point[-1:], [length]), element(point[:-1], point[-1].clamp(length)), 0)
+
+    staged, kernels = stage(context, name, (*rows, chunks * width), dtype, padded)
+    return lambda row, position: Load(dtype.widened, staged, (*row, position)), kernels
+
+
+def chunks_of(
+    product: Product,
+    dtype: DType,
+    context: KernelContext,
+    builder: KernelBuilder,
+    per_step: int,
+    in_blocks: bool = False,
+) -> Chunks:
+    """Steps that stay within a tap let work-items share the arithmetic of its addresses.
+
+    `in_blocks` suits loads straight to registers; copies to local memory are faster from whole rows.
+    """
+    name, channels = product.node.output.name, product.channels
+    left, left_staging = in_chunks(context, f"{name}#source", product.cells, channels, dtype, product.left)
+    right, right_staging = in_chunks(
+        context,
+        f"{name}#weights",
+        (product.batches, product.columns, *product.window),
+        channels,
+        dtype,
+        lambda row, channel: product.right(row[0], row[1], row[2:], channel),
+    )
+    count, width = chunk_count(product, dtype), CHUNK_BYTES // dtype.size
+    padded = replace(product, channels=count // product.taps * width)
+    per_step = 1 if count // product.taps % per_step else per_step
+    chunk = variable("step", count // per_step) * per_step + variable("part", per_step)
+    tap, channel = padded.tap_and_channel(chunk * width)
+    cell = product.cell(product.batch, product.row, tap)
+    column = variable("column", product.columns)
+    weights = right((product.batch, column, *tap), channel)
+    sources = [load.tensor for load in loads(weights)]
+    is_constant, size = all(source.data is not None for source in sources), sources[-1].nbytes
+    is_own = is_constant and size == product.batches * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
+    # Several plans keep the rows, so that the bundle holds them once.
+    if in_blocks and is_own and not context.options.several_plans:
+        point = axes(shape := (product.batches, product.columns, *product.window, padded.channels))
+        rows = ops.Operand(shape, right(point[:-1], point[-1]))
+        blocks = context.packed(rows, "blocks", lambda: _in_blocks(rows, dtype, f"{name}#weights"))
+        weights = blocks[product.batch, column // 8, chunk // 4, column % 8, chunk % 4 * width]
+    # In a persistent kernel, the layer before has fetched them.
+    is_cold = (
+        is_own
+        and not in_blocks
+        and size >= _FEWEST_PREFETCHED_BYTES
+        and product.node not in context.persistent
+    )
+    return Chunks(
+        count,
+        per_step,
+        builder.pointer("left", left(cell, channel), ("batch", "row", "step", "part")),
+        builder.reader("is_inside", fn.inside(cell, product.cells), ("row", "step", "part")),
+        builder.pointer("right", weights, ("batch", "column", "step", "part")),
+        is_constant,
+        left,
+        [*left_staging, *right_staging],
+        builder.pointer("weights", sources[-1][(0,) * sources[-1].rank], ()) if is_cold else None,
+        size // LINE_BYTES,
+    )
+
+
+def _in_blocks(weights: ops.Operand, dtype: DType, name: str) -> Tensor:
+    """Constant weights in blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines."""
+    rows = evaluate_node(
+        Node(ops.Map(weights.shape), weights.value, Tensor(name, weights.shape, dtype), ()), {}
+    )
+    rows, run = rows.reshape(*weights.shape[:2], -1), 4 * CHUNK_BYTES // dtype.size
+    missing = (0, -rows.shape[1] % 8, -rows.shape[2] % run)
+    rows = np.pad(rows, [(0, count) for count in missing]) if any(missing) else rows
+    data = np.ascontiguousarray(rows.reshape(len(rows), -1, 8, rows.shape[2] // run, run).swapaxes(2, 3))
+    return Tensor(name, data.shape, dtype, data)

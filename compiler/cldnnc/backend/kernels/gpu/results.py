@@ -1,0 +1,125 @@
+"""How the sums of a product's tile leave it: through the fused work, or as one share of a split sum."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.folds import fold_kernels
+from cldnnc.backend.kernels.gpu.product import Product, Sizes
+from cldnnc.backend.kernels.space import Point
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
+from cldnnc.ir.index import axes, variable
+from cldnnc.ir.rewrite import at, children, loads, rewrite
+
+# Shares of a split sum lie in the arena, and must not make it much larger.
+_MAX_PARTIAL_BYTES = 1 << 21
+_MOST_HELD_VALUES = 64
+_LARGE_BYTES = 8 << 20
+_LONGEST_PREFETCHED_SUM = 1024  # a longer one would push a residual out of the cache again
+_PARAMETERS = ("split", "batch", "row", "column")
+
+
+@dataclass(frozen=True)
+class Exit:
+    """`finish` applies the fused work to `width` sums and `store` writes them; `column` counts such vectors.
+
+    They are two, so that a template can have all its loads under way before its first store.
+    """
+
+    finish: Accessor
+    store: Accessor
+    width: int
+    dtype: DType  # of what `finish` returns
+    then: list[Kernel]
+    held: list[tuple[DType, Accessor]]  # what is loaded before the sums, and passed to `finish` after them
+    residuals: list[Accessor]  # the addresses of what `finish` reads, where a prefetch pays
+
+
+def possible_splits(product: Sizes, steps: int) -> list[int]:
+    """Into how many shares a sum of `steps` steps may be cut."""
+    limit = _MAX_PARTIAL_BYTES // (4 * product.batches * product.rows * product.columns)
+    wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
+    return [1, *dict.fromkeys(-(-steps // -(-steps // count)) for count in wanted)]
+
+
+def exit_of(
+    product: Product,
+    context: KernelContext,
+    builder: KernelBuilder,
+    sums: DType,
+    widest: int,
+    splits: int,
+    own_sums: int | None = None,
+) -> Exit:
+    """`own_sums` is how many results a work-item finishes, in templates that can fetch for them early."""
+    node, width = product.node, math.gcd(product.columns, widest)
+    column = variable("column", product.columns // width) * width + lanes(width)
+    point = product.output(product.batch, product.row, column)
+    value: Expr = at(node.value, node.op.shape, point)
+    if node.output.dtype is DType.f16:
+        value = rewrite(value, _roughly)
+    written, then = node.output, list[Kernel]()
+    if splits > 1:
+        written, then = _partial_sums(product, context, sums, splits)
+        value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))
+
+    reads = [load for load in loads(value) if own_sums and not children(load)]
+    is_joined = node in context.persistent
+    held = reads if is_joined and len(reads) * (own_sums or 0) <= _MOST_HELD_VALUES else []
+    prefetched = [] if is_joined or product.depth > _LONGEST_PREFETCHED_SUM else reads
+    slots: dict[Expr, Expr] = {load: Result(load.dtype, 1 + slot) for slot, load in enumerate(held)}
+    value = rewrite(value, lambda expr: slots.get(expr, expr))
+    passed = [(sums, width), *((load.dtype, width) for load in held)]
+    return Exit(
+        builder.reader("finish", value, _PARAMETERS, width, passed, at_output=True),
+        builder.writer(
+            "store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]
+        ),
+        width,
+        value.dtype,
+        then,
+        [
+            (load.dtype, builder.reader(f"held{slot}", load, _PARAMETERS[1:], width, at_output=True))
+            for slot, load in enumerate(held)
+        ],
+        [
+            builder.pointer(f"residual{slot}", load, _PARAMETERS[1:], at_output=True)
+            for slot, load in enumerate(prefetched)
+            if load.tensor.nbytes >= _LARGE_BYTES and load.tensor.size == node.output.size
+        ],
+    )
+
+
+def _roughly(expr: Expr) -> Expr:
+    """GELU's erf can take a tile as long as its products do. Its quotient is by a constant."""
+    if not isinstance(expr, Apply) or expr.dtype is not DType.f32:
+        return expr
+    first, last = expr.arguments[0], expr.arguments[-1]
+    if expr.function == "erf" and isinstance(first, Apply) and first.function == "div":
+        dividend, divisor = first.arguments
+        if isinstance(divisor, Const) and 1 <= divisor.value <= 2:
+            last = dividend * (1 / divisor.value)
+    return Apply(expr.dtype, "rough_erf", (last,)) if expr.function == "erf" else expr
+
+
+def _columns_last(product: Product, point: Point) -> Point:
+    axis = product.column_axis
+    return (*point[:axis], *point[axis + 1 :], point[axis])
+
+
+def _partial_sums(
+    product: Product, context: KernelContext, dtype: DType, splits: int
+) -> tuple[Tensor, list[Kernel]]:
+    node = product.node
+    point = _columns_last(product, axes(node.op.shape))
+    partial = context.scratch(
+        f"{node.output.name}#partial", (splits, *(index.high + 1 for index in point)), dtype
+    )
+    total = ops.Fold("add", partial[(*axes((splits,), "r"), *point)])
+    return partial, fold_kernels(replace(node, op=ops.Reduce(node.op.shape, (splits,), total)), context)

@@ -1,0 +1,111 @@
+"""Depthwise convolution and pooling in strips: neighbouring windows of one work-item share their loads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import numpy as np
+
+from cldnnc.backend.codegen.body import INT_MAX, lanes
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.kernels.simple import convolution_as_reduction
+from cldnnc.backend.kernels.space import Point, is_vector, widest_vector
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load, Result, apply
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, unflatten, variable
+from cldnnc.ir.rewrite import binding, loads, rewrite
+
+_LENGTHS = (1, 2, 3, 4, 5, 7)
+_MAX_TERMS = 100  # of all the windows of a strip, which are spelled out
+
+
+def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    op, output = node.op, node.output
+    if context.target.kind != "gpu" or not 3 <= output.rank <= 5 or output.size > INT_MAX // 2:
+        return
+    if isinstance(op, ops.Conv) and op.weights.shape[1] == 1 and op.groups == op.shape[1]:
+        taps, stride, sources = math.prod(op.weights.shape[2:]), op.strides[-1], loads(op.source.value)
+    elif isinstance(op, ops.Reduce) and len(op.extents) == output.rank - 2 and op.shape[-1] > 1:
+        sources = loads(op.fold.body)
+        taps, stride = math.prod(op.extents), _stride(sources, op)
+    else:
+        return
+    written = Load(node.value.dtype, output, axes(op.shape))
+    width = math.gcd(op.shape[1], widest_vector(context, [written]))
+    bound = binding(op.shape, _point(op.shape, width, 1)[1])
+    if width < 4 or not stride or not is_vector(context, loads(rewrite(written, bound=bound))[-1], width):
+        return
+    moved = output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
+    for length in _LENGTHS:
+        if length <= op.shape[-1] and length * taps <= _MAX_TERMS:
+            items = _point(op.shape, width, length)[0]
+            seconds = costs.strips(context.target, items, length, taps, stride, moved)
+            yield Candidate(
+                "strips", {"length": length}, seconds, partial(_build, node, context, width, length)
+            )
+
+
+def _stride(sources: list[Load], op: ops.Reduce) -> int:
+    """How far the window moves for each output along the last axis; 0 if the reduction is no such window."""
+    if len(sources) != 1 or sources[0].tensor.rank != len(op.shape):
+        return 0
+    slides = {axes(op.shape)[-1].atom, axes(op.extents, "r")[-1].atom} <= set(sources[0].indices[-1].leaves())
+    return max(1, round(sources[0].tensor.shape[-1] / op.shape[-1])) if slides else 0
+
+
+def _point(shape: tuple[int, ...], width: int, length: int) -> tuple[int, Point]:
+    """How many strips there are, and the first point of strip `item`."""
+    images, features, *sizes = shape
+    extents = (images, *sizes[:-1], -(-sizes[-1] // length), features // width)
+    image, *pixel, strip, vector = unflatten(variable("item", math.prod(extents)), extents)
+    return math.prod(extents), (image, vector * width + lanes(width), *pixel, strip * length)
+
+
+def _build(original: Node, context: KernelContext, width: int, length: int) -> list[Kernel]:
+    node = convolution_as_reduction(original, context) if isinstance(original.op, ops.Conv) else original
+    op, builder = node.op, context.builder()
+    assert isinstance(op, ops.Reduce)
+    items, first = _point(op.shape, width, length)
+
+    def in_range(expr: Expr) -> Expr:
+        """The last strip of a row may hang over its end."""
+        return expr.tensor[expr.indices] if isinstance(expr, Load) else expr
+
+    def value_at(point: Point) -> Expr:
+        bound = binding(op.shape, point)
+        terms = [
+            rewrite(op.fold.body, in_range, bound | binding(op.extents, list(map(Index, tap)), "r"))
+            for tap in np.ndindex(*op.extents)
+        ]
+        combine, across = partial(apply, op.fold.kind), op.extents[-1]
+        # Without weights, neighbouring windows also share what each column folds to.
+        columns = (
+            terms if node is not original else [reduce(combine, terms[x::across]) for x in range(across)]
+        )
+        total = reduce(combine, columns)
+        return rewrite(node.value, lambda expr: total if isinstance(expr, Result) else in_range(expr), bound)
+
+    points = [(*first[:-1], first[-1] + step) for step in range(length)]
+    result, group_size = [(node.value.dtype, width)], context.target.group_size
+    kernel = builder.finish(
+        "strips",
+        tiles=-(-items // group_size),
+        group_size=group_size,
+        parameters={"length": length},
+        items=items,
+        dtype=node.value.dtype,
+        width=width,
+        vectors=op.shape[1] // width,
+        extent=op.shape[-1],
+        values=[builder.reader(f"value{n}", value_at(at), ("item",), width) for n, at in enumerate(points)],
+        stores=[
+            builder.writer(f"store{n}", Result(node.value.dtype), node.output, at, ("item",), width, result)
+            for n, at in enumerate(points)
+        ],
+    )
+    return [kernel]

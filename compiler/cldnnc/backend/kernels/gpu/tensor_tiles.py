@@ -1,0 +1,132 @@
+"""Convolution and matmul on tensor cores, for throughput: large tiles, copied ahead through local memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import product as combinations
+
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, chunks_of, tensor_product
+from cldnnc.backend.kernels.gpu.product import Product, Sizes
+from cldnnc.backend.kernels.gpu.results import exit_of, possible_splits
+from cldnnc.backend.targets import Target
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+
+_WARPS = 8
+_ROWS = (64, 128, 256)
+_COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+# By the work-groups on a compute unit: the most sums that a work-item can hold, and its limit of registers.
+_OCCUPANCIES = {4: (16, 64), 3: (32, 80), 2: (80, 128), 1: (128, 0)}
+
+
+@dataclass(frozen=True)
+class TensorTile:
+    instruction: str
+    rows: int
+    columns: int
+    chunks: int  # in each row of one stage
+    stages: int
+    residents: int  # work-groups on a compute unit at once
+    splits: int
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.rows + self.columns) * self.chunks * CHUNK_BYTES
+
+    @property
+    def column_warps(self) -> int:
+        """Into how many parts the warps, or with wgmma the two groups of four, cut the columns."""
+        if self.instruction == "wgmma":
+            return 1 if self.rows > 64 else 2
+        return 2 if self.columns % 64 == 0 and self.rows <= 2 * self.columns else 1
+
+    @property
+    def row_warps(self) -> int:
+        return _WARPS // self.column_warps
+
+    @property
+    def warp_columns(self) -> int:
+        return self.columns // self.column_warps
+
+    @property
+    def row_blocks(self) -> int:
+        """Of 16 rows, for each warp."""
+        return self.rows // (16 * self.row_warps)
+
+    @property
+    def own_sums(self) -> int:
+        """Of each work-item."""
+        return self.rows * self.columns // (32 * _WARPS)
+
+    @property
+    def registers(self) -> int:
+        return _OCCUPANCIES[self.residents][1]
+
+
+def tile_shapes(
+    product: Sizes, target: Target, instruction: str, is_joined: bool
+) -> Iterator[tuple[TensorTile, int]]:
+    """Tiles whose stages are still open, each with the local memory that it may use."""
+    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
+        if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= product.columns + 64:
+            continue
+        room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
+        is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
+        tile = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
+        if tile.warp_columns % 32 == 0 and tile.row_blocks:
+            yield tile, room
+
+
+def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    if (found := tensor_product(node, context)) is None:
+        return
+    product, dtype = found
+    instruction = context.target.matrix_instruction if dtype is DType.f16 else "mma"
+    chunks, is_joined = chunk_count(product, dtype), node in context.persistent
+    for tile, seconds in _variants(product.sizes, chunks, context.target, instruction, is_joined):
+        yield Candidate(
+            "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, context, tile)
+        )
+
+
+@lru_cache(costs.REMEMBERED_SIZES)
+def _variants(
+    sizes: Sizes, chunks: int, target: Target, instruction: str, is_joined: bool
+) -> list[tuple[TensorTile, float]]:
+    found = []
+    for shape, room in tile_shapes(sizes, target, instruction, is_joined):
+        all_steps = -(-chunks // shape.chunks)
+        for splits in possible_splits(sizes, all_steps // 2 or 1):
+            steps = -(-all_steps // splits)
+            tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
+            if tile.stages >= min(steps, 2):
+                found.append((tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_joined)))
+    return found
+
+
+def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorTile) -> list[Kernel]:
+    builder = context.builder()
+    operands = chunks_of(product, dtype, context, builder, tile.chunks)
+    leave = exit_of(product, context, builder, DType.f32, 8, tile.splits, tile.own_sums)
+    grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
+    kernel = builder.finish(
+        "tensor_tiles",
+        tiles=grid.tiles,
+        group_size=32 * _WARPS,
+        local_bytes=tile.stages * tile.stage_bytes,
+        parameters=dict(vars(tile)),
+        product=product,
+        grid=grid,
+        factors="half" if dtype is DType.f16 else "tf32",
+        sizes=tile,
+        is_joined=product.node in context.persistent,
+        steps=-(-operands.count // (tile.chunks * tile.splits)),
+        operands=operands,
+        exit=leave,
+    )
+    return [*operands.staging, replace(kernel, registers=tile.registers), *leave.then]

@@ -1,0 +1,33 @@
+"""Deals independent pieces of scalar work out to work-items. `items.cl.j2` is the loop over them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cldnnc.backend.codegen.body import INT_MAX
+from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.targets import Target
+
+# A CPU's work-item takes about this many operations, as long as enough tiles are left for all cores.
+_CPU_WORK_PER_TILE = 1 << 12
+_CPU_TILES_PER_UNIT = 4
+
+
+@dataclass(frozen=True)
+class Items:
+    count: int
+    steps: int  # items for each work-item
+    group_size: int
+
+    @staticmethod
+    def partitioned(target: Target, count: int, work_per_item: int = 1) -> Items:
+        most = count // (target.compute_units * _CPU_TILES_PER_UNIT) if target.kind == "cpu" else 1
+        return Items(count, max(1, min(most, _CPU_WORK_PER_TILE // work_per_item)), target.group_size)
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.count // (self.steps * self.group_size))
+
+    @property
+    def type(self) -> str:
+        return str(spelling().index_type(self.count > INT_MAX // 2))

@@ -1,0 +1,77 @@
+"""The kernel of a map, and the staging of operands in the form that another kernel needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.space import Point, is_vector, memory_order, partition, widest_vector
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes
+from cldnnc.ir.layout import Layout
+from cldnnc.ir.rewrite import at, loads
+from cldnnc.passes.constants import evaluated, worth_storing
+
+# Packing pads weights and Winograd's transform multiplies them, but neither by more than this.
+_MAX_PACKING_GROWTH = 16
+_WORK_PER_VECTOR = 16
+
+
+def map_kernel(node: Node, context: KernelContext) -> Kernel:
+    output, shape = node.output, node.op.shape
+    written = Load(node.value.dtype, output, axes(shape))
+    bulky = [written, *(load for load in node.loads if 2 * load.tensor.size >= output.size)]
+
+    def stays_vector(point: Point, width: int) -> bool:
+        return all(is_vector(context, loads(at(load, shape, point))[-1], width) for load in bulky)
+
+    space = partition(
+        context,
+        shape,
+        memory_order(context, written, axes(shape)),
+        widest_vector(context, [written]),
+        stays_vector,
+    )
+    # Where sizes do not divide, an item is too little work for a CPU's tile.
+    builder, items = (
+        context.builder(),
+        Items.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR),
+    )
+    value = at(node.value, shape, space.point)
+    return builder.finish(
+        "map",
+        tiles=items.tiles,
+        group_size=items.group_size,
+        items=items,
+        parameters={"width": space.width},
+        space=space,
+        store=builder.writer("store", value, output, space.point, ("item", "step"), space.width),
+    )
+
+
+def stage(
+    context: KernelContext,
+    name: str,
+    shape: Sequence[int],
+    dtype: DType,
+    element: Callable[[Point], Expr],
+    layout: Layout | None = None,
+) -> tuple[Tensor, list[Kernel]]:
+    """A tensor of `element(point)`: a constant packed now, or scratch memory and a launch to fill it."""
+    value = element(axes(tuple(shape)))
+    narrows = dtype is DType.f16 and any(load.tensor.dtype is not DType.f16 for load in loads(value))
+    output = Tensor(name, tuple(shape), dtype, may_overflow=narrows)
+    node = Node(ops.Map(output.shape), value, output, ())
+    widens_bytes = dtype.size > 1 and any(source.dtype.size == 1 for source in node.inputs)
+    if layout is None and worth_storing(
+        output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH), node.inputs
+    ):
+        return context.packed(ops.Operand(output.shape, node.value), dtype, lambda: evaluated(node)), []
+    if layout:
+        context.storage.layouts[output] = layout
+    return output, [map_kernel(node, context)]

@@ -1,0 +1,130 @@
+"""The kernels of a scatter: a copy of the base, then the updates, with the same result on every run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from cldnnc.backend.codegen.body import INT_MAX
+from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.maps import map_kernel
+from cldnnc.backend.kernels.sorting import MAX_KEYS, sorted_positions
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Expr, Load, Position, Tensor, subscript
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Atom, Index, axes, strides_of, unflatten, variable
+from cldnnc.ir.rewrite import binding, rewrite
+
+# A GPU's work-item waits for memory at each update. Past this many, sorting them by place is quicker.
+_LONGEST_GPU_CHAIN = 1 << 10
+
+
+def scatter_kernels(op: ops.Scatter, node: Node, context: KernelContext) -> list[Kernel]:
+    output = target = node.output
+    if op.combine and output.dtype is not output.dtype.widened:
+        target = context.scratch(f"{output.name}#sums", op.shape, output.dtype.widened)
+
+    def copy(value: Expr, tensor: Tensor) -> Kernel:
+        return map_kernel(Node(ops.Map(op.shape), fn.cast(value, tensor.dtype.widened), tensor, ()), context)
+
+    kernels = [copy(op.base.value, target)]
+    if math.prod(op.extents):
+        kernels += _updates(op, target, context)
+    return kernels if target is output else [*kernels, copy(target[axes(op.shape)], output)]
+
+
+def _updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Kernel]:
+    spelled = set(map(_variable, op.indices))
+    is_apart = [op.unique or step.atom in spelled for step in axes(op.extents, "r")]
+    apart = [extent if flag else 1 for extent, flag in zip(op.extents, is_apart, strict=True)]
+    chained = [1 if flag else extent for extent, flag in zip(op.extents, is_apart, strict=True)]
+    count, steps = math.prod(apart), math.prod(chained)
+    if context.target.kind == "gpu" and steps > max(_LONGEST_GPU_CHAIN, count) and count * steps <= MAX_KEYS:
+        return _sorted_updates(op, target, context)
+    outer, inner = unflatten(variable("item", count), apart), unflatten(variable("step", steps), chained)
+    at_point = _binder(op, [first + second for first, second in zip(outer, inner, strict=True)])
+    builder, items, names = (
+        context.builder(),
+        Items.partitioned(context.target, count, steps),
+        ("item", "step"),
+    )
+    kernel = builder.finish(
+        "scatter",
+        tiles=items.tiles,
+        group_size=items.group_size,
+        items=items,
+        steps=steps,
+        step_type=spelling().index_type(steps > INT_MAX // 2),
+        lands=builder.reader("lands", at_point(_lands(op)), names),
+        store=_store(builder, op, target, at_point, names),
+    )
+    return [kernel]
+
+
+def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Kernel]:
+    count = math.prod(op.extents)
+    wide = DType.i64 if target.size > INT_MAX else DType.i32
+    flat: Expr = fn.constant(0, wide)
+    for index, extent, stride in zip(op.indices, op.shape, strides_of(op.shape), strict=True):
+        flat += fn.cast(fn.clip(fn.cast(index, DType.i64), 0, extent - 1), wide) * stride
+    place = fn.where(_lands(op), flat, -1)
+
+    def update_number(number: Index) -> Callable[[Expr], Expr]:
+        # Where the last update wins, they are taken from the end, so that it is the first of its place.
+        return _binder(op, unflatten(number if op.combine else count - 1 - number, op.extents))
+
+    keys = ops.Operand((count,), update_number(axes((count,))[0])(place))
+    order, kernels = sorted_positions(ops.Sort((count,), keys, descending=False), target.name, context)
+    at_point = update_number(subscript(order[0, variable("at", count)], count))
+    builder, items = context.builder(), Items.partitioned(context.target, count)
+    last = builder.finish(
+        "scatter_sorted",
+        tiles=items.tiles,
+        group_size=items.group_size,
+        items=items,
+        combines=op.combine is not None,
+        place=builder.reader("place", at_point(place), ("at",)),
+        store=_store(builder, op, target, at_point, ("at",)),
+    )
+    return [*kernels, last]
+
+
+def _variable(index: Expr) -> Atom | None:
+    """The loop variable that `index` is, if any. Points that differ in it never collide."""
+    if (
+        isinstance(index, Apply)
+        and index.function == "cast"
+        and index.dtype.size >= index.arguments[0].dtype.size
+    ):
+        index = index.arguments[0]
+    if isinstance(index, Position) and len(index.index.terms) == 1:
+        return next(iter(index.index.terms))
+    return None
+
+
+def _binder(op: ops.Scatter, point: Sequence[Index]) -> Callable[[Expr], Expr]:
+    bound = binding(op.extents, point, "r")
+    return lambda expr: rewrite(expr, bound=bound)
+
+
+def _lands(op: ops.Scatter) -> Expr:
+    wide = [fn.cast(index, DType.i64) for index in op.indices]
+    return fn.all_of((index >= 0) & (index < extent) for index, extent in zip(wide, op.shape, strict=True))
+
+
+def _store(
+    builder: KernelBuilder,
+    op: ops.Scatter,
+    target: Tensor,
+    at_point: Callable[[Expr], Expr],
+    names: Sequence[str],
+) -> Accessor:
+    old, update = target[tuple(map(at_point, op.indices))], fn.cast(at_point(op.update), target.dtype.widened)
+    assert isinstance(old, Load)
+    value = fn.apply(op.combine, old, update) if op.combine else update
+    return builder.writer("store", value, target, old.indices, names)

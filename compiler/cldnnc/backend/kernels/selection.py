@@ -1,0 +1,84 @@
+"""Chooses the kernels of each node: the tuned candidate of least cost, or else the simple kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu.offers import cpu_candidates
+from cldnnc.backend.kernels.gpu import (
+    attention,
+    fma_tiles,
+    strips,
+    tensor_tiles,
+    tensor_warps,
+    tensor_windows,
+)
+from cldnnc.backend.kernels.simple import simple_kernels
+from cldnnc.backend.kernels.unfused import attention_steps
+from cldnnc.backend.kernels.zeros import density
+from cldnnc.backend.options import Parameters
+from cldnnc.ir import ops
+from cldnnc.ir.graph import Node
+
+# Each yields nothing for a node or a target that it does not serve.
+TUNED: tuple[Callable[[Node, KernelContext], Iterable[Candidate]], ...] = (
+    cpu_candidates,
+    fma_tiles.offer,
+    tensor_tiles.offer,
+    tensor_warps.offer,
+    tensor_windows.offer,
+    attention.offer,
+    strips.offer,
+)
+
+
+def candidates(node: Node, context: KernelContext) -> list[Candidate]:
+    """Every way to run the node, the cheapest first."""
+    context = context.for_node(node)
+    found = [candidate for offer in TUNED if context.options.optimize for candidate in offer(node, context)]
+    found.append(Candidate("simple", {}, math.inf, lambda: _fallback(node, context)))
+    return sorted(found, key=lambda candidate: candidate.seconds)
+
+
+def _fallback(node: Node, context: KernelContext) -> list[Kernel]:
+    if isinstance(node.op, ops.Attention):
+        return [kernel for step in attention_steps(node) for kernel in choose_kernels(step, context)]
+    return simple_kernels(node.op, node, context)
+
+
+def choice_key(node: Node, context: KernelContext) -> str:
+    """What a tuning file knows a node by: equal for nodes that the same parameters suit.
+
+    Released files hold these keys, so they must stay the same when an operation's class or fields change.
+    """
+    settings = [getattr(node.op, field.name) for field in fields(node.op)]
+    sizes = [item.shape if isinstance(item, ops.Operand) else item for item in settings]
+    numbers = " ".join(
+        str(size).replace(" ", "") for size in sizes if isinstance(size, int | tuple) and _is_numeric(size)
+    )
+    types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
+    operands = [item.value for item in settings if isinstance(item, ops.Operand)]
+    return (
+        f"{context.target.name} {context.options.precision} {type(node.op).__name__} {numbers} {types}"
+        + " persistent" * (node in context.persistent)
+        + " sparse" * any(density(value, context.densities) < 1 for value in operands)
+    )
+
+
+def _is_numeric(item: object) -> bool:
+    return all(map(_is_numeric, item)) if isinstance(item, tuple) else isinstance(item, int)
+
+
+def find_choice(offered: Iterable[Candidate], choice: Parameters | None) -> Candidate | None:
+    """The candidate that an entry of `Options.tuning` names, if it is still on offer."""
+    return next((item for item in offered if {"template": item.template, **item.parameters} == choice), None)
+
+
+def choose_kernels(node: Node, context: KernelContext) -> list[Kernel]:
+    offered = candidates(node, context)
+    tuned = context.options.tuning.get(choice_key(node, context)) if context.options.tuning else None
+    return (find_choice(offered, tuned) or offered[0]).build()

@@ -1,0 +1,104 @@
+"""The one kernel of each core operation that is always right: the fallback, and the oracle on a device."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import singledispatch
+
+from cldnnc.backend.codegen.kernel import FaultSlot, Kernel
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.custom import custom_kernels
+from cldnnc.backend.kernels.folds import fold_kernels
+from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.maps import map_kernel, stage
+from cldnnc.backend.kernels.scans import scan_kernels
+from cldnnc.backend.kernels.scatter import scatter_kernels
+from cldnnc.backend.kernels.sorting import sort_kernels
+from cldnnc.backend.kernels.suppress import suppress_kernel
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes, unflatten, variable
+from cldnnc.ir.rewrite import binding, rewrite
+
+
+@singledispatch
+def simple_kernels(op: ops.Op, node: Node, context: KernelContext) -> list[Kernel]:
+    raise NotImplementedError(f"{type(op).__name__} has no kernel")
+
+
+simple_kernels.register(ops.Cumulative, scan_kernels)
+simple_kernels.register(ops.Sort, sort_kernels)
+simple_kernels.register(ops.Scatter, scatter_kernels)
+simple_kernels.register(ops.Custom, custom_kernels)
+
+
+@simple_kernels.register
+def _suppress(op: ops.Suppress, node: Node, context: KernelContext) -> list[Kernel]:
+    return [suppress_kernel(op, node, context)]
+
+
+@simple_kernels.register
+def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
+    builder, items = context.builder(), Items.partitioned(context.target, math.prod(op.extents))
+    point = unflatten(variable("item", items.count), op.extents)
+    failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
+    slot = builder.buffer(FaultSlot("index", op.message))
+    return [
+        builder.finish(
+            "check", tiles=items.tiles, group_size=items.group_size, items=items, failed=failed, slot=slot
+        )
+    ]
+
+
+@simple_kernels.register
+def _map(op: ops.Map, node: Node, context: KernelContext) -> list[Kernel]:
+    return [map_kernel(node, context)]
+
+
+@simple_kernels.register
+def _fold(op: ops.Reduce | ops.Summary | ops.Row, node: Node, context: KernelContext) -> list[Kernel]:
+    return fold_kernels(node, context)
+
+
+@simple_kernels.register
+def _matmul(op: ops.MatMul, node: Node, context: KernelContext) -> list[Kernel]:
+    *batch, row, column = axes(op.shape)
+    extents = op.left.shape[-1:]
+    (step,) = axes(extents, "r")
+    product = op.left.at((*batch, row, step)) * op.right.at((*batch, step, column))
+    return fold_kernels(replace(node, op=ops.Reduce(op.shape, extents, ops.Fold("add", product))), context)
+
+
+@simple_kernels.register
+def _convolution(op: ops.Conv, node: Node, context: KernelContext) -> list[Kernel]:
+    return fold_kernels(convolution_as_reduction(node, context), context)
+
+
+def convolution_as_reduction(node: Node, context: KernelContext) -> Node:
+    op = node.op
+    assert isinstance(op, ops.Conv)
+    features, *extents = op.weights.shape
+    batch, feature, *pixel = axes(op.shape)
+    channel, *tap = axes(tuple(extents), "r")
+    cells = [
+        index * stride + step * dilation - pad
+        for index, step, stride, dilation, pad in zip(
+            pixel, tap, op.strides, op.dilations, op.pads, strict=True
+        )
+    ]
+    group = feature // (features // op.groups)
+    clamped = [cell.clamp(extent) for cell, extent in zip(cells, op.source.shape[2:], strict=True)]
+    element = op.source.at((batch, group * extents[0] + channel, *clamped))
+    weight: Expr = op.weights.at((feature, channel, *tap))
+    if context.options.optimize and isinstance(weight, Load) and weight.tensor.data is not None:
+        # Features last, so that a vector of them is one load.
+        packed, packing = stage(
+            context, weight.tensor.name, (*extents, features), weight.tensor.dtype,
+            lambda point: op.weights.at((point[-1], *point[:-1])),
+        )  # fmt: skip
+        weight = weight if packing else packed[(channel, *tap, feature)]
+    product = fn.where(fn.inside(cells, op.source.shape[2:]), element, 0) * weight
+    return replace(node, op=ops.Reduce(op.shape, tuple(extents), ops.Fold("add", product)))

@@ -1,0 +1,113 @@
+"""The kernels of a stable merge sort. For a top-k, each run keeps only its first k keys."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.maps import map_kernel
+from cldnnc.errors import CompileError
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, Result, Tensor
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes, flatten, unflatten, variable
+from cldnnc.ir.rewrite import rewrite
+
+MAX_KEYS = 1 << 30
+_LONGEST_SINGLE_RUN = 64
+_FIRST_RUN = 16
+_PIECE = {"cpu": 256, "gpu": 8}  # keys that an item of a merge writes
+_NAMES = ("row", "at")
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """`[rows, length]` keys and their first positions, sorted within each run."""
+
+    keys: Tensor
+    positions: Tensor
+
+    def element(self, tensor: Tensor) -> Expr:
+        return tensor[tuple(map(variable, _NAMES, tensor.shape))]
+
+    def writer(self, builder: KernelBuilder, name: str, tensor: Tensor) -> Accessor:
+        point = tuple(map(variable, _NAMES, tensor.shape))
+        return builder.writer(name, Result(tensor.dtype), tensor, point, _NAMES, 1, [(tensor.dtype, 1)])
+
+
+def sort_kernels(op: ops.Sort, node: Node, context: KernelContext) -> list[Kernel]:
+    positions, kernels = sorted_positions(op, node.output.name, context)
+    *row, rank = axes(op.shape)
+    result = positions[flatten(row, op.shape[:-1]), rank]
+    value = rewrite(node.value, lambda expr: result if isinstance(expr, Result) else expr)
+    return [*kernels, map_kernel(replace(node, op=ops.Map(op.shape), value=value), context)]
+
+
+def sorted_positions(op: ops.Sort, name: str, context: KernelContext) -> tuple[Tensor, list[Kernel]]:
+    """A scratch tensor `[rows, keys]` whose rows begin with the result, and the launches that fill it."""
+    shape = rows, length = math.prod(op.shape[:-1]), op.keys.shape[-1]
+    if length > MAX_KEYS:
+        raise CompileError(f"{name!r} sorts {length:,} keys in one row; the limit is {MAX_KEYS:,}")
+
+    def new_runs() -> _Runs:
+        keys = context.scratch(f"{name}#keys", shape, op.keys.value.dtype)
+        return _Runs(keys, context.scratch(f"{name}#positions", (rows, length), DType.i32))
+
+    run, runs = length if length <= _LONGEST_SINGLE_RUN else _FIRST_RUN, new_runs()
+    kernels = [_first_runs(op, run, runs, context)]
+    while run < length:
+        merged = new_runs()
+        kernels.append(_merge(op, run, runs, merged, context))
+        run, runs = 2 * run, merged
+    return runs.positions, kernels
+
+
+def _first_runs(op: ops.Sort, run: int, runs: _Runs, context: KernelContext) -> Kernel:
+    builder, (rows, length) = context.builder(), runs.keys.shape
+    items = Items.partitioned(context.target, rows * length, run)
+    key = op.keys.at((*unflatten(variable("row", rows), op.shape[:-1]), variable("at", length)))
+    return builder.finish(
+        "sort_runs",
+        tiles=items.tiles,
+        group_size=items.group_size,
+        parameters={"run": run},
+        items=items,
+        length=length,
+        wanted=op.shape[-1],
+        dtype=key.dtype,
+        descending=op.descending,
+        key=builder.reader("key", key, _NAMES),
+        store_key=runs.writer(builder, "store_key", runs.keys) if run < length else None,
+        store_position=runs.writer(builder, "store_position", runs.positions),
+    )
+
+
+def _merge(op: ops.Sort, run: int, runs: _Runs, merged: _Runs, context: KernelContext) -> Kernel:
+    builder, (rows, length), piece = context.builder(), runs.keys.shape, _PIECE[context.target.kind]
+    pairs, pieces = -(-length // (2 * run)), -(-min(2 * run, op.shape[-1]) // piece)
+    settings = Tensor(f"{runs.keys.name}#round", (3,), DType.i32, np.array([run, pairs, pieces], np.int32))
+    # What the source sees of the items is the same in every round.
+    most = Items(rows * length, 1, context.target.group_size)
+    return builder.finish(
+        "sort_merge",
+        tiles=replace(most, count=rows * pairs * pieces).tiles,
+        group_size=most.group_size,
+        parameters={"piece": piece},
+        items=most,
+        rows=rows,
+        length=length,
+        wanted=op.shape[-1],
+        dtype=runs.keys.dtype,
+        descending=op.descending,
+        setting=builder.reader("setting", settings[variable("at", 3)], ("at",)),
+        key=builder.reader("key", runs.element(runs.keys), _NAMES),
+        position=builder.reader("position", runs.element(runs.positions), _NAMES),
+        store_key=merged.writer(builder, "store_key", merged.keys),
+        store_position=merged.writer(builder, "store_position", merged.positions),
+    )

@@ -1,0 +1,52 @@
+"""Small windows that slide along the lanes of a vector, such as LRN across blocked features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from cldnnc.backend.kernels.space import Run
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Result, apply
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index
+from cldnnc.ir.rewrite import binding, rewrite
+
+_NEAR_ELEMENTS = 128  # of the innermost axes, which stay innermost so that a warp reads one stretch
+_NEAR_WINDOWS = 8
+
+
+def spelled_out(node: Node) -> Node:
+    """The reduction as a map with a term for each tap, whose offset from a whole vector is then known."""
+    op = node.op
+    assert isinstance(op, ops.Reduce)
+    taps = (binding(op.extents, list(map(Index, tap)), "r") for tap in np.ndindex(*op.extents))
+    total = reduce(partial(apply, op.fold.kind), (rewrite(op.fold.body, bound=tap) for tap in taps))
+    value = rewrite(node.value, lambda expr: total if isinstance(expr, Result) else expr)
+    return replace(node, op=ops.Map(op.shape), value=value)
+
+
+def with_neighbours_near(runs: Sequence[Run], sliding: set[int]) -> list[Run]:
+    """Brings a few steps of the outermost sliding axis into one work-group, whose cache they then share."""
+    found = next((at for at, run in enumerate(runs) if run.axis in sliding and run.step == 1), None)
+    if found is None:
+        return list(runs)
+    window, between, inner = runs[found], list(runs[found + 1 :]), list[Run]()
+    while between and (held := math.prod(run.extent for run in inner)) < _NEAR_ELEMENTS:
+        run = between.pop()
+        enough = range(-(-_NEAR_ELEMENTS // held), 4 * _NEAR_ELEMENTS)
+        fits = (n for n in enough if run.extent % n == 0 and (inner or n % 8 == 0))
+        outer, part = _split(run, next(fits, run.extent))
+        inner.insert(0, part)
+        between += [outer] if outer.extent > 1 else []
+    far, near = _split(window, math.gcd(window.extent, _NEAR_WINDOWS))
+    return [*runs[:found], far, *between, near, *inner] if between else list(runs)
+
+
+def _split(run: Run, inner: int) -> tuple[Run, Run]:
+    outer = Run(run.stride * inner, run.axis, run.step * inner, run.extent // inner)
+    return outer, run._replace(extent=inner)

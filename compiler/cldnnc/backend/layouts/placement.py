@@ -1,0 +1,96 @@
+"""Lets producers write straight into the concatenation or view that they feed, which then needs no launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from cldnnc.backend.layouts.ports import Ports
+from cldnnc.backend.layouts.storage import Storage
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Load, Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.index import Index, axes, flatten, is_compact
+from cldnnc.ir.inverse import inverse
+
+
+def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node], Storage]:
+    """The nodes that still have work to do, and the home of each tensor that has no buffer of its own."""
+    storage = Storage()
+    nodes: list[Node] = []
+
+    def can_move(tensor: Tensor, whole: Tensor) -> bool:
+        producer = graph.producers.get(tensor)
+        if not in_place or producer is None or isinstance(producer.op, ops.Custom):
+            return False
+        return tensor.dtype is whole.dtype and tensor not in ports.layouts and tensor not in storage.aliases
+
+    def write_through_or_keep(node: Node) -> None:
+        can_pass = node.is_view and can_move(node.inputs[0], node.output)
+        point = _way_back(node, graph) if can_pass else None
+        if point is None or not is_compact(storage.in_root(node.output, point)):
+            nodes.append(node)
+        else:
+            _settle(node.inputs[0], node.output, point, storage)
+            storage.parts[node.output] = [node.inputs[0]]
+
+    # From the outputs back, so that the whole has its home before its parts get theirs.
+    for node in reversed(graph.nodes):
+        whole = node.output
+        if isinstance(node.op, ops.Concat):
+            if can_move(whole, whole) and _adopt_neighbours(node.op, whole, storage):
+                storage.parts[whole] = list(node.inputs)
+                continue
+            for part, start in zip(node.op.parts, _starts(node.op), strict=False):
+                tensor = part.tensor
+                copy = None
+                if tensor is None or not can_move(tensor, whole):
+                    tensor = Tensor(
+                        f"{whole.name}#{start}", part.shape, whole.dtype, None, whole.may_overflow
+                    )
+                    copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
+                _settle(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
+                storage.parts.setdefault(whole, []).append(tensor)
+                if copy:
+                    write_through_or_keep(copy)
+        else:
+            write_through_or_keep(node)
+    return nodes[::-1], storage
+
+
+def _starts(concat: ops.Concat) -> list[int]:
+    return list(accumulate((part.shape[concat.axis] for part in concat.parts), initial=0))
+
+
+def _shifted(point: Sequence[Index], axis: int, start: int) -> tuple[Index, ...]:
+    return tuple(index + start if at == axis else index for at, index in enumerate(point))
+
+
+def _settle(tensor: Tensor, whole: Tensor, point: Sequence[Index], storage: Storage) -> None:
+    storage.aliases[tensor] = Load(tensor.dtype.widened, storage.root(whole), storage.in_root(whole, point))
+
+
+def _way_back(view: Node, graph: Graph) -> tuple[Index, ...] | None:
+    (load,) = view.loads
+    shape = view.op.shape
+    keeps_order = flatten(load.indices, load.tensor.shape) == flatten(axes(shape), shape)
+    return inverse(load, shape) if keeps_order or len(graph.readers[load.tensor]) == 1 else None
+
+
+def _adopt_neighbours(concat: ops.Concat, whole: Tensor, storage: Storage) -> bool:
+    """Makes `whole` a window on a longer concatenation in which its parts already lie side by side."""
+    windows = set()
+    for part, start in zip(concat.parts, _starts(concat), strict=False):
+        tensor = part.tensor
+        origin = storage.origin(tensor) if tensor in storage.aliases and tensor else None
+        if tensor is None or origin is None or tensor.dtype is not whole.dtype:
+            return False
+        windows.add((storage.root(tensor), _shifted(list(map(Index, origin)), concat.axis, -start)))
+    if len(windows) > 1:
+        return False
+    ((root, corner),) = windows
+    _settle(
+        whole, root, [index + start for index, start in zip(axes(whole.shape), corner, strict=True)], storage
+    )
+    return True

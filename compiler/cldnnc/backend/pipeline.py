@@ -1,0 +1,116 @@
+"""The way of a graph to a plan, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from cldnnc.backend.codegen.kernel import FaultSlot
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.dispatches import Dispatch, choose_dispatches
+from cldnnc.backend.kernels.zeros import densities
+from cldnnc.backend.layouts.placement import place_tensors
+from cldnnc.backend.layouts.ports import Ports, separate_ports
+from cldnnc.backend.layouts.selection import select_layouts
+from cldnnc.backend.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
+from cldnnc.backend.options import Options
+from cldnnc.backend.plan.assemble import Assembler
+from cldnnc.backend.plan.persistent.levels import by_levels, launch_bound_nodes, level_spans
+from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.targets import Target
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.passes import passes_for
+from cldnnc.passes.fragility import find_fragility
+from cldnnrt.format import Golden, Plan
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    """An optimised graph whose tensors have their layouts. `nodes` are those that need a kernel."""
+
+    graph: Graph
+    ports: Ports
+    nodes: list[Node]
+    context: KernelContext
+
+
+def optimise(graph: Graph, target: Target, options: Options) -> Graph:
+    for step in passes_for(
+        optimize=options.optimize,
+        forms_attention=bool(target.matrix_instruction) or target.kind == "cpu",
+        to_half=options.precision == "f16",
+        keep_f32=options.keep_f32,
+    ):
+        graph = step(graph)
+        if options.after_pass:
+            options.after_pass(getattr(step, "func", step).__name__, graph)
+    return graph
+
+
+def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
+    graph, ports = separate_ports(optimise(graph, target, options))
+    nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
+    if options.optimize:
+        storage.layouts = select_layouts(nodes, storage, ports.layouts, target)
+    else:
+        declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
+        storage.layouts = declared | ports.layouts
+    # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
+    persistent = frozenset() if ports.formatted else launch_bound_nodes(nodes, target, options)
+    sparse = densities(graph.nodes) if target.kind == "cpu" else {}
+    fragility = find_fragility(graph)
+    wide = graph.wide | {tensor for tensor in fragility.extreme if tensor.dtype is DType.f32}
+    return LaidOut(
+        graph, ports, nodes, KernelContext(target, options, storage, wide, persistent, fragility, sparse)
+    )
+
+
+def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
+    """The kernels of every node in the order to run them, and the memory that they use."""
+    graph, ports, context = laid_out.graph, laid_out.ports, laid_out.context
+    work = choose_dispatches(laid_out.nodes, graph.states, context)
+    boundary = _boundary(graph, ports)
+    spans: list[range] = []
+    if context.persistent:
+        levels = by_levels(work)
+        work, spans = [item for level in levels for item in level], level_spans(levels)
+    elif context.options.optimize:
+        work = schedule(work, boundary, context.storage)
+    kernels = [kernel for item in work for kernel in item.kernels]
+    return work, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
+
+
+def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: Golden | None = None) -> Plan:
+    context = laid_out.context
+    work, arena = arrange(laid_out)
+    plan = Assembler(laid_out.graph, laid_out.ports, work, arena, context, pool).plan(dims)
+    if golden:
+        blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
+        probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}
+        plan = replace(plan, golden=replace(golden, probes=probes))
+    if context.options.max_memory is not None:
+        blobs = {
+            place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"
+        }
+        other_bytes = sum(pool.blobs[blob].nbytes for blob in blobs) + sum(
+            state.size for state in plan.states
+        )
+        check_memory_limit(arena, other_bytes, context.options.max_memory)
+    return plan
+
+
+def _boundary(graph: Graph, ports: Ports) -> Boundary:
+    inputs = list(graph.inputs.values())
+    outputs = [tensor for item in graph.outputs.values() for tensor in (item.tensor, item.length) if tensor]
+    outputs += graph.probes.values()
+    states = {state.tensor for state in graph.states}
+    return Boundary(
+        dict.fromkeys(
+            [*inputs, *(ports.formatted[tensor] for tensor in inputs if tensor in ports.formatted)]
+        ),
+        dict.fromkeys(
+            [*outputs, *(ports.formatted[tensor] for tensor in outputs if tensor in ports.formatted)]
+        ),
+        lambda root: root.data is None and root not in states and not isinstance(root, FaultSlot),
+    )

@@ -1,0 +1,166 @@
+"""Assembles one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+from cldnnc.backend.codegen.footprint import Footprint
+from cldnnc.backend.codegen.kernel import Argument, Kernel
+from cldnnc.backend.codegen.programs import gather_programs
+from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.backend.kernels.dispatches import Dispatch
+from cldnnc.backend.layouts.ports import Ports
+from cldnnc.backend.memory.arena import Arena
+from cldnnc.backend.plan.directions import runs_backwards
+from cldnnc.backend.plan.faults import faults_of
+from cldnnc.backend.plan.joining import join_launches
+from cldnnc.backend.plan.notes import missed_fusions
+from cldnnc.backend.plan.places import Places
+from cldnnc.backend.plan.pool import Pool
+from cldnnc.ir import ops
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.layout import plain
+from cldnnrt import format as bundle
+
+
+class Assembler:
+    def __init__(
+        self,
+        graph: Graph,
+        ports: Ports,
+        work: Sequence[Dispatch],
+        arena: Arena,
+        context: KernelContext,
+        pool: Pool,
+    ) -> None:
+        self._graph, self._ports, self._work, self._arena = graph, ports, work, arena
+        self._context, self._pool = context, pool
+        self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
+        self._faults = faults_of(work)
+        self._places = Places(arena, pool, list(self._faults))
+        for state in graph.states:
+            self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
+
+    def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
+        graph, target, options = self._graph, self._context.target, self._context.options
+        kernels = [kernel for item in self._work for kernel in item.kernels]
+        for item in self._work:
+            for kernel in item.kernels:
+                Footprint.of(kernel).require_fit(target, item.node.layers)
+        programs = gather_programs(
+            ((k, item.node.layers) for item in self._work for k in item.kernels), target
+        )
+        self._places.add_weights(
+            (root for item in sorted(self._work, key=lambda item: item.position) for root in item.roots()),
+            in_slabs=target.guarantees_progress and options.persistent and options.optimize,
+        )
+        uses_f64 = any(
+            "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
+        )
+        needs = bundle.Needs(
+            work_group_size=max((kernel.group_size for kernel in kernels), default=1),
+            # NVIDIA reports the limit on `__local` arguments; the capability stands for that on arrays.
+            local_memory=0 if target.ptx else max((kernel.local_bytes for kernel in kernels), default=0),
+            extensions=("cl_khr_fp64",) if uses_f64 else (),
+            compute_capability=target.compute_capability,
+            prefers="any" if target.fits_any_device else target.kind,
+            vector_width=target.vector_width if target.kind == "cpu" else 0,
+        )
+        outputs = {
+            name: self._port(output.tensor, output.length, output.length_axis)
+            for name, output in graph.outputs.items()
+        }
+        plan = bundle.Plan(
+            target=target.name,
+            precision=options.precision,
+            dims=dict(dims),
+            needs=needs,
+            inputs={name: self._port(tensor) for name, tensor in graph.inputs.items()},
+            outputs=outputs,
+            arena_bytes=self._arena.size,
+            arena_lower_bound=self._arena.lower_bound,
+            blocks=self._arena.blocks,
+            launches=tuple(map(partial(self._launch, programs), kernels, runs_backwards(kernels, target))),
+            groups=tuple(map(self._group, self._work, self._first_launches)),
+            status=self._places.status().index if self._faults else None,
+            faults=tuple(self._faults.values()),
+            states=tuple(self._places.states),
+        )
+        return join_launches(plan, self._work, self._context, self._places, apart)
+
+    def _pointed_at(self, argument: Argument) -> bundle.Place:
+        place = self._places.of(argument.tensor)
+        return replace(place, offset=place.offset + argument.offset)
+
+    def _launch(
+        self, programs: Mapping[str, tuple[bundle.Program, str]], kernel: Kernel, backwards: bool
+    ) -> bundle.Launch:
+        if custom_launch := kernel.custom_launch:
+            program, name = bundle.Program(kernel.source + "\n", custom_launch.options), custom_launch.name
+            global_size, local_size = custom_launch.global_size, custom_launch.local_size
+        else:
+            program, name = programs[kernel.source]
+            further = (1,) if backwards else ()
+            global_size, local_size = (
+                (kernel.tiles * kernel.group_size, *further),
+                (kernel.group_size, *further),
+            )
+        return bundle.Launch(
+            self._pool.program(program),
+            name,
+            global_size,
+            local_size,
+            tuple(map(self._pointed_at, kernel.arguments)),
+            kernel.template,
+            kernel.parameters,
+            kernel.most_groups,
+        )
+
+    def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:
+        block_of = self._arena.block_of
+        layout, formatted = plain(tensor.rank), None
+        if in_format := self._ports.formatted.get(tensor):
+            written = tensor if tensor in self._graph.producers else in_format
+            position = next(at for at, item in enumerate(self._work) if item.node.output is written)
+            layout = self._ports.layouts[in_format]
+            formatted = bundle.Formatted(block_of[in_format], self._first_launches[position])
+        trimmed = bundle.Length(length_axis, block_of[length]) if length else None
+        return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
+
+    def _group(self, work: Dispatch, first_launch: int) -> bundle.Group:
+        node = work.node
+        return bundle.Group(
+            node.layers,
+            type(node.op).__name__.lower(),
+            first_launch,
+            first_launch + len(work.kernels),
+            self._result(node.output),
+            work.flops,
+            sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
+            missed_fusions(node, self._graph, self._ports, self._context.options.optimize),
+        )
+
+    def _bytes_touched(self, node: Node, tensor: Tensor) -> int:
+        storage = self._context.storage
+        whole = min(tensor.nbytes, storage.nbytes(storage.root(tensor)))
+        if tensor is node.output or not isinstance(node.op, ops.Map | ops.Row):
+            return whole
+        # A gather or a crop reads only what its output needs.
+        reads = sum(load.tensor is tensor for load in node.loads)
+        return min(whole, reads * node.output.size * tensor.dtype.size)
+
+    def _result(self, tensor: Tensor) -> bundle.Result | None:
+        storage = self._context.storage
+        root, origin = storage.root(tensor), storage.origin(tensor)
+        if origin is None and root.size == tensor.size:
+            tensor, origin = root, (0,) * root.rank  # the view that it was written through
+        if origin is None or root not in self._arena.block_of:
+            return None
+        block, layout = self._arena.block_of[root], storage.layout(root)
+        return bundle.Result(
+            tensor.name, tensor.shape, tensor.dtype.name, layout.name, block, root.shape, origin
+        )

@@ -1,0 +1,91 @@
+"""Renders one persistent kernel from the tile functions of its members."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.codegen.programs import kernel_name, render_program
+from cldnnc.backend.kernels.gpu.matrices import LINE_BYTES
+from cldnnc.backend.plan.persistent.segments import Member, Segment
+from cldnnc.backend.targets import Target
+from cldnnc.ir.expr import Tensor
+from cldnnrt.format import Place, Program
+
+KERNEL_NAME = "persistent_run"
+# A poll takes about half a microsecond, and no ticket a millisecond.
+_MAX_POLLS = 1 << 20
+_COUNTER_SPACING = 32  # a cache line each, so that polling one does not slow the next
+_MAX_PREFETCHED_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A member as the wrapper sees it. Each of its tickets stands for every `tickets`-th tile."""
+
+    number: int
+    function: str
+    first_ticket: int
+    tickets: int
+    tiles: int
+    waits: tuple[int, ...]
+    tensors: list[tuple[int, int]]  # a buffer and an offset each
+    prefetch: tuple[int, int, int]  # a buffer, and the first and the number of the lines to fetch from it
+
+
+@dataclass(frozen=True)
+class Persistent:
+    program: Program
+    buffers: list[Place]  # its arguments, after the counters and the status word
+    counters: int
+    groups: int
+
+
+def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor], Place]) -> Persistent:
+    members = segment.members
+    names: dict[str, str] = {}
+    kernels: dict[str, Kernel] = {}
+    buffers: dict[Place, int] = {}
+    layers: list[Layer] = []
+
+    def locate(tensor: Tensor, further: int = 0) -> tuple[int, int]:
+        found = place(tensor)
+        return buffers.setdefault(replace(found, offset=0), len(buffers)), found.offset + further
+
+    def weights_of(following: Sequence[Member]) -> tuple[int, int, int]:
+        """The lines of the next member's weights, unless it only looks a few rows up in them."""
+        for member in following:
+            constants = [item.tensor for item in member.kernel.arguments if item.tensor.data is not None]
+            largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
+            if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
+                buffer, offset = locate(largest)
+                return buffer, offset // LINE_BYTES, -(-largest.nbytes // LINE_BYTES)
+        return 0, 0, 0
+
+    drawn = 0
+    for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
+        kernel = member.kernel
+        name = names.setdefault(kernel.source, kernel_name(len(names), member.work.node.layers))
+        kernels[name] = kernel
+        tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
+        tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
+        layers.append(Layer(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
+        drawn += tickets
+    program = render_program(
+        "persistent",
+        kernels,
+        target,
+        segment.footprint.local_bytes,
+        most_waits=segment.most_waits,
+        row_size=segment.row_words,
+        name=KERNEL_NAME,
+        layers=layers,
+        tickets=drawn,
+        buffers=len(buffers),
+        spacing=_COUNTER_SPACING,
+        max_polls=_MAX_POLLS,
+    )
+    return Persistent(
+        program, list(buffers), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)
+    )

@@ -1,0 +1,54 @@
+"""Where each root tensor of a plan lies: in the arena, in a blob of weights or in a state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cldnnc.backend.codegen.kernel import FaultSlot
+from cldnnc.backend.memory.arena import Arena
+from cldnnc.backend.plan.pool import Pool
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Tensor
+from cldnnrt.format import Place, State
+
+
+class Places:
+    def __init__(self, arena: Arena, pool: Pool, faults: Sequence[FaultSlot]) -> None:
+        self.arena, self.pool = arena, pool
+        self.states: list[State] = []
+        self._known: dict[Tensor, Place] = {}
+        self._fault_numbers = {slot: number for number, slot in enumerate(faults, 1)}
+        self._status = Tensor("status", (2 + len(faults) if faults else 1,), DType.u32)
+
+    def of(self, root: Tensor) -> Place:
+        if isinstance(root, FaultSlot):
+            return replace(self.status(), offset=root.nbytes * (1 + self._fault_numbers.get(root, 0)))
+        return self._known.get(root) or Place("arena", self.arena.block_of[root])
+
+    def status(self) -> Place:
+        """The word that says that a wait has expired. The fault slots follow it."""
+        if self._status in self._known or not self._fault_numbers:
+            return self.kernel_state(self._status)
+        words = np.array([0, 0, *self._fault_numbers.values()], np.uint32)
+        return self.kernel_state(self._status, self.pool.blob(words))
+
+    def add_weights(self, roots: Iterable[Tensor], in_slabs: bool) -> None:
+        arrays = {root: root.data for root in roots if root.data is not None}
+        self._known.update(zip(arrays, self.pool.weights(arrays.values(), in_slabs), strict=True))
+
+    def model_state(self, tensor: Tensor, initial: int | None) -> Place:
+        """`initial` is a blob. The user's name is escaped, since a leading # marks a kernel's own state."""
+        escape = "\\" if tensor.name.startswith(("#", "\\")) else ""
+        return self._state(tensor, State(escape + tensor.name, tensor.nbytes, initial))
+
+    def kernel_state(self, tensor: Tensor, initial: int | None = None) -> Place:
+        return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes, initial))
+
+    def _state(self, tensor: Tensor, state: State) -> Place:
+        if tensor not in self._known:
+            self._known[tensor] = Place("state", len(self.states))
+            self.states.append(state)
+        return self._known[tensor]

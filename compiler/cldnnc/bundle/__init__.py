@@ -1,0 +1,41 @@
+"""The result of a compile."""
+
+from __future__ import annotations
+
+import os
+
+from cldnnc.bundle import writer
+from cldnnrt.format import Contents
+
+# The metadata entry that lists `--input` conversions, as JSON.
+CONVERSIONS_KEY = "cldnnc.conversions"
+
+
+class Bundle:
+    """A compiled model. `cldnnrt.load` takes the saved file, or the bytes."""
+
+    __module__ = "cldnnc"
+
+    def __init__(self, contents: Contents, kept_f32: tuple[str, ...] = ()) -> None:
+        self._contents = contents
+        self._kept_f32 = kept_f32
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets that it was compiled for, best first."""
+        return list(dict.fromkeys(plan.target for plan in self._contents.plans))
+
+    @property
+    def kept_f32(self) -> list[str]:
+        """The tensors that stay f32 because the golden inputs took them out of f16's range."""
+        return list(self._kept_f32)
+
+    def __repr__(self) -> str:
+        return f"<cldnnc.Bundle for {', '.join(self.targets)}>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file atomically: a failure leaves an existing one as it was."""
+        writer.write(self._contents, path)
+
+    def to_bytes(self) -> bytes:
+        return writer.to_bytes(self._contents)

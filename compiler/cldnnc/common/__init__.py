@@ -1,0 +1,1 @@
+"""What every layer may use: limits, the log, text for terminals and threads."""

@@ -1,0 +1,5 @@
+"""Where the compiler says what it decides."""
+
+import logging
+
+log = logging.getLogger("cldnnc")

@@ -1,0 +1,58 @@
+"""What the caller fixes about a model before it is lowered, and how an input's shape follows from it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.expr import ShapeError
+from cldnnc.ir.graph import Graph
+
+# A size, the name of a dimension, or None for one that has neither.
+DeclaredShape = Sequence[int | str | None]
+
+
+@dataclass(frozen=True)
+class Specialization:
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
+
+    def input_shape(self, name: str, declared: DeclaredShape | None) -> Shape:
+        """The static shape of an input, or a ShapeError that gives the flag to type."""
+        if name in self.shapes:
+            given = tuple(self.shapes[name])
+            if declared is None:
+                return given
+            sizes = [self.dims.get(size, size) if isinstance(size, str) else size for size in declared]
+            if len(sizes) != len(given) or any(
+                isinstance(size, int) and size != wanted for size, wanted in zip(sizes, given, strict=False)
+            ):
+                raise ShapeError(f"the shape {list(given)} was asked for, but it has to be {sizes}")
+            return given
+        if declared is None or None in declared:
+            example = "x".join(
+                str(size) if isinstance(size, int) else "1" for size in declared or (1, 3, 224, 224)
+            )
+            raise ShapeError(
+                f"its shape is not fixed: pass --shape {shlex.quote(f'{name}={example}')} with your sizes"
+            )
+        unset = dict.fromkeys(size for size in declared if isinstance(size, str) and size not in self.dims)
+        if unset:
+            flags = " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in unset)
+            raise ShapeError(f"its shape {list(declared)} has dimensions that are not set: pass {flags}")
+        return tuple(self.dims[size] if isinstance(size, str) else size or 0 for size in declared)
+
+
+class Source(Protocol):
+    """A model that has been read once and can be lowered for several sets of dimensions."""
+
+    @property
+    def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        """Every input as the model declares it; None where not even the rank is given."""
+
+    def lower(self, spec: Specialization) -> Graph:
+        """The graph, or a CompileError that lists everything wrong."""

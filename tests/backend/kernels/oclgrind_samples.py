@@ -1,0 +1,142 @@
+"""Tiny graphs, with sizes that do not fill their tiles, which between them use every template.
+
+oclgrind --data-races python -m tests.backend.kernels.oclgrind_samples generic [SAMPLE]...
+"""
+
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from cldnnc.frontends.lowering import linear, reductions, views, windows
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.layout import FORMATS
+from tests.support.gpu import pinned, runnable
+from tests.support.graphs import check, run
+from tests.support.layers import Net
+from tests.support.selection import custom, random_boxes, scatter, suppression
+
+
+def maps(net):
+    x = net.image(2, 5, 3, 8, dtype=DType.f16)
+    net.declare_format(x, FORMATS["b_fs_yx_fsv16"])
+    joined = views.concat(net, [net.relu(x), views.pad(net, x, (0, 1, 0, 0), (0, 2, 0, 0), "reflect")], 1)
+    places = net.image(7, name="places", dtype=DType.i64)
+    return net.checked(views.take(net, joined, places, 2), places, 0, 3)
+
+
+def folds(net):
+    x = net.image(3, 1403)
+    total = reductions.reduce(net, x, "sum", [0, 1], True)
+    return net.add(net.layer_norm(views.narrow(net, x, 1, range(203))), total)
+
+
+def windows_and_columns(net):
+    x = windows.local_response_norm(net, net.pool(net.image(1, 9, 5, 16), "max", 3, 2, 1), [1], 3, 1, 1, 0.75)
+    return reductions.softmax(net, x, [1])
+
+
+def scan(net):
+    return reductions.cumulative(net, net.image(2, 600), "add", 1)
+
+
+def top_k(net):
+    return reductions.top_positions(net, net.image(2, 101), 1, 23, True)
+
+
+def few_updates(net):
+    return scatter(net, net.image(3, 2), 9, None)
+
+
+def many_updates(net):
+    return scatter(net, net.image(3, 1), 1030, "add")
+
+
+def overlaps(net):
+    return suppression(net, 2, 70, 20, 0.9)
+
+
+def convolution(net):
+    x = net.conv(net.image(1, 3, 5, 6), 17, 3)
+    return net.relu(net.add(net.conv(x, 17, (1, 3)), x))
+
+
+def square_convolution(net):
+    return net.conv(net.bounded_image(1, 24, 9, 7), 17, 3)
+
+
+def rectified(net):
+    return net.conv(net.relu(net.conv(net.image(1, 2, 4, 5), 72)), 19)
+
+
+def depthwise(net):
+    return net.conv(net.conv(net.conv(net.image(1, 2, 5, 7), 8), 8, 3, groups=8), 2)
+
+
+def dense(net):
+    return net.dense(net.image(5, 72), 19)
+
+
+def narrowed(net):
+    return net.dense(dense(net), 3)
+
+
+def attention(net):
+    scores = linear.matmul(net, net.image(1, 19, 16), net.image(1, 16, 21, name="key"))
+    return linear.matmul(net, reductions.softmax(net, scores, [2]), net.image(1, 21, 8, name="value"))
+
+
+class Sample(NamedTuple):
+    layer: object
+    template: str = ""  # the tuned one to take, where the cheapest may be another
+    precision: str = "native"
+
+    def settings(self, name):
+        """The arguments of `check` for a target's name."""
+        net, target = Net(), runnable(name)
+        graph, options = net.done(self.layer(net)), {"precision": self.precision, "persistent": False}
+        return graph, target, pinned(graph, target, self.template, **options) if self.template else options
+
+
+_SIMPLE = list(map(Sample, (maps, folds, windows_and_columns, scan, top_k, few_updates, overlaps)))
+SAMPLES = {
+    "generic": [
+        *_SIMPLE,
+        Sample(many_updates),
+        Sample(convolution, "fma_tiles"),
+        Sample(depthwise, "strips"),
+    ],
+    "cpu-avx2": [
+        *_SIMPLE,
+        Sample(convolution, "cpu_gemm"),
+        Sample(narrowed, "cpu_gemm", "f16"),
+        Sample(square_convolution, "cpu_winograd"),
+        Sample(rectified, "cpu_sparse"),
+        Sample(depthwise, "cpu_depthwise"),
+        Sample(attention, "cpu_attention"),
+    ],
+    "nvidia-sm80": [
+        Sample(dense, "tensor_tiles", "f16"),
+        Sample(dense, "tensor_warps", "f16"),
+        Sample(attention, "attention", "f16"),
+    ],
+    "nvidia-sm90": [Sample(square_convolution, "tensor_windows", "f16")],
+}
+
+
+def run_a_race():
+    """What oclgrind must report, for its silence on the samples to mean something."""
+    net, source = Net(), "__kernel void mine(__global float *out) { out[0] = get_global_id(0); }"
+    run(net.done(custom(net, source, [net.image(4)], (-1,))), "generic", {"x": np.zeros(4, np.float32)})
+
+
+def main(name, *only):
+    for sample in SAMPLES[name]:
+        if not only or sample.layer.__name__ in only:
+            print(sample.layer.__name__, sample.template, file=sys.stderr, flush=True)
+            graph, target, options = sample.settings(name)
+            check(graph, target, random_boxes(2, 70) if sample.layer is overlaps else None, **options)
+
+
+if __name__ == "__main__":
+    run_a_race() if sys.argv[1] == "race" else main(*sys.argv[1:])

@@ -1,0 +1,63 @@
+"""Runs a sample of every template under oclgrind, which reports races and accesses out of bounds."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.backend.kernels.oclgrind_samples import SAMPLES
+from tests.support.graphs import plan_of
+
+ROOT = Path(__file__).parents[3]
+WEAK_DEVICE = ("--max-wgsize", "64", "--local-mem-size", "16384")
+ROOMY_DEVICE = ("--local-mem-size", "131072")
+
+
+@pytest.fixture
+def oclgrind(tmp_path):
+    """Runs samples on the simulated device, and returns what it reports."""
+    if not shutil.which("oclgrind"):
+        give_up = pytest.fail if os.environ.get("CLDNN_REQUIRE_OCLGRIND") == "1" else pytest.skip
+        give_up("oclgrind is not installed")
+
+    def report(name, device):
+        log = tmp_path / "oclgrind.log"
+        checks = ("--data-races", "--uniform-writes", "--check-api", "--max-errors", "5", "--log", log)
+        command = [
+            "oclgrind",
+            *checks,
+            *device,
+            sys.executable,
+            "-m",
+            "tests.backend.kernels.oclgrind_samples",
+            name,
+        ]
+        environment = os.environ | {"CLDNN_DEVICE": "oclgrind", "CLDNN_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr + log.read_text()
+        return log.read_text()
+
+    return report
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_samples_run_clean(name, oclgrind):
+    assert not oclgrind(name, WEAK_DEVICE if name == "generic" else ROOMY_DEVICE)
+
+
+def test_a_race_is_reported(oclgrind):
+    assert "data race" in oclgrind("race", WEAK_DEVICE)
+
+
+def test_every_template_has_a_sample():
+    files = (ROOT / "templates" / "tiles").glob("*.cl.j2")
+    templates = {path.name.removesuffix(".cl.j2") for path in files if "{% extends" in path.read_text()}
+    templates.remove("cpu_tile")  # which the others extend
+    sampled = set()
+    for name, samples in SAMPLES.items():
+        for graph, target, options in (sample.settings(name) for sample in samples):
+            sampled |= {launch.template for launch in plan_of(graph, target, **options).launches}
+    assert templates == sampled

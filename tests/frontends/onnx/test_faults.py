@@ -1,0 +1,53 @@
+"""Small models of the kinds that other compilers got wrong, against ONNX Runtime."""
+
+import runpy
+
+import pytest
+
+from cldnnc import CompileError
+from tests.frontends.onnx.models import assert_same, check, in_onnx_runtime, on_device, relative_error
+
+# These need sizes that depend on data, real control flow, 4-bit types or ONNX Runtime's own operators.
+REFUSED = {
+    "nms_keep_first", "filter_then_nms", "head_after_nms", "masked_scatter", "if_on_input_flag",
+    "loop_no_iterations", "loop_until_small", "int4_weights", "contrib_fused_products", "contrib_bert_layer",
+    "contrib_matmul_nbits", "contrib_quantized",
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def faults(cases):
+    return runpy.run_path(str(cases / "onnx_faults.py"))["CASES"]
+
+
+def test_in_numpy(faults, subtests):
+    for name, case in faults.items():
+        with subtests.test(name):
+            check(case.model, case.inputs)
+
+
+def test_on_the_device(faults, target, subtests):
+    for name, case in faults.items():
+        with subtests.test(name):
+            expected = in_onnx_runtime(case.model, case.inputs)
+            results = on_device(
+                case.model, case.inputs, target=target, precision="f16" if case.f16 else "native"
+            )
+            if case.f16:
+                assert max(relative_error(results[key], value) for key, value in expected.items()) < 2e-2
+            else:
+                assert_same(results, expected)
+
+
+def test_the_second_set_is_right_or_refused(cases, target, subtests):
+    module = runpy.run_path(str(cases / "onnx_faults_2.py"))
+    for name, case in module["CASES"].items():
+        options = {"target": target, "precision": "f16" if case.f16 else "native"}
+        options["shapes"] = {key: array.shape for key, array in case.inputs.items()}
+        with subtests.test(name):
+            try:
+                results = on_device(case.model, case.inputs, **options)
+            except CompileError:
+                assert name in REFUSED
+            else:
+                assert not module["mismatch"](case, results, in_onnx_runtime(case.model, case.inputs))
