@@ -84,7 +84,7 @@ class Draft(Net):
         size = math.prod(op.shape)
         depth = op.left.shape[-1] if isinstance(op, ops.MatMul) else 1
         depth = math.prod(op.weights.shape[1:]) if isinstance(op, ops.Conv) else depth
-        terms = size * math.prod(op.extents) if isinstance(op, ops.Reduce) else size
+        terms = size * math.prod(op.extents) if isinstance(op, ops.Reduction) else size
         if not 0 < size <= MAX_ELEMENTS or terms > MAX_TERMS or size * depth > MAX_PRODUCTS:
             raise ShapeError("too large or empty")
         tensor = super().emit(op, dtype, value)

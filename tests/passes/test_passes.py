@@ -143,7 +143,7 @@ def test_a_reduction_that_is_looked_up_by_a_later_fold_stays_apart():
     x = net.image(4, 6)
     sums, best = reductions.reduce(net, x, "sum", [1], False), reductions.arg_extreme(net, x, "max", 1)
     graph = net.done(net.compute(x.shape, x.dtype, lambda at: x[at] + sums[best[at[0], 0]]))
-    assert kinds(optimised(graph)) == [ops.Reduce, ops.Row]
+    assert kinds(optimised(graph)) == [ops.Reduction, ops.Row]
 
 
 def spelled_tanh_gelu(net, x):

@@ -226,7 +226,7 @@ class Builder:
         fold = ops.Fold(kind, position(body) if isinstance(body, Index) else body)
         if math.prod(steps) <= 1:
             return self.emit(ops.Map(sizes), fold.body.dtype, fold.identity if 0 in steps else fold.body)
-        return self.emit(ops.Reduce(sizes, steps, fold), fold.body.dtype)
+        return self.emit(ops.Reduction(sizes, steps, fold), fold.body.dtype)
 
     def stand_in(self, source: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """For a sketch: a tensor like `source` but for its shape, in place of one that was skipped."""

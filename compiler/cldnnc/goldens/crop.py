@@ -98,7 +98,7 @@ def _all_of(shape: Shape) -> Box:
 def _independent_axes(op: ops.Op) -> Sequence[int]:
     """Those along which a part of the output comes from the same part of each operand."""
     every = range(len(op.shape))
-    if isinstance(op, ops.Map | ops.Reduce | ops.Summary):
+    if isinstance(op, ops.Map | ops.Reduction | ops.Summary):
         return every
     if isinstance(op, ops.Row):
         return [axis for axis in every if axis not in op.along]

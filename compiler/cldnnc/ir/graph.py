@@ -76,9 +76,7 @@ class Node:
     def __str__(self) -> str:
         settings = ", ".join(f"{item.name}={getattr(self.op, item.name)}" for item in fields(self.op)[1:])
         output = f"%{self.output.name}: {self.output.dtype.name}{list(self.output.shape)}"
-        return (
-            f"{output} = {type(self.op).__name__}({settings}) -> {self.value!r}  # {', '.join(self.layers)}"
-        )
+        return f"{output} = {self.op.name}({settings}) -> {self.value!r}  # {', '.join(self.layers)}"
 
 
 @dataclass(frozen=True)

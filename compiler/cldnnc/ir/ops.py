@@ -59,6 +59,11 @@ class Fold:
 class Op:
     shape: Shape
 
+    @property
+    def name(self) -> str:
+        """What plans, dumps and tuning files call the operation."""
+        return type(self).__name__
+
     def expressions(self) -> Iterator[Expr]:
         return iter(self._expressions)
 
@@ -79,11 +84,13 @@ class Map(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce(Op):
+class Reduction(Op):
     """Folds over `r0, r1, ...` in `extents`. Reductions, and windows such as pooling."""
 
     extents: Shape
     fold: Fold
+
+    name = "Reduce"
 
 
 @dataclass(frozen=True, eq=False)

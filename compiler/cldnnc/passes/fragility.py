@@ -211,7 +211,7 @@ class _Study:
     def _of_result(self, slot: int) -> _Traits:
         parts = [self.traits[part] for part in self._sources[slot]]
         found = reduce(or_, parts) & (_RAW | _EXTREME) | reduce(and_, parts) & _FIXED
-        if not isinstance(self.node.op, ops.Reduce | ops.Summary | ops.Row):
+        if not isinstance(self.node.op, ops.Reduction | ops.Summary | ops.Row):
             return found
         is_norm = fold_kind(self.node.op, slot) == "add" and parts[0] & (_MAGNITUDE | _NORM)
         return found | _STATISTIC | (_NORM if is_norm else 0)

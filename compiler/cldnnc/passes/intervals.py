@@ -50,7 +50,7 @@ def identity(expr: Expr) -> Hashable:
 
 def sources(op: ops.Op) -> list[list[Expr]]:
     """For each `Result`, the expressions whose values it folds or chooses among. A product has none."""
-    if isinstance(op, ops.Reduce | ops.Cumulative):
+    if isinstance(op, ops.Reduction | ops.Cumulative):
         return [[op.fold.body]]
     if isinstance(op, ops.Summary | ops.Row):
         return [[fold.body] for fold in op.folds]
@@ -60,7 +60,7 @@ def sources(op: ops.Op) -> list[list[Expr]]:
 
 
 def fold_kind(op: ops.Op, slot: int) -> ops.FoldKind | None:
-    if isinstance(op, ops.Reduce | ops.Cumulative):
+    if isinstance(op, ops.Reduction | ops.Cumulative):
         return op.fold.kind
     if isinstance(op, ops.Summary | ops.Row):
         return op.folds[slot].kind
@@ -115,7 +115,7 @@ def _times(left: Interval, right: Interval) -> Interval:
 def _folded(op: ops.Op, slot: int, found: Mapping[Expr, Interval]) -> Interval:
     parts = sources(op)[slot] if sources(op) else []
     whole, kind = _hull(end for part in parts for end in found.get(part, ANY)), fold_kind(op, slot)
-    if kind == "add" and isinstance(op, ops.Reduce | ops.Summary):
+    if kind == "add" and isinstance(op, ops.Reduction | ops.Summary):
         return _times(whole, _hull([math.prod(op.extents)]))
     if kind in ("add", "mul"):
         return (0, math.inf) if whole[0] >= 0 else ANY

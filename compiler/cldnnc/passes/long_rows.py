@@ -22,7 +22,7 @@ _CHUNK_LENGTHS = range(4096, 511, -1)
 def chunk_long_softmax(graph: Graph) -> Graph:
     replaced: dict[Node, list[Node]] = {}
     for peak in graph.nodes:
-        if isinstance(peak.op, ops.Reduce) and is_lonely(math.prod(peak.op.extents), peak):
+        if isinstance(peak.op, ops.Reduction) and is_lonely(math.prod(peak.op.extents), peak):
             total = next((node for node in graph.readers[peak.output] if _sums_shares(node, peak)), None)
             replaced |= _in_chunks(peak, total) if total else {}
     if not replaced:
@@ -33,8 +33,8 @@ def chunk_long_softmax(graph: Graph) -> Graph:
 def _sums_shares(total: Node, peak: Node) -> bool:
     first, second = peak.op, total.op
     if (
-        not isinstance(first, ops.Reduce)
-        or not isinstance(second, ops.Reduce)
+        not isinstance(first, ops.Reduction)
+        or not isinstance(second, ops.Reduction)
         or peak.output.dtype is not DType.f32
     ):
         return False
@@ -50,7 +50,7 @@ def _sums_shares(total: Node, peak: Node) -> bool:
 
 def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
     op = peak.op
-    assert isinstance(op, ops.Reduce)
+    assert isinstance(op, ops.Reduction)
     length = math.prod(op.extents)
     size = next((size for size in _CHUNK_LENGTHS if length % size == 0), None)
     if size is None:

@@ -107,7 +107,7 @@ def _keeps_range(node: Node) -> bool:
     """Whether the node's values are of the size of its inputs': no long sum, square or coordinate."""
     op = node.op
     if isinstance(op, ops.Cumulative | ops.Summary) or (
-        isinstance(op, ops.Reduce) and math.prod(op.extents) > 64
+        isinstance(op, ops.Reduction) and math.prod(op.extents) > 64
     ):
         return False
     terms = [term for term in walk([*op.expressions(), node.value]) if isinstance(term, Apply)]
@@ -120,7 +120,7 @@ def _keeps_range(node: Node) -> bool:
     for term in terms:
         if term.dtype.is_float:
             first, last = term.arguments[0], term.arguments[-1]
-            is_average = term.function == "div" and isinstance(op, ops.Reduce)
+            is_average = term.function == "div" and isinstance(op, ops.Reduction)
             if term.function in _GROWING and not is_average:
                 return False
             if term.function == "mul" and first is last:

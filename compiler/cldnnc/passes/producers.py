@@ -33,10 +33,10 @@ def merge_reductions(graph: Graph) -> Graph:
 
 
 def _summarise(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
-    if len(readers) != 1 or not isinstance(producer.op, ops.Reduce):
+    if len(readers) != 1 or not isinstance(producer.op, ops.Reduction):
         return None
     (reader,) = readers
-    if not isinstance(reader.op, ops.Reduce | ops.Summary) or producer.output not in reader.inputs:
+    if not isinstance(reader.op, ops.Reduction | ops.Summary) or producer.output not in reader.inputs:
         return None
     load = only_load(reader, producer.output)
     if load is None or not fit_together(producer, reader):
@@ -72,7 +72,7 @@ def _merge(convolved: Container[Tensor], producer: Node, readers: Sequence[Node]
     load = only_load(reader, producer.output)
     if load is None or not fit_together(producer, reader):
         return None
-    if isinstance(producer.op, ops.Reduce):
+    if isinstance(producer.op, ops.Reduction):
         row = None if crosses_pixels(producer, convolved) else absorb_reduction(producer, reader, load)
         return [row] if row else None
     # Within a row, the values between two folds are computed once per row at most.

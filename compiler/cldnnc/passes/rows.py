@@ -20,7 +20,7 @@ _MAX_PIXELS = 1 << 11
 
 def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     """`reader` with the reduction as its first fold, if it spreads the result over the folded axes."""
-    assert isinstance(reduction.op, ops.Reduce)
+    assert isinstance(reduction.op, ops.Reduction)
     shape, point, used = reader.op.shape, axes(reader.op.shape), variables(load)
     along = tuple(axis for axis, index in enumerate(point) if index.atom and index.atom not in used)
     extents = [shape[axis] for axis in along]
@@ -47,14 +47,14 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
 def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     """One summary of two reductions over the same extents, which then find their elements in the cache."""
     op, later = first.op, reader.op
-    assert isinstance(op, ops.Reduce) and isinstance(later, ops.Reduce | ops.Summary)
+    assert isinstance(op, ops.Reduction) and isinstance(later, ops.Reduction | ops.Summary)
     if (op.shape, op.extents, load.indices) != (later.shape, later.extents, axes(op.shape)):
         return None
     if is_lonely(math.prod(op.extents), first):
         return None
     shifted = _after_one_more_fold(reader, first, first.value)
-    assert isinstance(shifted.op, ops.Reduce | ops.Summary)
-    folds = (shifted.op.fold,) if isinstance(shifted.op, ops.Reduce) else shifted.op.folds
+    assert isinstance(shifted.op, ops.Reduction | ops.Summary)
+    folds = (shifted.op.fold,) if isinstance(shifted.op, ops.Reduction) else shifted.op.folds
     summary = ops.Summary(op.shape, op.extents, (op.fold, *folds))
     return Node(summary, shifted.value, reader.output, merged_layers(first, reader))
 
@@ -78,7 +78,7 @@ def crosses_pixels(reduction: Node, convolved: Container[Tensor]) -> bool:
     rows at once, for the sake of their cache lines, and most of a GPU would stand idle. A CPU is as fast
     either way."""
     op = reduction.op
-    assert isinstance(op, ops.Reduce)
+    assert isinstance(op, ops.Reduction)
     kept = {axis.atom for axis in axes(op.shape)}
     return math.prod(op.extents) > _MAX_PIXELS and any(
         load.tensor in convolved and load.tensor.rank > 2 and not kept.isdisjoint(load.indices[1].leaves())

@@ -53,7 +53,7 @@ def _results(op: ops.Op, values: Values) -> list[Array]:
 
 
 @_results.register
-def _reduce(op: ops.Reduce, values: Values) -> list[Array]:
+def _reduce(op: ops.Reduction, values: Values) -> list[Array]:
     grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
     return [_fold(op.fold, grid, tuple(range(len(op.shape), len(grid.shape))), keep=False)]
 

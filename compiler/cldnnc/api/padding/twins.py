@@ -155,7 +155,9 @@ def _structural_faults(padded: Graph, short: Graph) -> Iterator[tuple[Tensor, st
 def _with_padding_ahead(node: Node, twin: Node, values: Values, result: Array) -> Array:
     """The result of a maximum or minimum as if the padding had won it, where on other data it could."""
     op, other = node.op, twin.op
-    if not (isinstance(op, ops.Reduce) and isinstance(other, ops.Reduce) and op.fold.kind in ("max", "min")):
+    if not (
+        isinstance(op, ops.Reduction) and isinstance(other, ops.Reduction) and op.fold.kind in ("max", "min")
+    ):
         return result
     is_longer = op.extents != other.extents and _ranks(op.shape, op.extents) == _ranks(
         other.shape, other.extents

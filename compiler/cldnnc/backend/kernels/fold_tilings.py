@@ -70,7 +70,7 @@ class FoldTiling:
 def slides_along_lanes(node: Node, loops: Loops, tiling: FoldTiling, context: KernelContext) -> bool:
     """Whether a loop over the taps would gather single elements, where spelled out they share vectors."""
     width = tiling.space.width
-    if not isinstance(node.op, ops.Reduce) or loops.length > FULLY_UNROLLED or width < 4:
+    if not isinstance(node.op, ops.Reduction) or loops.length > FULLY_UNROLLED or width < 4:
         return False
     first_tap = [Index() for _ in loops.folded]
     return any(
@@ -142,7 +142,7 @@ def choose_cut(node: Node, loops: Loops, body: Expr, context: KernelContext) -> 
         enough = 1 << (-(-positions // rounds) - 1).bit_length()
         fits = enough <= context.target.group_size // (1 if is_adjacent else _FEWEST_TEAMS)
         team, held = (max(team, enough), held) if fits else (team, [])
-    can_split = isinstance(node.op, ops.Reduce) and loops.length >= _SHORTEST_SPLIT
+    can_split = isinstance(node.op, ops.Reduction) and loops.length >= _SHORTEST_SPLIT
     return FoldTiling(space, folded_runs, width, team, chunks if can_split else 1, held)
 
 

@@ -42,8 +42,8 @@ class _Fold:
 
 def fold_kernels(node: Node, context: KernelContext) -> list[Kernel]:
     op = node.op
-    assert isinstance(op, ops.Reduce | ops.Summary | ops.Row)
-    point, folds = axes(op.shape), [op.fold] if isinstance(op, ops.Reduce) else list(op.folds)
+    assert isinstance(op, ops.Reduction | ops.Summary | ops.Row)
+    point, folds = axes(op.shape), [op.fold] if isinstance(op, ops.Reduction) else list(op.folds)
     if isinstance(op, ops.Row):
         kept = tuple(index for axis, index in enumerate(point) if axis not in op.along)
         loops = Loops(kept, tuple(point[axis] for axis in op.along))
@@ -60,7 +60,7 @@ def fold_kernels(node: Node, context: KernelContext) -> list[Kernel]:
     dtype = folds[0].body.dtype
     partial = context.scratch(f"{node.output.name}#partial", (*op.shape, tiling.chunks), dtype)
     last_fold = ops.Fold(folds[0].kind, partial[(*point, *axes((tiling.chunks,), "r"))])
-    finish = replace(node, op=ops.Reduce(op.shape, (tiling.chunks,), last_fold))
+    finish = replace(node, op=ops.Reduction(op.shape, (tiling.chunks,), last_fold))
     return [_kernel(node, loops, folds, tiling, context, partial), *fold_kernels(finish, context)]
 
 

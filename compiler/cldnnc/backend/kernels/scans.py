@@ -66,7 +66,7 @@ def _running_totals(
     )
     point, (step,) = axes(whole), axes((_STRETCH,), "r")
     term = at(op.fold.body, op.shape, with_axis(point, axis, point[axis] * _STRETCH + step))
-    reduction = ops.Reduce(whole, (_STRETCH,), ops.Fold(kind, term))
+    reduction = ops.Reduction(whole, (_STRETCH,), ops.Fold(kind, term))
     scan = ops.Cumulative(whole, ops.Fold(kind, totals[point]), axis)
     return running, [
         *fold_kernels(Node(reduction, Result(dtype), totals, node.layers), context),

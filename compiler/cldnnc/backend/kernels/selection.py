@@ -63,7 +63,7 @@ def choice_key(node: Node, context: KernelContext) -> str:
     types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
     operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
-        f"{context.target.name} {context.options.precision} {type(node.op).__name__} {numbers} {types}"
+        f"{context.target.name} {context.options.precision} {node.op.name} {numbers} {types}"
         + " persistent" * (node in context.persistent)
         + " sparse" * any(density(value, context.densities) < 1 for value in operands)
     )

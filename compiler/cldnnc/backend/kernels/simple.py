@@ -59,7 +59,7 @@ def _map(op: ops.Map, node: Node, context: KernelContext) -> list[Kernel]:
 
 
 @simple_kernels.register
-def _fold(op: ops.Reduce | ops.Summary | ops.Row, node: Node, context: KernelContext) -> list[Kernel]:
+def _fold(op: ops.Reduction | ops.Summary | ops.Row, node: Node, context: KernelContext) -> list[Kernel]:
     return fold_kernels(node, context)
 
 
@@ -69,7 +69,7 @@ def _matmul(op: ops.MatMul, node: Node, context: KernelContext) -> list[Kernel]:
     extents = op.left.shape[-1:]
     (step,) = axes(extents, "r")
     product = op.left.at((*batch, row, step)) * op.right.at((*batch, step, column))
-    return fold_kernels(replace(node, op=ops.Reduce(op.shape, extents, ops.Fold("add", product))), context)
+    return fold_kernels(replace(node, op=ops.Reduction(op.shape, extents, ops.Fold("add", product))), context)
 
 
 @simple_kernels.register
@@ -101,4 +101,4 @@ def convolution_as_reduction(node: Node, context: KernelContext) -> Node:
         )  # fmt: skip
         weight = weight if packing else packed[(channel, *tap, feature)]
     product = fn.where(fn.inside(cells, op.source.shape[2:]), element, 0) * weight
-    return replace(node, op=ops.Reduce(op.shape, tuple(extents), ops.Fold("add", product)))
+    return replace(node, op=ops.Reduction(op.shape, tuple(extents), ops.Fold("add", product)))

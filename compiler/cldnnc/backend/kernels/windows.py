@@ -23,7 +23,7 @@ _NEAR_WINDOWS = 8
 def spelled_out(node: Node) -> Node:
     """The reduction as a map with a term for each tap, whose offset from a whole vector is then known."""
     op = node.op
-    assert isinstance(op, ops.Reduce)
+    assert isinstance(op, ops.Reduction)
     taps = (binding(op.extents, list(map(Index, tap)), "r") for tap in np.ndindex(*op.extents))
     total = reduce(partial(apply, op.fold.kind), (rewrite(op.fold.body, bound=tap) for tap in taps))
     value = rewrite(node.value, lambda expr: total if isinstance(expr, Result) else expr)

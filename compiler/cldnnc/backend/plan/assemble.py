@@ -135,7 +135,7 @@ class Assembler:
         node = work.node
         return bundle.Group(
             node.layers,
-            type(node.op).__name__.lower(),
+            node.op.name.lower(),
             first_launch,
             first_launch + len(work.kernels),
             self._result(node.output),

@@ -70,7 +70,7 @@ def _keeps_apart(producer: Node, node: Node, tensor: Tensor, graph: Graph) -> st
         is_same_layer = other.layers[:1] == node.layers[:1]
         return f"{'another kernel of this layer' if is_same_layer else _name(other, 0)} reads that result too"
     if isinstance(producer.op, ops.Concat | ops.Custom | ops.Scatter):
-        return f"a {type(producer.op).__name__.lower()} operation takes no work into its store"
+        return f"a {producer.op.name.lower()} operation takes no work into its store"
     load = only_load(node, tensor)
     if load is None or inverse(load, node.op.shape) is None:
         return "it does not read each element of that result exactly once"
@@ -82,6 +82,6 @@ def _keeps_apart(producer: Node, node: Node, tensor: Tensor, graph: Graph) -> st
 def _not_before_readers(node: Node, graph: Graph) -> Iterator[str]:
     for reader in graph.readers[node.output]:
         if isinstance(reader.op, _PLAIN_LOADS):
-            kind = type(reader.op).__name__.lower()
+            kind = reader.op.name.lower()
             yield f"with the {kind} after it, from {_name(reader, 0)} on, which loads only plain tensors"
             return

@@ -122,4 +122,4 @@ def _partial_sums(
         f"{node.output.name}#partial", (splits, *(index.high + 1 for index in point)), dtype
     )
     total = ops.Fold("add", partial[(*axes((splits,), "r"), *point)])
-    return partial, fold_kernels(replace(node, op=ops.Reduce(node.op.shape, (splits,), total)), context)
+    return partial, fold_kernels(replace(node, op=ops.Reduction(node.op.shape, (splits,), total)), context)

@@ -30,7 +30,7 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     if isinstance(op, ops.Conv) and op.weights.shape[1] == 1 and op.groups == op.shape[1]:
         taps, stride, sources = math.prod(op.weights.shape[2:]), op.strides[-1], loads(op.source.value)
-    elif isinstance(op, ops.Reduce) and len(op.extents) == output.rank - 2 and op.shape[-1] > 1:
+    elif isinstance(op, ops.Reduction) and len(op.extents) == output.rank - 2 and op.shape[-1] > 1:
         sources = loads(op.fold.body)
         taps, stride = math.prod(op.extents), _stride(sources, op)
     else:
@@ -50,7 +50,7 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
             )
 
 
-def _stride(sources: list[Load], op: ops.Reduce) -> int:
+def _stride(sources: list[Load], op: ops.Reduction) -> int:
     """How far the window moves for each output along the last axis; 0 if the reduction is no such window."""
     if len(sources) != 1 or sources[0].tensor.rank != len(op.shape):
         return 0
@@ -69,7 +69,7 @@ def _point(shape: tuple[int, ...], width: int, length: int) -> tuple[int, Point]
 def _build(original: Node, context: KernelContext, width: int, length: int) -> list[Kernel]:
     node = convolution_as_reduction(original, context) if isinstance(original.op, ops.Conv) else original
     op, builder = node.op, context.builder()
-    assert isinstance(op, ops.Reduce)
+    assert isinstance(op, ops.Reduction)
     items, first = _point(op.shape, width, length)
 
     def in_range(expr: Expr) -> Expr:
