@@ -1,7 +1,8 @@
 """ONNX's standard backend interface, so that `onnx.backend.test` runs against cldnnc.
 
 A model is compiled when it first runs, for the shapes that it is given. Inputs whose values set a shape,
-such as Reshape's second, are compiled in as constants, and other values compile it again.
+such as Reshape's second, are compiled in as constants, and other values compile it again. The
+module's `prepare`, `run_model`, `run_node`, `is_compatible` and `supports_device` are `CldnncBackend`'s.
 """
 
 from __future__ import annotations
@@ -120,6 +121,7 @@ class CldnncBackend(Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
     ) -> tuple[Any, ...]:
+        """Runs one node, with the `options` of `prepare` and `opset_version`."""
         names: Sequence[str] = [name for name in node.input if name]
         feeds = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         declared = [
@@ -135,6 +137,7 @@ class CldnncBackend(Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """True for "CPU", and for "CUDA" if there is a GPU."""
         if device.startswith("CUDA"):
             try:
                 cldnnrt.Engine(device="gpu")

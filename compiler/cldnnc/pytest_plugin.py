@@ -42,8 +42,11 @@ class BundleGolden:
     ) -> dict[str, Any]:
         """Runs the bundle and fails the test unless the outputs match the file. Returns the outputs.
 
-        Relative paths start at the test file's folder. Without `expected`, the file is named after the test.
-        Tolerances hold for all floating-point outputs, or by name.
+        Args:
+            bundle: a path, bytes, a `Bundle` or a `Model`. Relative paths start at the test file's folder.
+            inputs: arrays by name, or the path of an .npz file.
+            expected: the path of the stored outputs, by default `goldens/MODULE/TEST.npz`.
+            rtol, atol: for all floating-point outputs, or by name, and then the others must be exact.
         """
         __tracebackhide__ = True
         # Imported here, since pytest loads this module for every suite on the machine.

@@ -24,7 +24,16 @@ def load(
     verify: bool | None = None,
     timeout: float | None = None,
 ) -> Model:
-    """Loads a bundle on an engine of its own. See `Engine` and `Engine.load` for the options."""
+    """Loads a bundle on an engine of its own, and returns a `Model`.
+
+    Args:
+        source: a path, or the bundle's bytes.
+        device: part of a name, an index, "cpu", "gpu", or a `pyopencl.Context` of the caller's.
+        digest: the SHA-256 that the file must have.
+        verify: by default, a plan with goldens tests itself when it is first built. False tests nothing.
+            True tests now every plan that has not passed before, and refuses one without goldens.
+        timeout: the seconds that each run may take, without the building and testing of its plan.
+    """
     container = Container(source, digest)
     best, _ = targets.choose(container.contents, devices.matching(device))
     engine = Engine(device if isinstance(device, cl.Context) else best)
@@ -38,10 +47,7 @@ def _loader(request: devices.Request, found: devices.Device) -> partial[Model]:
 
 
 class Engine(AbstractContextManager["Engine"]):
-    """A device whose models share one arena and equal weights, and take turns.
-
-    `device` is part of a name, an index, "cpu", "gpu", or a `pyopencl.Context` of the caller's.
-    """
+    """A device, named as for `load`, whose models share one arena and equal weights, and take turns."""
 
     def __init__(self, device: devices.Request = None) -> None:
         with driver.using("opening it"):
@@ -57,7 +63,7 @@ class Engine(AbstractContextManager["Engine"]):
 
     @property
     def device_bytes(self) -> int:
-        """All device memory that the engine's models and their clones hold."""
+        """The device memory of all its models and their clones, without the driver's own."""
         return self._arena.pool.bytes_held
 
     def load(
@@ -68,16 +74,11 @@ class Engine(AbstractContextManager["Engine"]):
         verify: bool | None = None,
         timeout: float | None = None,
     ) -> Model:
-        """Loads a bundle from a path or bytes.
-
-        `digest` is the SHA-256 that the file must have. `timeout` is the seconds that each run may take.
-        A plan with goldens tests itself when it is built, once for each device and driver. `verify=False`
-        skips that, and `verify=True` tests every plan now and refuses one without goldens.
-        """
+        """Loads a bundle on this engine. The arguments are those of `cldnnrt.load`."""
         return self._load(Container(source, digest), verify, timeout)
 
     def close(self) -> None:
-        """Closes every model of the engine."""
+        """Closes every model of the engine, as the end of a `with` block does."""
         self._closed = True
         if not driver.forked():
             with self._arena.lock, self._models_lock:  # a load that is under way finishes first

@@ -6,7 +6,7 @@ class Error(Exception):
 
 
 class BundleError(Error):
-    """The bundle is missing, damaged, too new or inconsistent."""
+    """The bundle is missing, damaged, too new, inconsistent, or not the one that `digest` names."""
 
 
 class InputError(Error):
@@ -18,4 +18,4 @@ class RangeError(InputError):
 
 
 class DeviceError(Error):
-    """There is no device that can run the bundle, or the device failed."""
+    """No fitting or working device, a failed build, launch or self-test, no memory, a timeout, or a fork."""

@@ -22,7 +22,16 @@ Results = dict[str, Any]
 
 
 class Model(AbstractContextManager["Model"]):
-    """Made by `cldnnrt.load` or `Engine.load`. Safe to call from many threads, and can be pickled."""
+    """A bundle loaded by `load` or `Engine.load`. It is safe to call from many threads, and can be pickled.
+
+    Attributes:
+        inputs, outputs: the first plan's, by name. Each has a `shape`, a `dtype`, a `format`, and the
+            `device_shape` that a device array must have.
+        signatures: the pair of inputs and outputs for every plan.
+        metadata: text by key, from the source model.
+        target, device: the name of the target in use, and the device that runs it.
+        queue: the `pyopencl.CommandQueue` to make device arrays on.
+    """
 
     def __init__(self, engine: "Engine", fallback: Fallback, timeout: float | None) -> None:
         self.engine, self.device, self.timeout = engine, engine.device, timeout
@@ -43,7 +52,11 @@ class Model(AbstractContextManager["Model"]):
         return self._open().container.digest
 
     def run(self, inputs: Arrays, *, out: Arrays | None = None, timeout: float | None = None) -> Results:
-        """Returns new numpy arrays, except that outputs named in `out` go to those device arrays."""
+        """Uploads, executes and downloads in one step, atomic across threads. Arrays go by name.
+
+        Returns new numpy arrays, except that outputs named in `out` go to those device arrays. `timeout`
+        replaces that of `load`.
+        """
         with self._turn(timeout) as deadline:
             before = self._seconds_building
             run = self._start(inputs, out or {})
@@ -61,6 +74,7 @@ class Model(AbstractContextManager["Model"]):
             self._uploaded().execute(deadline)
 
     def download(self, *, out: Arrays | None = None) -> Results:
+        """The outputs of the last `execute`, as `run` returns them."""
         with self._turn():
             if not (run := self._uploaded()).executed:
                 raise Error("call execute() before download()")
@@ -69,7 +83,7 @@ class Model(AbstractContextManager["Model"]):
             return run.results(out or {})
 
     def warmup(self) -> None:
-        """Builds every plan and runs it once, since some drivers compile at the first launch. Keeps state."""
+        """Builds, tests and runs every plan, since some drivers compile at a first launch. Keeps state."""
         with self._arena.turn("warming up"):
             while not all(map(self._make_ready, range(len(self.signatures)))):
                 pass  # another target has taken over
@@ -85,7 +99,7 @@ class Model(AbstractContextManager["Model"]):
             self._open().programs.store_all()
 
     def self_test(self) -> selftest.Report:
-        """Runs the goldens of every plan from the initial state. The report is true if all pass."""
+        """Runs the goldens of every plan from the initial state, and returns a `Report`. Keeps state."""
         with self._arena.turn("running the self-test"):
             return selftest.run(self._open())
 
@@ -100,7 +114,7 @@ class Model(AbstractContextManager["Model"]):
             return Model(self.engine, self._targets().clone(), self.timeout)
 
     def close(self) -> None:
-        """Frees the device memory that only this model uses."""
+        """Frees the device memory that only this model uses, as the end of a `with` block does."""
         if not driver.forked():
             with driver.using("closing the model"), self._arena.lock:
                 fallback, self._fallback, self._run = self._fallback, None, None

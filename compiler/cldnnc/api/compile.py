@@ -59,7 +59,7 @@ def compile(
     persistent: bool = True,
     dump: str | os.PathLike[str] | None = None,
 ) -> Bundle:
-    """Compiles a model, or raises CompileError. What it decides goes to the logger "cldnnc".
+    """Compiles a model to a `Bundle`, or raises `CompileError`. Its messages go to the logger "cldnnc".
 
     Args:
         source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.

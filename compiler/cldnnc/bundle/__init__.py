@@ -38,4 +38,5 @@ class Bundle:
         writer.write(self._contents, path)
 
     def to_bytes(self) -> bytes:
+        """The bytes that `save` would write."""
         return writer.to_bytes(self._contents)

@@ -14,7 +14,7 @@ from cldnnc.frontends.topology.primitive import Primitive
 
 
 class Topology(BaseModel):
-    """Primitives in any order. `outputs` defaults to every primitive that nothing consumes."""
+    """A network: a `version`, `primitives` in any order, and `outputs`, by default all that nothing reads."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -25,13 +25,14 @@ class Topology(BaseModel):
     outputs: OneOrMore[Name] | None = None
 
     def add(self, primitive: Primitive) -> str:
-        """Append a primitive, and return its id for use in the `inputs` of others."""
+        """Appends a primitive, and returns its id for use in the `inputs` of others."""
         self.primitives.append(primitive)
         return primitive.id
 
     def save(self, path: str | PathLike[str], weights: str | PathLike[str] | None = None) -> None:
-        """Write JSON. With `weights`, a .safetensors file from the folder of `path`, `values` go there.
+        """Writes JSON. Any `values` go inline, or to `weights`, a .safetensors file below the JSON's folder.
 
-        A failure leaves existing files as they were.
+        `weights` starts from that folder. Files that primitives name are not copied, and replacing one raises
+        `CompileError`. A failure leaves existing files as they were.
         """
         saving.save(self, Path(path), weights)
