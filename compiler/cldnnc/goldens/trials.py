@@ -14,6 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
@@ -164,7 +165,7 @@ def has_window(op: ops.Op) -> bool:
 def _trial_count(graph: Graph, bits: int) -> int:
     affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node) + _NODE_ELEMENTS for node in graph.nodes))
     sizes = [output.tensor.size for output in graph.outputs.values()]
-    needed = [math.ceil(_FEWEST_READINGS / size) for size in sizes if size]
+    needed = [ceil_div(_FEWEST_READINGS, size) for size in sizes if size]
     return min(max(affordable, _FEWEST_TRIALS[bits], *needed), _MOST_TRIALS)
 
 

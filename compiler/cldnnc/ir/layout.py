@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+from cldnnc.common.arithmetic import ceil_div, round_up
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.index import Index, flatten
 
@@ -41,8 +42,8 @@ class Layout:
         """The shape of the tensor as it lies in memory, unused lanes included."""
         extents = []
         for digit in self.digits:
-            needed = -(-math.prod(shape[axis] for axis in digit.axes) // digit.step)
-            extents.append(digit.block or -(-needed // digit.multiple) * digit.multiple)
+            needed = ceil_div(math.prod(shape[axis] for axis in digit.axes), digit.step)
+            extents.append(digit.block or round_up(needed, digit.multiple))
         return tuple(extents)
 
     def size(self, shape: Shape) -> int:

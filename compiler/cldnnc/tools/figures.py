@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.common.text import scaled, shape_text, size_text
 from cldnnc.tools.describe import steps
 from cldnnrt.format import Block, Group, Plan
@@ -130,7 +131,7 @@ def arena_figure(plan: Plan) -> ArenaFigure:
         )
         for block in plan.blocks
     ]
-    x_ticks = [((step + 0.5) * across, str(step)) for step in range(0, count, math.ceil(count / 12))]
+    x_ticks = [((step + 0.5) * across, str(step)) for step in range(0, count, ceil_div(count, 12))]
     y_ticks = [(PLOT_HEIGHT * (1 - quarter / 4), size_text(size * quarter / 4)) for quarter in range(5)]
     return ArenaFigure(rectangles, PLOT_HEIGHT - plan.arena_lower_bound * up, x_ticks, y_ticks)
 

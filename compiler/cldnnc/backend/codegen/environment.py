@@ -8,6 +8,8 @@ from typing import Any
 
 import jinja2
 
+from cldnnc.common.arithmetic import ceil_div
+
 _PACKAGE = Path(__file__).resolve().parents[2]
 # An installed package holds its templates; a checkout has them at its top.
 TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parents[1] / "templates")
@@ -15,7 +17,7 @@ TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parents[1] / "templates")
 
 @cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -23,6 +25,8 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
         optimized=False,  # folding constants takes longer than it saves
     )
+    environment.globals["ceil_div"] = ceil_div
+    return environment
 
 
 def render(template: str, /, **variables: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import round_up
 from cldnnc.errors import CompileError
 
 _ARGUMENT_BYTES = 16  # a pointer and an offset
@@ -24,7 +25,7 @@ class Footprint:
     def of(kernel: Kernel) -> Footprint:
         # A user's kernel may ask more than the target guarantees. The plan's needs then say so.
         group_size = 1 if kernel.custom_launch else kernel.group_size
-        local_bytes = kernel.local_bytes + -kernel.local_bytes % _LOCAL_WORD_BYTES
+        local_bytes = round_up(kernel.local_bytes, _LOCAL_WORD_BYTES)
         return Footprint(group_size, len(kernel.arguments), local_bytes)
 
     def fits(self, target: Target) -> bool:

@@ -21,6 +21,7 @@ from cldnnc.backend.kernels.space import (
     widest_vector,
 )
 from cldnnc.backend.kernels.windows import with_neighbours_near
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
@@ -139,7 +140,7 @@ def choose_cut(node: Node, loops: Loops, body: Expr, context: KernelContext) -> 
     held = _held_loads(node, loops, context)
     if held:
         rounds = min(_MOST_HELD_ROUNDS, max(1, _HELD_VALUES // (width * len(held))))
-        enough = 1 << (-(-positions // rounds) - 1).bit_length()
+        enough = 1 << (ceil_div(positions, rounds) - 1).bit_length()
         fits = enough <= context.target.group_size // (1 if is_adjacent else _FEWEST_TEAMS)
         team, held = (max(team, enough), held) if fits else (team, [])
     can_split = isinstance(node.op, ops.Reduction) and loops.length >= _SHORTEST_SPLIT
@@ -150,7 +151,7 @@ def _share(context: KernelContext, items: int, positions: int, is_adjacent: bool
     """How many work-items of a group, and how many groups, fold the positions of one item."""
     target = context.target
     if target.kind == "cpu":
-        return 1, max(1, min(-(-4 * target.compute_units // items), positions // 512))
+        return 1, max(1, min(ceil_div(4 * target.compute_units, items), positions // 512))
     wanted = target.compute_units * _GPU_THREADS_PER_UNIT
     # Neighbouring work-items should read neighbouring memory, be it along the fold or across items.
     largest = (
@@ -163,4 +164,4 @@ def _share(context: KernelContext, items: int, positions: int, is_adjacent: bool
         team *= 2
     if not is_adjacent and positions <= FULLY_UNROLLED:
         team = 1
-    return team, max(1, min(-(-wanted // (items * team)), positions // (8 * team)))
+    return team, max(1, min(ceil_div(wanted, items * team), positions // (8 * team)))

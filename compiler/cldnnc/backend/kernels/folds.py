@@ -18,6 +18,7 @@ from cldnnc.backend.kernels.fold_tilings import (
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.kernels.space import Point, point_at
 from cldnnc.backend.kernels.windows import spelled_out
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Result, Tensor
@@ -153,10 +154,10 @@ def _kernel(
         value = Result(partial.dtype) if partial else loops.bind(node.value, space.point, loops.folded)
         point = (*space.point, variable("chunk", tiling.chunks)) if partial else space.point
         stores = [builder.writer("store", value, partial or node.output, point, _STORE, space.width, results)]
-    rounds = -(-positions // (tiling.chunks * tiling.team))
+    rounds = ceil_div(positions, tiling.chunks * tiling.team)
     return builder.finish(
         "fold",
-        tiles=-(-space.items // (group_size // tiling.team)) * tiling.chunks,
+        tiles=ceil_div(space.items, group_size // tiling.team) * tiling.chunks,
         group_size=group_size,
         local_bytes=shared_bytes * max(map(len, passes)),
         parameters={"width": tiling.width, "team": tiling.team, "chunks": tiling.chunks},

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.codegen.environment import spelling
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 
 # A CPU's work-item takes about this many operations, as long as enough tiles are left for all cores.
 _CPU_WORK_PER_TILE = 1 << 12
@@ -26,7 +27,7 @@ class Items:
 
     @property
     def tiles(self) -> int:
-        return -(-self.count // (self.steps * self.group_size))
+        return ceil_div(self.count, self.steps * self.group_size)
 
     @property
     def type(self) -> str:

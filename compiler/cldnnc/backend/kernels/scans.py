@@ -9,6 +9,7 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
 from cldnnc.backend.kernels.items import Items
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -24,7 +25,7 @@ _STRETCH = 128
 def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list[Kernel]:
     axis, fold, length = op.axis, op.fold, op.shape[op.axis]
     stretch = length if length <= _LONGEST_WHOLE_LINE else _STRETCH
-    shape = with_axis(op.shape, axis, -(-length // stretch))
+    shape = with_axis(op.shape, axis, ceil_div(length, stretch))
     items = Items.partitioned(context.target, math.prod(shape), stretch)
     start = unflatten(variable("item", items.count), shape)
     point = with_axis(start, axis, (start[axis] * stretch + variable("step", stretch)).clamp(length))

@@ -11,6 +11,7 @@ from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.items import Items
 from cldnnc.backend.kernels.maps import map_kernel
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.errors import CompileError
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -90,7 +91,7 @@ def _first_runs(op: ops.Sort, run: int, runs: _Runs, context: KernelContext) -> 
 
 def _merge(op: ops.Sort, run: int, runs: _Runs, merged: _Runs, context: KernelContext) -> Kernel:
     builder, (rows, length), piece = context.builder(), runs.keys.shape, _PIECE[context.target.kind]
-    pairs, pieces = -(-length // (2 * run)), -(-min(2 * run, op.shape[-1]) // piece)
+    pairs, pieces = ceil_div(length, 2 * run), ceil_div(min(2 * run, op.shape[-1]), piece)
     settings = Tensor(f"{runs.keys.name}#round", (3,), DType.i32, np.array([run, pairs, pieces], np.int32))
     # What the source sees of the items is the same in every round.
     most = Items(rows * length, 1, context.target.group_size)

@@ -10,6 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from cldnnc.backend.kernels.space import Run
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Result, apply
 from cldnnc.ir.graph import Node
@@ -38,7 +39,7 @@ def with_neighbours_near(runs: Sequence[Run], sliding: set[int]) -> list[Run]:
     window, between, inner = runs[found], list(runs[found + 1 :]), list[Run]()
     while between and (held := math.prod(run.extent for run in inner)) < _NEAR_ELEMENTS:
         run = between.pop()
-        enough = range(-(-_NEAR_ELEMENTS // held), 4 * _NEAR_ELEMENTS)
+        enough = range(ceil_div(_NEAR_ELEMENTS, held), 4 * _NEAR_ELEMENTS)
         fits = (n for n in enough if run.extent % n == 0 and (inner or n % 8 == 0))
         outer, part = _split(run, next(fits, run.extent))
         inner.insert(0, part)

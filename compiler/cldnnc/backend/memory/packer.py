@@ -16,6 +16,7 @@ import numpy as np
 from cldnnc.backend.memory.problem import UNREACHABLE, Integers, Problem
 from cldnnc.backend.memory.search import Budget, Search, node_cost
 from cldnnc.backend.memory.skyline import pack_skyline, rankings
+from cldnnc.common.arithmetic import ceil_div
 
 Buffers = Iterable[Iterable[SupportsIndex]]
 
@@ -116,7 +117,7 @@ def _validate(buffers: Buffers, alignment: int) -> tuple[list[_Buffer], int]:
 
 def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[Problem, int]:
     """Return the problem with sizes in the largest unit that divides them all, and that unit in bytes."""
-    blocks = [-(-row.size // alignment) for row in rows]
+    blocks = [ceil_div(row.size, alignment) for row in rows]
     if sum(blocks) >= UNREACHABLE // 2:
         raise ValueError("the sizes add up to 2**60 or more, which is above the limit")
     divisor = int(np.gcd.reduce(blocks))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from cldnnc.common.arithmetic import round_up
 from cldnnc.common.threads import side_by_side
 from cldnnc.ir.dtypes import Array
 from cldnnrt.format import Place, Program
@@ -77,7 +78,7 @@ class Pool:
         parts, end = [], 0
         for key in members:
             parts += [np.zeros(-end % _SLAB_ALIGNMENT, np.uint8), key.data]
-            start = end + -end % _SLAB_ALIGNMENT
+            start = round_up(end, _SLAB_ALIGNMENT)
             self._in_slabs[key], end = Place("weight", len(self.blobs), start), start + key.data.size
         if members:
             slab = np.concatenate(parts)

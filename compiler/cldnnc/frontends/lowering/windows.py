@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
@@ -45,7 +46,7 @@ class Window:
             raise ShapeError(f"a window of {self.span} is larger than its padded input of {room + self.span}")
         if not ceil:
             return room // self.stride + 1
-        return min(-(-room // self.stride) + 1, -(-(extent + self.before) // self.stride))
+        return min(ceil_div(room, self.stride) + 1, ceil_div(extent + self.before, self.stride))
 
     def cell(self, output: Index, tap: Index) -> Index:
         return output * self.stride + tap * self.dilation - self.before

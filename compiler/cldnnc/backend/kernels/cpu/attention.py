@@ -13,7 +13,7 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.grid import Grid, Span
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.machine import ceil_div
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node

@@ -13,11 +13,11 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.grid import Grid, Span
-from cldnnc.backend.kernels.cpu.machine import ceil_div
 from cldnnc.backend.kernels.cpu.product import has_light_epilogue, two_axes
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.space import Point
+from cldnnc.common.arithmetic import ceil_div, round_up
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr
@@ -44,7 +44,7 @@ def depthwise_candidates(node: Node, op: ops.Conv, context: KernelContext) -> It
     if across.taps > _MOST_TAPS_ACROSS or op.source.value.dtype not in (DType.f32, DType.i32):
         return
     pixels = min(range(_MOST_PIXELS, 0, -1), key=lambda count: ceil_div(across.extent, count) * (count + 3))
-    width = ceil_div(across.extent, pixels) * pixels
+    width = round_up(across.extent, pixels)
     planes, vectors = op.shape[0] * op.shape[1] // block, ceil_div(block, context.target.vector_width)
     for lines in sorted({ceil_div(down.extent, count) for count in machine.tile_counts(down.extent)}):
         bands, copied = ceil_div(down.extent, lines), down.reach(lines) * across.reach(width)

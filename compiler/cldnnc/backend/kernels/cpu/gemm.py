@@ -18,12 +18,12 @@ from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.gemm_tilings import GemmTiling, Problem, best_tilings
 from cldnnc.backend.kernels.cpu.grid import Span, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.machine import ceil_div
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type, vector_of_weights
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.space import Point, is_vector
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, Var, axes, unflatten, variable

@@ -10,7 +10,8 @@ from itertools import product
 from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.machine import Panel
+from cldnnc.common.arithmetic import ceil_div
 
 _STRIP_CYCLES = 30  # to set up, save and restore the sums of a strip
 _CHUNK_DEPTHS = (256, 128, 512, 1024)

@@ -11,8 +11,8 @@ from typing import Any
 
 from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
-from cldnnc.backend.kernels.cpu.machine import ceil_div
 from cldnnc.backend.options import Parameters
+from cldnnc.common.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cldnnc.backend.kernels.cpu.machine import CACHE_LINE, Panel, ceil_div
+from cldnnc.backend.kernels.cpu.machine import CACHE_LINE, Panel
+from cldnnc.common.arithmetic import ceil_div
 
 _MOST_UNROLLED = 9
 

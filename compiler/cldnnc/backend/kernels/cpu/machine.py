@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div, round_up
 
 CACHE_LINE = 64
 FIRST_CACHE = 32 << 10
@@ -23,10 +24,6 @@ _MOST_ROWS = 8  # each needs a general register for its address
 _TILE_CYCLES = 300
 # Dividing a tile repeats some work, so a cut is judged by how its whole tiles fall on a mix of machines.
 _CORE_COUNTS = {2: 0.75, 4: 0.15, 8: 0.06, 16: 0.04}
-
-
-def ceil_div(total: int, part: int) -> int:
-    return -(-total // part)
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ def tile_counts(units: int) -> tuple[int, ...]:
 
 def unevenness(units: int, tiles: int) -> float:
     """What it costs that some tiles have a unit more than others."""
-    return 1 + 0.2 * (ceil_div(units, tiles) * tiles / units - 1)
+    return 1 + 0.2 * (round_up(units, tiles) / units - 1)
 
 
 @lru_cache(maxsize=4096)

@@ -20,11 +20,12 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.grid import Span, product_grid
-from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type
 from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.zeros import density
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.index import unflatten, variable

@@ -8,8 +8,9 @@ import numpy as np
 
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.backend.kernels.cpu.product import Product
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, Load, Tensor

@@ -19,12 +19,12 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.grid import Span, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.machine import ceil_div
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, two_axes
 from cldnnc.backend.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
 from cldnnc.backend.kernels.cpu.winograd_tilings import Layer, Patches, WinogradTiling, best_tilings
 from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.space import Point
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor

@@ -9,9 +9,10 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.machine import Panel, ceil_div
+from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.backend.kernels.cpu.product import Axis
 from cldnnc.backend.kernels.cpu.toom_cook import Transform, transform
+from cldnnc.common.arithmetic import ceil_div
 
 _MOST_ERROR_GROWTH = 12.0
 _MOST_POSITIONS = 11  # along one axis

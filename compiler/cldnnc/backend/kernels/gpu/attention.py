@@ -11,6 +11,7 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu.matrices import factor_type, in_chunks
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
@@ -31,14 +32,14 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
     # Alone on its compute unit, a work-group has registers for longer blocks.
     for keys in range(16, 129 if node in context.persistent else 65, 16):
         if _local_bytes(op, keys) <= context.target.local_memory - 8192:
-            tiles = math.prod(op.shape[:-2]) * -(-op.shape[-2] // _QUERIES)
-            cycles = -(-length // keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
-            seconds = (2500 + cycles) * -(-tiles // context.target.compute_units) / 1.7e9
+            tiles = math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], _QUERIES)
+            cycles = ceil_div(length, keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
+            seconds = (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / 1.7e9
             yield Candidate("attention", {"keys": keys}, seconds, partial(_build, node, op, context, keys))
 
 
 def _steps(size: int) -> int:
-    return -(-size // 16)
+    return ceil_div(size, 16)
 
 
 def _local_bytes(op: ops.Attention, keys: int) -> int:
@@ -58,7 +59,7 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
             lambda row, at: operand.at((*row[:-1], at, row[-1]) if is_transposed else (*row, at)),
         )  # fmt: skip
         staging.extend(kernels)
-        start = element((*head, variable("row", count)), variable("chunk", -(-size // 8)) * 8)
+        start = element((*head, variable("row", count)), variable("chunk", ceil_div(size, 8)) * 8)
         return builder.pointer(name, start, ("head", "row", "chunk"))
 
     def vectors(size: int) -> tuple[int, tuple[Index, ...]]:
@@ -70,7 +71,7 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
     stored = at(node.value, op.shape, point)
     kernel = builder.finish(
         "attention",
-        tiles=math.prod(heads) * -(-queries // _QUERIES),
+        tiles=math.prod(heads) * ceil_div(queries, _QUERIES),
         group_size=256,
         local_bytes=_local_bytes(op, keys),
         parameters={"keys": keys},

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from cldnnc.backend.kernels.gpu.product import Product, Sizes
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 
 if TYPE_CHECKING:
     from cldnnc.backend.kernels.gpu.fma_tiles import FmaTile
@@ -74,7 +75,12 @@ class Grid:
 
 def grid(product: Product | Sizes, rows: int, columns: int, splits: int) -> Grid:
     return Grid(
-        rows, columns, -(-product.rows // rows), -(-product.columns // columns), product.batches, splits
+        rows,
+        columns,
+        ceil_div(product.rows, rows),
+        ceil_div(product.columns, columns),
+        product.batches,
+        splits,
     )
 
 
@@ -114,7 +120,7 @@ def _filled(product: Sizes, tiling: Grid) -> float:
 
 def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, sums = -(-tiling.tiles // units), tile.thread_rows * tile.thread_columns
+    per_unit, sums = ceil_div(tiling.tiles, units), tile.thread_rows * tile.thread_columns
     residents = max(1, _REGISTERS_PER_UNIT // (tile.threads * (64 + 2 * sums)))
     warps, waves = per_unit * tile.threads / 32, max(1, per_unit / residents)
     # A tile's left rows need an address each, and a window's need a test too.
@@ -143,10 +149,10 @@ def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
 
 def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, area = -(-tiling.tiles // units), tile.rows * tile.columns
+    per_unit, area = ceil_div(tiling.tiles, units), tile.rows * tile.columns
     by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
     residents = min(by_registers, LOCAL_BYTES_PER_UNIT // (tile.stages * tile.stage_bytes + 1024))
-    waves, chunks = -(-per_unit // residents), per_unit * steps * tile.chunks
+    waves, chunks = ceil_div(per_unit, residents), per_unit * steps * tile.chunks
     serial, memory = _surroundings(product, tile.splits)
     serial |= {
         "tile": waves,
@@ -174,8 +180,8 @@ def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_jo
 def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
     sizes, steps = tile.sizes, tile.blocks * product.taps
     tiling = grid(product, sizes.rows, sizes.columns, 1)
-    per_unit, area = -(-tiling.tiles // units), sizes.rows * sizes.columns
-    waves, chunks = -(-per_unit // sizes.residents), per_unit * steps * tile.depth
+    per_unit, area = ceil_div(tiling.tiles, units), sizes.rows * sizes.columns
+    waves, chunks = ceil_div(per_unit, sizes.residents), per_unit * steps * tile.depth
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
     serial |= {"all_steps": per_unit * steps}
@@ -190,13 +196,13 @@ def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
 
 def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joined: bool) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
-    per_unit, ahead = -(-tiling.tiles // units), tile.steps_ahead(chunks)
-    rounds, side = -(-tile.steps(chunks) // ahead), tile.warp_rows + tile.warp_columns
+    per_unit, ahead = ceil_div(tiling.tiles, units), tile.steps_ahead(chunks)
+    rounds, side = ceil_div(tile.steps(chunks), ahead), tile.warp_rows + tile.warp_columns
     registers = 40 + ahead * side // 2 + tile.warp_rows * tile.warp_columns // 32
     residents = max(
         1, min(_REGISTERS_PER_UNIT // (256 * registers), LOCAL_BYTES_PER_UNIT // (tile.local_bytes + 1024))
     )
-    waves, steps = -(-per_unit // residents), per_unit * rounds * ahead
+    waves, steps = ceil_div(per_unit, residents), per_unit * rounds * ahead
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "round": waves * rounds, "local_byte": per_unit * tile.local_bytes}
     serial |= _fused_work(product, per_unit * tile.rows * tile.columns)
@@ -215,7 +221,7 @@ def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joi
 def strips(target: Target, items: int, length: int, taps: int, stride: int, moved: int) -> float:
     side = taps**0.5
     loaded = side * (side + min(stride, side) * (length - 1))
-    threads = -(-items // (target.group_size * target.compute_units)) * target.group_size
+    threads = ceil_div(items, target.group_size * target.compute_units) * target.group_size
     serial = {"launch": 1, "own_load": loaded, "spread": items * loaded * (stride - 1) * length}
     issued = {
         "load": threads * loaded,

@@ -17,6 +17,7 @@ from cldnnc.backend.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.space import Point
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load
@@ -65,12 +66,12 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
 
 @lru_cache(costs.REMEMBERED_SIZES)
 def _variants(sizes: Sizes, target: Target, is_joined: bool) -> list[tuple[FmaTile, float]]:
-    steps, found = -(-sizes.taps * sizes.channels // _DEPTH), []
+    steps, found = ceil_div(sizes.taps * sizes.channels, _DEPTH), []
     for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(sizes, steps)):
         tile = FmaTile(*group, *registers, splits)
         fits = tile.threads == target.group_size if is_joined else tile.threads <= target.group_size
         if fits and tile.local_bytes <= target.local_memory:
-            found.append((tile, costs.fma_tiles(sizes, target.compute_units, tile, -(-steps // splits))))
+            found.append((tile, costs.fma_tiles(sizes, target.compute_units, tile, ceil_div(steps, splits))))
     return found
 
 
@@ -84,7 +85,7 @@ def _sum_type(product: Product) -> DType:
 
 def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kernel]:
     builder, depth, dtype = context.builder(), product.depth, _sum_type(product)
-    depth_quads, column_quads = -(-depth // _QUAD), -(-product.columns // _QUAD)
+    depth_quads, column_quads = ceil_div(depth, _QUAD), ceil_div(product.columns, _QUAD)
 
     position = variable("quartet", depth_quads) * _QUAD + lanes(_QUAD)
     tap, channel = product.tap_and_channel(position.clamp(depth))
@@ -119,7 +120,7 @@ def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kern
         product=product,
         grid=grid,
         dtype=dtype,
-        steps=-(-depth // (_DEPTH * tile.splits)),
+        steps=ceil_div(depth, _DEPTH * tile.splits),
         left=builder.reader("left", left, ("batch", "row", "quartet"), _QUAD),
         right=builder.reader("right", right_quad, ("batch", "step", "quartet"), _QUAD),
         exit=leave,

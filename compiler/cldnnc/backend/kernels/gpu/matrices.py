@@ -13,6 +13,7 @@ from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.gpu.product import Product, as_product, with_pixels_as_features
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.space import Point
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -69,7 +70,7 @@ def tensor_product(node: Node, context: KernelContext) -> tuple[Product, DType] 
 
 
 def chunk_count(product: Product, dtype: DType) -> int:
-    return product.taps * -(-product.channels * dtype.size // CHUNK_BYTES)
+    return product.taps * ceil_div(product.channels * dtype.size, CHUNK_BYTES)
 
 
 def in_chunks(
@@ -77,7 +78,7 @@ def in_chunks(
 ) -> tuple[Element, list[Kernel]]:
     """The same rows as plain loads of whole chunks: as they lie, or else staged and padded with zeros."""
     width = CHUNK_BYTES // dtype.size
-    chunks = -(-length // width)
+    chunks = ceil_div(length, width)
     if length % width == 0:
         load = element(axes(tuple(rows)), variable("chunk", chunks) * width + lanes(width))
         if isinstance(load, Load) and load.tensor.dtype is dtype and len(loads(load)) == 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cldnnc.backend.kernels.products import LeadingAxes, padded
 from cldnnc.backend.kernels.space import Point
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Expr
@@ -151,7 +152,7 @@ def with_pixels_as_features(node: Node) -> Node:
     op = node.op
     assert isinstance(op, ops.Conv)
     (images, channels, *sizes), (features, _, *window) = op.source.shape, op.weights.shape
-    stride, taps = op.strides[-1], -(-window[-1] // op.strides[-1])
+    stride, taps = op.strides[-1], ceil_div(window[-1], op.strides[-1])
 
     def regrouped(operand: ops.Operand, shape: Shape, pad: int) -> ops.Operand:
         first, feature, *others, last = axes(shape)

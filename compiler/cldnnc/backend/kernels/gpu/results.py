@@ -11,6 +11,7 @@ from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
 from cldnnc.backend.kernels.gpu.product import Product, Sizes
 from cldnnc.backend.kernels.space import Point
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
@@ -45,7 +46,7 @@ def possible_splits(product: Sizes, steps: int) -> list[int]:
     """Into how many shares a sum of `steps` steps may be cut."""
     limit = _MAX_PARTIAL_BYTES // (4 * product.batches * product.rows * product.columns)
     wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
-    return [1, *dict.fromkeys(-(-steps // -(-steps // count)) for count in wanted)]
+    return [1, *dict.fromkeys(ceil_div(steps, ceil_div(steps, count)) for count in wanted)]
 
 
 def exit_of(

@@ -14,6 +14,7 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu import costs
 from cldnnc.backend.kernels.simple import convolution_as_reduction
 from cldnnc.backend.kernels.space import Point, is_vector, widest_vector
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Result, apply
 from cldnnc.ir.graph import Node
@@ -61,7 +62,7 @@ def _stride(sources: list[Load], op: ops.Reduction) -> int:
 def _point(shape: tuple[int, ...], width: int, length: int) -> tuple[int, Point]:
     """How many strips there are, and the first point of strip `item`."""
     images, features, *sizes = shape
-    extents = (images, *sizes[:-1], -(-sizes[-1] // length), features // width)
+    extents = (images, *sizes[:-1], ceil_div(sizes[-1], length), features // width)
     image, *pixel, strip, vector = unflatten(variable("item", math.prod(extents)), extents)
     return math.prod(extents), (image, vector * width + lanes(width), *pixel, strip * length)
 
@@ -94,7 +95,7 @@ def _build(original: Node, context: KernelContext, width: int, length: int) -> l
     result, group_size = [(node.value.dtype, width)], context.target.group_size
     kernel = builder.finish(
         "strips",
-        tiles=-(-items // group_size),
+        tiles=ceil_div(items, group_size),
         group_size=group_size,
         parameters={"length": length},
         items=items,

@@ -14,6 +14,7 @@ from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, chunks
 from cldnnc.backend.kernels.gpu.product import Product, Sizes
 from cldnnc.backend.kernels.gpu.results import exit_of, possible_splits
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 
@@ -100,9 +101,9 @@ def _variants(
 ) -> list[tuple[TensorTile, float]]:
     found = []
     for shape, room in tile_shapes(sizes, target, instruction, is_joined):
-        all_steps = -(-chunks // shape.chunks)
+        all_steps = ceil_div(chunks, shape.chunks)
         for splits in possible_splits(sizes, all_steps // 2 or 1):
-            steps = -(-all_steps // splits)
+            steps = ceil_div(all_steps, splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
                 found.append((tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_joined)))
@@ -125,7 +126,7 @@ def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorT
         factors="half" if dtype is DType.f16 else "tf32",
         sizes=tile,
         is_joined=product.node in context.persistent,
-        steps=-(-operands.count // (tile.chunks * tile.splits)),
+        steps=ceil_div(operands.count, tile.chunks * tile.splits),
         operands=operands,
         exit=leave,
     )

@@ -14,6 +14,7 @@ from cldnnc.backend.kernels.gpu.matrices import chunk_count, chunks_of, tensor_p
 from cldnnc.backend.kernels.gpu.product import Product, Sizes
 from cldnnc.backend.kernels.gpu.results import exit_of
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 
@@ -50,12 +51,12 @@ class WarpTile:
         return 4 * self.depth_warps * self.rows * self.pitch
 
     def steps(self, chunks: int) -> int:
-        return -(-chunks // (4 * self.depth_warps))
+        return ceil_div(chunks, 4 * self.depth_warps)
 
     def steps_ahead(self, chunks: int) -> int:
         """As many as fit in registers, evened out so that the last round is nearly full."""
         steps, most = self.steps(chunks), 8 * _CHUNKS_IN_FLIGHT // (self.warp_rows + self.warp_columns)
-        return -(-steps // -(-steps // most))
+        return ceil_div(steps, ceil_div(steps, most))
 
 
 def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:

@@ -16,6 +16,7 @@ from cldnnc.backend.kernels.gpu.matrices import chunk_count, chunks_of, tensor_p
 from cldnnc.backend.kernels.gpu.product import Product
 from cldnnc.backend.kernels.gpu.results import exit_of
 from cldnnc.backend.kernels.gpu.tensor_tiles import TensorTile, tile_shapes
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import position
@@ -76,7 +77,7 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
     for sizes, room in tile_shapes(product.sizes, context.target, "wgmma", node in context.persistent):
         patch_rows = _patch_rows(op, sizes.rows)
         for depth in (4, 6, 8):
-            tile = WindowTile(sizes, depth, -(-tap_chunks // depth), patch_rows)
+            tile = WindowTile(sizes, depth, ceil_div(tap_chunks, depth), patch_rows)
             stages = min(_MAX_STAGES, product.taps, (room - tile.patch_bytes) // (sizes.columns * _ROW_BYTES))
             # A work-item holds its sums, and its left operand for this step and the next.
             registers = sizes.own_sums + 4 * depth * sizes.row_blocks + 32

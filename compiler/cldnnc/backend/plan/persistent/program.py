@@ -10,6 +10,7 @@ from cldnnc.backend.codegen.programs import kernel_name, render_program
 from cldnnc.backend.kernels.gpu.matrices import LINE_BYTES
 from cldnnc.backend.plan.persistent.segments import Member, Segment
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.expr import Tensor
 from cldnnrt.format import Place, Program
 
@@ -60,7 +61,7 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
             largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
             if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
                 buffer, offset = locate(largest)
-                return buffer, offset // LINE_BYTES, -(-largest.nbytes // LINE_BYTES)
+                return buffer, offset // LINE_BYTES, ceil_div(largest.nbytes, LINE_BYTES)
         return 0, 0, 0
 
     drawn = 0

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.onnx.tensors import dtype_of
@@ -48,7 +49,7 @@ def arange(call: Call, first: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     start, stop, step = map(call.number, (first, limit, delta))
     if step == 0:
         raise ShapeError("its step is 0")
-    count = math.ceil((stop - start) / step) if first.dtype.is_float else -((start - stop) // step)
+    count = math.ceil((stop - start) / step) if first.dtype.is_float else ceil_div(stop - start, step)
     return call.builder.compute(
         [max(count, 0)], first.dtype, lambda point: fn.cast(point[0], first.dtype.widened) * step + start
     )

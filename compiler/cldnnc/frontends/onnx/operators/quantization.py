@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Builder, Point, broadcast_shape
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul
@@ -32,7 +33,7 @@ def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point]
     if not values or values.size == 1:
         return lambda _: scalar(values) if values else 0
     axis, block = views.checked_axis(call.get("axis", 1), x.rank), call["block_size"]
-    expected = with_axis(x.shape, axis, -(-x.shape[axis] // block)) if block else (x.shape[axis],)
+    expected = with_axis(x.shape, axis, ceil_div(x.shape[axis], block)) if block else (x.shape[axis],)
     if values.shape != expected:
         raise ShapeError(f"a scale or zero point has the shape {list(values.shape)}, not {list(expected)}")
     return lambda point: values[with_axis(point, axis, point[axis] // block) if block else point[axis]]

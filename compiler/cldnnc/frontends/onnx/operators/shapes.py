@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar
@@ -69,7 +70,7 @@ def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
     sizes, count = call.setting("split", given), call.output_count
     if not sizes:
         extent = x.shape[views.checked_axis(call["axis"], x.rank)]
-        size = -(-extent // count)
+        size = ceil_div(extent, count)
         sizes = [max(0, min(size, extent - part * size)) for part in range(count)]
     if len(sizes) != count or call.get("num_outputs", count) != count:
         raise ShapeError(f"the number of parts is not that of its {count} outputs")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.frontends.lowering.views import convert, reshape
@@ -130,7 +131,7 @@ class AverageUnpooling(Primitive):
             covers = fn.all_of([*tests, fn.inside(cells, x.shape[2:])])
             return fn.where(covers, as_float(x[(*point[:2], *cells)]) / area, 0)
 
-        overlaps = [-(-window.size // window.stride) for window in windows]
+        overlaps = [ceil_div(window.size, window.stride) for window in windows]
         return convert(builder, builder.fold("add", (*x.shape[:2], *sizes), overlaps, share), x.dtype)
 
 
