@@ -1,4 +1,4 @@
-"""Runs the examples of the README and the docs, and follows their links.
+"""Runs the examples of the README and the docs.
 
 A page's blocks run in order, in one folder. Blocks marked `py` are fragments, and are left out.
 """
@@ -16,10 +16,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import cldnnrt
-from tests.support.commands import DIGITS, ROOT, cldnnc
+from tests.docs.pages import BLOCK, PAGES
+from tests.support.commands import DIGITS, cldnnc
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Installs, builds, sweeps and benchmarks, which have checks of their own or take too long.
 ELSEWHERE = re.compile(r"(make|pip|apt|cmake) |build/c/|python (-m )?(benchmarks|tests)\b")
 IMAGE = np.random.default_rng(0).random((1, 3, 4, 4), np.float32)
@@ -101,23 +100,3 @@ def test_examples_run(page, readers_files, tmp_path, monkeypatch):
         else:
             for line in text.replace("\\\n", " ").splitlines():
                 run_line(line, tmp_path)
-
-
-def prose(page):
-    return BLOCK.sub("", page.read_text())
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve(page):
-    broken = []
-    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
-        path, _, anchor = link.partition("#")
-        linked = page.parent / path if path else page
-        if not linked.exists() or (anchor and anchor not in anchors(linked)):
-            broken.append(link)
-    assert not broken
