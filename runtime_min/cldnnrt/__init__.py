@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from .errors import BundleError, DeviceError, Error, InputError, RangeError
 
 if TYPE_CHECKING:
-    from .engine import Engine, load
-    from .model import Model
+    from .model import Engine, Model, load
 
 __all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "RangeError", "load"]
 
@@ -22,7 +21,7 @@ def __getattr__(name: str) -> object:
     """OpenCL is imported on first use, so that the compiler can write bundles without it."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".engine", __name__), name)
+    return getattr(import_module(".model", __name__), name)
 
 
 def __dir__() -> list[str]:

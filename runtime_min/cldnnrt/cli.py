@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import arrays, interrupts
-from .engine import load
 from .errors import Error, InputError
-from .model import Model
+from .model import Model, load
 
 
 def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | None) -> None:

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "error.h"
+#include "plan.h"
 #include "system.h"
 
 #define FORMAT_VERSION 2

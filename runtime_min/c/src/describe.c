@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "error.h"
-#include "model.h"
+#include "instance.h"
+#include "plan.h"
 
 static const plan *first_plan(const cldnn_model *model) { return model->loaded.plans[0].declared; }
 
@@ -23,11 +24,6 @@ size_t cldnn_plan_count(const cldnn_model *model) { return model->loaded.plan_co
 size_t cldnn_input_count(const cldnn_model *model) { return first_plan(model)->input_count; }
 
 size_t cldnn_output_count(const cldnn_model *model) { return first_plan(model)->output_count; }
-
-void port_describe(const port *declared, cldnn_tensor *tensor) {
-    *tensor = (cldnn_tensor){declared->name, declared->type, declared->rank, {0}, NULL, declared->bytes};
-    memcpy(tensor->shape, declared->shape, declared->rank * sizeof *declared->shape);
-}
 
 static cldnn_status require_exists(const cldnn_model *model, size_t plan_index, size_t index, size_t count) {
     error_clear();

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "error.h"
-#include "pocl.h"
 #include "system.h"
 
 #define MAX_PLATFORMS 16
@@ -86,7 +85,6 @@ static size_t list_devices(device *found) {
     size_t count = 0;
     /* With this optimisation, PoCL 7 computes wrong values in kernels that have barriers. */
     system_default_variable("POCL_PREGION_VALUE_REMAT", "0");
-    pocl_find_cache();
     if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return 0;
     for (cl_uint platform = 0; platform < platform_count && platform < MAX_PLATFORMS; platform++) {
         cl_device_id handles[MAX_DEVICES];

@@ -2,14 +2,8 @@
 #ifndef CLDNN_DEVICE_H
 #define CLDNN_DEVICE_H
 
-#define CL_TARGET_OPENCL_VERSION 120
-#ifdef __APPLE__
-#include <OpenCL/opencl.h>
-#else
-#include <CL/cl.h>
-#endif
-
-#include "bundle.h"
+#include "cl_api.h"
+#include "format.h"
 
 typedef struct device {
     cl_device_id handle;

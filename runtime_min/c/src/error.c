@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "device.h"
+#include "cl_api.h"
 #include "system.h"
 
 static THREAD_LOCAL char text[8192];

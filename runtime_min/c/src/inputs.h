@@ -2,7 +2,7 @@
 #ifndef CLDNN_INPUTS_H
 #define CLDNN_INPUTS_H
 
-#include "model.h"
+#include "instance.h"
 
 cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, size_t count,
                            loaded_plan **chosen);

@@ -1,11 +1,28 @@
-/* Allocates everything that any plan of a target needs, so that no run does. */
+#include "instance.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
-#include "model.h"
 
 #define KEPT_ALIGNMENT 128
+
+size_t slots_bytes(const port *ports, size_t count) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < count; index++) {
+        bytes += SLOT_ALIGNMENT + (ports[index].bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+    }
+    return bytes;
+}
+
+static size_t staging_bytes(const plan *declared) {
+    return SLOT_ALIGNMENT + slots_bytes(declared->inputs, declared->input_count) +
+           slots_bytes(declared->outputs, declared->output_count);
+}
+
+size_t most_commands(const plan *declared) {
+    return declared->input_count + declared->launch_count + 2 * declared->output_count + 1;
+}
 
 static int by_offset(const void *one, const void *other) {
     size_t first = (*(const block *const *)one)->offset, second = (*(const block *const *)other)->offset;

@@ -1,12 +1,16 @@
-/* Loading and freeing a model, and the turns that threads take with it. */
-#include "model.h"
-
+/* The calls that load, run and free a model, and the turns that threads take with it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "bundle.h"
 #include "cache.h"
 #include "error.h"
+#include "inputs.h"
+#include "pocl.h"
+#include "program.h"
+#include "run.h"
+#include "selftest.h"
 
 static cldnn_status refuse_after_fork(void) {
     if (!system_forked()) return CLDNN_OK;
@@ -41,6 +45,9 @@ static cldnn_status open_device(cldnn_model *model, const cldnn_options *options
     }
     model->timeout = options->timeout;
     TRY(refuse_after_fork());
+    system_lock_acquire(system_global_lock());
+    pocl_find_cache();
+    system_lock_release(system_global_lock());
     TRY(device_choose(&model->contents, options->device, &model->device));
     cl_int code;
     model->context = clCreateContext(NULL, 1, &model->device.handle, NULL, NULL, &code);
@@ -194,7 +201,13 @@ void cldnn_free(cldnn_model *model) {
     free(model);
 }
 
-cldnn_status model_enter(cldnn_model *model) {
+static cldnn_status model_leave(cldnn_model *model, cldnn_status status) {
+    system_lock_release(model->lock);
+    return status;
+}
+
+/* If this succeeds, `model_leave` must follow. */
+static cldnn_status model_enter(cldnn_model *model) {
     error_clear();
     if (!model) return error_raise(CLDNN_INPUT_ERROR, "the model is NULL");
     TRY(refuse_after_fork()); /* before the lock, which a thread of the parent may have held */
@@ -204,12 +217,28 @@ cldnn_status model_enter(cldnn_model *model) {
         model, error_raise(CLDNN_DEVICE_ERROR, "the device is still busy with a run whose timeout expired"));
 }
 
-cldnn_status model_leave(cldnn_model *model, cldnn_status status) {
-    system_lock_release(model->lock);
-    return status;
-}
-
 cldnn_status cldnn_reset(cldnn_model *model) {
     TRY(model_enter(model));
     return model_leave(model, states_reset(model, ""));
+}
+
+cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
+                       cldnn_tensor *outputs, size_t output_count) {
+    TRY(model_enter(model));
+    loaded_plan *which = NULL;
+    cldnn_status status = inputs_select(&model->loaded, inputs, input_count, &which);
+    if (status == CLDNN_OK) status = plan_prove(model, which);
+    if (status == CLDNN_OK) status = plan_run(model, which, inputs, outputs, output_count, false);
+    return model_leave(model, status);
+}
+
+cldnn_status cldnn_self_test(cldnn_model *model) {
+    TRY(model_enter(model));
+    return model_leave(model, goldens_run(model));
+}
+
+cldnn_status cldnn_prepare(cldnn_model *model) {
+    TRY(model_enter(model));
+    cldnn_status status = plans_warm_up(model);
+    return model_leave(model, status == CLDNN_OK ? programs_store(model) : status);
 }

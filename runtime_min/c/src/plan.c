@@ -1,7 +1,7 @@
-/* Reads a plan, and checks that every index, offset and size that a run uses is in range. */
+#include "plan.h"
+
 #include <string.h>
 
-#include "bundle.h"
 #include "tensor.h"
 
 #define MAX_COUNT \
@@ -17,6 +17,11 @@ size_t port_find(const port *ports, size_t count, const char *name) {
 }
 
 /* The product of `sizes`, which must stay within the limit even with its zeros left out. */
+void port_describe(const port *declared, cldnn_tensor *tensor) {
+    *tensor = (cldnn_tensor){declared->name, declared->type, declared->rank, {0}, NULL, declared->bytes};
+    memcpy(tensor->shape, declared->shape, declared->rank * sizeof *declared->shape);
+}
+
 static size_t bounded_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
     uint64_t product = 1;
     bool is_empty = false;

@@ -1,10 +1,10 @@
-/* Builds a plan's programs, through the cache, and gives its kernels their arguments. */
+#include "program.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "cache.h"
 #include "error.h"
-#include "model.h"
 #include "pocl.h"
 #include "tensor.h"
 

@@ -1,31 +1,13 @@
-/* One run: the copies in, the launches and the copies out, with one wait at the end. */
+#include "run.h"
+
 #include <string.h>
 
 #include "error.h"
 #include "inputs.h"
+#include "plan.h"
 #include "pocl.h"
+#include "program.h"
 #include "tensor.h"
-
-/* Staging memory is a slot for the status, then one for each input, then for each output its length and
- * itself. */
-#define SLOT_ALIGNMENT 256
-
-static size_t slots_bytes(const port *ports, size_t count) {
-    size_t bytes = 0;
-    for (size_t index = 0; index < count; index++) {
-        bytes += SLOT_ALIGNMENT + (ports[index].bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
-    }
-    return bytes;
-}
-
-size_t staging_bytes(const plan *declared) {
-    return SLOT_ALIGNMENT + slots_bytes(declared->inputs, declared->input_count) +
-           slots_bytes(declared->outputs, declared->output_count);
-}
-
-size_t most_commands(const plan *declared) {
-    return declared->input_count + declared->launch_count + 2 * declared->output_count + 1;
-}
 
 /* The events of a run's commands. Finishing the queue does not tell whether they succeeded. */
 typedef struct watch {
@@ -259,14 +241,4 @@ cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor
         TRY(deliver(slot_of(&model->loaded, which->declared, &outputs[index]), &outputs[index]));
     }
     return CLDNN_OK;
-}
-
-cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
-                       cldnn_tensor *outputs, size_t output_count) {
-    TRY(model_enter(model));
-    loaded_plan *which = NULL;
-    cldnn_status status = inputs_select(&model->loaded, inputs, input_count, &which);
-    if (status == CLDNN_OK) status = plan_prove(model, which);
-    if (status == CLDNN_OK) status = plan_run(model, which, inputs, outputs, output_count, false);
-    return model_leave(model, status);
 }

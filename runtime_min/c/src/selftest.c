@@ -1,11 +1,13 @@
-/* Runs that are not the caller's, and leave the state as it was: the goldens, and the warm-up. */
+#include "selftest.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cache.h"
 #include "error.h"
-#include "model.h"
+#include "plan.h"
+#include "run.h"
 #include "tensor.h"
 
 static cldnn_status compare(const cldnn_tensor *actual, const expected *golden, const blob *blobs,
@@ -149,19 +151,8 @@ cldnn_status plan_prove(cldnn_model *model, loaded_plan *which) {
     return CLDNN_OK;
 }
 
-static cldnn_status prepare(cldnn_model *model) {
+cldnn_status plans_warm_up(cldnn_model *model) {
     for (size_t index = 0; index < model->loaded.plan_count; index++)
         TRY(plan_prove(model, &model->loaded.plans[index]));
-    TRY(run_aside(model, 0, model->loaded.plan_count, false));
-    return programs_store(model);
-}
-
-cldnn_status cldnn_self_test(cldnn_model *model) {
-    TRY(model_enter(model));
-    return model_leave(model, goldens_run(model));
-}
-
-cldnn_status cldnn_prepare(cldnn_model *model) {
-    TRY(model_enter(model));
-    return model_leave(model, prepare(model));
+    return run_aside(model, 0, model->loaded.plan_count, false);
 }

@@ -1,6 +1,6 @@
 /* A loaded model: one target's plans, and their memory on the device. */
-#ifndef CLDNN_MODEL_H
-#define CLDNN_MODEL_H
+#ifndef CLDNN_INSTANCE_H
+#define CLDNN_INSTANCE_H
 
 #include "device.h"
 #include "system.h"
@@ -53,34 +53,16 @@ struct cldnn_model {
     system_lock *lock;
 };
 
-/* instance.c */
+/* Staging memory is a slot for the status, then one for each input, then for each output its length and
+ * itself. */
+#define SLOT_ALIGNMENT 256
+size_t slots_bytes(const port *ports, size_t count);
+
+size_t most_commands(const plan *declared);
 bool reads_in_place(const cldnn_model *model);
 cldnn_status instance_create(cldnn_model *model, const char *target);
 void instance_destroy(cldnn_model *model);
 /* Gives the states whose names start with `prefix` their initial values. */
 cldnn_status states_reset(cldnn_model *model, const char *prefix);
-
-/* program.c */
-cldnn_status plan_build(cldnn_model *model, loaded_plan *which);
-cldnn_status programs_store(cldnn_model *model);
-
-/* run.c. The caller holds the lock, and the tensors fit the plan. */
-size_t staging_bytes(const plan *declared);
-size_t most_commands(const plan *declared);
-/* A run that `is_aside` is not the caller's: it has no timeout, and ignores faults in the data. */
-cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
-                      cldnn_tensor *outputs, size_t output_count, bool is_aside);
-
-/* selftest.c */
-cldnn_status goldens_run(cldnn_model *model);
-/* Runs the plan's goldens if it `needs_test`, and records a pass. */
-cldnn_status plan_prove(cldnn_model *model, loaded_plan *which);
-
-/* model.c. If `model_enter` succeeds, `model_leave` must follow; it returns `status`. */
-cldnn_status model_enter(cldnn_model *model);
-cldnn_status model_leave(cldnn_model *model, cldnn_status status);
-
-/* describe.c */
-void port_describe(const port *declared, cldnn_tensor *tensor);
 
 #endif

@@ -1,0 +1,115 @@
+/* A checked bundle as plain data. docs/bundle-format.md gives the meaning of each field. */
+#ifndef CLDNN_FORMAT_H
+#define CLDNN_FORMAT_H
+
+#include <stdint.h>
+
+#include "cldnnrt.h"
+#include "tree.h"
+
+#define NONE SIZE_MAX /* in place of an index */
+#define PIECE_BYTES ((size_t)4 << 20)
+
+typedef struct blob {
+    const unsigned char *data;
+    size_t size;
+} blob;
+
+typedef struct block {
+    size_t offset, size;
+} block;
+
+typedef struct state {
+    const char *name;
+    size_t size, initial;
+} state;
+
+typedef struct port {
+    const char *name;
+    cldnn_type type;
+    size_t rank;
+    const size_t *shape;
+    size_t bytes, block;
+    size_t length_axis, length_block; /* the block is NONE where the shape is fixed */
+    const char **padded_dims;         /* one for each axis, or NULL */
+    double pad_value;
+    size_t golden; /* an input's blob, which repeats if it is shorter, or NONE */
+} port;
+
+/* What the goldens must give in an output, or in a probe's block. */
+typedef struct expected {
+    const char *name;
+    size_t output, block; /* one of them is NONE */
+    cldnn_type type;
+    size_t rank;
+    const size_t *shape;
+    size_t bytes, blob, positions; /* without positions, NONE, the blob has all `bytes` */
+    double rtol, atol;
+} expected;
+
+typedef struct data_fault {
+    cldnn_status status;
+    const char *message;
+} data_fault;
+
+typedef enum space { SPACE_ARENA, SPACE_WEIGHT, SPACE_STATE } space;
+
+typedef struct place {
+    space space;
+    size_t index, offset;
+} place;
+
+typedef struct launch {
+    size_t program;
+    const char *kernel;
+    size_t dimensions;
+    const size_t *global_size, *local_size; /* the local size may be NULL */
+    size_t most_groups;                     /* that may stand for the global size, or 0 */
+    size_t argument_count;
+    place *arguments;
+} launch;
+
+typedef struct needs {
+    size_t work_group_size, local_memory, vector_width;
+    size_t extension_count;
+    const char **extensions;
+    const size_t *compute_capability; /* lowest and highest, or NULL */
+    const char *prefers;
+} needs;
+
+typedef struct plan {
+    const char *target;
+    needs needs;
+    size_t arena_bytes, status;
+    size_t block_count, state_count, input_count, output_count, launch_count;
+    block *blocks;
+    state *states;
+    port *inputs, *outputs;
+    launch *launches;
+    size_t expected_count, fault_count; /* a plan without goldens expects nothing */
+    expected *expected;
+    data_fault *faults;
+} plan;
+
+typedef struct text_pair {
+    const char *first, *second;
+} text_pair;
+
+typedef struct program {
+    const char *source, *options;
+    size_t substitution_count;
+    text_pair *substitutions;
+} program;
+
+typedef struct bundle {
+    tree reader; /* owns everything but the blobs' bytes */
+    bool is_mapped;
+    uint64_t fingerprint[4]; /* sums of the header, which has the blobs' hashes, and of the file */
+    size_t plan_count, program_count, blob_count, metadata_count;
+    plan *plans;
+    program *programs;
+    blob *blobs;
+    text_pair *metadata;
+} bundle;
+
+#endif

@@ -1,0 +1,12 @@
+/* One run: the copies in, the launches and the copies out, with one wait at the end. */
+#ifndef CLDNN_RUN_H
+#define CLDNN_RUN_H
+
+#include "instance.h"
+
+/* The caller holds the lock, and the tensors fit the plan. A run that `is_aside` is not the caller's: it has
+ * no timeout, and ignores faults in the data. */
+cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
+                      cldnn_tensor *outputs, size_t output_count, bool is_aside);
+
+#endif
