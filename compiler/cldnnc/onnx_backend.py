@@ -19,7 +19,7 @@ import cldnnc
 import cldnnrt
 from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
-from cldnnc.frontends.onnx.problems import NeedsInputsError
+from cldnnc.frontends.onnx.errors import NeedsInputsError
 from cldnnc.frontends.source import Specialization
 from cldnnc.ir.dtypes import Array, Shape
 

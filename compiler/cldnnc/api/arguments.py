@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any, get_args
 
 from cldnnc.backend.options import Precision
 from cldnnc.common import limits
+from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.ir.dtypes import Shape
 
@@ -109,9 +109,8 @@ def require_known(kind: str, given: Iterable[str], known: Iterable[str], advice:
     faults = []
     for name in given:
         if name not in candidates:
-            same_letters = [other for other in candidates if other.lower() == name.lower()]
-            nearest = same_letters or difflib.get_close_matches(name, candidates, 1)
-            faults.append(f"no {kind} {name!r}" + (f" (did you mean {nearest[0]!r}?)" if nearest else ""))
+            match = nearest(name, candidates)
+            faults.append(f"no {kind} {name!r}" + (f" (did you mean {match!r}?)" if match else ""))
     if faults:
         listing = ", ".join(map(repr, candidates[:_LISTED_NAMES])) + ", ..." * (
             len(candidates) > _LISTED_NAMES

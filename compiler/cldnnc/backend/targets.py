@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import platform
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
+from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnrt.format import Needs
 
@@ -75,8 +75,8 @@ def find_target(name: str | Target) -> Target:
     if key == "auto":
         return _local_target()
     if key not in TARGETS:
-        nearest = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(key, TARGETS, 1))
-        raise CompileError(f"unknown target {name!r}; the targets are auto, {', '.join(TARGETS)}.{nearest}")
+        advice = f" Did you mean {match!r}?" if (match := nearest(key, TARGETS)) else ""
+        raise CompileError(f"unknown target {name!r}; the targets are auto, {', '.join(TARGETS)}.{advice}")
     return TARGETS[key]
 
 

@@ -143,7 +143,8 @@ def _cause(message):
         return "types"
     if missing := re.search(r"([\w.]+): this operator is not supported", message):
         return f"no {missing[1].rpartition('.')[2]}"
-    return re.sub(r"^\s*\S+: | \((1 node|\d+ nodes).*", "", [*message.splitlines(), ""][1]) or message
+    first = re.search(r"\S+: (.*) \((1 node|\d+ nodes)", message.removeprefix("the model: "))
+    return first[1] if first else message
 
 
 def table(result):

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.onnx.errors import NotConstantError
 from cldnnc.frontends.onnx.model import Body
-from cldnnc.frontends.onnx.problems import NotConstantError
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.graph import Output

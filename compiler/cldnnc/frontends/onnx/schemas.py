@@ -10,8 +10,8 @@ import onnx
 from onnx import helper
 from onnx.defs import OpSchema, SchemaError
 
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.model import Attribute, Body, Step, parse_attribute, parse_function
-from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import OPERATORS, Value
 from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, type_name
 from cldnnc.ir.dtypes import DType

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from cldnnc.common import limits
+from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, check_rank
+from cldnnc.frontends.onnx.errors import NeedsInputsError, UnsupportedError
 from cldnnc.frontends.onnx.loading import load_model
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
-from cldnnc.frontends.onnx.problems import NeedsInputsError, Problems, UnsupportedError
 from cldnnc.frontends.onnx.registry import Value
 from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import sketch_first
 from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.ir.expr import Tensor
@@ -66,10 +67,11 @@ class _OnnxSource:
 
     def _lower(self, spec: Specialization, builder: Builder) -> Graph:
         wanted = list(self._body.outputs if spec.outputs is None else spec.outputs)
-        self._check_outputs(wanted)
-        problems = Problems()
+        problems = Problems(self._title)
+        self._check_outputs(wanted, problems)
         scope = Scope(self._opsets, ChainMap(self._inputs(builder, spec, wanted, problems)))
-        Walker(builder, self._functions, problems).lower(self._body, scope, wanted)
+        walker = Walker(builder, self._functions, problems)
+        walker.lower(self._body, scope, wanted)
         outputs: dict[str, Tensor | Output] = {}
         for name in wanted:
             value = scope.values[name]
@@ -77,22 +79,21 @@ class _OnnxSource:
                 outputs[name] = value
             elif value is not None:
                 problems.add("", "a sequence cannot be an output", "output", name)
-        if problems:
-            raise self._refusal(problems, builder)
+        if walker.not_constant:
+            raise _needs_inputs(problems, builder, walker.not_constant)
+        problems.raise_any()
         return builder.finish(outputs, self._metadata)
 
-    def _check_outputs(self, wanted: Sequence[str]) -> None:
+    def _check_outputs(self, wanted: Sequence[str], problems: Problems) -> None:
         if not wanted:
-            raise CompileError(f"{self._title} has no outputs")
-        names = {*self._body.producers, *self._body.inputs, *self._body.initializers}
-        if faults := [self._unknown_output(name, names) for name in wanted if name not in names]:
-            raise CompileError("\n".join(faults))
-
-    def _unknown_output(self, name: str, names: Collection[str]) -> str:
-        hint = f"its outputs are {list(self._body.outputs)}"
-        if close := difflib.get_close_matches(name, sorted(names)):
-            hint = f"did you mean {' or '.join(map(repr, close))}?"
-        return f"{self._title} has no tensor {name!r} to use as an output; {hint}"
+            problems.add("", "it has no outputs")
+        names = dict.fromkeys([*self._body.producers, *self._body.inputs, *self._body.initializers])
+        for name in wanted:
+            if name not in names:
+                match = nearest(name, names)
+                hint = f"did you mean {match!r}?" if match else f"its outputs are {list(self._body.outputs)}"
+                problems.add("", f"it has no tensor {name!r} to use as an output; {hint}")
+        problems.raise_any()
 
     def _inputs(
         self, builder: Builder, spec: Specialization, wanted: Sequence[str], problems: Problems
@@ -126,18 +127,12 @@ class _OnnxSource:
                     sizes.setdefault(dimension, set()).add(size)
         return {dimension: found.pop() for dimension, found in sizes.items() if len(found) == 1}
 
-    def _refusal(self, problems: Problems, builder: Builder) -> CompileError:
-        message = "\n  ".join([f"cannot compile {self._title}:", *problems.lines()])
-        if not problems.not_constant:
-            return CompileError(message)
-        sources = builder.finish({str(number): tensor for number, tensor in enumerate(problems.not_constant)})
-        names = [
-            name
-            for name, item in sources.inputs.items()
-            if item in sources.readers or item in sources.results
-        ]
-        advice = f"Make the inputs {names} constants of the model, or cut the graph with --output."
-        return NeedsInputsError(f"{message}\n{advice}", names)
+
+def _needs_inputs(problems: Problems, builder: Builder, not_constant: Sequence[Tensor]) -> NeedsInputsError:
+    cone = builder.finish({str(number): tensor for number, tensor in enumerate(not_constant)})
+    names = [name for name, item in cone.inputs.items() if item in cone.readers or item in cone.results]
+    advice = f"Make the inputs {names} constants of the model, or cut the graph with --output."
+    return NeedsInputsError(f"{problems}\n{advice}", names)
 
 
 def _declared_shape(kind: onnx.TypeProto.Tensor) -> DeclaredShape | None:

@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from cldnnc.common import limits
 from cldnnc.frontends import LFS_POINTER
 from cldnnc.frontends.builder import checked_shape
-from cldnnc.frontends.onnx.problems import UnsupportedError
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.ir.dtypes import Array, DType
 
 ONNX_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}

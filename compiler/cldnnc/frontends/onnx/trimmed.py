@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.elementwise import POINTWISE
-from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape

@@ -17,13 +17,14 @@ from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
+from cldnnc.frontends.onnx.errors import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.expansions import Expansions
 from cldnnc.frontends.onnx.model import Attribute, Body, Step
-from cldnnc.frontends.onnx.problems import Problems, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
 from cldnnc.frontends.onnx.trimmed import lower_trimmed
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import TooManyOperationsError, check_nodes
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.graph import Output
@@ -57,6 +58,7 @@ class Walker:
         self._builder = builder
         self._functions = functions
         self._problems = problems
+        self.not_constant: list[Tensor] = []  # those that a refused node needs at compile time
         self._expansions = Expansions(builder)
         self._sizes: dict[Body, int] = {}
         self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
@@ -115,6 +117,8 @@ class Walker:
             raise CompileError(f"{error}, reached at the node {name!r}") from None
         except ValueError as error:
             self._problems.add(step.title, error, "node", name)
+            if isinstance(error, NotConstantError):
+                self.not_constant.append(error.tensor)
         except (LookupError, ArithmeticError, AttributeError) as error:
             # Models can be invalid in more ways than the lowerings test for.
             inputs = [scope.values.get(read) for read in step.inputs]

@@ -10,7 +10,7 @@ from typing import Any
 
 from cldnnc.common import limits
 from cldnnc.errors import CompileError
-from cldnnc.frontends.topology.problems import Problems
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.topology.size import TOO_MANY_BYTES, TOO_MANY_PRIMITIVES, file_fault
 
 

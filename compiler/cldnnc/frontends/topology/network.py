@@ -9,7 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from cldnnc.common.spelling import suggestion
 from cldnnc.frontends.lowering.views import copy
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import TooManyOperationsError
 from cldnnc.frontends.topology.primitive import (
     TYPES,
@@ -19,7 +21,7 @@ from cldnnc.frontends.topology.primitive import (
     inputs_of,
     kind_named,
 )
-from cldnnc.frontends.topology.problems import Problems, explain, suggestion
+from cldnnc.frontends.topology.validation import explain, keyword_suggestion
 from cldnnc.ir.expr import ShapeError, Tensor
 
 
@@ -86,7 +88,7 @@ class Network:
                 try:
                     tensors.update(self._lower_one(builder, entry.primitive, inputs))
                 except ShapeError as error:
-                    builder.problems.add(entry.place, str(error))
+                    builder.problems.add(entry.place, error)
                     if isinstance(error, TooManyOperationsError):
                         builder.problems.raise_any()
                 except AlreadyReportedError:
@@ -103,7 +105,7 @@ class Network:
                     with builder.layer(self._prefix + entry.primitive.id):
                         entry.primitive.close_loop(builder, *(tensors[name] for name in names))
                 except ShapeError as error:
-                    builder.problems.add(entry.place, str(error))
+                    builder.problems.add(entry.place, error)
         return tensors
 
     def _lower_one(
@@ -141,7 +143,7 @@ class Network:
         )
         if kind is None:
             spelling = type_name if isinstance(type_name, str) else reprlib.repr(type_name)
-            unknown = f"unknown type {spelling!r:.100}{suggestion(spelling, TYPES)}"
+            unknown = f"unknown type {spelling!r:.100}{keyword_suggestion(spelling, TYPES)}"
             self._refuse(entry, "the key 'type' is missing" if type_name is None else unknown)
             return entry
         try:

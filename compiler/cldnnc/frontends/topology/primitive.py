@@ -12,11 +12,12 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict
 
 from cldnnc.common import limits
+from cldnnc.common.spelling import suggestion
 from cldnnc.frontends.builder import Builder, checked_shape
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import Tally
 from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology.fields import Name, OneOrMore
-from cldnnc.frontends.topology.problems import Problems, suggestion
 from cldnnc.frontends.topology.weights import WeightFiles
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import ShapeError, Tensor

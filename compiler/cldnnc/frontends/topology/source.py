@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from cldnnc.errors import CompileError
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import Tally, sketch_first
 from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.frontends.topology.document import read_document
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.primitive import TopologyBuilder
 from cldnnc.frontends.topology.primitives import InputLayout
-from cldnnc.frontends.topology.problems import Problems, explain
 from cldnnc.frontends.topology.size import primitives_fault
 from cldnnc.frontends.topology.topology import Topology
+from cldnnc.frontends.topology.validation import explain
 from cldnnc.frontends.topology.weights import WeightFiles
 from cldnnc.ir.graph import Graph
 
@@ -79,7 +81,7 @@ class _TopologySource:
         return sketch_first(lambda tally: self._lower_all(spec, tally, skip_unsized=False))
 
     def _lower_all(self, spec: Specialization, tally: Tally, skip_unsized: bool) -> Graph:
-        problems = Problems(self._problems.origin, self._problems.found)
+        problems = deepcopy(self._problems)
         builder = TopologyBuilder(spec, self._weights, problems, tally)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)

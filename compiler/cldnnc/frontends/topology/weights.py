@@ -15,8 +15,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from cldnnc.common import limits
+from cldnnc.common.spelling import suggestion
 from cldnnc.frontends import LFS_POINTER
-from cldnnc.frontends.topology.problems import suggestion
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import ShapeError
 

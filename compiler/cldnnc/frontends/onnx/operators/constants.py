@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from cldnnc.common.arithmetic import ceil_div
-from cldnnc.frontends.onnx.problems import UnsupportedError
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn

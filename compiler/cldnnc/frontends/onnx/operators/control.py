@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from cldnnc.common import limits
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.errors import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.operators.forecast import Iteration, has_plain_condition, is_sample, stack
-from cldnnc.frontends.onnx.problems import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, single
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType

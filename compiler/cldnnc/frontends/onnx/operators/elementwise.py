@@ -9,8 +9,8 @@ from functools import partial, reduce
 
 from cldnnc.frontends.builder import broadcast_shape
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators import reductions
-from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.windows import PoolMode, Window, pool, window_cells, window_counts
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_windows, windows_over
 from cldnnc.frontends.onnx.operators.indexing import scatter
-from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape

@@ -7,8 +7,8 @@ from functools import partial
 
 from cldnnc.frontends.lowering import recurrence, views
 from cldnnc.frontends.lowering.recurrence import Activation, Projection
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.elementwise import FUNCTIONS
-from cldnnc.frontends.onnx.problems import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
