@@ -8,7 +8,8 @@ from typer import Option
 
 from cldnnc.cli import flags
 from cldnnc.cli.flags import Texts, repeated
-from cldnnc.cli.overwriting import Kind, require_writable
+from cldnnc.cli.overwriting import require_writable
+from cldnnc.common.file_kinds import FileKind
 
 
 def compile(
@@ -60,7 +61,7 @@ def compile(
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
-    require_writable(out, Kind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
+    require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
         from cldnnc.api.compile import build_bundle
         from cldnnc.api.request import checked_request

@@ -8,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 from cldnnc.cli import flags
-from cldnnc.cli.overwriting import Kind, require_writable
+from cldnnc.cli.overwriting import require_writable
+from cldnnc.common.file_kinds import FileKind
 
 
 def inspect(
@@ -29,7 +30,7 @@ def inspect(
 
     if profile and not html:
         raise typer.BadParameter("it adds times to a page, so it needs --html FILE", param_hint="--profile")
-    require_writable(html, Kind.PAGE, [bundle, profile])
+    require_writable(html, FileKind.PAGE, [bundle, profile])
     opened = container.Container(bundle)
     if kernels:
         done(f"wrote {len(sources.write_kernels(opened.contents, kernels))} programs to {kernels}")

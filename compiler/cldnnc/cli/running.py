@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from cldnnc.cli import flags
-from cldnnc.cli.overwriting import Kind, require_writable
+from cldnnc.cli.overwriting import require_writable
+from cldnnc.common.file_kinds import FileKind
 
 
 def run(
@@ -32,7 +33,7 @@ def run(
     from cldnnc.cli.terminal import reporting
     from cldnnrt import cli
 
-    require_writable(output, Kind.ARRAYS, [bundle, *(inputs or ())])
+    require_writable(output, FileKind.ARRAYS, [bundle, *(inputs or ())])
     with (
         reporting("building the kernels and running"),
         cldnnrt.load(
@@ -64,7 +65,7 @@ def bench(
     from cldnnc.tools.loading import read_inputs
     from cldnnrt.arrays import split
 
-    require_writable(trace, Kind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
+    require_writable(trace, FileKind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
         data = tool.bench(bundle, device, read_inputs(bundle, inputs), runs, seconds, profile or bool(trace))
     if trace:

@@ -23,7 +23,4 @@ def load_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if model.HasField("graph") and model.opset_import:
         return model
-    # A model starts with field 1, its IR version, and names its opsets after the graph.
-    if content.startswith(b"\x08"):
-        raise CompileError(f"{path} starts like an ONNX model but is truncated or damaged; fetch it again")
-    raise CompileError(f"{path} is not an ONNX model")
+    raise CompileError(f"{path} is {'not an ONNX model, or is truncated or damaged' if content else 'empty'}")

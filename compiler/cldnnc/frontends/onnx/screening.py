@@ -1,9 +1,8 @@
-"""Refuses a file that is of another kind or too large, without parsing it and without the onnx package."""
+"""Refuses a file that is too large, without parsing it and without the onnx package."""
 
 from __future__ import annotations
 
 import mmap
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,25 +10,9 @@ from pathlib import Path
 
 from cldnnc.common import limits
 from cldnnc.errors import CompileError
-from cldnnc.frontends import LFS_POINTER
 
 TOO_MANY_NODES = f"has more than the limit of {limits.MAX_NODES:,} nodes"
 
-_OTHER_KINDS = {
-    LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz; export the model to ONNX",
-    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX",
-    rb"\x89HDF": "an HDF5 file, such as a Keras model; export the model to ONNX",
-    rb"....\x00\x00\x00\x00\{": "a safetensors file, which has weights but no graph",
-    rb"....TFL3": "a TensorFlow Lite model",
-    rb"....ORTM": "a model in ONNX Runtime's .ort format",
-    rb"GGUF": "a GGUF file",
-    rb"\x93NUMPY": "a numpy array",
-    rb"\x1f\x8b": "a gzip archive; unpack it first",
-    rb"\x89PNG|\xff\xd8\xff": "an image",
-    rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html)": "an HTML page, perhaps from a failed download",
-    rb"(\xef\xbb\xbf)?\s*\{\s*\"": "JSON text; a topology's name must end in .json",
-}
 # The fields of onnx.proto that lead to nodes, by message and field number.
 _INNER_MESSAGES = {
     "model": {7: "graph", 25: "function"},
@@ -45,24 +28,14 @@ _VARINT, _LENGTH_DELIMITED = 0, 2
 
 def screen_file(path: Path) -> None:
     try:
-        with path.open("rb") as file:
-            _refuse_other_kinds(path, file.read(256))
-            size = path.stat().st_size
-            if size > limits.MAX_ONNX_BYTES:
-                raise CompileError(f"{path} is over ONNX's limit of 2 GiB: save its weights as external data")
-            if size > limits.MAX_NODES:
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    _refuse_many_nodes(path, content)
+        size = path.stat().st_size
+        if size > limits.MAX_ONNX_BYTES:
+            raise CompileError(f"{path} is over ONNX's limit of 2 GiB: save its weights as external data")
+        if size > limits.MAX_NODES:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                _refuse_many_nodes(path, content)
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _refuse_other_kinds(path: Path, head: bytes) -> None:
-    if not head:
-        raise CompileError(f"{path} is empty, not an ONNX model")
-    for start, kind in _OTHER_KINDS.items():
-        if re.match(start, head, re.DOTALL):
-            raise CompileError(f"{path} is not an ONNX model: it is {kind}")
 
 
 def _refuse_many_nodes(path: Path, content: mmap.mmap) -> None:

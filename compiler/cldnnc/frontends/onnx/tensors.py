@@ -16,7 +16,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cldnnc.common import limits
-from cldnnc.frontends import LFS_POINTER
+from cldnnc.common.file_kinds import FileKind, kind_of
 from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.ir.dtypes import Array, DType
@@ -107,21 +107,18 @@ class ExternalFiles:
         folder = self._model_path.parent
         path = folder / _relative_path(location)
         # Download caches keep the model and its data as links into one other folder.
-        aliases = (folder.resolve(), self._model_path.resolve().parent)
-        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in aliases):
+        roots = (folder.resolve(), self._model_path.resolve().parent)
+        if not any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
             raise ValueError(f"the external data file {location!r} lies outside the model's folder")
         if not path.is_file():
             raise ValueError(
                 f"the external data file {location!r} is missing: it belongs in {folder.absolute()}"
             )
+        if kind_of(path) is FileKind.LFS_POINTER:
+            raise ValueError(f"the external data file {location!r} is {FileKind.LFS_POINTER.value}")
         try:
             with path.open("rb") as file:
-                head = file.read(64)
-                if head.startswith(LFS_POINTER):
-                    raise ValueError(
-                        f"the external data file {location!r} is a Git LFS pointer: run `git lfs pull`"
-                    )
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if head else head
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
         except OSError as error:
             raise ValueError(f"cannot read the external data file {location!r}: {error.strerror}") from None
 

@@ -15,8 +15,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from cldnnc.common import limits
+from cldnnc.common.file_kinds import FileKind, kind_of
 from cldnnc.common.spelling import suggestion
-from cldnnc.frontends import LFS_POINTER
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import ShapeError
 
@@ -66,9 +66,8 @@ class WeightFiles:
             alike = (path for path in given.parent.glob("*") if path.suffix.lower() == given.suffix.lower())
             neighbours = sorted(path.name for path in alike)
             raise ShapeError(f"does not exist in {self._folder}{suggestion(given.name, neighbours)}")
-        with given.open("rb") as file:
-            if file.read(len(LFS_POINTER)) == LFS_POINTER:
-                raise ShapeError("is a Git LFS pointer: run `git lfs pull`")
+        if kind_of(given) is FileKind.LFS_POINTER:
+            raise ShapeError(f"is {FileKind.LFS_POINTER.value}")
         return given
 
 
