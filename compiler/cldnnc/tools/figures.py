@@ -21,11 +21,11 @@ Tick = tuple[float, str]
 
 
 @dataclass
-class Box:
+class GraphBox:
     layers: Sequence[str]
     kind: str  # an operation, "input" or "output"
     detail: str
-    sources: list[Box]
+    sources: list[GraphBox]
     group: int | None = None
     x: float = 0
     y: float = 0
@@ -33,7 +33,7 @@ class Box:
 
 @dataclass(frozen=True)
 class GraphFigure:
-    boxes: list[Box]
+    boxes: list[GraphBox]
     edges: list[str]  # SVG paths
     width: float
     height: float
@@ -60,7 +60,7 @@ class Roofline:
 def graph_figure(plan: Plan) -> GraphFigure:
     """Each box is one row below the lowest of its sources, and as near under them as it can be."""
     boxes = list(_boxes(plan))
-    rows: defaultdict[float, list[Box]] = defaultdict(list)
+    rows: defaultdict[float, list[GraphBox]] = defaultdict(list)
     for box in boxes:
         box.y = max((source.y + _ROW for source in box.sources), default=10)
         rows[box.y].append(box)
@@ -79,23 +79,23 @@ def graph_figure(plan: Plan) -> GraphFigure:
     return GraphFigure(boxes, edges, max(box.x for box in boxes) + BOX_WIDTH + _MARGIN, max(rows) + _ROW)
 
 
-def _boxes(plan: Plan) -> Iterator[Box]:
+def _boxes(plan: Plan) -> Iterator[GraphBox]:
     """A bundle has no edges, so they are recovered from the blocks that the launches share."""
-    writers: defaultdict[int, list[Box]] = defaultdict(list)
+    writers: defaultdict[int, list[GraphBox]] = defaultdict(list)
     for name, port in plan.inputs.items():
-        writers[port.block] = [Box([name], "input", shape_text(port.data_type, port.shape), [])]
+        writers[port.block] = [GraphBox([name], "input", shape_text(port.data_type, port.shape), [])]
         yield from writers[port.block]
     for number, group in enumerate(plan.groups):
         read, written = _blocks_of(group, plan)
         result = group.result
         detail = shape_text(result.data_type, result.shape) if result else ""
-        box = Box(group.layers, group.operation, detail, [s for at in read for s in writers[at]], number)
+        box = GraphBox(group.layers, group.operation, detail, [s for at in read for s in writers[at]], number)
         for block in written:
             is_part = result is None or result.shape != result.whole_shape
             writers[block] = [*writers[block], box] if is_part else [box]
         yield box
     for name, port in plan.outputs.items():
-        yield Box([name], "output", shape_text(port.data_type, port.shape), writers[port.block])
+        yield GraphBox([name], "output", shape_text(port.data_type, port.shape), writers[port.block])
 
 
 def _blocks_of(group: Group, plan: Plan) -> tuple[list[int], list[int]]:
@@ -108,7 +108,7 @@ def _blocks_of(group: Group, plan: Plan) -> tuple[list[int], list[int]]:
     return [block for block, count in uses.items() if block not in written or count > 1], written
 
 
-def _edge(source: Box, target: Box, rows: Mapping[float, Sequence[Box]]) -> str:
+def _edge(source: GraphBox, target: GraphBox, rows: Mapping[float, Sequence[GraphBox]]) -> str:
     x0, y0, x1, y1 = source.x + BOX_WIDTH / 2, source.y + BOX_HEIGHT, target.x + BOX_WIDTH / 2, target.y
     below = rows[source.y + _ROW] if target.y > source.y + _ROW else ()
     if any(abs(box.x - source.x) < BOX_WIDTH / 2 for box in below):  # go round what is in the way

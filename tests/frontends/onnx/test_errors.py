@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 
 from cldnnc import CompileError
+from cldnnc.frontends.reading import read_model
 from tests.frontends.onnx.models import (
     assert_same,
     in_numpy,
@@ -94,7 +95,8 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90
 )
 def test_a_file_of_another_kind(tmp_path, content, cause):
     (tmp_path / "model.onnx").write_bytes(content)
-    assert cause in refusal(tmp_path / "model.onnx")
+    with pytest.raises(CompileError, match=cause):
+        read_model(tmp_path / "model.onnx")
 
 
 def test_a_missing_file(tmp_path):

@@ -13,7 +13,7 @@ from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
-from cldnnc.backend.memory.problem import UNREACHABLE, Integers, Problem
+from cldnnc.backend.memory.problem import UNREACHABLE, Integers, PackingProblem
 from cldnnc.backend.memory.search import Budget, Search, node_cost
 from cldnnc.backend.memory.skyline import pack_skyline, rankings
 from cldnnc.common.arithmetic import ceil_div
@@ -115,7 +115,7 @@ def _validate(buffers: Buffers, alignment: int) -> tuple[list[_Buffer], int]:
     return rows, int(alignment)
 
 
-def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[Problem, int]:
+def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[PackingProblem, int]:
     """Return the problem with sizes in the largest unit that divides them all, and that unit in bytes."""
     blocks = [ceil_div(row.size, alignment) for row in rows]
     if sum(blocks) >= UNREACHABLE // 2:
@@ -126,10 +126,10 @@ def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[Problem, int]:
     position = {step: index for index, step in enumerate(steps)}
     first = np.array([position[row.first] for row in rows], np.int64)
     end = np.array([position[row.end] for row in rows], np.int64)
-    return Problem.from_steps(first, end, np.array(blocks, np.int64) // divisor), divisor * alignment
+    return PackingProblem.from_steps(first, end, np.array(blocks, np.int64) // divisor), divisor * alignment
 
 
-def _solve(problem: Problem, effort: Effort) -> Integers:
+def _solve(problem: PackingProblem, effort: Effort) -> Integers:
     offsets = np.zeros(len(problem), np.int64)
     # Buffers that live throughout lose nothing by lying at the bottom, and may hide cuts between the others.
     lasting = (problem.first == 0) & (problem.end == problem.sections)
@@ -149,7 +149,7 @@ def _budget(buffers: int, effort: Effort) -> Budget:
     return Budget(min(effort.work, if_small, if_large))
 
 
-def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
+def _solve_parts(problem: PackingProblem, goal: int, budget: Budget) -> Integers:
     """Pack the independent parts, and keep improving whichever is the tallest."""
     offsets = np.zeros(len(problem), np.int64)
     # A heap. A part counts as the tallest until it has been packed once, so none is left without offsets.
@@ -167,7 +167,7 @@ def _solve_parts(problem: Problem, goal: int, budget: Budget) -> Integers:
     return offsets
 
 
-def _improvements(problem: Problem, goal: int, budget: Budget) -> Iterator[Integers]:
+def _improvements(problem: PackingProblem, goal: int, budget: Budget) -> Iterator[Integers]:
     """Yield ever lower packings while the budget lasts, and one at least."""
     height = UNREACHABLE
     for passes, rank in enumerate(rankings(problem), 1):
@@ -181,7 +181,7 @@ def _improvements(problem: Problem, goal: int, budget: Budget) -> Iterator[Integ
     yield from _searched(problem, height, goal, budget)
 
 
-def _searched(problem: Problem, height: int, goal: int, budget: Budget) -> Iterator[Integers]:
+def _searched(problem: PackingProblem, height: int, goal: int, budget: Budget) -> Iterator[Integers]:
     """Yield ever lower packings below `height` while the budget lasts."""
     entries = int((problem.end - problem.first).sum())
     if len(problem) * node_cost(entries, problem.sections) > 2 * budget.left:

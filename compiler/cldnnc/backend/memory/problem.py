@@ -17,7 +17,7 @@ _SMALLEST_PART = 16
 
 
 @dataclass(frozen=True)
-class Problem:
+class PackingProblem:
     """Buffers, sorted by `first`, that live from section `first` up to but excluding section `end`.
 
     A section is a moment at which the set of live buffers is maximal. No other moment constrains a packing.
@@ -28,12 +28,14 @@ class Problem:
     size: Integers
 
     @staticmethod
-    def from_steps(first: Integers, end: Integers, size: Integers) -> "Problem":
+    def from_steps(first: Integers, end: Integers, size: Integers) -> "PackingProblem":
         """Turn steps into sections. The buffers are sorted by `first`, and keep their order."""
         deaths = np.unique(end)
         # A section closes at the first death after each birth.
         closes = np.unique(deaths[np.searchsorted(deaths, first, "right")])
-        return Problem(np.searchsorted(closes, first, "right"), np.searchsorted(closes, end, "right"), size)
+        return PackingProblem(
+            np.searchsorted(closes, first, "right"), np.searchsorted(closes, end, "right"), size
+        )
 
     def __len__(self) -> int:
         return len(self.size)
@@ -63,8 +65,8 @@ class Problem:
     def height(self, offsets: Integers) -> int:
         return int((offsets + self.size).max())
 
-    def subset(self, chosen: slice | NDArray[np.bool_]) -> "Problem":
-        return Problem.from_steps(self.first[chosen], self.end[chosen], self.size[chosen])
+    def subset(self, chosen: slice | NDArray[np.bool_]) -> "PackingProblem":
+        return PackingProblem.from_steps(self.first[chosen], self.end[chosen], self.size[chosen])
 
     def independent_parts(self) -> Iterator[slice]:
         """Cut the buffers at moments that none of them outlives."""

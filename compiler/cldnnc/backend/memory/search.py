@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cldnnc.backend.memory.problem import UNREACHABLE, Integers, Problem
+from cldnnc.backend.memory.problem import UNREACHABLE, Integers, PackingProblem
 from cldnnc.backend.memory.sections import PartialPacking, Sections
 from cldnnc.backend.memory.skyline import rank_by
 
@@ -75,7 +75,7 @@ class _Decision(NamedTuple):
 class Search:
     """Makes short, varied dives into one problem and remembers where they failed."""
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(self, problem: PackingProblem, budget: Budget) -> None:
         self.problem = problem
         self.budget = budget
         self.sections = Sections(problem)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cldnnc.backend.memory.problem import UNREACHABLE, Integers, Problem
+from cldnnc.backend.memory.problem import UNREACHABLE, Integers, PackingProblem
 
 
 class Sections:
     """Which buffers live in which section."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: PackingProblem) -> None:
         self.problem = problem
         length = problem.end - problem.first
         owner = np.repeat(np.arange(len(problem)), length)

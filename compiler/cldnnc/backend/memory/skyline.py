@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cldnnc.backend.memory.problem import UNREACHABLE, Integers, Problem
+from cldnnc.backend.memory.problem import UNREACHABLE, Integers, PackingProblem
 
 # How many buffers compete for a stretch at a time. The next ones are looked at only if none of them fits.
 _WINDOW = 4096
 
 
-def rankings(problem: Problem) -> Iterator[Integers]:
+def rankings(problem: PackingProblem) -> Iterator[Integers]:
     """Yield ranks of the buffers, 0 for the most preferred. Each suits another kind of problem."""
     length = problem.end - problem.first
     area = length * problem.size.astype(np.float64)
@@ -27,7 +27,7 @@ def rank_by(*keys: np.ndarray) -> Integers:
     return np.argsort(np.lexsort(keys[::-1]))
 
 
-def pack_skyline(problem: Problem, rank: Integers) -> Integers:
+def pack_skyline(problem: PackingProblem, rank: Integers) -> Integers:
     """Return offsets, preferring buffers of low rank."""
     firsts, ends, sizes = problem.first.tolist(), problem.end.tolist(), problem.size.tolist()
     waiting = _Waiting(problem, rank)
@@ -48,7 +48,7 @@ def pack_skyline(problem: Problem, rank: Integers) -> Integers:
 class _Waiting:
     """The buffers that have no offset yet."""
 
-    def __init__(self, problem: Problem, rank: Integers) -> None:
+    def __init__(self, problem: PackingProblem, rank: Integers) -> None:
         self.born_before = problem.born_before
         self.merit = (len(problem) - rank).astype(np.int32)
         self.end = problem.end.astype(np.int32)

@@ -21,7 +21,7 @@ class Attribute:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class OnnxNode:
     """A node. An input or output that is left out has an empty name."""
 
     domain: str
@@ -51,19 +51,19 @@ class Body:
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    steps: tuple[Step, ...]
+    nodes: tuple[OnnxNode, ...]
     initializers: Mapping[str, Stored] = field(default_factory=dict)
     defaults: Mapping[str, Attribute] = field(default_factory=dict)
     opsets: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
-    def producers(self) -> dict[str, Step]:
-        producers: dict[str, Step] = {}
-        for step in self.steps:
-            for name in filter(None, step.outputs):
-                if producers.setdefault(name, step) is not step:
+    def producers(self) -> dict[str, OnnxNode]:
+        producers: dict[str, OnnxNode] = {}
+        for node in self.nodes:
+            for name in filter(None, node.outputs):
+                if producers.setdefault(name, node) is not node:
                     raise CompileError(
-                        f"the nodes {producers[name].name!r} and {step.name!r} both write {name!r}"
+                        f"the nodes {producers[name].name!r} and {node.name!r} both write {name!r}"
                     )
         return producers
 
@@ -71,28 +71,28 @@ class Body:
     def captures(self) -> list[str]:
         """The names that it takes from the graphs around it."""
         own = {*self.inputs, *self.initializers, *self.producers}
-        read = [*(name for step in self.steps for name in step.reads), *self.outputs]
+        read = [*(name for node in self.nodes for name in node.reads), *self.outputs]
         return [name for name in dict.fromkeys(read) if name not in own]
 
-    def steps_for(self, wanted: Iterable[str]) -> list[Step]:
-        """The steps that `wanted` needs, each after its sources and otherwise in the file's order."""
+    def nodes_for(self, wanted: Iterable[str]) -> list[OnnxNode]:
+        """The nodes that `wanted` needs, each after its sources and otherwise in the file's order."""
         needed = set(self._sources_first(self.producers[name] for name in wanted if name in self.producers))
-        return list(self._sources_first(step for step in self.steps if step in needed))
+        return list(self._sources_first(node for node in self.nodes if node in needed))
 
-    def _sources_first(self, roots: Iterable[Step]) -> Iterator[Step]:
-        finished: dict[Step, bool] = {}
+    def _sources_first(self, roots: Iterable[OnnxNode]) -> Iterator[OnnxNode]:
+        finished: dict[OnnxNode, bool] = {}
         stack = [(root, False) for root in reversed(list(roots))]
         while stack:
-            step, expanded = stack.pop()
+            node, expanded = stack.pop()
             if expanded:
-                finished[step] = True
-                yield step
-            elif step not in finished:
-                finished[step] = False
-                stack.append((step, True))
-                stack.extend((self.producers[name], False) for name in step.reads if name in self.producers)
-            elif not finished[step]:
-                raise CompileError(f"the graph has a cycle through the node {step.name!r}")
+                finished[node] = True
+                yield node
+            elif node not in finished:
+                finished[node] = False
+                stack.append((node, True))
+                stack.extend((self.producers[name], False) for name in node.reads if name in self.producers)
+            elif not finished[node]:
+                raise CompileError(f"the graph has a cycle through the node {node.name!r}")
 
 
 def text(value: str | bytes) -> str:
@@ -114,7 +114,7 @@ def parse_graph(graph: onnx.GraphProto, files: ExternalFiles) -> Body:
     return Body(
         tuple(text(item.name) for item in graph.input),
         tuple(text(item.name) for item in graph.output),
-        tuple(_parse_node(node, files) for node in graph.node),
+        tuple(_parse_node(proto, files) for proto in graph.node),
         initializers,
     )
 
@@ -123,22 +123,22 @@ def parse_function(function: onnx.FunctionProto, files: ExternalFiles) -> Body:
     return Body(
         tuple(map(text, function.input)),
         tuple(map(text, function.output)),
-        tuple(_parse_node(node, files) for node in function.node),
+        tuple(_parse_node(proto, files) for proto in function.node),
         defaults={item.name: parse_attribute(item, files) for item in function.attribute_proto},
         opsets=opsets_of(function.opset_import),
     )
 
 
-def _parse_node(node: onnx.NodeProto, files: ExternalFiles) -> Step:
-    outputs = tuple(map(text, node.output))
-    return Step(
-        domain_of(node.domain),
-        text(node.op_type),
-        text(node.overload),
-        text(node.name or next(filter(None, outputs), node.op_type)),
-        tuple(map(text, node.input)),
+def _parse_node(proto: onnx.NodeProto, files: ExternalFiles) -> OnnxNode:
+    outputs = tuple(map(text, proto.output))
+    return OnnxNode(
+        domain_of(proto.domain),
+        text(proto.op_type),
+        text(proto.overload),
+        text(proto.name or next(filter(None, outputs), proto.op_type)),
+        tuple(map(text, proto.input)),
         outputs,
-        {text(item.name): parse_attribute(item, files) for item in node.attribute},
+        {text(item.name): parse_attribute(item, files) for item in proto.attribute},
     )
 
 

@@ -11,7 +11,7 @@ from onnx import helper
 from onnx.defs import OpSchema, SchemaError
 
 from cldnnc.frontends.onnx.errors import UnsupportedError
-from cldnnc.frontends.onnx.model import Attribute, Body, Step, parse_attribute, parse_function
+from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode, parse_attribute, parse_function
 from cldnnc.frontends.onnx.registry import OPERATORS, Value
 from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, type_name
 from cldnnc.ir.dtypes import DType
@@ -47,7 +47,7 @@ class Signature:
         if not (self.operator or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             raise UnsupportedError("this operator is not supported")
 
-    def faults(self, step: Step, attributes: Mapping[str, Attribute]) -> list[str]:
+    def faults(self, node: OnnxNode, attributes: Mapping[str, Attribute]) -> list[str]:
         """What is wrong with a node, whatever its inputs turn out to be."""
         faults = [self._attribute_fault(name, item) for name, item in attributes.items()]
         faults += [
@@ -55,10 +55,10 @@ class Signature:
             for name, item in self._attributes.items()
             if item.required and name not in attributes
         ]
-        if len(step.inputs) > self._schema.max_input or len(step.outputs) > self._schema.max_output:
+        if len(node.inputs) > self._schema.max_input or len(node.outputs) > self._schema.max_output:
             faults.append(f"it has more inputs or outputs than opset {self._opset} allows")
         for position, formal in enumerate(self._inputs):
-            given = step.inputs[position : position + 1]
+            given = node.inputs[position : position + 1]
             needed = (
                 formal.option == OpSchema.FormalParameterOption.Single or position < self._schema.min_input
             )
@@ -100,7 +100,7 @@ class Signature:
                 raise ShapeError(f"its input {formal.name!r} cannot be a sequence")
 
     def function(
-        self, step: Step, attributes: Mapping[str, Attribute], inputs: Sequence[Value | None]
+        self, node: OnnxNode, attributes: Mapping[str, Attribute], inputs: Sequence[Value | None]
     ) -> Body:
         """ONNX's definition of the operator in terms of others, for these inputs."""
         schema: Any = self._schema
@@ -108,10 +108,10 @@ class Signature:
             return _parsed(
                 schema.get_function_with_opset_version(self._nearest(schema.function_opset_versions))
             )
-        node = helper.make_node(step.operator, step.inputs, step.outputs, domain=step.domain)
+        proto = helper.make_node(node.operator, node.inputs, node.outputs, domain=node.domain)
         for name, item in attributes.items():
-            node.attribute.append(item.proto)
-            node.attribute[-1].name = name
+            proto.attribute.append(item.proto)
+            proto.attribute[-1].name = name
         types = [
             helper.make_tensor_type_proto(ONNX_TYPES[value.dtype], value.shape)
             if isinstance(value, Tensor)
@@ -121,7 +121,7 @@ class Signature:
         try:
             serialized = schema.get_context_dependent_function_with_opset_version(
                 self._nearest(schema.context_dependent_function_opset_versions),
-                node.SerializeToString(),
+                proto.SerializeToString(),
                 [kind.SerializeToString() for kind in types],
             )
         except (RuntimeError, onnx.shape_inference.InferenceError) as error:
@@ -135,7 +135,7 @@ class Signature:
 @lru_cache(maxsize=256)
 def _parsed(serialized: bytes) -> Body:
     body = parse_function(onnx.FunctionProto.FromString(serialized), _NO_FILES)
-    if not body.steps:
+    if not body.nodes:
         raise UnsupportedError("ONNX does not define it for these inputs and attributes")
     return body
 

@@ -99,7 +99,7 @@ class _OnnxSource:
         self, builder: Builder, spec: Specialization, wanted: Sequence[str], problems: Problems
     ) -> dict[str, Value | None]:
         """All inputs; for a graph that is cut, those that are still read."""
-        read = {*wanted, *(name for step in self._body.steps_for(wanted) for name in step.reads)}
+        read = {*wanted, *(name for node in self._body.nodes_for(wanted) for name in node.reads)}
         spec = replace(spec, dims={**self._implied_dims(spec), **spec.dims})
         inputs: dict[str, Value | None] = {}
         for name, declared in self.input_shapes.items():

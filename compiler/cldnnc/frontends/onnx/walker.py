@@ -19,7 +19,7 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
 from cldnnc.frontends.onnx.errors import NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.expansions import Expansions
-from cldnnc.frontends.onnx.model import Attribute, Body, Step
+from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
@@ -43,14 +43,14 @@ class Scope:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)  # of the function being expanded
     omitted: frozenset[str] = frozenset()  # that function's inputs which its caller left out
     caller: str = ""
-    names_steps: bool = True  # False inside ONNX's own functions, whose steps mean nothing to the user
+    names_nodes: bool = True  # False inside ONNX's own functions, whose nodes mean nothing to the user
     depth: int = 0
     repeats: int = 1  # how often the loops around it are certain to run it
 
-    def name_of(self, step: Step) -> str:
-        if not self.names_steps:
+    def name_of(self, node: OnnxNode) -> str:
+        if not self.names_nodes:
             return self.caller
-        return f"{self.caller}/{step.name}" if self.caller else step.name
+        return f"{self.caller}/{node.name}" if self.caller else node.name
 
 
 class Walker:
@@ -65,15 +65,15 @@ class Walker:
 
     def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
-        steps = body.steps_for(wanted)
-        check_nodes(max(self._size(body, scope.depth), len(steps) * scope.repeats))
-        self._builder.tally.add_nodes(len(steps))
-        for name in dict.fromkeys([*(name for step in steps for name in step.reads), *wanted]):
+        nodes = body.nodes_for(wanted)
+        check_nodes(max(self._size(body, scope.depth), len(nodes) * scope.repeats))
+        self._builder.tally.add_nodes(len(nodes))
+        for name in dict.fromkeys([*(name for node in nodes for name in node.reads), *wanted]):
             if name in body.initializers and name not in scope.values.maps[0]:
                 scope.values[name] = self._initializer(body, name)
-        for step in steps:
-            results = self._step(step, scope)
-            for position, name in enumerate(step.outputs):
+        for node in nodes:
+            results = self._lower_node(node, scope)
+            for position, name in enumerate(node.outputs):
                 value = scope.values[name] = results[position] if position < len(results) else None
                 if name and isinstance(value, Tensor) and not scope.depth:
                     self._builder.label(value, name)
@@ -85,12 +85,12 @@ class Walker:
                 f"functions and subgraphs are recursive, or nested over {limits.MAX_FUNCTION_DEPTH} deep"
             )
         if body not in self._sizes:
-            inner = [part for step in body.steps for part in (*step.subgraphs, self._function(step)) if part]
-            self._sizes[body] = len(body.steps) + sum(self._size(part, depth + 1) for part in inner)
+            inner = [part for node in body.nodes for part in (*node.subgraphs, self._function(node)) if part]
+            self._sizes[body] = len(body.nodes) + sum(self._size(part, depth + 1) for part in inner)
         return self._sizes[body]
 
-    def _function(self, step: Step) -> Body | None:
-        return self._functions.get((step.domain, step.operator, step.overload))
+    def _function(self, node: OnnxNode) -> Body | None:
+        return self._functions.get((node.domain, node.operator, node.overload))
 
     def _initializer(self, body: Body, name: str) -> Tensor | None:
         try:
@@ -101,53 +101,53 @@ class Walker:
         self._builder.label(tensor, name)
         return tensor
 
-    def _step(self, step: Step, scope: Scope) -> Sequence[Value | None]:
-        name = scope.name_of(step)
+    def _lower_node(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:
+        name = scope.name_of(node)
         if scope.omitted:
-            step = replace(step, inputs=tuple("" if item in scope.omitted else item for item in step.inputs))
+            node = replace(node, inputs=tuple("" if item in scope.omitted else item for item in node.inputs))
         try:
-            for read in step.inputs:
+            for read in node.inputs:
                 if read and read not in scope.values:
                     raise ShapeError(f"nothing in the graph provides its input {read!r}")
             with self._builder.layer(name), np.errstate(all="ignore"):
-                return self._dispatch(step, scope)
+                return self._dispatch(node, scope)
         except _UnknownError:
             pass
         except TooManyOperationsError as error:
             raise CompileError(f"{error}, reached at the node {name!r}") from None
         except ValueError as error:
-            self._problems.add(step.title, error, "node", name)
+            self._problems.add(node.title, error, "node", name)
             if isinstance(error, NotConstantError):
                 self.not_constant.append(error.tensor)
         except (LookupError, ArithmeticError, AttributeError) as error:
             # Models can be invalid in more ways than the lowerings test for.
-            inputs = [scope.values.get(read) for read in step.inputs]
+            inputs = [scope.values.get(read) for read in node.inputs]
             shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, Tensor))
             self._problems.add(
-                step.title, f"it is not valid for inputs of shape {shapes} ({error})", "node", name
+                node.title, f"it is not valid for inputs of shape {shapes} ({error})", "node", name
             )
         return ()
 
-    def _dispatch(self, step: Step, scope: Scope) -> Sequence[Value | None]:
-        attributes = _resolved(step.attributes, scope)
-        inputs = [scope.values[name] if name else None for name in step.inputs]
-        if function := self._function(step):
+    def _dispatch(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:
+        attributes = _resolved(node.attributes, scope)
+        inputs = [scope.values[name] if name else None for name in node.inputs]
+        if function := self._function(node):
             return self._expand(
-                function, step, inputs, {**function.defaults, **attributes}, scope, scope.names_steps
+                function, node, inputs, {**function.defaults, **attributes}, scope, scope.names_nodes
             )
-        meaning = signature(step.domain, step.operator, scope.opsets.get(step.domain))
-        faults = meaning.faults(step, attributes)
+        meaning = signature(node.domain, node.operator, scope.opsets.get(node.domain))
+        faults = meaning.faults(node, attributes)
         for fault in faults:
-            self._problems.add(step.title, fault, "node", scope.name_of(step))
-        if faults or any(name and value is None for name, value in zip(step.inputs, inputs, strict=True)):
-            for body in step.subgraphs:
+            self._problems.add(node.title, fault, "node", scope.name_of(node))
+        if faults or any(name and value is None for name, value in zip(node.inputs, inputs, strict=True)):
+            for body in node.subgraphs:
                 self._subgraph(body, [None] * len(body.inputs), scope)
             return ()
-        return self._standard(step, meaning, attributes, inputs, scope)
+        return self._standard(node, meaning, attributes, inputs, scope)
 
     def _standard(
         self,
-        step: Step,
+        node: OnnxNode,
         meaning: Signature,
         attributes: Mapping[str, Attribute],
         inputs: Sequence[Value | None],
@@ -156,7 +156,7 @@ class Walker:
         settings = {**meaning.defaults, **attributes}
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
-            results = self._subgraph(body, arguments, scope, certain_runs(call, step, inputs, scope.repeats))
+            results = self._subgraph(body, arguments, scope, certain_runs(call, node, inputs, scope.repeats))
             if any(value is None for value in results):
                 raise _UnknownError
             return [value for value in results if value is not None]
@@ -164,24 +164,24 @@ class Walker:
         def lower(values: Sequence[Value | None]) -> Sequence[Value | None]:
             meaning.check_types(values)
             if not meaning.operator:
-                function = meaning.function(step, attributes, values)
-                return self._expand(function, step, values, settings, scope, names_steps=False)
+                function = meaning.function(node, attributes, values)
+                return self._expand(function, node, values, settings, scope, names_nodes=False)
             made = meaning.operator.lower(call, *values)
             if isinstance(made, Tensor):
                 self._origins.setdefault(made, (call, values))
             results = made if isinstance(made, Sequence) else [made]
-            if any(step.outputs[len(results) :]):
+            if any(node.outputs[len(results) :]):
                 raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
             return results
 
         plain: dict[str, Any] = {name: item.value for name, item in settings.items()}
         call = Call(
             self._builder,
-            scope.name_of(step),
-            step.operator,
+            scope.name_of(node),
+            node.operator,
             meaning.version,
             plain,
-            len(step.outputs),
+            len(node.outputs),
             run,
             self._origins,
         )
@@ -205,17 +205,17 @@ class Walker:
     def _expand(
         self,
         function: Body,
-        step: Step,
+        node: OnnxNode,
         inputs: Sequence[Value | None],
         attributes: Mapping[str, Attribute],
         scope: Scope,
-        names_steps: bool,
+        names_nodes: bool,
     ) -> Sequence[Value | None]:
-        if len(inputs) > len(function.inputs) or any(step.outputs[len(function.outputs) :]):
+        if len(inputs) > len(function.inputs) or any(node.outputs[len(function.outputs) :]):
             raise ShapeError("it has more inputs or outputs than its function")
         given = {
             formal: value
-            for formal, name, value in zip(function.inputs, step.inputs, inputs, strict=False)
+            for formal, name, value in zip(function.inputs, node.inputs, inputs, strict=False)
             if name
         }
         inner = Scope(
@@ -223,12 +223,12 @@ class Walker:
             ChainMap(given),
             attributes,
             frozenset(function.inputs) - set(given),
-            scope.name_of(step),
-            names_steps,
+            scope.name_of(node),
+            names_nodes,
             scope.depth + 1,
             scope.repeats,
         )
-        used = [formal if name else "" for formal, name in zip(function.outputs, step.outputs, strict=False)]
+        used = [formal if name else "" for formal, name in zip(function.outputs, node.outputs, strict=False)]
         call = (function, tuple(given), tuple(used), tuple(attributes.items()))
         return self._expansions.results(call, [*given.values()], lambda: self._results(function, inner, used))
 

@@ -34,10 +34,10 @@ def is_sample(builder: Builder, done: int) -> bool:
 def has_plain_condition(body: Body) -> bool:
     """Whether a Loop's condition is plain arithmetic, and so alike in iterations that differ otherwise."""
     changing = set(body.inputs)
-    for step in body.steps_for(body.outputs):
-        if not changing.isdisjoint(step.reads):
-            changing.update(step.outputs)
-    sources = {name: step.reads for name, step in body.producers.items() if name in changing}
+    for node in body.nodes_for(body.outputs):
+        if not changing.isdisjoint(node.reads):
+            changing.update(node.outputs)
+    sources = {name: node.reads for name, node in body.producers.items() if name in changing}
     sources |= {old: [new] for old, new in zip(body.inputs[2:], body.outputs[1:], strict=False)}
     needed = changing & _reachable(body.outputs[:1], sources)
     return all(body.producers[name].title in _PLAIN for name in needed if name in body.producers)
