@@ -172,6 +172,22 @@ def test_a_mask_is_compared_except_near_its_threshold(target):
         cldnnrt.load(with_wrong_weights(bundle))
 
 
+@pytest.mark.parametrize(
+    "ending",
+    ["y = Tan(p)", "r = Reciprocal(p) y = ReduceSum(r, last)", "y = Sqrt(p)", "s = Softmax(big) y = Log(s)"],
+)
+def test_poles_and_the_ends_of_domains_raise_no_alarm(ending, target):
+    for seed in range(12):
+        model = parse(
+            "g (float[24, 64] x) => (float[a, b] y) { h = MatMul(x, v) t = Tanh(h) p = MatMul(t, w)"
+            f" big = Mul(p, by) {ending} }}",
+            v=normal(64, 64, seed=seed + 50) / 8, w=normal(64, 64, seed=seed + 99) / 4, last=ints(-1),
+            by=floats(30),
+        )  # fmt: skip
+        with cldnnrt.load(cldnnc.compile(model, target, "f16").to_bytes(), verify=False) as loaded:
+            assert loaded.self_test(), seed
+
+
 def test_a_custom_kernel_gets_no_self_test_and_says_so(caplog):
     source = [
         "__kernel void twice(__global float *x, __global float *y)",

@@ -38,7 +38,7 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
     from cldnnc.passes.fragility import find_fragility  # a model that is refused need not wait for the passes
 
     trials = Trials(graph, inputs, precision)
-    ties, is_half = Ties(graph, trials, find_fragility(graph).deciding), in_half_precision(graph, precision)
+    ties, is_half = Ties(graph, trials, find_fragility(graph)), in_half_precision(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     peaks: dict[str, float] = {}
 

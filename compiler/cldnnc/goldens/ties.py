@@ -1,4 +1,4 @@
-"""Finds the elements that a near tie could change, which a sound device may get either way.
+"""Finds the elements that a near tie or a pole could change, which a sound device may get either way.
 
 A few trials would miss a tie by chance. So each node that decides something is tried again by itself, with
 its inputs pushed both ways by more than any trial has moved them.
@@ -6,19 +6,26 @@ its inputs pushed both ways by more than any trial has moved them.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cldnnc.goldens.trials import Trials, has_window
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Apply, Load, Tensor
+from cldnnc.ir.expr import Apply, Expr, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import children, walk
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.expressions import Grid
+
+if TYPE_CHECKING:
+    from cldnnc.passes.fragility import Fragility
 
 _PUSH = 3  # times the largest error in any trial
 _DIRECTIONS = 3
@@ -27,10 +34,8 @@ _PLENTY = 16  # of elements with an error that large make it the usual one
 
 
 class Ties:
-    """`deciding` are the outputs of the nodes that compare, round, sort or suppress."""
-
-    def __init__(self, graph: Graph, trials: Trials, deciding: Container[Tensor]) -> None:
-        self._graph, self._trials, self._deciding = graph, trials, deciding
+    def __init__(self, graph: Graph, trials: Trials, fragility: Fragility) -> None:
+        self._graph, self._trials, self._fragility = graph, trials, fragility
         self.doubtful: dict[Tensor, Array] = {}  # a flag for each element, in tensors that have any set
 
     def follow(self, node: Node) -> bool:
@@ -39,14 +44,16 @@ class Ties:
         if output not in trials.inexact:
             return False
         doubt = self._inherited(node)
-        decides = output in self._deciding
-        if decides and not doubt.all() and output not in trials.abandoned:
+        decides, edges = output in self._fragility.deciding, self._fragility.edges.get(output, ())
+        if decides and not doubt.all():
             doubt = doubt | self._flipped(node)
+        for edge in edges if isinstance(node.op, ops.Map) and not doubt.all() else ():
+            doubt = doubt | self._crosses_zero(node, edge)
         if doubt.any():
             self.doubtful[output] = np.broadcast_to(doubt, output.shape)
         if doubt.all():
             trials.abandoned.add(output)
-        return decides and output in self.doubtful
+        return bool(decides or edges) and output in self.doubtful
 
     def sources(self, node: Node) -> list[Tensor]:
         """Its floating-point inputs, less those that follow from the others, as an arg max's maximum does."""
@@ -94,6 +101,12 @@ class Ties:
                 trials.noisy[0][output] = np.where(jumps, result, trials.noisy[0][output])
             found = found | jumps
         return np.asarray(False) if is_noise else found
+
+    def _crosses_zero(self, node: Node, edge: Expr) -> Array:
+        """Near a pole or the end of a domain, no tolerance holds."""
+        side = replace(node, value=edge > 0, output=Tensor("", node.output.shape, DType.bool))
+        exact = evaluate_node(side, self._trials.exact)
+        return reduce(or_, (result != exact for result in self._pushed(side)), np.asarray(False))
 
     def _pushed(self, node: Node) -> Iterator[Array]:
         trials = self._trials

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_, or_
 
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN
-from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result, Tensor
+from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result, Tensor, apply
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import children, loads, walk
 from cldnnc.passes.intervals import (
@@ -43,6 +43,8 @@ class Fragility:
     extreme: frozenset[Tensor] = frozenset()  # that hold a sentinel or an epsilon, which f16 would lose
     raw: frozenset[Tensor] = frozenset()  # the model's inputs, and what no product or norm has tamed yet
     deciding: frozenset[Tensor] = frozenset()  # outputs of the nodes that compare, round, sort or suppress
+    # By a node's output: terms that are zero at a pole of its functions, or at the end of their domain.
+    edges: Mapping[Tensor, Sequence[Expr]] = field(default_factory=dict)
 
     def allows_winograd(self, node: Node) -> bool:
         """Its transforms spread each element's rounding error over a whole patch."""
@@ -100,6 +102,7 @@ def find_fragility(graph: Graph) -> Fragility:
         having(_EXTREME),
         having(_RAW),
         frozenset(deciding),
+        {study.node.output: found for study in studies if (found := list(study.edges()))},
     )
 
 
@@ -144,6 +147,20 @@ class _Study:
                 yield first
             elif term.function == "div" and not self._is_safe_divisor(last):
                 yield last
+
+    def edges(self) -> Iterator[Expr]:
+        for term in self._applied:
+            name, value = term.function, term.arguments[-1 if term.function == "div" else 0]
+            power = self.intervals[term.arguments[-1]]
+            is_polynomial = name == "pow" and power[0] == power[1] >= 0 and float(power[0]).is_integer()
+            if not value.dtype.is_float or self.traits[value] & (_NORM | _FIXED) or is_polynomial:
+                continue
+            if name == "tan":
+                yield apply("cos", value)
+            elif name in ("asin", "acos", "atanh", "acosh"):
+                yield 1 - abs(value)
+            elif name in ("div", "log", "log2", "pow", "sqrt") and not self._is_safe_divisor(value):
+                yield from [] if name == "sqrt" and self.intervals[value][0] >= 0 else [value]
 
     def reached(self, roots: Sequence[Expr]) -> set[Expr]:
         """The floating-point terms whose errors pass into `roots`."""
