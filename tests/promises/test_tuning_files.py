@@ -11,7 +11,7 @@ import pytest
 
 import cldnnc
 from cldnnc.api.tuning_file import read_tuning
-from cldnnc.tuning.measure import tunable_layers
+from cldnnc.tuning.measure import tuning_tasks
 from cldnnrt.container import Container
 from tests.support.lowering import prepare
 
@@ -31,7 +31,7 @@ def test_the_file_opens_whole(tmp_path):
 @pytest.mark.parametrize("settings", ["generic native", "cpu-avx2 native", "nvidia-sm90 f16"])
 def test_its_choices_are_applied(settings):
     choices = {key: choice for key, choice in DOCUMENT["choices"].items() if key.startswith(settings)}
-    nodes = {layer.key: layer.node for layer in tunable_layers(prepare(TOPOLOGY, *settings.split()))}
+    nodes = {layer.key: layer.node for layer in tuning_tasks(prepare(TOPOLOGY, *settings.split()))}
     assert choices.keys() <= nodes.keys()
 
     tuned = cldnnc.compile(TOPOLOGY, *settings.split(), tuning=TUNING).to_bytes()

@@ -10,7 +10,7 @@ import pytest
 
 from cldnnc.backend.kernels import selection as kernels
 from cldnnc.tuning import session
-from cldnnc.tuning.measure import measure, tunable_layers
+from cldnnc.tuning.measure import measure, tuning_tasks
 from cldnnc.tuning.trial import Trial
 from cldnnrt import container, devices
 from tests.support.commands import cldnnc, dense_chain, saved
@@ -56,7 +56,7 @@ def read(path):
 
 def measured(model, most, target="auto"):
     """The cheapest variants of the model's one layer, each with its outcome."""
-    (layer,) = tunable_layers(prepare(model, target))
+    (layer,) = tuning_tasks(prepare(model, target))
     ((_, found),) = measure([(layer, layer.candidates[:most])], devices.best(), math.inf)
     return found
 
@@ -175,7 +175,7 @@ def test_measurements_of_two_devices_are_not_mixed(model, tmp_path):
 
 def test_a_layer_of_a_persistent_kernel_is_timed_in_one():
     digits = Path(__file__).parents[2] / "samples/digits/topo.json"
-    layer = tunable_layers(prepare(digits, "nvidia-sm90", "f16"))[0]
+    layer = tuning_tasks(prepare(digits, "nvidia-sm90", "f16"))[0]
     plan = container.Container(Trial(layer.node, layer.context).bundle(layer.candidates[:2])).contents.plans[
         0
     ]

@@ -69,22 +69,22 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
 def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     """The kernels of every node in the order to run them, and the memory that they use."""
     graph, ports, context = laid_out.graph, laid_out.ports, laid_out.context
-    work = choose_dispatches(laid_out.nodes, graph.states, context)
+    dispatches = choose_dispatches(laid_out.nodes, graph.states, context)
     boundary = _boundary(graph, ports)
     spans: list[range] = []
     if context.persistent:
-        levels = by_levels(work)
-        work, spans = [item for level in levels for item in level], level_spans(levels)
+        levels = by_levels(dispatches)
+        dispatches, spans = [item for level in levels for item in level], level_spans(levels)
     elif context.options.optimize:
-        work = schedule(work, boundary, context.storage)
-    kernels = [kernel for item in work for kernel in item.kernels]
-    return work, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
+        dispatches = schedule(dispatches, boundary, context.storage)
+    kernels = [kernel for item in dispatches for kernel in item.kernels]
+    return dispatches, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
 
 
 def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: Golden | None = None) -> Plan:
     context = laid_out.context
-    work, arena = arrange(laid_out)
-    plan = Assembler(laid_out.graph, laid_out.ports, work, arena, context, pool).plan(dims)
+    dispatches, arena = arrange(laid_out)
+    plan = Assembler(laid_out.graph, laid_out.ports, dispatches, arena, context, pool).plan(dims)
     if golden:
         blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
         probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}

@@ -22,7 +22,7 @@ class Target:
     vector_registers: int
     group_size: int  # work-items in a work-group
     local_memory: int
-    compute_units: int  # how many the work is cut for; any number runs it
+    compute_units: int  # how many the work is tiled for; any number runs it
     feature_block: int = 0  # of the blocked layout that its convolutions prefer; 0 for features last
     matrix_instruction: Literal["", "mma", "wgmma"] = ""
     compute_capability: tuple[int, int] | None = None  # set where kernels hold inline PTX

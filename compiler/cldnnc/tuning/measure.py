@@ -26,7 +26,7 @@ _MOST_BUILDERS = 12
 
 
 @dataclass
-class Layer:
+class TuningTask:
     """The nodes that share a key, by the first of them."""
 
     key: str
@@ -36,27 +36,27 @@ class Layer:
     count: int = 0
 
 
-Batch = tuple[Layer, Sequence[Candidate]]
+Batch = tuple[TuningTask, Sequence[Candidate]]
 Measurement = tuple[Candidate, Outcome]
 
 
-def tunable_layers(lowered: LoweredModel) -> list[Layer]:
+def tuning_tasks(lowered: LoweredModel) -> list[TuningTask]:
     """The layers that have a tuned kernel, those that are estimated to take the most time first."""
-    layers: dict[str, Layer] = {}
+    tasks: dict[str, TuningTask] = {}
     for target in lowered.request.targets:
         for graph in lowered.graphs:
             log.debug("listing the layers for %s", target.name)
             laid_out = lay_out(graph, target, lowered.request.options)
             for node in laid_out.nodes:
                 key = choice_key(node, laid_out.context)
-                if key not in layers:
+                if key not in tasks:
                     offered = candidates(node, laid_out.context)
                     if offered[0].seconds > _SMALL_LAYER_SECONDS:
                         offered = [item for item in offered if math.isfinite(item.seconds)]
-                    layers[key] = Layer(key, node, laid_out.context, offered)
-                layers[key].count += 1
-    tunable = [layer for layer in layers.values() if layer.candidates]
-    return sorted(tunable, key=lambda layer: -layer.count * layer.candidates[0].seconds)
+                    tasks[key] = TuningTask(key, node, laid_out.context, offered)
+                tasks[key].count += 1
+    tunable = [task for task in tasks.values() if task.candidates]
+    return sorted(tunable, key=lambda task: -task.count * task.candidates[0].seconds)
 
 
 def batch_size(device: devices.Device) -> int:
@@ -65,7 +65,7 @@ def batch_size(device: devices.Device) -> int:
 
 def measure(
     batches: Sequence[Batch], device: devices.Device, deadline: float
-) -> Iterator[tuple[Layer, list[Measurement]]]:
+) -> Iterator[tuple[TuningTask, list[Measurement]]]:
     """Measures each batch, until the deadline.
 
     A GPU's driver builds one program at a time in a process, so others fill the program cache beforehand.
@@ -75,15 +75,13 @@ def measure(
         for first in range(0, len(batches), together):
             if time.monotonic() >= deadline:
                 return
-            wave = [
-                (layer, part, Trial(layer.node, layer.context)) for layer, part in batches[first:][:together]
-            ]
+            wave = [(task, part, Trial(task.node, task.context)) for task, part in batches[first:][:together]]
             bundles = [trial.bundle(part) for _, part, trial in wave]
             if together > 1:  # all end before any timing; a failure shows again below
                 wait([builders.submit(_build, bundle, device.name) for bundle in bundles])
             while wave:
-                layer, part, trial = wave.pop(0)
-                yield layer, list(zip(part, _outcomes(trial, part, device, bundles.pop(0)), strict=True))
+                task, part, trial = wave.pop(0)
+                yield task, list(zip(part, _outcomes(trial, part, device, bundles.pop(0)), strict=True))
                 if time.monotonic() >= deadline:
                     return
 

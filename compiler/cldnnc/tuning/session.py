@@ -14,7 +14,7 @@ from cldnnc.backend.kernels.selection import find_choice
 from cldnnc.common.log import log
 from cldnnc.common.text import time_text, variant_text
 from cldnnc.errors import CompileError
-from cldnnc.tuning.measure import Batch, Layer, Measurement, batch_size, measure, tunable_layers
+from cldnnc.tuning.measure import Batch, Measurement, TuningTask, batch_size, measure, tuning_tasks
 from cldnnrt import devices
 
 # A variant has to be this much faster to be taken, since timings are noisy.
@@ -31,23 +31,23 @@ def tune_model(request: Request, path: Path, budget: float, device: str | None) 
         lowest, highest = target.compute_capability or (0, 0)
         if target.ptx and not lowest <= (chosen.compute_capability or 0) <= highest:
             raise CompileError(f"{chosen} cannot run {target.name}; tune on a device of that target")
-    layers = tunable_layers(lowered)
-    _forget_stale(layers, tuning)
+    tasks = tuning_tasks(lowered)
+    _forget_stale(tasks, tuning)
     tried = {key: choice.tried for key, choice in tuning.choices.items()}
     tuning.save(path)
     size, measured = batch_size(chosen), 0
-    while time.monotonic() < deadline and (batches := _next_round(layers, tuning, tried, size)):
-        for layer, found in measure(batches, chosen, deadline):
-            before = tried.get(layer.key, 0)
-            tried[layer.key] = min(before + size, len(layer.candidates))
-            measured += tried[layer.key] - before
-            _record(tuning, layer, found, tried[layer.key])
+    while time.monotonic() < deadline and (batches := _next_round(tasks, tuning, tried, size)):
+        for task, found in measure(batches, chosen, deadline):
+            before = tried.get(task.key, 0)
+            tried[task.key] = min(before + size, len(task.candidates))
+            measured += tried[task.key] - before
+            _record(tuning, task, found, tried[task.key])
             tuning.save(path)
             left = max(deadline - time.monotonic(), 0)
-            log.debug("%s; %d variants measured, %.0f s left", _gain(layers, tuning), measured, left)
-    untried = sum(max(len(layer.candidates) - tried.get(layer.key, 0), 0) for layer in layers)
+            log.debug("%s; %d variants measured, %.0f s left", _gain(tasks, tuning), measured, left)
+    untried = sum(max(len(task.candidates) - tried.get(task.key, 0), 0) for task in tasks)
     outlook = f"{untried} are left, for another run" if untried else "none is left"
-    return f"{_gain(layers, tuning)} on {chosen.name}\n{measured} variants measured; {outlook}"
+    return f"{_gain(tasks, tuning)} on {chosen.name}\n{measured} variants measured; {outlook}"
 
 
 def _resumed(path: Path, device: str) -> Tuning:
@@ -60,36 +60,38 @@ def _resumed(path: Path, device: str) -> Tuning:
     return tuning
 
 
-def _forget_stale(layers: Sequence[Layer], tuning: Tuning) -> None:
+def _forget_stale(tasks: Sequence[TuningTask], tuning: Tuning) -> None:
     """Drops the choices of these layers that name a variant which is not on offer."""
-    known = [layer for layer in layers if layer.key in tuning.choices]
-    stale = [layer for layer in known if not _chosen(tuning, layer)]
-    for layer in stale:
-        del tuning.choices[layer.key]
+    known = [task for task in tasks if task.key in tuning.choices]
+    stale = [task for task in known if not _chosen(tuning, task)]
+    for task in stale:
+        del tuning.choices[task.key]
     if stale:
         log.warning("%d of %d choices no longer apply; their layers start afresh", len(stale), len(known))
 
 
-def _chosen(tuning: Tuning, layer: Layer) -> Candidate | None:
-    choice = tuning.choices.get(layer.key)
-    return find_choice(layer.candidates, choice.variant()) if choice else None
+def _chosen(tuning: Tuning, task: TuningTask) -> Candidate | None:
+    choice = tuning.choices.get(task.key)
+    return find_choice(task.candidates, choice.variant()) if choice else None
 
 
-def _next_round(layers: Sequence[Layer], tuning: Tuning, tried: Mapping[str, int], size: int) -> list[Batch]:
+def _next_round(
+    tasks: Sequence[TuningTask], tuning: Tuning, tried: Mapping[str, int], size: int
+) -> list[Batch]:
     """For the costlier half of the layers that have variants left: the best so far, and the next few."""
 
-    def value(layer: Layer) -> float:
-        choice = tuning.choices.get(layer.key)
-        seconds = choice.seconds if choice else layer.candidates[0].seconds
-        return layer.count * seconds / (1 + tried.get(layer.key, 0) / size) ** 2
+    def value(task: TuningTask) -> float:
+        choice = tuning.choices.get(task.key)
+        seconds = choice.seconds if choice else task.candidates[0].seconds
+        return task.count * seconds / (1 + tried.get(task.key, 0) / size) ** 2
 
-    pending = [layer for layer in layers if tried.get(layer.key, 0) < len(layer.candidates)]
+    pending = [task for task in tasks if tried.get(task.key, 0) < len(task.candidates)]
     pending.sort(key=value, reverse=True)
     batches: list[Batch] = []
-    for layer in pending[: max(len(pending) // 2, 4)]:
-        first, best = tried.get(layer.key, 0), _chosen(tuning, layer)
-        following = layer.candidates[first : first + size]
-        batches.append((layer, [best, *following] if best else following))
+    for task in pending[: max(len(pending) // 2, 4)]:
+        first, best = tried.get(task.key, 0), _chosen(tuning, task)
+        following = task.candidates[first : first + size]
+        batches.append((task, [best, *following] if best else following))
     return batches
 
 
@@ -98,12 +100,12 @@ def _cost(measurement: Measurement) -> float:
     return outcome.seconds + _LAUNCH_SECONDS * outcome.launches
 
 
-def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: int) -> None:
+def _record(tuning: Tuning, task: TuningTask, found: Sequence[Measurement], tried: int) -> None:
     sound = []
     for candidate, outcome in found:
         if outcome.fault:
             variant = variant_text(candidate.template, candidate.parameters)
-            log.warning("left out %s for %r: it %s", variant, layer.node.layers[0], outcome.fault)
+            log.warning("left out %s for %r: it %s", variant, task.node.layers[0], outcome.fault)
         else:
             sound.append((candidate, outcome))
     if not sound:
@@ -112,11 +114,11 @@ def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: i
     if _cost(best) > _MARGIN * _cost(holder):
         best = holder
     # Only times from one batch are compared, so an earlier gain carries over as a ratio.
-    earlier = tuning.choices.get(layer.key)
-    defended = holder[0] is _chosen(tuning, layer)
+    earlier = tuning.choices.get(task.key)
+    defended = holder[0] is _chosen(tuning, task)
     gain = earlier.untuned_seconds / earlier.seconds if earlier and defended else 1.0
     winner, _ = best
-    tuning.choices[layer.key] = Choice(
+    tuning.choices[task.key] = Choice(
         template=winner.template,
         parameters=winner.parameters,
         seconds=float(f"{_cost(best):.4g}"),
@@ -125,10 +127,10 @@ def _record(tuning: Tuning, layer: Layer, found: Sequence[Measurement], tried: i
     )
 
 
-def _gain(layers: Sequence[Layer], tuning: Tuning) -> str:
-    known = [(layer.count, tuning.choices[layer.key]) for layer in layers if layer.key in tuning.choices]
+def _gain(tasks: Sequence[TuningTask], tuning: Tuning) -> str:
+    known = [(task.count, tuning.choices[task.key]) for task in tasks if task.key in tuning.choices]
     before = sum(count * choice.untuned_seconds for count, choice in known)
     after = sum(count * choice.seconds for count, choice in known)
     return (
-        f"{len(known)} of {len(layers)} distinct layers tuned, from {time_text(before)} to {time_text(after)}"
+        f"{len(known)} of {len(tasks)} distinct layers tuned, from {time_text(before)} to {time_text(after)}"
     )

@@ -5,7 +5,7 @@ import pytest
 
 import cldnnrt
 from cldnnc import reference
-from cldnnc.backend.kernels.gpu import matrices, results
+from cldnnc.backend.kernels.gpu import epilogue, matrices
 from cldnnc.bundle import writer
 from cldnnc.bundle.stepwise import stepwise
 from cldnnc.frontends.lowering import linear, reductions, views
@@ -126,7 +126,7 @@ def test_tiles_that_start_before_their_inputs_are_there(template, seed):
 
 
 def test_prefetches_change_no_result(monkeypatch):
-    monkeypatch.setattr(results, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(epilogue, "_LARGE_BYTES", 0)
     monkeypatch.setattr(matrices, "_FEWEST_PREFETCHED_BYTES", 0)
     check_layer(residual, "nvidia-sm90", "f16", "tensor_tiles", 1)
 

@@ -72,7 +72,7 @@ def _is_long(index: Index) -> bool:
     return abs(index.constant) + sum(abs(n) * bounds(atom)[1] for atom, n in index.terms.items()) > INT_MAX
 
 
-class Body:
+class AccessorBody:
     def __init__(
         self,
         locate: Locate,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cldnnc.backend.codegen.body import INT_MAX, Body, Value, type_name
+from cldnnc.backend.codegen.body import INT_MAX, AccessorBody, Value, type_name
 from cldnnc.backend.codegen.environment import render, spelling
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.backend.options import Parameters
@@ -201,7 +201,7 @@ class KernelBuilder:
         argument.written |= written
         return argument
 
-    def _body(self, width: int, results: Results, at_output: bool) -> Body:
+    def _body(self, width: int, results: Results, at_output: bool) -> AccessorBody:
         def locate(tensor: Tensor, indices: Sequence[Index], written: bool) -> tuple[str, Index]:
             root, address = self._storage.root(tensor), self._storage.address(tensor, indices)
             if written:
@@ -212,12 +212,12 @@ class KernelBuilder:
             return argument.name, address - argument.start
 
         values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
-        return Body(locate, width, values, self._target.kind == "gpu", self._divides_exactly)
+        return AccessorBody(locate, width, values, self._target.kind == "gpu", self._divides_exactly)
 
     def _define(
         self,
         name: str,
-        body: Body,
+        body: AccessorBody,
         parameters: Sequence[str],
         results: Results,
         result_type: str = "",

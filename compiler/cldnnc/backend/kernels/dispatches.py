@@ -1,4 +1,4 @@
-"""A graph as units of work: each node with its kernels, and what must run before it."""
+"""A graph as dispatches: each node with its kernels, and what must run before it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from cldnnc.ir.index import axes
 class Dispatch:
     node: Node
     kernels: tuple[Kernel, ...]
-    after: tuple[int, ...]  # the positions of earlier work
+    after: tuple[int, ...]  # the positions of earlier dispatches
     position: int  # as chosen, before any scheduling
 
     def roots(self, written: bool | None = None) -> Iterator[Tensor]:
@@ -54,7 +54,7 @@ def choose_dispatches(
 ) -> list[Dispatch]:
     writers: dict[Tensor, set[int]] = {}
     readers: dict[Tensor, list[int]] = {state.tensor: [] for state in states}
-    work: list[Dispatch] = []
+    dispatches: list[Dispatch] = []
 
     def writers_of(tensor: Tensor) -> set[int]:
         found, pending = set(), [tensor]
@@ -72,14 +72,16 @@ def choose_dispatches(
         after.update(readers.get(node.output, ()), first)
         for tensor in node.inputs:
             if tensor in readers:
-                readers[tensor].append(len(work))
-        writers[node.output] = {len(work)}
-        work.append(Dispatch(node, tuple(choose_kernels(node, context)), tuple(sorted(after)), len(work)))
+                readers[tensor].append(len(dispatches))
+        writers[node.output] = {len(dispatches)}
+        dispatches.append(
+            Dispatch(node, tuple(choose_kernels(node, context)), tuple(sorted(after)), len(dispatches))
+        )
 
     for node in nodes:
         add(node)
     # A state changes last of all: once everything has read its old value, and only if no fault was found.
-    checking = [item.position for item in work if item.fault_slots]
+    checking = [item.position for item in dispatches if item.fault_slots]
     for state in states:
         if state.update is not None and state.update.size:
             tensor, point = state.tensor, axes(state.tensor.shape)
@@ -87,4 +89,4 @@ def choose_dispatches(
             if checking:
                 value = fn.where(fn.equal(FaultSlot()[()], 0), value, tensor[point])
             add(Node(ops.Map(tensor.shape), value, tensor, (tensor.name,)), checking)
-    return work
+    return dispatches

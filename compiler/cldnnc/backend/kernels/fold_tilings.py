@@ -11,9 +11,9 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.shuffles import shuffled
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.space import (
+    IterationSpace,
+    MemoryDim,
     Point,
-    Run,
-    Space,
     is_vector,
     memory_order,
     partition,
@@ -56,8 +56,8 @@ class Loops:
 class FoldTiling:
     """How the work is shared. Vectors of `width` run along the kept axes (see `space`) or the folded."""
 
-    space: Space
-    folded_runs: list[Run]
+    space: IterationSpace
+    folded_dims: list[MemoryDim]
     width: int
     team: int
     chunks: int
@@ -69,7 +69,7 @@ class FoldTiling:
 
 
 def slides_along_lanes(node: Node, loops: Loops, tiling: FoldTiling, context: KernelContext) -> bool:
-    """Whether a loop over the taps would gather single elements, where spelled out they share vectors."""
+    """Whether a loop over the taps would gather single elements, where unrolled they share vectors."""
     width = tiling.space.width
     if not isinstance(node.op, ops.Reduction) or loops.length > FULLY_UNROLLED or width < 4:
         return False
@@ -103,31 +103,31 @@ def _held_loads(node: Node, loops: Loops, context: KernelContext) -> list[Load]:
     return [load for load in repeated if load.tensor.data is None and variables(load) & folded]
 
 
-def choose_cut(node: Node, loops: Loops, body: Expr, context: KernelContext) -> FoldTiling:
+def choose_tiling(node: Node, loops: Loops, body: Expr, context: KernelContext) -> FoldTiling:
     written = Load(node.value.dtype, node.output, axes(node.op.shape))
     folded_variables = {loop.atom for loop in loops.folded}
     streamed = [load for load in loads(body) if variables(load) & folded_variables]
     main = max(streamed, key=lambda load: (load.tensor.data is None, load.tensor.size), default=written)
     kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(context, [main])
-    folded_runs = memory_order(context, main, loops.folded)
+    folded_dims = memory_order(context, main, loops.folded)
     # A window's indices mix both sets of variables, and its output is the better guide.
     is_window = any(len(index.leaves()) > 1 for index in main.indices) and loops.length < 256
-    kept_runs = memory_order(context, written if is_window else main, loops.kept)
+    kept_dims = memory_order(context, written if is_window else main, loops.kept)
     if is_window and context.target.kind == "gpu":
-        kept_runs = with_neighbours_near(kept_runs, _sliding_axes(main, loops))
-    is_adjacent = bool(folded_runs) and folded_runs[-1].stride == 1 and loops.length >= 16 and not is_window
+        kept_dims = with_neighbours_near(kept_dims, _sliding_axes(main, loops))
+    is_adjacent = bool(folded_dims) and folded_dims[-1].stride == 1 and loops.length >= 16 and not is_window
 
     def stays_vector(kept: Sequence[Index], folded: Sequence[Index], width: int) -> bool:
         return is_vector(context, loads(loops.bind(main, kept, folded))[-1], width)
 
     def fits_folded(width: int) -> bool:
         position = variable("position", loops.length // width) * width + lanes(width)
-        return stays_vector(loops.kept, point_at(position, folded_runs, len(loops.folded)), width)
+        return stays_vector(loops.kept, point_at(position, folded_dims, len(loops.folded)), width)
 
     space = partition(
         context,
         kept_shape,
-        kept_runs,
+        kept_dims,
         1 if is_adjacent else widest,
         lambda point, width: stays_vector(point, loops.folded, width),
         work_per_point=loops.length,
@@ -144,7 +144,7 @@ def choose_cut(node: Node, loops: Loops, body: Expr, context: KernelContext) -> 
         fits = enough <= context.target.group_size // (1 if is_adjacent else _FEWEST_TEAMS)
         team, held = (max(team, enough), held) if fits else (team, [])
     can_split = isinstance(node.op, ops.Reduction) and loops.length >= _SHORTEST_SPLIT
-    return FoldTiling(space, folded_runs, width, team, chunks if can_split else 1, held)
+    return FoldTiling(space, folded_dims, width, team, chunks if can_split else 1, held)
 
 
 def _share(context: KernelContext, items: int, positions: int, is_adjacent: bool) -> tuple[int, int]:

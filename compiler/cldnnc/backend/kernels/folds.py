@@ -12,12 +12,12 @@ from cldnnc.backend.kernels.fold_tilings import (
     FULLY_UNROLLED,
     FoldTiling,
     Loops,
-    choose_cut,
+    choose_tiling,
     slides_along_lanes,
 )
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.kernels.space import Point, point_at
-from cldnnc.backend.kernels.windows import spelled_out
+from cldnnc.backend.kernels.windows import unrolled
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -53,9 +53,9 @@ def fold_kernels(node: Node, context: KernelContext) -> list[Kernel]:
         is_pair = isinstance(op, ops.Summary) and op.shape[-1:] == (2,)
         is_pair = is_pair and point[-1].atom not in variables(*op.expressions())
         loops = Loops(point[:-1] if is_pair else point, axes(op.extents, "r"))
-    tiling = choose_cut(node, loops, folds[0].body, context)
+    tiling = choose_tiling(node, loops, folds[0].body, context)
     if context.options.optimize and slides_along_lanes(node, loops, tiling, context):
-        return [map_kernel(spelled_out(node), context)]
+        return [map_kernel(unrolled(node), context)]
     if tiling.chunks == 1:
         return [_kernel(node, loops, folds, tiling, context)]
     dtype = folds[0].body.dtype
@@ -90,9 +90,9 @@ def _kernel(
     positions, tail = divmod(loops.length, tiling.folded_width)
     rank, names = len(loops.folded), ("item", "step", "position")
     position = variable("position", positions) * tiling.folded_width + lanes(tiling.folded_width)
-    vector_point = point_at(position, tiling.folded_runs, rank)
+    vector_point = point_at(position, tiling.folded_dims, rank)
     tail_point = point_at(
-        variable("position", max(tail, 1)) + (loops.length - max(tail, 1)), tiling.folded_runs, rank
+        variable("position", max(tail, 1)) + (loops.length - max(tail, 1)), tiling.folded_dims, rank
     )
     results = [(fold.body.dtype, space.width) for fold in folds]
 
@@ -164,7 +164,7 @@ def _kernel(
         space=space,
         passes=passes,
         results=[f"result{slot}" for slot in range(len(folds))],
-        team_is_adjacent=space.width == 1 and bool(tiling.folded_runs) and tiling.folded_runs[-1].stride == 1,
+        team_is_adjacent=space.width == 1 and bool(tiling.folded_dims) and tiling.folded_dims[-1].stride == 1,
         positions=positions,
         position_type=spelling().index_type(positions > INT_MAX // 2),
         rounds=rounds,

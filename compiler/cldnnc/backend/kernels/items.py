@@ -1,4 +1,4 @@
-"""Deals independent pieces of scalar work out to work-items. `items.cl.j2` is the loop over them."""
+"""Partitions independent scalar items among work-items. `items.cl.j2` is the loop over them."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ _CPU_TILES_PER_UNIT = 4
 
 
 @dataclass(frozen=True)
-class Items:
+class ItemLoop:
     count: int
     steps: int  # items for each work-item
     group_size: int
 
     @staticmethod
-    def partitioned(target: Target, count: int, work_per_item: int = 1) -> Items:
+    def partitioned(target: Target, count: int, work_per_item: int = 1) -> ItemLoop:
         most = count // (target.compute_units * _CPU_TILES_PER_UNIT) if target.kind == "cpu" else 1
-        return Items(count, max(1, min(most, _CPU_WORK_PER_TILE // work_per_item)), target.group_size)
+        return ItemLoop(count, max(1, min(most, _CPU_WORK_PER_TILE // work_per_item)), target.group_size)
 
     @property
     def tiles(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.space import Point, is_vector, memory_order, partition, widest_vector
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -40,7 +40,7 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
     # Where sizes do not divide, an item is too little work for a CPU's tile.
     builder, items = (
         context.builder(),
-        Items.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR),
+        ItemLoop.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR),
     )
     value = at(node.value, shape, space.point)
     return builder.finish(

@@ -1,4 +1,4 @@
-"""The kernels of a running fold. Long lines are cut into stretches, whose totals are scanned first."""
+"""The kernels of a running fold. Long lines are split into stretches, whose totals are scanned first."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from cldnnc.backend.codegen.body import literal
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
-from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
@@ -26,7 +26,7 @@ def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list
     axis, fold, length = op.axis, op.fold, op.shape[op.axis]
     stretch = length if length <= _LONGEST_WHOLE_LINE else _STRETCH
     shape = with_axis(op.shape, axis, ceil_div(length, stretch))
-    items = Items.partitioned(context.target, math.prod(shape), stretch)
+    items = ItemLoop.partitioned(context.target, math.prod(shape), stretch)
     start = unflatten(variable("item", items.count), shape)
     point = with_axis(start, axis, (start[axis] * stretch + variable("step", stretch)).clamp(length))
 

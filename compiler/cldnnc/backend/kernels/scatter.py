@@ -9,7 +9,7 @@ from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.codegen.environment import spelling
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.kernels.sorting import MAX_KEYS, sorted_positions
 from cldnnc.ir import functions as fn
@@ -50,7 +50,7 @@ def _updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Ke
     at_point = _binder(op, [first + second for first, second in zip(outer, inner, strict=True)])
     builder, items, names = (
         context.builder(),
-        Items.partitioned(context.target, count, steps),
+        ItemLoop.partitioned(context.target, count, steps),
         ("item", "step"),
     )
     kernel = builder.finish(
@@ -81,7 +81,7 @@ def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> 
     keys = ops.Operand((count,), update_number(axes((count,))[0])(place))
     order, kernels = sorted_positions(ops.Sort((count,), keys, descending=False), target.name, context)
     at_point = update_number(subscript(order[0, variable("at", count)], count))
-    builder, items = context.builder(), Items.partitioned(context.target, count)
+    builder, items = context.builder(), ItemLoop.partitioned(context.target, count)
     last = builder.finish(
         "scatter_sorted",
         tiles=items.tiles,

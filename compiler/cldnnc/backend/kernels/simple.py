@@ -10,7 +10,7 @@ from cldnnc.backend.codegen.kernel import FaultSlot, Kernel
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.custom import custom_kernels
 from cldnnc.backend.kernels.folds import fold_kernels
-from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.maps import map_kernel, stage
 from cldnnc.backend.kernels.scans import scan_kernels
 from cldnnc.backend.kernels.scatter import scatter_kernels
@@ -42,7 +42,7 @@ def _suppress(op: ops.Suppress, node: Node, context: KernelContext) -> list[Kern
 
 @simple_kernels.register
 def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
-    builder, items = context.builder(), Items.partitioned(context.target, math.prod(op.extents))
+    builder, items = context.builder(), ItemLoop.partitioned(context.target, math.prod(op.extents))
     point = unflatten(variable("item", items.count), op.extents)
     failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
     slot = builder.buffer(FaultSlot("index", op.message))

@@ -9,7 +9,7 @@ import numpy as np
 
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.items import Items
+from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.errors import CompileError
@@ -71,7 +71,7 @@ def sorted_positions(op: ops.Sort, name: str, context: KernelContext) -> tuple[T
 
 def _first_runs(op: ops.Sort, run: int, runs: _Runs, context: KernelContext) -> Kernel:
     builder, (rows, length) = context.builder(), runs.keys.shape
-    items = Items.partitioned(context.target, rows * length, run)
+    items = ItemLoop.partitioned(context.target, rows * length, run)
     key = op.keys.at((*unflatten(variable("row", rows), op.shape[:-1]), variable("at", length)))
     return builder.finish(
         "sort_runs",
@@ -94,7 +94,7 @@ def _merge(op: ops.Sort, run: int, runs: _Runs, merged: _Runs, context: KernelCo
     pairs, pieces = ceil_div(length, 2 * run), ceil_div(min(2 * run, op.shape[-1]), piece)
     settings = Tensor(f"{runs.keys.name}#round", (3,), DType.i32, np.array([run, pairs, pieces], np.int32))
     # What the source sees of the items is the same in every round.
-    most = Items(rows * length, 1, context.target.group_size)
+    most = ItemLoop(rows * length, 1, context.target.group_size)
     return builder.finish(
         "sort_merge",
         tiles=replace(most, count=rows * pairs * pieces).tiles,

@@ -1,4 +1,4 @@
-"""Deals the points of a shape out to work-items, in the order of memory and in vectors where they fit."""
+"""Partitions the points of a shape among work-items, in the order of memory and in vectors where they fit."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CPU_STEPS = 256
 _CPU_TILES_PER_UNIT = 4
 
 
-class Run(NamedTuple):
+class MemoryDim(NamedTuple):
     """`extent` values of `axis`, `step` apart, which lie `stride` elements apart in memory."""
 
     stride: int
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Space:
+class IterationSpace:
     """`point` in terms of `item`, `step` and `lane`: an item has `steps` vectors of `width` points."""
 
     point: Point
@@ -44,8 +44,8 @@ class Space:
         return str(spelling().index_type(self.items > INT_MAX // 2))
 
 
-def memory_order(context: KernelContext, load: Load, loops: Sequence[Index]) -> list[Run]:
-    """The variables `loops`, split into runs and sorted as `load` meets them in memory, outermost first."""
+def memory_order(context: KernelContext, load: Load, loops: Sequence[Index]) -> list[MemoryDim]:
+    """The variables `loops`, split and sorted as `load` meets them in memory, outermost first."""
     address = context.storage.address(load.tensor, load.indices)
 
     def distance(loop: Index, value: int) -> int:
@@ -54,7 +54,7 @@ def memory_order(context: KernelContext, load: Load, loops: Sequence[Index]) -> 
 
         return address.substitute(at).constant - address.substitute(lambda _: Index()).constant
 
-    runs = []
+    dims = []
     for axis, loop in enumerate(loops):
         extent = loop.high + 1
         if extent == 1:
@@ -63,11 +63,11 @@ def memory_order(context: KernelContext, load: Load, loops: Sequence[Index]) -> 
         for period in sorted(_periods(address, loop)):
             divides = step < period < extent and period % step == 0 and extent % period == 0
             if stride and divides and distance(loop, period) != period // step * stride:
-                runs.append(Run(abs(stride), axis, step, period // step))
+                dims.append(MemoryDim(abs(stride), axis, step, period // step))
                 step, stride = period, distance(loop, period)
-        runs.append(Run(abs(stride), axis, step, extent // step))
+        dims.append(MemoryDim(abs(stride), axis, step, extent // step))
     # Variables that do not move the load go outermost.
-    return sorted(runs, key=lambda run: -run.stride if run.stride else -math.inf)
+    return sorted(dims, key=lambda dim: -dim.stride if dim.stride else -math.inf)
 
 
 def _periods(index: Index, loop: Index) -> set[int]:
@@ -80,10 +80,10 @@ def _periods(index: Index, loop: Index) -> set[int]:
     return found
 
 
-def point_at(position: Index, runs: Sequence[Run], rank: int) -> Point:
-    digits = list(zip(unflatten(position, [run.extent for run in runs]), runs, strict=True))
+def point_at(position: Index, dims: Sequence[MemoryDim], rank: int) -> Point:
+    digits = list(zip(unflatten(position, [dim.extent for dim in dims]), dims, strict=True))
     return tuple(
-        total((digit, run.step) for digit, run in digits if run.axis == axis) for axis in range(rank)
+        total((digit, dim.step) for digit, dim in digits if dim.axis == axis) for axis in range(rank)
     )
 
 
@@ -103,35 +103,35 @@ def is_vector(context: KernelContext, load: Load, width: int) -> bool:
 def partition(
     context: KernelContext,
     shape: Shape,
-    runs: Sequence[Run],
+    dims: Sequence[MemoryDim],
     widest: int,
     stays_vector: Callable[[Point, int], bool],
     work_per_point: int = 1,
-) -> Space:
-    """Vectors lie within the innermost run, or cross runs where `stays_vector` finds accesses whole."""
+) -> IterationSpace:
+    """Vectors lie within the innermost dimension, or cross it where `stays_vector` finds accesses whole."""
     count = math.prod(shape)
 
-    def space(width: int) -> Space:
+    def space(width: int) -> IterationSpace:
         steps = 1
         if context.target.kind == "cpu":
             most = count // width // (context.target.compute_units * _CPU_TILES_PER_UNIT)
-            steps = _inner_divisor(runs, width, min(most, max(1, _CPU_STEPS // work_per_point)))
+            steps = _inner_divisor(dims, width, min(most, max(1, _CPU_STEPS // work_per_point)))
         items = count // width // steps
         position = (variable("item", items) * steps + variable("step", steps)) * width + lanes(width)
-        return Space(point_at(position, runs, len(shape)), items, steps, width)
+        return IterationSpace(point_at(position, dims, len(shape)), items, steps, width)
 
-    within, across = math.gcd(runs[-1].extent if runs else 1, widest), math.gcd(count, widest)
+    within, across = math.gcd(dims[-1].extent if dims else 1, widest), math.gcd(count, widest)
     if across > within and stays_vector((wide := space(across)).point, across):
         return wide
     return space(within)
 
 
-def _inner_divisor(runs: Sequence[Run], width: int, most: int) -> int:
-    """A number of vectors, up to `most`, that covers whole inner runs and an even share of the next."""
+def _inner_divisor(dims: Sequence[MemoryDim], width: int, most: int) -> int:
+    """A number of vectors, up to `most`, that covers whole inner dimensions and an even share of the next."""
     steps = 1
-    for run in reversed(runs):
-        shared = math.gcd(run.extent, width)
-        extent, width = run.extent // shared, width // shared
+    for dim in reversed(dims):
+        shared = math.gcd(dim.extent, width)
+        extent, width = dim.extent // shared, width // shared
         if steps * extent > most:
             return steps * next(n for n in range(max(1, most // steps), 0, -1) if extent % n == 0)
         steps *= extent

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from cldnnc.backend.kernels.space import Run
+from cldnnc.backend.kernels.space import MemoryDim
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Result, apply
@@ -21,7 +21,7 @@ _NEAR_ELEMENTS = 128  # of the innermost axes, which stay innermost so that a wa
 _NEAR_WINDOWS = 8
 
 
-def spelled_out(node: Node) -> Node:
+def unrolled(node: Node) -> Node:
     """The reduction as a map with a term for each tap, whose offset from a whole vector is then known."""
     op = node.op
     assert isinstance(op, ops.Reduction)
@@ -31,23 +31,23 @@ def spelled_out(node: Node) -> Node:
     return replace(node, op=ops.Map(op.shape), value=value)
 
 
-def with_neighbours_near(runs: Sequence[Run], sliding: set[int]) -> list[Run]:
+def with_neighbours_near(dims: Sequence[MemoryDim], sliding: set[int]) -> list[MemoryDim]:
     """Brings a few steps of the outermost sliding axis into one work-group, whose cache they then share."""
-    found = next((at for at, run in enumerate(runs) if run.axis in sliding and run.step == 1), None)
+    found = next((at for at, dim in enumerate(dims) if dim.axis in sliding and dim.step == 1), None)
     if found is None:
-        return list(runs)
-    window, between, inner = runs[found], list(runs[found + 1 :]), list[Run]()
-    while between and (held := math.prod(run.extent for run in inner)) < _NEAR_ELEMENTS:
-        run = between.pop()
+        return list(dims)
+    window, between, inner = dims[found], list(dims[found + 1 :]), list[MemoryDim]()
+    while between and (held := math.prod(dim.extent for dim in inner)) < _NEAR_ELEMENTS:
+        dim = between.pop()
         enough = range(ceil_div(_NEAR_ELEMENTS, held), 4 * _NEAR_ELEMENTS)
-        fits = (n for n in enough if run.extent % n == 0 and (inner or n % 8 == 0))
-        outer, part = _split(run, next(fits, run.extent))
+        fits = (n for n in enough if dim.extent % n == 0 and (inner or n % 8 == 0))
+        outer, part = _split(dim, next(fits, dim.extent))
         inner.insert(0, part)
         between += [outer] if outer.extent > 1 else []
     far, near = _split(window, math.gcd(window.extent, _NEAR_WINDOWS))
-    return [*runs[:found], far, *between, near, *inner] if between else list(runs)
+    return [*dims[:found], far, *between, near, *inner] if between else list(dims)
 
 
-def _split(run: Run, inner: int) -> tuple[Run, Run]:
-    outer = Run(run.stride * inner, run.axis, run.step * inner, run.extent // inner)
-    return outer, run._replace(extent=inner)
+def _split(dim: MemoryDim, inner: int) -> tuple[MemoryDim, MemoryDim]:
+    outer = MemoryDim(dim.stride * inner, dim.axis, dim.step * inner, dim.extent // inner)
+    return outer, dim._replace(extent=inner)

@@ -16,7 +16,7 @@ from cldnnc.ir.inverse import inverse
 
 
 def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node], Storage]:
-    """The nodes that still have work to do, and the home of each tensor that has no buffer of its own."""
+    """The nodes that still have work to do, and the alias of each tensor that has no buffer of its own."""
     storage = Storage()
     nodes: list[Node] = []
 
@@ -28,14 +28,14 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
 
     def write_through_or_keep(node: Node) -> None:
         can_pass = node.is_view and can_move(node.inputs[0], node.output)
-        point = _way_back(node, graph) if can_pass else None
+        point = _inverse_of_view(node, graph) if can_pass else None
         if point is None or not is_compact(storage.in_root(node.output, point)):
             nodes.append(node)
         else:
-            _settle(node.inputs[0], node.output, point, storage)
+            _alias(node.inputs[0], node.output, point, storage)
             storage.parts[node.output] = [node.inputs[0]]
 
-    # From the outputs back, so that the whole has its home before its parts get theirs.
+    # From the outputs back, so that the whole has its place before its parts get theirs.
     for node in reversed(graph.nodes):
         whole = node.output
         if isinstance(node.op, ops.Concat):
@@ -50,7 +50,7 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
                         f"{whole.name}#{start}", part.shape, whole.dtype, None, whole.may_overflow
                     )
                     copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
-                _settle(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
+                _alias(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
                 storage.parts.setdefault(whole, []).append(tensor)
                 if copy:
                     write_through_or_keep(copy)
@@ -67,11 +67,11 @@ def _shifted(point: Sequence[Index], axis: int, start: int) -> tuple[Index, ...]
     return tuple(index + start if at == axis else index for at, index in enumerate(point))
 
 
-def _settle(tensor: Tensor, whole: Tensor, point: Sequence[Index], storage: Storage) -> None:
+def _alias(tensor: Tensor, whole: Tensor, point: Sequence[Index], storage: Storage) -> None:
     storage.aliases[tensor] = Load(tensor.dtype.widened, storage.root(whole), storage.in_root(whole, point))
 
 
-def _way_back(view: Node, graph: Graph) -> tuple[Index, ...] | None:
+def _inverse_of_view(view: Node, graph: Graph) -> tuple[Index, ...] | None:
     (load,) = view.loads
     shape = view.op.shape
     keeps_order = flatten(load.indices, load.tensor.shape) == flatten(axes(shape), shape)
@@ -90,7 +90,7 @@ def _adopt_neighbours(concat: ops.Concat, whole: Tensor, storage: Storage) -> bo
     if len(windows) > 1:
         return False
     ((root, corner),) = windows
-    _settle(
+    _alias(
         whole, root, [index + start for index, start in zip(axes(whole.shape), corner, strict=True)], storage
     )
     return True

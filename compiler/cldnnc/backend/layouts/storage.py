@@ -43,7 +43,7 @@ class Storage:
         return self.layout(tensor).address(self.root(tensor).shape, self.in_root(tensor, indices))
 
     def origin(self, tensor: Tensor) -> tuple[int, ...] | None:
-        """Where the tensor starts in its root, if it is a box cut out of it."""
+        """Where the tensor starts in its root, if it is a box within it."""
         point = axes(tensor.shape)
         inside = self.in_root(tensor, point)
         if len(inside) != len(point) or any(a.terms != b.terms for a, b in zip(inside, point, strict=True)):

@@ -13,9 +13,9 @@ from cldnnrt.format import Fault
 _LISTED_LAYERS = 6
 
 
-def faults_of(work: Sequence[Dispatch]) -> dict[FaultSlot, Fault]:
+def faults_of(dispatches: Sequence[Dispatch]) -> dict[FaultSlot, Fault]:
     """The earliest comes last: the highest number wins, and later faults may only follow from it."""
-    ordered = sorted(work, key=lambda item: -item.position)
+    ordered = sorted(dispatches, key=lambda item: -item.position)
     return {
         slot: Fault(slot.kind, slot.message or _overflow(item.node.layers or (item.node.output.name,)))
         for item in ordered

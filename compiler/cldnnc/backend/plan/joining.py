@@ -1,4 +1,4 @@
-"""Turns a plan of one launch per kernel into one whose runs of brief kernels are persistent kernels."""
+"""Joins each sequence of launch-bound kernels of a plan into a persistent kernel."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_ARENA_BYTES = 128 << 20
 
 
 def join_launches(
-    plan: Plan, work: Sequence[Dispatch], context: KernelContext, places: Places, apart: bool
+    plan: Plan, dispatches: Sequence[Dispatch], context: KernelContext, places: Places, apart: bool
 ) -> Plan:
     """With `apart`, each kernel that could be joined gets a persistent kernel to itself, for timing."""
     if not context.persistent or plan.arena_bytes > _MAX_ARENA_BYTES:
@@ -36,7 +36,7 @@ def join_launches(
     target = context.target
     launches: list[Launch] = []
     done = 0
-    for segment in split_segments(work, context, places.arena, place_in_whole, apart):
+    for segment in split_segments(dispatches, context, places.arena, place_in_whole, apart):
         members = segment.members
         done += len(members)
         if len(members) < (1 if apart else FEWEST_KERNELS) or not segment.can_be_one_launch(context):

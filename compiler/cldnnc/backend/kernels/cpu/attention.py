@@ -11,7 +11,7 @@ from cldnnc.backend.codegen.body import INT_MAX, lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.grid import Grid, Span
+from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
@@ -27,7 +27,7 @@ _COPY_CYCLES = 0.4  # per element of the keys and values
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _Tiling:
     query_tiles: int
     keys: int  # of a chunk
     height: int  # keys in a strip of scores
@@ -50,14 +50,14 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
             continue
         per_key = (size + features) * panel.step_cycles(height) / height + panel.vectors * _SCORE_CYCLES
         cycles = heads * length * (panels * per_key + query_tiles * (size + features) * _COPY_CYCLES)
-        seconds = machine.seconds(cycles * machine.unevenness(panels, query_tiles), heads * query_tiles)
-        tiling = _Cut(query_tiles, keys, height)
+        seconds = machine.seconds(cycles * machine.imbalance(panels, query_tiles), heads * query_tiles)
+        tiling = _Tiling(query_tiles, keys, height)
         yield Candidate(
             "cpu_attention", asdict(tiling), seconds, partial(_kernels, node, op, context, tiling)
         )
 
 
-def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
     *leading, queries, features = op.shape
     size, length = op.key.shape[-2:]
     builder, panel = context.builder(), machine.panel_for(context.target, queries)
@@ -72,7 +72,7 @@ def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Cut
     written = (*head, variable("query", queries), vectors(features, value_width))
     asked = op.query.at((*head, query, variable("term", size)))
     by_key = ("head", "key", "part")
-    kernel = Grid(math.prod(leading), Span("panel", panels, tiling.query_tiles)).kernel(
+    kernel = CpuGrid(math.prod(leading), TiledAxis("panel", panels, tiling.query_tiles)).kernel(
         builder,
         "cpu_attention",
         asdict(tiling),

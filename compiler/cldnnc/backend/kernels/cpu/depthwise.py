@@ -12,7 +12,7 @@ from cldnnc.backend.codegen.body import INT_MAX, lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.grid import Grid, Span
+from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
 from cldnnc.backend.kernels.cpu.product import has_light_epilogue, two_axes
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import padded
@@ -31,7 +31,7 @@ _COPY_CYCLES = 2.0  # per vector
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _Tiling:
     pixels: int  # of a line, whose sums are in registers at once
     lines: int  # of a band
 
@@ -54,14 +54,14 @@ def depthwise_candidates(node: Node, op: ops.Conv, context: KernelContext) -> It
         band_cycles = copied * copy_cycles + lines * width * (down.taps * across.taps / 2 + 2)
         seconds, tiling = (
             machine.seconds(planes * vectors * bands * band_cycles, planes * bands),
-            _Cut(pixels, lines),
+            _Tiling(pixels, lines),
         )
         yield Candidate(
             "cpu_depthwise", dict(vars(tiling)), seconds, partial(_kernels, node, op, context, tiling)
         )
 
 
-def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
     (images, features, *_), (down, across), taps = op.shape, two_axes(op), op.weights.shape[2:]
     block, dtype = math.gcd(features, 16), op.source.value.dtype
     blocks, width = features // block, min(block, context.target.vector_width)
@@ -82,7 +82,7 @@ def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Cut) -> 
     written = (image, part, *(variable("y", down.extent), variable("x", across.extent))[-len(taps) :])
     end = across.reach(strips * tiling.pixels)
     edges = [min(max(edge, 0), end) for edge in (0, across.pad, across.pad + op.source.shape[-1], end)]
-    kernel = Grid(images * blocks, Span("row", down.extent, bands)).kernel(
+    kernel = CpuGrid(images * blocks, TiledAxis("row", down.extent, bands)).kernel(
         builder,
         "cpu_depthwise",
         dict(vars(tiling)),

@@ -15,8 +15,8 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.gemm_tilings import GemmTiling, Problem, best_tilings
-from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.gemm_tilings import GemmSizes, GemmTiling, best_tilings
+from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type, vector_of_weights
@@ -41,7 +41,7 @@ _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that
 
 def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
     panel, weight_type = machine.panel_for(context.target, product.columns), stored_type(product.weights)
-    in_place = Problem(
+    in_place = GemmSizes(
         product.groups, product.rows, product.columns, product.channels // product.block,
         product.block * math.prod(product.taps), panel,
         source_bytes=4 * product.block * min(4, math.prod(product.taps)),
@@ -62,8 +62,8 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
     else:
         staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
         ways["staged"] = (in_place, machine.seconds((copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64))
-    for way, (problem, before) in ways.items():
-        for seconds, tiling in best_tilings(problem):
+    for way, (sizes, before) in ways.items():
+        for seconds, tiling in best_tilings(sizes):
             build = partial(_kernels, product, context, way, tiling)
             yield Candidate("cpu_gemm", {"source": way, **vars(tiling)}, before + seconds, build)
 
@@ -155,7 +155,10 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         weights = builder.reader("weights", vector_of_weights(context, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
-    rows, columns = Span("strip", strips, tiling.row_tiles), Span("panel", panels, tiling.column_tiles)
+    rows, columns = (
+        TiledAxis("strip", strips, tiling.row_tiles),
+        TiledAxis("panel", panels, tiling.column_tiles),
+    )
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * tiling.height * (_PREPARING_FACTOR if way == "packed" else 1)
     weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)

@@ -1,4 +1,4 @@
-"""Chooses how a product is cut into tiles, and its sums into chunks that stay in the caches."""
+"""Chooses how a product is divided into tiles, and its sums into chunks that stay in the caches."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _KEPT = 3
 
 
 @dataclass(frozen=True)
-class Problem:
+class GemmSizes:
     groups: int
     rows: int
     columns: int
@@ -41,21 +41,21 @@ class GemmTiling:
 
 
 @lru_cache(maxsize=1024)
-def best_tilings(problem: Problem) -> list[tuple[float, GemmTiling]]:
-    """A few cuts, each with its estimated seconds."""
-    panels, depth = ceil_div(problem.columns, problem.panel.columns), problem.blocks * problem.block_depth
-    divisors = [count for count in range(1, min(problem.blocks, 4096) + 1) if problem.blocks % count == 0]
+def best_tilings(sizes: GemmSizes) -> list[tuple[float, GemmTiling]]:
+    """A few tilings, each with its estimated seconds."""
+    panels, depth = ceil_div(sizes.columns, sizes.panel.columns), sizes.blocks * sizes.block_depth
+    divisors = [count for count in range(1, min(sizes.blocks, 4096) + 1) if sizes.blocks % count == 0]
     chunkings = [min(divisors, key=lambda count: abs(depth / count - wanted)) for wanted in _CHUNK_DEPTHS]
-    heights = problem.panel.strip_heights(problem.rows)
+    heights = sizes.panel.strip_heights(sizes.rows)
 
     def best(tilings: Iterable[GemmTiling], count: int) -> list[tuple[float, GemmTiling]]:
         estimates = (
-            (seconds, tiling) for tiling in dict.fromkeys(tilings) if (seconds := _seconds(problem, tiling))
+            (seconds, tiling) for tiling in dict.fromkeys(tilings) if (seconds := _seconds(sizes, tiling))
         )
         return heapq.nsmallest(count, estimates, key=itemgetter(0))
 
     # Trying every combination would double the time of a compile, so the tiles are settled first.
-    tiles = product(machine.tile_counts(ceil_div(problem.rows, heights[0])), machine.tile_counts(panels))
+    tiles = product(machine.tile_counts(ceil_div(sizes.rows, heights[0])), machine.tile_counts(panels))
     usual = best((GemmTiling(heights[0], *counts, chunkings[0]) for counts in tiles), _KEPT)
     varied = product(usual, heights, chunkings)
     return best(
@@ -63,9 +63,9 @@ def best_tilings(problem: Problem) -> list[tuple[float, GemmTiling]]:
     )
 
 
-def _seconds(problem: Problem, tiling: GemmTiling) -> float | None:
-    panel, depth = problem.panel, problem.blocks * problem.block_depth
-    strips, panels = ceil_div(problem.rows, tiling.height), ceil_div(problem.columns, panel.columns)
+def _seconds(sizes: GemmSizes, tiling: GemmTiling) -> float | None:
+    panel, depth = sizes.panel, sizes.blocks * sizes.block_depth
+    strips, panels = ceil_div(sizes.rows, tiling.height), ceil_div(sizes.columns, panel.columns)
     tile_rows, tile_panels = (
         ceil_div(strips, tiling.row_tiles) * tiling.height,
         ceil_div(panels, tiling.column_tiles),
@@ -74,26 +74,26 @@ def _seconds(problem: Problem, tiling: GemmTiling) -> float | None:
         return None
     chunk_depth = depth // tiling.chunks
     sums = 4 * tile_rows * tile_panels * panel.columns * (tiling.chunks > 1)
-    packed = 4 * tile_rows * chunk_depth * bool(problem.pack_cycles)
-    panel_bytes = chunk_depth * panel.columns * problem.weight_size
-    if sums + packed + panel_bytes * bool(problem.unpack_cycles) > machine.PRIVATE_BYTES:
+    packed = 4 * tile_rows * chunk_depth * bool(sizes.pack_cycles)
+    panel_bytes = chunk_depth * panel.columns * sizes.weight_size
+    if sums + packed + panel_bytes * bool(sizes.unpack_cycles) > machine.PRIVATE_BYTES:
         return None
 
     step = panel.step_cycles(tiling.height)
     if 2 * panel_bytes > machine.FIRST_CACHE and strips > 1:
         step *= 1.03
     cycles = strips * panels * (depth * step + tiling.chunks * _STRIP_CYCLES)
-    chunk_bytes = packed or tile_rows * problem.source_bytes * problem.blocks // tiling.chunks
+    chunk_bytes = packed or tile_rows * sizes.source_bytes * sizes.blocks // tiling.chunks
     stays_cached = 2 * (chunk_bytes + sums + 2 * panel_bytes) <= machine.SECOND_CACHE
     passes = tiling.column_tiles if stays_cached else panels
-    cycles += passes * problem.rows * problem.blocks * problem.source_bytes * machine.SHARED_CYCLES_PER_BYTE
-    cycles += tiling.column_tiles * problem.rows * depth * problem.pack_cycles
-    weight_bytes = depth * panels * panel.columns * problem.weight_size
+    cycles += passes * sizes.rows * sizes.blocks * sizes.source_bytes * machine.SHARED_CYCLES_PER_BYTE
+    cycles += tiling.column_tiles * sizes.rows * depth * sizes.pack_cycles
+    weight_bytes = depth * panels * panel.columns * sizes.weight_size
     cycles += tiling.row_tiles * weight_bytes * machine.SHARED_CYCLES_PER_BYTE
-    cycles += tiling.row_tiles * depth * panels * panel.vectors * problem.unpack_cycles
+    cycles += tiling.row_tiles * depth * panels * panel.vectors * sizes.unpack_cycles
     # The first tile of a column streams its weights from memory, with only its own work to hide that.
     cycles += max(0, weight_bytes * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles)
     # Short runs of output do not get the hardware's prefetchers going.
     cycles += tiling.row_tiles * panels * 40
-    cycles *= machine.unevenness(strips, tiling.row_tiles) * machine.unevenness(panels, tiling.column_tiles)
-    return machine.seconds(cycles * problem.groups, problem.groups * tiling.row_tiles * tiling.column_tiles)
+    cycles *= machine.imbalance(strips, tiling.row_tiles) * machine.imbalance(panels, tiling.column_tiles)
+    return machine.seconds(cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles)

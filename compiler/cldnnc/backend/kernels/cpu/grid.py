@@ -16,7 +16,7 @@ from cldnnc.common.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
-class Span:
+class TiledAxis:
     """`count` units in `tiles` even shares. The template gets its share as `first_NAME` and `end_NAME`."""
 
     name: str
@@ -29,13 +29,13 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CpuGrid:
     """For each `group`, a rectangle of units. Tiles that follow each other differ along `inner`."""
 
     groups: int
-    inner: Span
-    outer: Span = Span("whole", 1, 1)
-    # A tile is divided along this span first, which should be the one that repeats less work.
+    inner: TiledAxis
+    outer: TiledAxis = TiledAxis("whole", 1, 1)
+    # A tile is divided along this axis first, which should be the one that repeats less work.
     divides_inner: bool = True
 
     @property
@@ -43,8 +43,8 @@ class Grid:
         return self.groups * self.outer.tiles * self.inner.tiles
 
     def longest(self, name: str) -> int:
-        """The most units of that span in one part, for which a template must have room."""
-        return next(span.longest for span in (self.inner, self.outer) if span.name == name)
+        """The most units of that axis in one part, for which a template must have room."""
+        return next(axis.longest for axis in (self.inner, self.outer) if axis.name == name)
 
     def kernel(
         self, builder: KernelBuilder, template: str, parameters: Parameters, **variables: Any
@@ -56,9 +56,9 @@ class Grid:
 
 
 def product_grid(
-    groups: int, strips: Span, panels: Span, shares_weights: bool, *, divides_rows: bool
-) -> Grid:
+    groups: int, strips: TiledAxis, panels: TiledAxis, shares_weights: bool, *, divides_rows: bool
+) -> CpuGrid:
     """With `shares_weights`, tiles that follow each other take the same panels."""
     if shares_weights:
-        return Grid(groups, strips, panels, divides_inner=divides_rows)
-    return Grid(groups, panels, strips, divides_inner=not divides_rows)
+        return CpuGrid(groups, strips, panels, divides_inner=divides_rows)
+    return CpuGrid(groups, panels, strips, divides_inner=not divides_rows)

@@ -19,7 +19,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Nest:
+class LoopNest:
     loops: tuple[Loop, ...]
     offsets: tuple[int, ...]  # of the source, for the terms of one round of the innermost loop
     ahead_bytes: int  # by which each round moves on through the weights that come next
@@ -29,7 +29,7 @@ class Nest:
         return range(0, self.ahead_bytes, CACHE_LINE)
 
 
-def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> Nest:
+def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> LoopNest:
     """Joins and unrolls `loops`. The `strips` that use one run of weights fetch the next between them."""
     joined: list[Loop] = []
     for loop in loops:
@@ -46,4 +46,4 @@ def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> 
             joined.append(Loop(extent // count, stride * count))
             break
     round_bytes = math.prod((len(offsets), panel.columns, weight_size))
-    return Nest(tuple(joined), tuple(offsets), ceil_div(round_bytes, strips))
+    return LoopNest(tuple(joined), tuple(offsets), ceil_div(round_bytes, strips))

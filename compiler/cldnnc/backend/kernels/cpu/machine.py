@@ -22,7 +22,7 @@ _PORTS = 2  # multiply-adds, and loads, that start in one cycle
 _LATENCY = 4.15  # a little over the true 4: with no sum to spare, any delay is lost time
 _MOST_ROWS = 8  # each needs a general register for its address
 _TILE_CYCLES = 300
-# Dividing a tile repeats some work, so a cut is judged by how its whole tiles fall on a mix of machines.
+# Dividing a tile repeats some work, so a tiling is judged by how its whole tiles fall on a mix of machines.
 _CORE_COUNTS = {2: 0.75, 4: 0.15, 8: 0.06, 16: 0.04}
 
 
@@ -80,7 +80,7 @@ def tile_counts(units: int) -> tuple[int, ...]:
     return tuple(sorted(few | {ceil_div(units, size) for size in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)}))
 
 
-def unevenness(units: int, tiles: int) -> float:
+def imbalance(units: int, tiles: int) -> float:
     """What it costs that some tiles have a unit more than others."""
     return 1 + 0.2 * (round_up(units, tiles) / units - 1)
 

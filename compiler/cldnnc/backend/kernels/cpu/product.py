@@ -57,7 +57,7 @@ class Product:
         return self.columns * math.prod(self.taps) > self.rows
 
 
-class Axis(NamedTuple):
+class ConvAxis(NamedTuple):
     """Of a convolution's output."""
 
     extent: int
@@ -70,10 +70,10 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
-def two_axes(op: ops.Conv) -> tuple[Axis, Axis]:
+def two_axes(op: ops.Conv) -> tuple[ConvAxis, ConvAxis]:
     """Down and across. A convolution over one axis has a height of 1."""
     given = zip(op.shape[2:], op.weights.shape[2:], op.strides, op.dilations, op.pads, strict=True)
-    *_, down, across = Axis(1, 1, 1, 1, 0), *map(Axis._make, given)
+    *_, down, across = ConvAxis(1, 1, 1, 1, 0), *map(ConvAxis._make, given)
     return down, across
 
 
@@ -125,7 +125,7 @@ def _matmul(node: Node, op: ops.MatMul) -> Product:
 
 
 @dataclass(frozen=True)
-class Epilogue:
+class CpuEpilogue:
     """Stores finished sums: `vectors` whole vectors of columns, then `tail` single columns."""
 
     width: int
@@ -147,7 +147,7 @@ def epilogue(
     width: int,
     names: Sequence[str],
     point: Callable[[Index], Point],
-) -> Epilogue:
+) -> CpuEpilogue:
     """`point` leads from a column to the output, in the variables `names`."""
     node = product.node
     vectors, tail = divmod(product.columns, width)
@@ -159,7 +159,7 @@ def epilogue(
             name, value, node.output, where, (*names, "part"), count, [(product.dtype, count)]
         )
 
-    return Epilogue(
+    return CpuEpilogue(
         width,
         vectors,
         tail,

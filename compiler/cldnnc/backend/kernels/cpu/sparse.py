@@ -19,7 +19,7 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type
@@ -40,7 +40,7 @@ _KEPT = 4
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _SparseSizes:
     groups: int
     rows: int
     columns: int
@@ -50,7 +50,7 @@ class _Problem:
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _Tiling:
     row_tiles: int
     column_tiles: int
 
@@ -67,8 +67,10 @@ def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Cand
     if product.block < _WIDTH or product.rows < _FEWEST_ROWS or product.depth < _CHUNK:
         return
     share *= _share_inside(product)
-    problem = _Problem(product.groups, product.rows, product.columns, product.depth, share, weight_type.size)
-    for seconds, tiling in _best_cuts(problem):
+    sizes = _SparseSizes(
+        product.groups, product.rows, product.columns, product.depth, share, weight_type.size
+    )
+    for seconds, tiling in _best_tilings(sizes):
         yield Candidate(
             "cpu_sparse", dict(vars(tiling)), seconds, partial(_kernels, product, context, tiling)
         )
@@ -95,37 +97,35 @@ def _panel(columns: int) -> Panel:
 
 
 @lru_cache(maxsize=1024)
-def _best_cuts(problem: _Problem) -> list[tuple[float, _Cut]]:
-    panels = ceil_div(problem.columns, _panel(problem.columns).columns)
-    row_counts = machine.tile_counts(problem.rows // _FEWEST_ROWS)
-    tilings = (_Cut(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
-    estimates = ((seconds, tiling) for tiling in tilings if (seconds := _seconds(problem, tiling)))
+def _best_tilings(sizes: _SparseSizes) -> list[tuple[float, _Tiling]]:
+    panels = ceil_div(sizes.columns, _panel(sizes.columns).columns)
+    row_counts = machine.tile_counts(sizes.rows // _FEWEST_ROWS)
+    tilings = (_Tiling(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
+    estimates = ((seconds, tiling) for tiling in tilings if (seconds := _seconds(sizes, tiling)))
     return heapq.nsmallest(_KEPT, estimates, key=itemgetter(0))
 
 
-def _seconds(problem: _Problem, tiling: _Cut) -> float | None:
-    panel = _panel(problem.columns)
-    panels, chunks = ceil_div(problem.columns, panel.columns), problem.depth / _CHUNK
+def _seconds(sizes: _SparseSizes, tiling: _Tiling) -> float | None:
+    panel = _panel(sizes.columns)
+    panels, chunks = ceil_div(sizes.columns, panel.columns), sizes.depth / _CHUNK
     held_columns = ceil_div(panels, tiling.column_tiles) * panel.columns * (chunks > 1)
-    if 4 * ceil_div(problem.rows, tiling.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
+    if 4 * ceil_div(sizes.rows, tiling.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
         return None
     packing = _PACK_CYCLES + 4 * _CHUNK * machine.SHARED_CYCLES_PER_BYTE
-    running = _run_cycles(panel, problem.density)
-    cycles = problem.rows * chunks * (panels * running + tiling.column_tiles * packing)
-    weights = problem.depth * panels * panel.columns
+    running = _run_cycles(panel, sizes.density)
+    cycles = sizes.rows * chunks * (panels * running + tiling.column_tiles * packing)
+    weights = sizes.depth * panels * panel.columns
     # Every tile brings its weights into the first cache, at a vector a cycle.
-    cycles += tiling.row_tiles * weights * (problem.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)
-    cycles += max(
-        0, weights * problem.weight_size * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles
-    )
-    cycles *= machine.unevenness(panels, tiling.column_tiles)
-    return machine.seconds(cycles * problem.groups, problem.groups * tiling.row_tiles * tiling.column_tiles)
+    cycles += tiling.row_tiles * weights * (sizes.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)
+    cycles += max(0, weights * sizes.weight_size * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles)
+    cycles *= machine.imbalance(panels, tiling.column_tiles)
+    return machine.seconds(cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles)
 
 
-def _kernels(product: Product, context: KernelContext, tiling: _Cut) -> list[Kernel]:
+def _kernels(product: Product, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
     builder, panel = context.builder(), _panel(product.columns)
-    rows = Span("row", product.rows, tiling.row_tiles)
-    panels = Span("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
+    rows = TiledAxis("row", product.rows, tiling.row_tiles)
+    panels = TiledAxis("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
     group, row = variable("group", product.groups), variable("row", product.rows)
     pieces = product.depth // product.block
     block, *tap = unflatten(variable("piece", pieces), (product.channels // product.block, *product.taps))

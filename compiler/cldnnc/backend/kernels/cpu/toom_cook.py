@@ -11,7 +11,7 @@ import numpy as np
 
 from cldnnc.ir.dtypes import Array
 
-# A name, and the factors and names of the values that it is the sum of.
+# A name, and the coefficients and names of the values that it is the sum of.
 Step = tuple[str, tuple[tuple[float, str], ...]]
 
 _SPACINGS = (1.3, 1.4, 1.5, 1.6, 1.8, 2.0, 2.25, 2.5, 3.0)
@@ -60,19 +60,22 @@ class Transform:
     @property
     def finish_steps(self) -> list[Step]:
         """From `in0, ...` to `out0, ...`. Each output takes either the sum or the difference of a pair."""
-        steps, names, factors = [], [f"in{number}" for number in range(self.size)], self.finish.copy()
+        steps, names, coefficients = [], [f"in{number}" for number in range(self.size)], self.finish.copy()
         for first in self.pairs:
             pair, (plus, minus) = slice(first, first + 2), self.finish.T[first : first + 2]
             steps += [_step(f"sum{first}", [1, 1], names[pair]), _step(f"gap{first}", [1, -1], names[pair])]
             names[pair] = f"sum{first}", f"gap{first}"
-            factors.T[pair] = (plus + minus) / 2, (plus - minus) / 2
-        return steps + [_step(f"out{row}", factors[row], names) for row in range(self.outputs)]
+            coefficients.T[pair] = (plus + minus) / 2, (plus - minus) / 2
+        return steps + [_step(f"out{row}", coefficients[row], names) for row in range(self.outputs)]
 
 
-def _step(name: str, factors: Array | list[int], names: list[str] | None = None) -> Step:
-    names = names or [f"in{number}" for number in range(len(factors))]
-    terms = [(round(float(factor), 10), source) for factor, source in zip(factors, names, strict=True)]
-    # A term without a factor goes first, so that each of the others is one multiply-add.
+def _step(name: str, coefficients: Array | list[int], names: list[str] | None = None) -> Step:
+    names = names or [f"in{number}" for number in range(len(coefficients))]
+    terms = [
+        (round(float(coefficient), 10), source)
+        for coefficient, source in zip(coefficients, names, strict=True)
+    ]
+    # A term without a coefficient goes first, so that each of the others is one multiply-add.
     return name, tuple(sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1))
 
 

@@ -17,11 +17,11 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.grid import Span, product_grid
+from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
 from cldnnc.backend.kernels.cpu.product import Product, epilogue, two_axes
 from cldnnc.backend.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
-from cldnnc.backend.kernels.cpu.winograd_tilings import Layer, Patches, WinogradTiling, best_tilings
+from cldnnc.backend.kernels.cpu.winograd_tilings import Patches, WinogradSizes, WinogradTiling, best_tilings
 from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.space import Point
 from cldnnc.common.arithmetic import ceil_div
@@ -48,7 +48,7 @@ def winograd_candidates(
         return
     # These layers have few rows, so wider panels would leave too few parts for many cores.
     panel = machine.panel_for(context.target, product.columns, _MOST_COLUMNS)
-    layer = Layer(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
+    layer = WinogradSizes(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
     for seconds, tiling in best_tilings(layer, patch):
         yield Candidate(
             "cpu_winograd", dict(vars(tiling)), seconds, partial(_kernels, product, context, layer, tiling)
@@ -88,7 +88,9 @@ def _source_reader(builder: KernelBuilder, product: Product, patches: Patches) -
     )
 
 
-def _kernels(product: Product, context: KernelContext, layer: Layer, tiling: WinogradTiling) -> list[Kernel]:
+def _kernels(
+    product: Product, context: KernelContext, layer: WinogradSizes, tiling: WinogradTiling
+) -> list[Kernel]:
     patches, panel = Patches(layer, tiling.patch_height, tiling.patch_width), layer.panel
     strips, blocks = ceil_div(patches.rows, tiling.height), layer.channels // product.block
     held_strips = strips if tiling.staged else ceil_div(strips, tiling.row_tiles)
@@ -115,8 +117,8 @@ def _kernels(product: Product, context: KernelContext, layer: Layer, tiling: Win
     y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
     written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
     loops = [Loop(blocks, tiling.height * product.block), Loop(product.block, 1)]
-    rows = Span("strip", strips, tiling.row_tiles)
-    columns = Span("panel", ceil_div(layer.columns, panel.columns), tiling.column_tiles)
+    rows = TiledAxis("strip", strips, tiling.row_tiles)
+    columns = TiledAxis("panel", ceil_div(layer.columns, panel.columns), tiling.column_tiles)
     # Parts that took the same rows would each transform their source, unless that is staged.
     kernel = product_grid(
         1, rows, columns, layer.columns > patches.rows, divides_rows=not tiling.staged

@@ -1,4 +1,4 @@
-"""Chooses the patches of a Winograd convolution, and how they are cut into tiles."""
+"""Chooses the patches of a Winograd convolution, and how they are divided into tiles."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.machine import Panel
-from cldnnc.backend.kernels.cpu.product import Axis
+from cldnnc.backend.kernels.cpu.product import ConvAxis
 from cldnnc.backend.kernels.cpu.toom_cook import Transform, transform
 from cldnnc.common.arithmetic import ceil_div
 
@@ -19,15 +19,15 @@ _MOST_POSITIONS = 11  # along one axis
 _STAGED_BYTES_PER_IMAGE = 5 << 19  # of arena
 _TRANSFORM_CYCLES = 4.0  # per vector of a patch
 _STRIP_CYCLES = 25
-_PATCH_SHAPES = 5  # that are cut in every way
+_PATCH_SHAPES = 5  # that are tiled in every way
 _KEPT = 2
 
 
 @dataclass(frozen=True)
-class Layer:
+class WinogradSizes:
     images: int
-    down: Axis
-    across: Axis
+    down: ConvAxis
+    across: ConvAxis
     channels: int
     columns: int
     panel: Panel
@@ -44,7 +44,7 @@ class WinogradTiling:
 
 
 class Patches:
-    def __init__(self, layer: Layer, height: int, width: int) -> None:
+    def __init__(self, layer: WinogradSizes, height: int, width: int) -> None:
         self.layer = layer
         self.down: Transform = transform(height, layer.down.taps, layer.down.stride)
         self.across: Transform = transform(width, layer.across.taps, layer.across.stride)
@@ -68,8 +68,8 @@ class Patches:
 
 
 @lru_cache(maxsize=1024)
-def best_tilings(layer: Layer, patch: tuple[int, int] | None) -> list[tuple[float, WinogradTiling]]:
-    """A few cuts, staged and not, each with its estimated seconds. `patch` allows only that shape."""
+def best_tilings(layer: WinogradSizes, patch: tuple[int, int] | None) -> list[tuple[float, WinogradTiling]]:
+    """A few tilings, staged and not, each with its estimated seconds. `patch` allows only that shape."""
     sizes = [
         range(2, (_MOST_POSITIONS - axis.taps) // axis.stride + 2) if axis.taps > 1 else [1]
         for axis in (layer.down, layer.across)
@@ -142,6 +142,6 @@ def _seconds(patches: Patches, tiling: WinogradTiling) -> float | None:
     cycles += max(0, streaming - cycles / tiling.row_tiles) + streaming / 4
     preparing = patches.rows * positions * layer.channels / panel.width * _TRANSFORM_CYCLES
     cycles += 0 if tiling.staged else preparing * tiling.column_tiles
-    cycles *= machine.unevenness(strips, tiling.row_tiles) * machine.unevenness(panels, tiling.column_tiles)
+    cycles *= machine.imbalance(strips, tiling.row_tiles) * machine.imbalance(panels, tiling.column_tiles)
     before = machine.seconds(1.5 * preparing, 64) if tiling.staged else 0
     return before + machine.seconds(cycles, tiling.row_tiles * tiling.column_tiles)

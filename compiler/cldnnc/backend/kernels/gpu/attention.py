@@ -10,7 +10,7 @@ from functools import partial
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
-from cldnnc.backend.kernels.gpu.matrices import factor_type, in_chunks
+from cldnnc.backend.kernels.gpu.matrices import in_chunks, operand_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -26,7 +26,7 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
     op = node.op
     if not isinstance(op, ops.Attention) or max(op.query.shape[-1], op.shape[-1]) > _MAX_HEAD:
         return
-    if factor_type([op.query.value, op.key.value, op.value.value], context) is not DType.f16:
+    if operand_type([op.query.value, op.key.value, op.value.value], context) is not DType.f16:
         return
     length = op.key.shape[-1]
     # Alone on its compute unit, a work-group has registers for longer blocks.

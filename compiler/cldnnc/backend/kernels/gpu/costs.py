@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cldnnc.backend.kernels.gpu.product import Product, Sizes
+from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 
@@ -29,10 +29,10 @@ REMEMBERED_SIZES = 256  # with their estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
-        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8, "leave": 0.0228,
-        "crowding": 1.23, "shallow_step": 111, "fill": 0.000486, "output": 0.0203, "residual": 0.00576,
-        "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14, "wgmma": 0.0026,
-        "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
+        "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8,
+        "epilogue": 0.0228, "crowding": 1.23, "shallow_step": 111, "fill": 0.000486, "output": 0.0203,
+        "residual": 0.00576, "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14,
+        "wgmma": 0.0026, "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
     },
     "tensor_warps": {
         "launch": 4070, "tile": 301, "round": 82.1,
@@ -52,7 +52,7 @@ PRICES: dict[str, dict[str, float]] = {
     },
     "tensor_windows": {
         "launch": 4220, "tile": 0.253, "step": 81.9,
-        "leave": 0.0572, "fill": 0.00473, "all_steps": 25, "output": 4.9e-05, "residual": _UNMEASURED,
+        "epilogue": 0.0572, "fill": 0.00473, "all_steps": 25, "output": 4.9e-05, "residual": _UNMEASURED,
         "operation": 2.45e-05, "left": 1.47, "right": 1.31, "matrices": 14.1, "wgmma": 0.00217,
         "byte": 0.000398,
     },
@@ -60,7 +60,7 @@ PRICES: dict[str, dict[str, float]] = {
 
 
 @dataclass(frozen=True)
-class Grid:
+class GpuGrid:
     rows: int
     columns: int
     row_tiles: int
@@ -73,8 +73,8 @@ class Grid:
         return self.row_tiles * self.column_tiles * self.batches * self.splits
 
 
-def grid(product: Product | Sizes, rows: int, columns: int, splits: int) -> Grid:
-    return Grid(
+def grid(product: Product | ProductSizes, rows: int, columns: int, splits: int) -> GpuGrid:
+    return GpuGrid(
         rows,
         columns,
         ceil_div(product.rows, rows),
@@ -93,14 +93,14 @@ def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str,
     return 1e-9 * (first + math.cbrt(sum(load**3 for load in loads)))
 
 
-def _surroundings(product: Sizes, splits: int) -> tuple[dict[str, float], dict[str, float]]:
+def _surroundings(product: ProductSizes, splits: int) -> tuple[dict[str, float], dict[str, float]]:
     """What does not depend on the tile: the launches, and the passes over memory."""
     shares = splits * product.batches * product.rows * product.columns
     split = {"second_launch": 1.0, "share": shares} if splits > 1 else {}
     return {"launch": 1, **split}, {"byte": product.bytes_moved}
 
 
-def _fused_work(product: Sizes, elements: float) -> dict[str, float]:
+def _epilogue_work(product: ProductSizes, elements: float) -> dict[str, float]:
     return {
         "output": elements,
         "residual": elements * product.residuals,
@@ -108,17 +108,17 @@ def _fused_work(product: Sizes, elements: float) -> dict[str, float]:
     }
 
 
-def _turns(per_unit: int, is_joined: bool) -> float:
+def _turns(per_unit: int, is_persistent: bool) -> float:
     """In a persistent kernel a unit's tiles follow one another, and each waits for memory by itself."""
-    return _TURN_SECONDS * (per_unit - 1) * is_joined
+    return _TURN_SECONDS * (per_unit - 1) * is_persistent
 
 
-def _filled(product: Sizes, tiling: Grid) -> float:
+def _filled(product: ProductSizes, tiling: GpuGrid) -> float:
     """The share of the tiles' columns that exist. The others cost no traffic."""
     return product.columns / (tiling.column_tiles * tiling.columns)
 
 
-def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
+def fma_tiles(product: ProductSizes, units: int, tile: FmaTile, steps: int) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, sums = ceil_div(tiling.tiles, units), tile.thread_rows * tile.thread_columns
     residents = max(1, _REGISTERS_PER_UNIT // (tile.threads * (64 + 2 * sums)))
@@ -138,7 +138,7 @@ def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
         return {f"{kind}_{name}": count * steps * amount for name, amount in amounts.items()}
 
     serial, memory = _surroundings(product, tile.splits)
-    issued = instructions("issue", warps) | _fused_work(product, per_unit * tile.rows * tile.columns)
+    issued = instructions("issue", warps) | _epilogue_work(product, per_unit * tile.rows * tile.columns)
     local = {
         "local_row": warps * steps * tile.thread_rows,
         "local_column": warps * steps * tile.thread_columns,
@@ -147,7 +147,9 @@ def fma_tiles(product: Sizes, units: int, tile: FmaTile, steps: int) -> float:
     return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
 
 
-def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_joined: bool) -> float:
+def tensor_tiles(
+    product: ProductSizes, units: int, tile: TensorTile, steps: int, is_persistent: bool
+) -> float:
     tiling = grid(product, tile.rows, tile.columns, tile.splits)
     per_unit, area = ceil_div(tiling.tiles, units), tile.rows * tile.columns
     by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
@@ -157,7 +159,7 @@ def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_jo
     serial |= {
         "tile": waves,
         "step": waves * steps,
-        "leave": waves * area,
+        "epilogue": waves * area,
         "crowding": chunks * (tile.residents > 2),
     }
     serial |= {
@@ -169,23 +171,30 @@ def tensor_tiles(product: Sizes, units: int, tile: TensorTile, steps: int, is_jo
         "window": chunks * tile.rows * (product.taps > 1),
         "right": chunks * tile.columns * _filled(product, tiling),
     }
-    fused = _fused_work(product, per_unit * area * _filled(product, tiling))
+    fused = _epilogue_work(product, per_unit * area * _filled(product, tiling))
     multiplied = {
         tile.instruction: chunks * area,
         "matrices": chunks * (tile.rows + tile.columns) * (tile.instruction == "mma"),
     }
-    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory) + _turns(per_unit, is_joined)
+    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory) + _turns(
+        per_unit, is_persistent
+    )
 
 
-def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
+def tensor_windows(product: ProductSizes, units: int, tile: WindowTile) -> float:
     sizes, steps = tile.sizes, tile.blocks * product.taps
     tiling = grid(product, sizes.rows, sizes.columns, 1)
     per_unit, area = ceil_div(tiling.tiles, units), sizes.rows * sizes.columns
     waves, chunks = ceil_div(per_unit, sizes.residents), per_unit * steps * tile.depth
     serial, memory = _surroundings(product, 1)
-    serial |= {"tile": waves, "step": waves * steps, "leave": waves * area, "fill": waves * tile.patch_rows}
+    serial |= {
+        "tile": waves,
+        "step": waves * steps,
+        "epilogue": waves * area,
+        "fill": waves * tile.patch_rows,
+    }
     serial |= {"all_steps": per_unit * steps}
-    fused = _fused_work(product, per_unit * area * _filled(product, tiling))
+    fused = _epilogue_work(product, per_unit * area * _filled(product, tiling))
     copied = {
         "left": per_unit * tile.blocks * tile.patch_rows,
         "right": per_unit * steps * sizes.columns,
@@ -194,7 +203,9 @@ def tensor_windows(product: Sizes, units: int, tile: WindowTile) -> float:
     return _seconds("tensor_windows", serial | fused, copied, {"wgmma": chunks * area}, memory)
 
 
-def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joined: bool) -> float:
+def tensor_warps(
+    product: ProductSizes, units: int, tile: WarpTile, chunks: int, is_persistent: bool
+) -> float:
     tiling = grid(product, tile.rows, tile.columns, 1)
     per_unit, ahead = ceil_div(tiling.tiles, units), tile.steps_ahead(chunks)
     rounds, side = ceil_div(tile.steps(chunks), ahead), tile.warp_rows + tile.warp_columns
@@ -205,7 +216,7 @@ def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joi
     waves, steps = ceil_div(per_unit, residents), per_unit * rounds * ahead
     serial, memory = _surroundings(product, 1)
     serial |= {"tile": waves, "round": waves * rounds, "local_byte": per_unit * tile.local_bytes}
-    serial |= _fused_work(product, per_unit * tile.rows * tile.columns)
+    serial |= _epilogue_work(product, per_unit * tile.rows * tile.columns)
     fetched = {
         "left": per_unit * chunks * min(tile.rows, product.rows),
         "right": per_unit * chunks * tile.columns,
@@ -215,7 +226,7 @@ def tensor_warps(product: Sizes, units: int, tile: WarpTile, chunks: int, is_joi
         "window": steps * tile.warp_rows * (product.taps > 1),
         "mma": steps * tile.warp_rows * tile.warp_columns,
     }
-    return _seconds("tensor_warps", serial, fetched, issued, memory) + _turns(per_unit, is_joined)
+    return _seconds("tensor_warps", serial, fetched, issued, memory) + _turns(per_unit, is_persistent)
 
 
 def strips(target: Target, items: int, length: int, taps: int, stride: int, moved: int) -> float:

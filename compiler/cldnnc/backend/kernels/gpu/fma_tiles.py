@@ -11,9 +11,9 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
 from cldnnc.backend.kernels.gpu.matrices import tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, Sizes, as_product
-from cldnnc.backend.kernels.gpu.results import exit_of, possible_splits
+from cldnnc.backend.kernels.gpu.product import Product, ProductSizes, as_product
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.space import Point
 from cldnnc.backend.targets import Target
@@ -65,11 +65,11 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
 
 
 @lru_cache(costs.REMEMBERED_SIZES)
-def _variants(sizes: Sizes, target: Target, is_joined: bool) -> list[tuple[FmaTile, float]]:
+def _variants(sizes: ProductSizes, target: Target, is_persistent: bool) -> list[tuple[FmaTile, float]]:
     steps, found = ceil_div(sizes.taps * sizes.channels, _DEPTH), []
     for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(sizes, steps)):
         tile = FmaTile(*group, *registers, splits)
-        fits = tile.threads == target.group_size if is_joined else tile.threads <= target.group_size
+        fits = tile.threads == target.group_size if is_persistent else tile.threads <= target.group_size
         if fits and tile.local_bytes <= target.local_memory:
             found.append((tile, costs.fma_tiles(sizes, target.compute_units, tile, ceil_div(steps, splits))))
     return found
@@ -109,7 +109,7 @@ def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kern
     else:
         right_quad = right(point)
 
-    leave = exit_of(product, context, builder, dtype, _QUAD, tile.splits)
+    epilogue = gpu_epilogue(product, context, builder, dtype, _QUAD, tile.splits)
     grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "fma_tiles",
@@ -123,6 +123,6 @@ def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kern
         steps=ceil_div(depth, _DEPTH * tile.splits),
         left=builder.reader("left", left, ("batch", "row", "quartet"), _QUAD),
         right=builder.reader("right", right_quad, ("batch", "step", "quartet"), _QUAD),
-        exit=leave,
+        epilogue=epilogue,
     )
-    return [*packing, kernel, *leave.then]
+    return [*packing, kernel, *epilogue.then]

@@ -32,7 +32,7 @@ Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a posit
 
 
 @dataclass(frozen=True)
-class Chunks:
+class TensorOperands:
     """Accessors for a product's operands, whose sum runs over `count` chunks."""
 
     count: int
@@ -47,7 +47,7 @@ class Chunks:
     lines: int  # that they take in the cache
 
 
-def factor_type(operands: Sequence[Expr], context: KernelContext) -> DType | None:
+def operand_type(operands: Sequence[Expr], context: KernelContext) -> DType | None:
     """The type in which tensor cores may take these operands, if any."""
     if not context.target.matrix_instruction or any(value.dtype is not DType.f32 for value in operands):
         return None
@@ -61,7 +61,7 @@ def factor_type(operands: Sequence[Expr], context: KernelContext) -> DType | Non
 
 def tensor_product(node: Node, context: KernelContext) -> tuple[Product, DType] | None:
     op = node.op
-    dtype = factor_type(list(op.expressions()), context) if isinstance(op, ops.Conv | ops.MatMul) else None
+    dtype = operand_type(list(op.expressions()), context) if isinstance(op, ops.Conv | ops.MatMul) else None
     if dtype is None:
         return None
     is_narrow = isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1
@@ -93,14 +93,14 @@ def in_chunks(
     return lambda row, position: Load(dtype.widened, staged, (*row, position)), kernels
 
 
-def chunks_of(
+def tensor_operands(
     product: Product,
     dtype: DType,
     context: KernelContext,
     builder: KernelBuilder,
     per_step: int,
     in_blocks: bool = False,
-) -> Chunks:
+) -> TensorOperands:
     """Steps that stay within a tap let work-items share the arithmetic of its addresses.
 
     `in_blocks` suits loads straight to registers; copies to local memory are faster from whole rows.
@@ -139,7 +139,7 @@ def chunks_of(
         and size >= _FEWEST_PREFETCHED_BYTES
         and product.node not in context.persistent
     )
-    return Chunks(
+    return TensorOperands(
         count,
         per_step,
         builder.pointer("left", left(cell, channel), ("batch", "row", "step", "part")),

@@ -18,12 +18,12 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, unflatten, variable
 from cldnnc.ir.rewrite import loads
 
-# Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
+# Narrower products, such as depthwise convolutions, would epilogue a tile mostly empty.
 _FEWEST_COLUMNS = 4
 _FEWEST_PRODUCTS = 1 << 12
 
 
-class Sizes(NamedTuple):
+class ProductSizes(NamedTuple):
     """All that a product's time is estimated from."""
 
     batches: int
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     taps: int
     channels: int
     bytes_moved: int
-    residuals: int  # tensors that the fused work reads
+    residuals: int  # tensors that the epilogue reads
     operations: int
 
 
@@ -73,11 +73,11 @@ class Product:
         return variable("row", self.rows)
 
     @cached_property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> ProductSizes:
         node = self.node
         moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
         residuals = sum(load.tensor.data is None for load in loads(node.value))
-        return Sizes(
+        return ProductSizes(
             self.batches, self.rows, self.columns, self.taps, self.channels, moved, residuals, node.weight
         )
 

@@ -22,7 +22,7 @@ from cldnnc.ir.index import Index, axes, unflatten, variable
 from cldnnc.ir.rewrite import binding, loads, rewrite
 
 _LENGTHS = (1, 2, 3, 4, 5, 7)
-_MAX_TERMS = 100  # of all the windows of a strip, which are spelled out
+_MAX_TERMS = 100  # of all the windows of a strip, which are unrolled
 
 
 def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:

@@ -10,9 +10,9 @@ from itertools import product as combinations
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu import costs
-from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, chunks_of, tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, Sizes
-from cldnnc.backend.kernels.gpu.results import exit_of, possible_splits
+from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
+from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, tensor_operands, tensor_product
+from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
@@ -41,7 +41,7 @@ class TensorTile:
 
     @property
     def column_warps(self) -> int:
-        """Into how many parts the warps, or with wgmma the two groups of four, cut the columns."""
+        """Into how many parts the warps, or with wgmma the two groups of four, divide the columns."""
         if self.instruction == "wgmma":
             return 1 if self.rows > 64 else 2
         return 2 if self.columns % 64 == 0 and self.rows <= 2 * self.columns else 1
@@ -70,13 +70,13 @@ class TensorTile:
 
 
 def tile_shapes(
-    product: Sizes, target: Target, instruction: str, is_joined: bool
+    product: ProductSizes, target: Target, instruction: str, is_persistent: bool
 ) -> Iterator[tuple[TensorTile, int]]:
     """Tiles whose stages are still open, each with the local memory that it may use."""
-    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_joined else _OCCUPANCIES):
+    for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_persistent else _OCCUPANCIES):
         if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= product.columns + 64:
             continue
-        room = min(target.local_memory - 8192 * is_joined, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
+        room = min(target.local_memory - 8192 * is_persistent, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
         tile = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
         if tile.warp_columns % 32 == 0 and tile.row_blocks:
@@ -88,8 +88,8 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     product, dtype = found
     instruction = context.target.matrix_instruction if dtype is DType.f16 else "mma"
-    chunks, is_joined = chunk_count(product, dtype), node in context.persistent
-    for tile, seconds in _variants(product.sizes, chunks, context.target, instruction, is_joined):
+    chunks, is_persistent = chunk_count(product, dtype), node in context.persistent
+    for tile, seconds in _variants(product.sizes, chunks, context.target, instruction, is_persistent):
         yield Candidate(
             "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, context, tile)
         )
@@ -97,23 +97,25 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
 
 @lru_cache(costs.REMEMBERED_SIZES)
 def _variants(
-    sizes: Sizes, chunks: int, target: Target, instruction: str, is_joined: bool
+    sizes: ProductSizes, chunks: int, target: Target, instruction: str, is_persistent: bool
 ) -> list[tuple[TensorTile, float]]:
     found = []
-    for shape, room in tile_shapes(sizes, target, instruction, is_joined):
+    for shape, room in tile_shapes(sizes, target, instruction, is_persistent):
         all_steps = ceil_div(chunks, shape.chunks)
         for splits in possible_splits(sizes, all_steps // 2 or 1):
             steps = ceil_div(all_steps, splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                found.append((tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_joined)))
+                found.append(
+                    (tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_persistent))
+                )
     return found
 
 
 def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorTile) -> list[Kernel]:
     builder = context.builder()
-    operands = chunks_of(product, dtype, context, builder, tile.chunks)
-    leave = exit_of(product, context, builder, DType.f32, 8, tile.splits, tile.own_sums)
+    operands = tensor_operands(product, dtype, context, builder, tile.chunks)
+    epilogue = gpu_epilogue(product, context, builder, DType.f32, 8, tile.splits, tile.own_sums)
     grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "tensor_tiles",
@@ -123,11 +125,11 @@ def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorT
         parameters=dict(vars(tile)),
         product=product,
         grid=grid,
-        factors="half" if dtype is DType.f16 else "tf32",
+        operand_type="half" if dtype is DType.f16 else "tf32",
         sizes=tile,
-        is_joined=product.node in context.persistent,
+        is_persistent=product.node in context.persistent,
         steps=ceil_div(operands.count, tile.chunks * tile.splits),
         operands=operands,
-        exit=leave,
+        epilogue=epilogue,
     )
-    return [*operands.staging, replace(kernel, registers=tile.registers), *leave.then]
+    return [*operands.staging, replace(kernel, registers=tile.registers), *epilogue.then]

@@ -10,9 +10,9 @@ from itertools import product as combinations
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu import costs
-from cldnnc.backend.kernels.gpu.matrices import chunk_count, chunks_of, tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, Sizes
-from cldnnc.backend.kernels.gpu.results import exit_of
+from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue
+from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands, tensor_product
+from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
@@ -72,13 +72,15 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
 
 
 @lru_cache(costs.REMEMBERED_SIZES)
-def _variants(sizes: Sizes, chunks: int, target: Target, is_joined: bool) -> list[tuple[WarpTile, float]]:
+def _variants(
+    sizes: ProductSizes, chunks: int, target: Target, is_persistent: bool
+) -> list[tuple[WarpTile, float]]:
     shapes = combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS)
     tiles = (
         WarpTile(*warps, rows, columns) for warps, rows, columns in shapes if rows * columns <= _MAX_WARP_SUMS
     )
     return [
-        (tile, costs.tensor_warps(sizes, target.compute_units, tile, chunks, is_joined))
+        (tile, costs.tensor_warps(sizes, target.compute_units, tile, chunks, is_persistent))
         for tile in tiles
         if tile.local_bytes <= target.local_memory - 8192
     ]
@@ -86,7 +88,7 @@ def _variants(sizes: Sizes, chunks: int, target: Target, is_joined: bool) -> lis
 
 def _build(product: Product, dtype: DType, context: KernelContext, tile: WarpTile) -> list[Kernel]:
     builder = context.builder()
-    operands = chunks_of(product, dtype, context, builder, per_step=4, in_blocks=True)
+    operands = tensor_operands(product, dtype, context, builder, per_step=4, in_blocks=True)
     grid = costs.grid(product, tile.rows, tile.columns, splits=1)
     widest = 8 if tile.rows * tile.columns >= 8 * 256 else 4
     kernel = builder.finish(
@@ -97,12 +99,12 @@ def _build(product: Product, dtype: DType, context: KernelContext, tile: WarpTil
         parameters=dict(vars(tile)),
         product=product,
         grid=grid,
-        factors="half" if dtype is DType.f16 else "tf32",
+        operand_type="half" if dtype is DType.f16 else "tf32",
         pitch=tile.pitch,
         steps=tile.steps(operands.count),
         ahead=tile.steps_ahead(operands.count),
         operands=operands,
-        exit=exit_of(
+        epilogue=gpu_epilogue(
             product, context, builder, DType.f32, widest, 1, max(widest, tile.rows * tile.columns // 256)
         ),
     )

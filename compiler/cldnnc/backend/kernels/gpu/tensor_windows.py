@@ -12,9 +12,9 @@ import numpy as np
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu import costs
-from cldnnc.backend.kernels.gpu.matrices import chunk_count, chunks_of, tensor_product
+from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue
+from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands, tensor_product
 from cldnnc.backend.kernels.gpu.product import Product
-from cldnnc.backend.kernels.gpu.results import exit_of
 from cldnnc.backend.kernels.gpu.tensor_tiles import TensorTile, tile_shapes
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
@@ -108,7 +108,7 @@ def _patch_rows(op: ops.Conv, rows: int) -> int:
 def _build(product: Product, context: KernelContext, tile: WindowTile) -> list[Kernel]:
     builder, sizes, image = context.builder(), tile.sizes, product.cells[1:]
     tap_chunks = chunk_count(product, DType.f16) // product.taps
-    operands = chunks_of(product, DType.f16, context, builder, tap_chunks)
+    operands = tensor_operands(product, DType.f16, context, builder, tap_chunks)
     tap = unflatten(variable("tap", product.taps), product.window)
     pixel = flatten(product.cell(product.batch, product.row, tap)[1:], image)
     cell = (product.batch, *unflatten(variable("pixel", math.prod(image)), image))
@@ -131,6 +131,6 @@ def _build(product: Product, context: KernelContext, tile: WindowTile) -> list[K
             "source", operands.source(cell, variable("chunk", tap_chunks) * 8), ("batch", "pixel", "chunk")
         ),
         operands=operands,
-        exit=exit_of(product, context, builder, DType.f32, 8, 1, sizes.own_sums),
+        epilogue=gpu_epilogue(product, context, builder, DType.f32, 8, 1, sizes.own_sums),
     )
     return [*operands.staging, replace(kernel, registers=sizes.registers)]

@@ -1,4 +1,4 @@
-"""Decides whether a plan is bound by launches, and orders its work so that parallel branches overlap."""
+"""Decides whether a plan is bound by launches, and orders it so that parallel branches overlap."""
 
 from __future__ import annotations
 
@@ -45,17 +45,17 @@ def _seconds(node: Node, options: Options) -> float:
     return max(flops_of(node) / _FLOPS_PER_SECOND[precision], (moved + tables) / _BYTES_PER_SECOND)
 
 
-def by_levels(work: Sequence[Dispatch]) -> list[list[Dispatch]]:
-    """Each level holds work that depends only on earlier levels, with the longest way ahead first."""
+def by_levels(dispatches: Sequence[Dispatch]) -> list[list[Dispatch]]:
+    """Each level holds dispatches that depend only on earlier levels, with the longest path ahead first."""
     depths: list[int] = []
-    for item in work:
+    for item in dispatches:
         depths.append(1 + max((depths[earlier] for earlier in item.after), default=-1))
-    heights = [0] * len(work)
-    for position in reversed(range(len(work))):
-        for earlier in work[position].after:
+    heights = [0] * len(dispatches)
+    for position in reversed(range(len(dispatches))):
+        for earlier in dispatches[position].after:
             heights[earlier] = max(heights[earlier], heights[position] + 1)
-    order = sorted(range(len(work)), key=lambda position: (depths[position], -heights[position]))
-    return [[work[position] for position in level] for _, level in groupby(order, depths.__getitem__)]
+    order = sorted(range(len(dispatches)), key=lambda position: (depths[position], -heights[position]))
+    return [[dispatches[position] for position in level] for _, level in groupby(order, depths.__getitem__)]
 
 
 def level_spans(levels: Sequence[Sequence[Dispatch]]) -> list[range]:

@@ -22,7 +22,7 @@ _MAX_PREFETCHED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class Layer:
+class _TableRow:
     """A member as the wrapper sees it. Each of its tickets stands for every `tickets`-th tile."""
 
     number: int
@@ -36,19 +36,19 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Persistent:
+class PersistentKernel:
     program: Program
     buffers: list[Place]  # its arguments, after the counters and the status word
     counters: int
     groups: int
 
 
-def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor], Place]) -> Persistent:
+def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor], Place]) -> PersistentKernel:
     members = segment.members
     names: dict[str, str] = {}
     kernels: dict[str, Kernel] = {}
     buffers: dict[Place, int] = {}
-    layers: list[Layer] = []
+    layers: list[_TableRow] = []
 
     def locate(tensor: Tensor, further: int = 0) -> tuple[int, int]:
         found = place(tensor)
@@ -67,11 +67,11 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
     drawn = 0
     for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
         kernel = member.kernel
-        name = names.setdefault(kernel.source, kernel_name(len(names), member.work.node.layers))
+        name = names.setdefault(kernel.source, kernel_name(len(names), member.dispatch.node.layers))
         kernels[name] = kernel
         tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
         tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
-        layers.append(Layer(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
+        layers.append(_TableRow(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
         drawn += tickets
     program = render_program(
         "persistent",
@@ -87,6 +87,6 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
         spacing=_COUNTER_SPACING,
         max_polls=_MAX_POLLS,
     )
-    return Persistent(
+    return PersistentKernel(
         program, list(buffers), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)
     )

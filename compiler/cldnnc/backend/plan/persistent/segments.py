@@ -1,4 +1,4 @@
-"""Cuts a plan's kernels into persistent launches, and works out what each kernel must wait for."""
+"""Partitions a plan's kernels into persistent launches, and works out what each kernel must wait for."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MAX_FLOPS = 2e11
 @dataclass(frozen=True)
 class Member:
     kernel: Kernel
-    work: Dispatch
+    dispatch: Dispatch
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,13 @@ class Segment:
             # One that cannot join ends a segment and stays alone, so those in between can.
             and _can_join(self.members[0], context)
             and _can_join(self.members[-1], context)
-            and sum(member.work.flops for member in self.members) <= _MAX_FLOPS
+            and sum(member.dispatch.flops for member in self.members) <= _MAX_FLOPS
             and self.footprint.fits(context.target)
         )
 
 
 def split_segments(
-    work: Sequence[Dispatch],
+    dispatches: Sequence[Dispatch],
     context: KernelContext,
     arena: Arena,
     place: Callable[[Tensor], Place],
@@ -93,7 +93,7 @@ def split_segments(
 ) -> Iterator[Segment]:
     """Each is as long as the target has room for. A kernel that cannot join others is one by itself."""
     segment = Segment()
-    for member in (Member(kernel, item) for item in work for kernel in item.kernels):
+    for member in (Member(kernel, item) for item in dispatches for kernel in item.kernels):
         longer = segment.extended(member, arena, place)
         if segment.members and (apart or not longer.can_be_one_launch(context)):
             yield segment
@@ -104,13 +104,13 @@ def split_segments(
 
 
 def _can_join(member: Member, context: KernelContext) -> bool:
-    node = member.work.node
+    node = member.dispatch.node
     is_launch_bound = node in context.persistent and not isinstance(node.op, _SERIAL)
     return is_launch_bound and member.kernel.group_size == context.target.group_size
 
 
 def _must_follow(later: Member, earlier: Member, arena: Arena) -> bool:
-    if later.work is earlier.work or earlier.work.position in later.work.after:
+    if later.dispatch is earlier.dispatch or earlier.dispatch.position in later.dispatch.after:
         return True
     return any(
         _clash(mine, theirs, arena) for mine in later.kernel.arguments for theirs in earlier.kernel.arguments

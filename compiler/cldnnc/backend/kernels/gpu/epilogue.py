@@ -1,4 +1,4 @@
-"""How the sums of a product's tile leave it: through the fused work, or as one share of a split sum."""
+"""The epilogue of a product's tile: the fused operations, or the store of one share of a split sum."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
-from cldnnc.backend.kernels.gpu.product import Product, Sizes
+from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
 from cldnnc.backend.kernels.space import Point
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
@@ -27,8 +27,8 @@ _PARAMETERS = ("split", "batch", "row", "column")
 
 
 @dataclass(frozen=True)
-class Exit:
-    """`finish` applies the fused work to `width` sums and `store` writes them; `column` counts such vectors.
+class GpuEpilogue:
+    """`finish` computes `width` results and `store` writes them; `column` counts such vectors.
 
     They are two, so that a template can have all its loads under way before its first store.
     """
@@ -42,14 +42,14 @@ class Exit:
     residuals: list[Accessor]  # the addresses of what `finish` reads, where a prefetch pays
 
 
-def possible_splits(product: Sizes, steps: int) -> list[int]:
-    """Into how many shares a sum of `steps` steps may be cut."""
+def possible_splits(product: ProductSizes, steps: int) -> list[int]:
+    """Into how many shares a sum of `steps` steps may be split."""
     limit = _MAX_PARTIAL_BYTES // (4 * product.batches * product.rows * product.columns)
     wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
     return [1, *dict.fromkeys(ceil_div(steps, ceil_div(steps, count)) for count in wanted)]
 
 
-def exit_of(
+def gpu_epilogue(
     product: Product,
     context: KernelContext,
     builder: KernelBuilder,
@@ -57,7 +57,7 @@ def exit_of(
     widest: int,
     splits: int,
     own_sums: int | None = None,
-) -> Exit:
+) -> GpuEpilogue:
     """`own_sums` is how many results a work-item finishes, in templates that can fetch for them early."""
     node, width = product.node, math.gcd(product.columns, widest)
     column = variable("column", product.columns // width) * width + lanes(width)
@@ -71,13 +71,13 @@ def exit_of(
         value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))
 
     reads = [load for load in loads(value) if own_sums and not children(load)]
-    is_joined = node in context.persistent
-    held = reads if is_joined and len(reads) * (own_sums or 0) <= _MOST_HELD_VALUES else []
-    prefetched = [] if is_joined or product.depth > _LONGEST_PREFETCHED_SUM else reads
+    is_persistent = node in context.persistent
+    held = reads if is_persistent and len(reads) * (own_sums or 0) <= _MOST_HELD_VALUES else []
+    prefetched = [] if is_persistent or product.depth > _LONGEST_PREFETCHED_SUM else reads
     slots: dict[Expr, Expr] = {load: Result(load.dtype, 1 + slot) for slot, load in enumerate(held)}
     value = rewrite(value, lambda expr: slots.get(expr, expr))
     passed = [(sums, width), *((load.dtype, width) for load in held)]
-    return Exit(
+    return GpuEpilogue(
         builder.reader("finish", value, _PARAMETERS, width, passed, at_output=True),
         builder.writer(
             "store", Result(value.dtype), written, point, _PARAMETERS, width, [(value.dtype, width)]
