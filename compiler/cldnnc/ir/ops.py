@@ -55,6 +55,9 @@ class Fold:
         return constant({"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[self.kind], dtype)
 
 
+Settings = tuple[Operand | Shape | int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     shape: Shape
@@ -63,6 +66,13 @@ class Op:
     def name(self) -> str:
         """What plans, dumps and tuning files call the operation."""
         return type(self).__name__
+
+    def tuning_key(self) -> Settings:
+        """What, beside `shape`, decides which variant of a kernel suits the operation.
+
+        Released tuning files hold these, so an operation keeps its own whatever becomes of its fields.
+        """
+        return ()
 
     def expressions(self) -> Iterator[Expr]:
         return iter(self._expressions)
@@ -92,6 +102,9 @@ class Reduction(Op):
 
     name = "Reduce"
 
+    def tuning_key(self) -> Settings:
+        return (self.extents,)
+
 
 @dataclass(frozen=True, eq=False)
 class Summary(Op):
@@ -100,6 +113,9 @@ class Summary(Op):
     extents: Shape
     folds: tuple[Fold, ...]
 
+    def tuning_key(self) -> Settings:
+        return (self.extents,)
+
 
 @dataclass(frozen=True, eq=False)
 class Row(Op):
@@ -107,6 +123,9 @@ class Row(Op):
 
     along: tuple[int, ...]
     folds: tuple[Fold, ...]
+
+    def tuning_key(self) -> Settings:
+        return (self.along,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +139,9 @@ class Conv(Op):
     pads: Shape  # before each axis; those after follow from `shape`
     groups: int
 
+    def tuning_key(self) -> Settings:
+        return self.source, self.weights, self.strides, self.dilations, self.pads, self.groups
+
 
 @dataclass(frozen=True, eq=False)
 class MatMul(Op):
@@ -127,6 +149,9 @@ class MatMul(Op):
 
     left: Operand
     right: Operand
+
+    def tuning_key(self) -> Settings:
+        return self.left, self.right
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +167,9 @@ class Attention(Op):
     score: Operand
     zeroes_nan: bool = False
 
+    def tuning_key(self) -> Settings:
+        return self.query, self.key, self.value, self.score, self.zeroes_nan
+
 
 @dataclass(frozen=True, eq=False)
 class Concat(Op):
@@ -156,6 +184,9 @@ class Cumulative(Op):
     fold: Fold
     axis: int
 
+    def tuning_key(self) -> Settings:
+        return (self.axis,)
+
 
 @dataclass(frozen=True, eq=False)
 class Sort(Op):
@@ -163,6 +194,9 @@ class Sort(Op):
 
     keys: Operand
     descending: bool
+
+    def tuning_key(self) -> Settings:
+        return self.keys, self.descending
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +213,9 @@ class Scatter(Op):
     combine: FoldKind | None
     unique: bool
 
+    def tuning_key(self) -> Settings:
+        return self.base, self.extents, self.unique
+
 
 @dataclass(frozen=True, eq=False)
 class Suppress(Op):
@@ -193,6 +230,9 @@ class Suppress(Op):
     threshold: Expr  # the same along the last axis
     eta: float
     limit: int
+
+    def tuning_key(self) -> Settings:
+        return self.overlap, self.limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +253,9 @@ class Check(Op):
     def failed(self) -> Expr:
         return self.active & ~((self.value >= self.low) & (self.value <= self.high))
 
+    def tuning_key(self) -> Settings:
+        return (self.extents,)
+
 
 @dataclass(frozen=True, eq=False)
 class Custom(Op):
@@ -226,6 +269,9 @@ class Custom(Op):
     build_options: str
     global_size: Shape
     local_size: Shape
+
+    def tuning_key(self) -> Settings:
+        return self.arguments, self.global_size, self.local_size
 
 
 def _expressions(item: Any) -> Iterator[Expr]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
@@ -51,15 +50,10 @@ def _fallback(node: Node, context: KernelContext) -> list[Kernel]:
 
 
 def choice_key(node: Node, context: KernelContext) -> str:
-    """What a tuning file knows a node by: equal for nodes that the same parameters suit.
-
-    Released files hold these keys, so they must stay the same when an operation's class or fields change.
-    """
-    settings = [getattr(node.op, field.name) for field in fields(node.op)]
-    sizes = [item.shape if isinstance(item, ops.Operand) else item for item in settings]
-    numbers = " ".join(
-        str(size).replace(" ", "") for size in sizes if isinstance(size, int | tuple) and _is_numeric(size)
-    )
+    """What a tuning file knows a node by: equal for nodes that the same parameters suit."""
+    settings = (node.op.shape, *node.op.tuning_key())
+    sizes = (item.shape if isinstance(item, ops.Operand) else item for item in settings)
+    numbers = " ".join(str(size).replace(" ", "") for size in sizes)
     types = ",".join(tensor.dtype.name for tensor in (*node.inputs, node.output) if tensor.data is None)
     operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
@@ -67,10 +61,6 @@ def choice_key(node: Node, context: KernelContext) -> str:
         + " persistent" * (node in context.persistent)
         + " sparse" * any(density(value, context.densities) < 1 for value in operands)
     )
-
-
-def _is_numeric(item: object) -> bool:
-    return all(map(_is_numeric, item)) if isinstance(item, tuple) else isinstance(item, int)
 
 
 def find_choice(offered: Iterable[Candidate], choice: Parameters | None) -> Candidate | None:
