@@ -33,6 +33,26 @@ class Target:
     argument_bytes: int = 1024
     least_driver: int = 0  # NVIDIA's release from which `auto` takes it
 
+    # The rest only steers choices, so rough figures do. The first five are a large GPU's by default.
+    clock_hz: float = 1.7e9
+    cache_line: int = 128
+    # What a launch costs a GPU's host, or what waking a CPU's cores and waiting for the last of them does.
+    launch_seconds: float = 11e-6
+    bytes_per_second: float = 2.5e12
+    flops_per_second: tuple[float, float, float] = (1e13, 1e14, 4e14)  # in f32, tf32 and f16
+    # Of a GPU's compute unit.
+    local_memory_per_unit: int = 228 << 10
+    registers_per_unit: int = 1 << 16
+    threads_per_unit: int = 1024  # enough loads in flight to use the bandwidth
+    # Of a CPU's core.
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    stack_bytes: int = 384 << 10  # for a tile's arrays, on the stack of a driver's thread
+    memory_cycles_per_byte: float = 0.3
+    l3_cycles_per_byte: float = 0.03  # what is not hidden of a read from the shared cache
+    ports: int = 2  # multiply-adds, and loads, that start in one cycle
+    fma_latency: float = 4.15  # a little over the true 4: with no sum to spare, any delay is lost time
+
     @property
     def ptx(self) -> bool:
         return self.compute_capability is not None
@@ -42,7 +62,10 @@ class Target:
         return self.kind == "gpu" and not self.ptx
 
 
-_AVX2 = Target("cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16)
+_AVX2 = Target(
+    "cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16,
+    clock_hz=3e9, cache_line=64, launch_seconds=1e5 / 3e9,
+)  # fmt: skip
 _SM80 = Target(
     "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=48 << 10, compute_units=132,
     matrix_instruction="mma", compute_capability=(80, 999), guarantees_progress=True, argument_bytes=4096,

@@ -139,6 +139,11 @@ class Conv(Op):
     pads: Shape  # before each axis; those after follow from `shape`
     groups: int
 
+    def source_pixel(self, pixel: Sequence[Index], tap: Sequence[Index]) -> tuple[Index, ...]:
+        """The pixel of the source, or of the zeros around it, that a tap of an output's window lies on."""
+        steps = zip(pixel, tap, self.strides, self.dilations, self.pads, strict=True)
+        return tuple(at * stride + step * dilation - pad for at, step, stride, dilation, pad in steps)
+
     def tuning_key(self) -> Settings:
         return self.source, self.weights, self.strides, self.dilations, self.pads, self.groups
 

@@ -14,8 +14,11 @@ from cldnnc.backend.targets import Target
 from cldnnc.errors import CompileError
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index
+from cldnnc.ir.rewrite import at
 
+Point = tuple[Index, ...]
 # The type and width of each `Result` that an accessor is passed.
 Results = Sequence[tuple[DType, int]]
 
@@ -124,7 +127,7 @@ class KernelBuilder:
         name: str,
         value: Expr,
         tensor: Tensor,
-        point: Sequence[Index],
+        point: Point,
         parameters: Sequence[str],
         width: int = 1,
         results: Results = (),
@@ -137,6 +140,13 @@ class KernelBuilder:
             body.statements.append(spelling().note_peak(stored))
             self._may_overflow = True
         return self._define(name, body, parameters, results)
+
+    def epilogue(
+        self, name: str, node: Node, point: Point, parameters: Sequence[str], width: int, results: Results
+    ) -> Accessor:
+        """Stores the node's value at `point` of its output."""
+        value = at(node.value, node.op.shape, point)
+        return self.writer(name, value, node.output, point, parameters, width, results)
 
     def pointer(
         self, name: str, element: Expr, parameters: Sequence[str], at_output: bool = False

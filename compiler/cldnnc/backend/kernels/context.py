@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
@@ -16,6 +19,8 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.ops import Operand
 from cldnnc.passes.fragility import Fragility
+
+Tiling = TypeVar("Tiling")
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,20 @@ class KernelContext:
         return Tensor(name, tuple(shape), dtype)
 
 
+class Workload(NamedTuple):
+    """Amounts of work, by the name of their price in nanoseconds."""
+
+    serial: Mapping[str, float]
+    parallel: Sequence[Mapping[str, float]]  # each loads one part of the machine; the busiest counts most
+
+    def seconds(self, prices: Mapping[str, float]) -> float:
+        first, *loads = (
+            sum(prices[name] * amount for name, amount in part.items())
+            for part in (self.serial, *self.parallel)
+        )
+        return 1e-9 * (first + math.cbrt(sum(load**3 for load in loads)))
+
+
 @dataclass(frozen=True)
 class Candidate:
     """One way to run a node. Nothing is rendered or packed until it is built."""
@@ -57,3 +76,16 @@ class Candidate:
     parameters: Parameters
     seconds: float  # an estimate, for comparing the candidates of one node
     build: Callable[[], list[Kernel]]
+    workload: Callable[[], Workload] | None = None  # where the estimate comes from fitted prices
+
+
+def candidates_of(
+    template: str,
+    estimates: Iterable[tuple[float, Tiling]],
+    build: Callable[[Tiling], list[Kernel]],
+    workload: Callable[[Tiling], Workload] | None = None,
+) -> Iterator[Candidate]:
+    """One for each tiling, a dataclass whose fields are the parameters that tuning files hold."""
+    for seconds, tiling in estimates:
+        work = partial(workload, tiling) if workload else None
+        yield Candidate(template, dict(vars(tiling)), seconds, partial(build, tiling), work)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Point
 from cldnnc.backend.codegen.shuffles import shuffled
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.space import (
     IterationSpace,
     MemoryDim,
-    Point,
     is_vector,
     memory_order,
     partition,
@@ -33,7 +33,6 @@ _SHORTEST_SPLIT = 1 << 12
 _FEWEST_TEAMS = 8  # in a group whose neighbours in memory are items, so that together they read a cache line
 _HELD_VALUES = 32  # of a row, in the registers of one work-item
 _MOST_HELD_ROUNDS = 16
-_GPU_THREADS_PER_UNIT = 1024  # enough loads in flight to use the bandwidth
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ def _share(context: KernelContext, items: int, positions: int, is_adjacent: bool
     target = context.target
     if target.kind == "cpu":
         return 1, max(1, min(ceil_div(4 * target.compute_units, items), positions // 512))
-    wanted = target.compute_units * _GPU_THREADS_PER_UNIT
+    wanted = target.compute_units * target.threads_per_unit
     # Neighbouring work-items should read neighbouring memory, be it along the fold or across items.
     largest = (
         target.group_size

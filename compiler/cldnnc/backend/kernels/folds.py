@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.body import INT_MAX, lanes, literal
 from cldnnc.backend.codegen.environment import spelling
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, Results
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, Point, Results
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.fold_tilings import (
     FULLY_UNROLLED,
@@ -16,7 +16,7 @@ from cldnnc.backend.kernels.fold_tilings import (
     slides_along_lanes,
 )
 from cldnnc.backend.kernels.maps import map_kernel
-from cldnnc.backend.kernels.space import Point, point_at
+from cldnnc.backend.kernels.space import point_at
 from cldnnc.backend.kernels.windows import unrolled
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
@@ -24,7 +24,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, variable
-from cldnnc.ir.rewrite import at, loads, replace_loads, variables, walk
+from cldnnc.ir.rewrite import loads, replace_loads, variables, walk
 
 _RUN_LENGTH = 128  # terms that are summed on their own before they join the total
 _MOST_PAIRED_BYTES = 1 << 13  # of local memory, for two folds in one pass
@@ -145,11 +145,10 @@ def _kernel(
     if is_row:
         stores = [row_writer("store", vector_point, tiling.width)]
     elif len(loops.kept) < node.output.rank:
-        stores = []
-        for which in map(Index, range(2)):
-            value = at(node.value, node.op.shape, (*space.point, which))
-            name, point = f"store{which}", (*space.point, which)
-            stores.append(builder.writer(name, value, node.output, point, _STORE, space.width, results))
+        stores = [
+            builder.epilogue(f"store{n}", node, (*space.point, Index(n)), _STORE, space.width, results)
+            for n in range(2)
+        ]
     else:
         value = Result(partial.dtype) if partial else loops.bind(node.value, space.point, loops.folded)
         point = (*space.point, variable("chunk", tiling.chunks)) if partial else space.point

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.codegen.kernel import Kernel, Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.items import ItemLoop
-from cldnnc.backend.kernels.space import Point, is_vector, memory_order, partition, widest_vector
+from cldnnc.backend.kernels.space import is_vector, memory_order, partition, widest_vector
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
@@ -42,7 +42,6 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
         context.builder(),
         ItemLoop.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR),
     )
-    value = at(node.value, shape, space.point)
     return builder.finish(
         "map",
         tiles=items.tiles,
@@ -50,7 +49,7 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
         items=items,
         parameters={"width": space.width},
         space=space,
-        store=builder.writer("store", value, output, space.point, ("item", "step"), space.width),
+        store=builder.epilogue("store", node, space.point, ("item", "step"), space.width, ()),
     )
 
 

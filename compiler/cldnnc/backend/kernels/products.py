@@ -1,16 +1,144 @@
-"""What the tuned products of CPUs and GPUs share."""
+"""Convolutions and matrix products in one form, from which the tuned kernels of CPUs and GPUs are made."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from cldnnc.backend.kernels.space import Point
+from cldnnc.backend.codegen.kernel import Point
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr
-from cldnnc.ir.index import Index, axes, unflatten
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Index, axes, unflatten, variable
 from cldnnc.ir.rewrite import variables
+
+
+@dataclass(frozen=True)
+class Product:
+    """An implicit GEMM: for each group, `rows` by `columns` sums over `channels` and the taps of `window`.
+
+    The left matrix is never built. It is read from the source, in cells of `channels` elements.
+    """
+
+    node: Node
+    groups: int
+    rows: int
+    columns: int
+    channels: int
+    window: Shape
+    source: ops.Operand
+    cells: Shape  # those outside hold zeros
+    cell: Callable[[Index, Index, Point], Point]  # of a group, a row and a tap
+    in_source: Callable[[Point, Index], Point]  # of a cell and a channel
+    weight: Callable[[Index, Index, Index, Point], Expr]  # of a group, a column, a channel and a tap
+    output: Callable[[Index, Index, Index], Point]  # of a group, a row and a column
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.value.dtype
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.window)
+
+    @property
+    def depth(self) -> int:
+        return self.channels * self.taps
+
+    @property
+    def block(self) -> int:
+        """On a CPU, sums run over blocks of this many channels, then over taps, then within the block."""
+        return math.gcd(self.channels, 16)
+
+    @property
+    def blocks(self) -> int:
+        return self.channels // self.block
+
+    @property
+    def shares_weights(self) -> bool:
+        """Neighbouring tiles run on one core, and should share the larger operand."""
+        return self.columns * self.taps > self.rows
+
+    @property
+    def group(self) -> Index:
+        return variable("group", self.groups)
+
+    @property
+    def row(self) -> Index:
+        return variable("row", self.rows)
+
+    @cached_property
+    def weights(self) -> ops.Operand:
+        """Over `[group, column, channel, *window]`."""
+        shape = (self.groups, self.columns, self.channels, *self.window)
+        group, column, channel, *tap = axes(shape)
+        return ops.Operand(shape, self.weight(group, column, channel, tuple(tap)))
+
+    def element(self, cell: Point, channel: Index) -> Expr:
+        return self.source.at(self.in_source(cell, channel))
+
+    def source_point(self, channel: Index, tap: Sequence[Index]) -> Point:
+        """In terms of `group` and `row`. It may lie in the zeros around the source."""
+        return self.in_source(self.cell(self.group, self.row, tuple(tap)), channel)
+
+
+def as_product(node: Node) -> Product | None:
+    op = node.op
+    if isinstance(op, ops.Conv):
+        return _convolution(node, op)
+    return _matmul(node, op) if isinstance(op, ops.MatMul) else None
+
+
+def _convolution(node: Node, op: ops.Conv) -> Product:
+    features, channels, *window = op.weights.shape
+    columns, pixels = features // op.groups, (op.shape[0], *op.shape[2:])
+
+    def cell(group: Index, row: Index, tap: Point) -> Point:
+        image, *pixel = unflatten(row, pixels)
+        return (group, image, *op.source_pixel(pixel, tap))
+
+    def output(group: Index, row: Index, column: Index) -> Point:
+        image, *pixel = unflatten(row, pixels)
+        return (image, group * columns + column, *pixel)
+
+    return Product(
+        node, op.groups, math.prod(pixels), columns, channels, tuple(window), op.source,
+        cells=(op.groups, op.shape[0], *op.source.shape[2:]),
+        cell=cell,
+        in_source=lambda at, channel: (at[1], at[0] * channels + channel, *at[2:]),
+        weight=lambda group, column, channel, tap: op.weights.at((group * columns + column, channel, *tap)),
+        output=output,
+    )  # fmt: skip
+
+
+def _matmul(node: Node, op: ops.MatMul) -> Product:
+    """Its axes but the last are groups where the right matrix changes along them, and else rows."""
+    used = variables(op.right.value)
+    own = [axis for axis, index in enumerate(axes(op.right.shape)[:-2]) if index.atom in used]
+    shared = [axis for axis in range(len(op.shape) - 1) if axis not in own]
+    group_shape, row_shape = ([op.shape[axis] for axis in chosen] for chosen in (own, shared))
+    groups, rows = math.prod(group_shape), math.prod(row_shape)
+
+    def leading(group: Index, row: Index) -> Point:
+        indices = (*unflatten(group, group_shape), *unflatten(row, row_shape))
+        by_axis = dict(zip((*own, *shared), indices, strict=True))
+        return tuple(by_axis[axis] for axis in sorted(by_axis))
+
+    return Product(
+        node, groups, rows, op.shape[-1], op.left.shape[-1], (), op.left,
+        cells=(groups, rows),
+        cell=lambda group, row, _: (group, row),
+        in_source=lambda at, channel: (*leading(*at), channel),
+        weight=lambda group, column, channel, _: op.right.at(
+            (*leading(group, Index())[:-1], channel, column)
+        ),
+        output=lambda group, row, column: (*leading(group, row), column),
+    )  # fmt: skip
 
 
 def padded(source: ops.Operand, point: Sequence[Index]) -> Expr:
@@ -19,18 +147,21 @@ def padded(source: ops.Operand, point: Sequence[Index]) -> Expr:
     return fn.where(fn.inside(point, source.shape), source.at(clamped), 0)
 
 
-class LeadingAxes:
-    """A matmul's axes but the last: groups where the right matrix changes along them, and else rows."""
+class ConvAxis(NamedTuple):
+    """Of a convolution's output."""
 
-    def __init__(self, op: ops.MatMul) -> None:
-        used = variables(op.right.value)
-        own = [axis for axis, index in enumerate(axes(op.right.shape)[:-2]) if index.atom in used]
-        shared = [axis for axis in range(len(op.shape) - 1) if axis not in own]
-        self._order = (*own, *shared)
-        self._group_shape, self._row_shape = ([op.shape[axis] for axis in chosen] for chosen in (own, shared))
-        self.groups, self.rows = math.prod(self._group_shape), math.prod(self._row_shape)
+    extent: int
+    taps: int
+    stride: int
+    dilation: int
+    pad: int
 
-    def __call__(self, group: Index, row: Index) -> Point:
-        indices = (*unflatten(group, self._group_shape), *unflatten(row, self._row_shape))
-        by_axis = dict(zip(self._order, indices, strict=True))
-        return tuple(by_axis[axis] for axis in sorted(by_axis))
+    def reach(self, outputs: int) -> int:
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+def two_axes(op: ops.Conv) -> tuple[ConvAxis, ConvAxis]:
+    """Down and across. A convolution over one axis has a height of 1."""
+    given = zip(op.shape[2:], op.weights.shape[2:], op.strides, op.dilations, op.pads, strict=True)
+    *_, down, across = ConvAxis(1, 1, 1, 1, 0), *map(ConvAxis._make, given)
+    return down, across

@@ -49,9 +49,7 @@ def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list
         carry=builder.reader("carry", carry, ("item",)),
         length=builder.reader("length", count, ("item",)),
         term=builder.reader("term", at(fold.body, op.shape, point), names),
-        store=builder.writer(
-            "store", at(node.value, op.shape, point), node.output, point, names, 1, [(dtype, 1)]
-        ),
+        store=builder.epilogue("store", node, point, names, 1, [(dtype, 1)]),
     )
     return [*kernels, last]
 

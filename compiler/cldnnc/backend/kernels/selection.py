@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.offers import cpu_candidates
-from cldnnc.backend.kernels.gpu import (
-    attention,
-    fma_tiles,
-    strips,
-    tensor_tiles,
-    tensor_warps,
-    tensor_windows,
-)
+from cldnnc.backend.kernels.gpu.offers import gpu_candidates
 from cldnnc.backend.kernels.simple import simple_kernels
 from cldnnc.backend.kernels.unfused import attention_steps
 from cldnnc.backend.kernels.zeros import density
@@ -24,15 +17,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
 
 # Each yields nothing for a node or a target that it does not serve.
-TUNED: tuple[Callable[[Node, KernelContext], Iterable[Candidate]], ...] = (
-    cpu_candidates,
-    fma_tiles.offer,
-    tensor_tiles.offer,
-    tensor_warps.offer,
-    tensor_windows.offer,
-    attention.offer,
-    strips.offer,
-)
+TUNED = (cpu_candidates, gpu_candidates)
 
 
 def candidates(node: Node, context: KernelContext) -> list[Candidate]:

@@ -12,11 +12,11 @@ from cldnnc.backend.kernels.custom import custom_kernels
 from cldnnc.backend.kernels.folds import fold_kernels
 from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.maps import map_kernel, stage
+from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.scans import scan_kernels
 from cldnnc.backend.kernels.scatter import scatter_kernels
 from cldnnc.backend.kernels.sorting import sort_kernels
 from cldnnc.backend.kernels.suppress import suppress_kernel
-from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
@@ -83,15 +83,8 @@ def convolution_as_reduction(node: Node, context: KernelContext) -> Node:
     features, *extents = op.weights.shape
     batch, feature, *pixel = axes(op.shape)
     channel, *tap = axes(tuple(extents), "r")
-    cells = [
-        index * stride + step * dilation - pad
-        for index, step, stride, dilation, pad in zip(
-            pixel, tap, op.strides, op.dilations, op.pads, strict=True
-        )
-    ]
     group = feature // (features // op.groups)
-    clamped = [cell.clamp(extent) for cell, extent in zip(cells, op.source.shape[2:], strict=True)]
-    element = op.source.at((batch, group * extents[0] + channel, *clamped))
+    element = padded(op.source, (batch, group * extents[0] + channel, *op.source_pixel(pixel, tap)))
     weight: Expr = op.weights.at((feature, channel, *tap))
     if context.options.optimize and isinstance(weight, Load) and weight.tensor.data is not None:
         # Features last, so that a vector of them is one load.
@@ -100,5 +93,4 @@ def convolution_as_reduction(node: Node, context: KernelContext) -> Node:
             lambda point: op.weights.at((point[-1], *point[:-1])),
         )  # fmt: skip
         weight = weight if packing else packed[(channel, *tap, feature)]
-    product = fn.where(fn.inside(cells, op.source.shape[2:]), element, 0) * weight
-    return replace(node, op=ops.Reduction(op.shape, tuple(extents), ops.Fold("add", product)))
+    return replace(node, op=ops.Reduction(op.shape, tuple(extents), ops.Fold("add", element * weight)))

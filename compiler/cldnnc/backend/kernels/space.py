@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from cldnnc.backend.codegen.body import INT_MAX, first_lane, lanes
 from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.kernel import Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Load
 from cldnnc.ir.index import Index, Lookup, Quotient, Remainder, Var, total, unflatten, variable
-
-Point = tuple[Index, ...]
 
 # On a CPU a work-item loops over about this many vectors, as long as enough tiles are left for all cores.
 _CPU_STEPS = 256

@@ -22,7 +22,6 @@ def suppress_kernel(op: ops.Suppress, node: Node, context: KernelContext) -> Ker
     builder, group_size = context.builder(), context.target.group_size
     overlap = fn.cast(op.overlap.at((*row, variable("better", length), own)), DType.f32)
     threshold = at(op.threshold, op.shape, (*row, Index()))
-    value = at(node.value, op.shape, point)
     return builder.finish(
         "suppress",
         tiles=rows,
@@ -36,6 +35,6 @@ def suppress_kernel(op: ops.Suppress, node: Node, context: KernelContext) -> Ker
         threshold=builder.reader("threshold", threshold, ("row",)),
         candidate=builder.reader("candidate", fn.cast(at(op.candidate, op.shape, point), DType.bool), names),
         overlap=builder.reader("overlap", overlap, ("row", "better", "own")),
-        store=builder.writer("store", value, node.output, point, names, 1, [(DType.bool, 1)]),
+        store=builder.epilogue("store", node, point, names, 1, [(DType.bool, 1)]),
         kept=builder.buffer(context.scratch(f"{node.output.name}#kept", (rows, max(limit, 1)), DType.i32)),
     )

@@ -18,7 +18,6 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, unflatten, variable
-from cldnnc.ir.rewrite import at
 
 _FEWEST_QUERIES = 4
 _MOST_KEYS = 256  # in one chunk
@@ -40,21 +39,22 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
         return
     if queries < _FEWEST_QUERIES or not 0 < min(size, length) <= max(heads * queries, length) < INT_MAX // 16:
         return
-    panel = machine.panel_for(context.target, queries)
+    target, panel = context.target, machine.panel_for(context.target, queries)
     panels, row_bytes = ceil_div(queries, panel.columns), 4 * (size + features + panel.columns)
-    chunks = ceil_div(length, max(1, min(_MOST_KEYS, machine.PRIVATE_BYTES // 2 // row_bytes)))
+    chunks = ceil_div(length, max(1, min(_MOST_KEYS, target.stack_bytes // 2 // row_bytes)))
     height = panel.strip_heights(ceil_div(length, chunks))[0]
     keys = ceil_div(length, chunks * height) * height
     for query_tiles in machine.tile_counts(panels):
-        if (keys + ceil_div(panels, query_tiles) * panel.columns) * row_bytes > machine.PRIVATE_BYTES:
+        if (keys + ceil_div(panels, query_tiles) * panel.columns) * row_bytes > target.stack_bytes:
             continue
         per_key = (size + features) * panel.step_cycles(height) / height + panel.vectors * _SCORE_CYCLES
         cycles = heads * length * (panels * per_key + query_tiles * (size + features) * _COPY_CYCLES)
-        seconds = machine.seconds(cycles * machine.imbalance(panels, query_tiles), heads * query_tiles)
-        tiling = _Tiling(query_tiles, keys, height)
-        yield Candidate(
-            "cpu_attention", asdict(tiling), seconds, partial(_kernels, node, op, context, tiling)
+        seconds = machine.seconds(
+            target, cycles * machine.imbalance(panels, query_tiles), heads * query_tiles
         )
+        tiling = _Tiling(query_tiles, keys, height)
+        build = partial(_kernels, node, op, context, tiling)
+        yield Candidate("cpu_attention", asdict(tiling), seconds, build)
 
 
 def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
@@ -90,9 +90,8 @@ def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Til
         score=builder.reader(
             "score", op.score.at((*head, query, key)), by_key, panel.width, [(DType.f32, panel.width)]
         ),
-        store=builder.writer(
-            "store", at(node.value, op.shape, written), node.output, written, ("head", "query", "part"),
-            value_width, [(DType.f32, value_width)],
+        store=builder.epilogue(
+            "store", node, written, ("head", "query", "part"), value_width, [(DType.f32, value_width)]
         ),
-    )  # fmt: skip
+    )
     return [kernel]

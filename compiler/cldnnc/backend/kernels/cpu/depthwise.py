@@ -9,21 +9,19 @@ from functools import partial
 from itertools import pairwise
 
 from cldnnc.backend.codegen.body import INT_MAX, lanes
-from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.codegen.kernel import Kernel, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.epilogue import has_light_epilogue
 from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
-from cldnnc.backend.kernels.cpu.product import has_light_epilogue, two_axes
 from cldnnc.backend.kernels.maps import stage
-from cldnnc.backend.kernels.products import padded
-from cldnnc.backend.kernels.space import Point
+from cldnnc.backend.kernels.products import padded, two_axes
 from cldnnc.common.arithmetic import ceil_div, round_up
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, unflatten, variable
-from cldnnc.ir.rewrite import at
 
 _MOST_TAPS_ACROSS = 7  # their weights stay in registers, beside the sums
 _MOST_PIXELS = 8
@@ -37,7 +35,7 @@ class _Tiling:
 
 
 def depthwise_candidates(node: Node, op: ops.Conv, context: KernelContext) -> Iterator[Candidate]:
-    block = math.gcd(op.shape[1], 16)
+    target, block = context.target, math.gcd(op.shape[1], 16)
     if op.weights.shape[1] != 1 or op.groups == 1 or len(op.shape) not in (3, 4) or block < 4:
         return
     down, across = two_axes(op)
@@ -45,20 +43,17 @@ def depthwise_candidates(node: Node, op: ops.Conv, context: KernelContext) -> It
         return
     pixels = min(range(_MOST_PIXELS, 0, -1), key=lambda count: ceil_div(across.extent, count) * (count + 3))
     width = round_up(across.extent, pixels)
-    planes, vectors = op.shape[0] * op.shape[1] // block, ceil_div(block, context.target.vector_width)
+    planes, vectors = op.shape[0] * op.shape[1] // block, ceil_div(block, target.vector_width)
     for lines in sorted({ceil_div(down.extent, count) for count in machine.tile_counts(down.extent)}):
         bands, copied = ceil_div(down.extent, lines), down.reach(lines) * across.reach(width)
-        if 4 * block * (copied + down.taps * across.taps) > machine.PRIVATE_BYTES or planes * bands > INT_MAX:
+        if 4 * block * (copied + down.taps * across.taps) > target.stack_bytes or planes * bands > INT_MAX:
             continue
-        copy_cycles = _COPY_CYCLES * (1 if 4 * block * copied <= 0.75 * machine.FIRST_CACHE else 2)
+        copy_cycles = _COPY_CYCLES * (1 if 4 * block * copied <= 0.75 * target.l1_bytes else 2)
         band_cycles = copied * copy_cycles + lines * width * (down.taps * across.taps / 2 + 2)
-        seconds, tiling = (
-            machine.seconds(planes * vectors * bands * band_cycles, planes * bands),
-            _Tiling(pixels, lines),
-        )
-        yield Candidate(
-            "cpu_depthwise", dict(vars(tiling)), seconds, partial(_kernels, node, op, context, tiling)
-        )
+        seconds = machine.seconds(target, planes * vectors * bands * band_cycles, planes * bands)
+        tiling = _Tiling(pixels, lines)
+        build = partial(_kernels, node, op, context, tiling)
+        yield Candidate("cpu_depthwise", dict(vars(tiling)), seconds, build)
 
 
 def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
@@ -97,9 +92,6 @@ def _kernels(node: Node, op: ops.Conv, context: KernelContext, tiling: _Tiling) 
         unrolls_epilogue=has_light_epilogue(node),
         read_source=builder.reader("source", element, ("image", "block", "y", "x"), block),
         read_weight=builder.reader("weight", packed, ("part", "tap"), width),
-        store=builder.writer(
-            "store", at(node.value, op.shape, written), node.output, written, ("image", "part", "y", "x"),
-            width, [(dtype, width)],
-        ),
-    )  # fmt: skip
+        store=builder.epilogue("store", node, written, ("image", "part", "y", "x"), width, [(dtype, width)]),
+    )
     return [*packing, kernel]

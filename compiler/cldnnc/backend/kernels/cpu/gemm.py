@@ -12,17 +12,17 @@ from dataclasses import replace
 from functools import partial
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.gemm_tilings import GemmSizes, GemmTiling, best_tilings
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type, vector_of_weights
 from cldnnc.backend.kernels.maps import stage
-from cldnnc.backend.kernels.products import padded
-from cldnnc.backend.kernels.space import Point, is_vector
+from cldnnc.backend.kernels.products import Product, padded
+from cldnnc.backend.kernels.space import is_vector
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
@@ -42,9 +42,9 @@ _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that
 def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
     panel, weight_type = machine.panel_for(context.target, product.columns), stored_type(product.weights)
     in_place = GemmSizes(
-        product.groups, product.rows, product.columns, product.channels // product.block,
-        product.block * math.prod(product.taps), panel,
-        source_bytes=4 * product.block * min(4, math.prod(product.taps)),
+        product.groups, product.rows, product.columns, product.blocks,
+        product.block * product.taps, panel,
+        source_bytes=4 * product.block * min(4, product.taps),
         pack_cycles=0,
         unpack_cycles=0 if weight_type else _UNPACK_CYCLES,
         weight_size=(weight_type or product.dtype).size,
@@ -54,14 +54,17 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
     if _source_loops(product, context) is not None:
         # Rows with gaps between them fill only some sets of a cache, and defeat its prefetcher.
         op = product.node.op
-        has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.taps[-1]
+        has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.window[-1]
         ways["in_place"] = (
             replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)),
             0.0,
         )
     else:
         staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
-        ways["staged"] = (in_place, machine.seconds((copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64))
+        ways["staged"] = (
+            in_place,
+            machine.seconds(context.target, (copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64),
+        )
     for way, (sizes, before) in ways.items():
         for seconds, tiling in best_tilings(sizes):
             build = partial(_kernels, product, context, way, tiling)
@@ -70,9 +73,8 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
 
 def _any_term(product: Product) -> Point:
     """The source's point in terms of `group`, `row`, `block`, `tap0, ...` and `lane`."""
-    channel = variable("block", product.channels // product.block) * product.block + lanes(product.block)
-    group, row = variable("group", product.groups), variable("row", product.rows)
-    return product.place(group, row, channel, axes(product.taps, "tap"))
+    channel = variable("block", product.blocks) * product.block + lanes(product.block)
+    return product.source_point(channel, axes(product.window, "tap"))
 
 
 def _copy_cycles(product: Product, context: KernelContext) -> float:
@@ -88,8 +90,8 @@ def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None
     if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(loads(element)) > 1:
         return None
     address = context.storage.address(element.tensor, element.indices)
-    extents = {"block": product.channels // product.block}
-    extents |= {f"tap{axis}": extent for axis, extent in enumerate(product.taps)} | {"lane": product.block}
+    extents = {"block": product.blocks}
+    extents |= {f"tap{axis}": extent for axis, extent in enumerate(product.window)} | {"lane": product.block}
     loops = [Loop(extent, address.terms.get(Var(name, extent), 0)) for name, extent in extents.items()]
     others = Index(0, {atom: 1 for atom in address.terms if not isinstance(atom, Var)})
     return None if any(used.name in extents for used in index_variables(others)) else loops
@@ -99,30 +101,29 @@ def _staged(product: Product, context: KernelContext) -> tuple[Product, list[Ker
     """The same product on a copy of its source that has the zeros around it."""
     reach = _any_term(product)
     shape = tuple(index.high - index.low + 1 for index in reach)
-    is_blocked = product.taps and product.block == 16
+    is_blocked = product.window and product.block == 16
     layout = feature_blocked(len(shape), 16) if is_blocked else plain(len(shape))
 
     def element(point: Point) -> Expr:
         return padded(product.source, [index + edge.low for index, edge in zip(point, reach, strict=True)])
 
-    def place(group: Index, row: Index, channel: Index, tap: Point) -> Point:
-        point = product.place(group, row, channel, tap)
+    def in_source(cell: Point, channel: Index) -> Point:
+        point = product.in_source(cell, channel)
         return tuple(index - edge.low for index, edge in zip(point, reach, strict=True))
 
     copy, kernels = stage(
         context, f"{product.node.output.name}#source", shape, product.dtype, element, layout
     )
-    return replace(product, source=ops.Operand.of(copy), place=place), kernels
+    return replace(product, source=ops.Operand.of(copy), in_source=in_source), kernels
 
 
-def _coming(builder: KernelBuilder, product: Product) -> Accessor | None:
+def _coming(builder: KernelBuilder, product: Product, context: KernelContext) -> Accessor | None:
     """The address of a row's block of channels, if that is all that the row reads, and worth a prefetch."""
-    is_large = 4 * product.rows * product.channels > 2 * machine.SECOND_CACHE
-    if math.prod(product.taps) > 1 or product.block < 16 or product.columns > _FEW_COLUMNS or not is_large:
+    is_large = 4 * product.rows * product.channels > 2 * context.target.l2_bytes
+    if product.taps > 1 or product.block < 16 or product.columns > _FEW_COLUMNS or not is_large:
         return None
-    group, row = variable("group", product.groups), variable("row", product.rows)
-    channel = variable("block", product.channels // product.block) * product.block
-    sources = loads(padded(product.source, product.place(group, row, channel, axes(product.taps))))
+    channel = variable("block", product.blocks) * product.block
+    sources = loads(padded(product.source, product.source_point(channel, axes(product.window))))
     return builder.pointer("coming", sources[0], ("group", "row", "block")) if len(sources) == 1 else None
 
 
@@ -130,16 +131,15 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
     product, before = _staged(product, context) if way == "staged" else (product, [])
     builder, panel = context.builder(), machine.panel_for(context.target, product.columns)
     strips, panels = ceil_div(product.rows, tiling.height), ceil_div(product.columns, panel.columns)
-    blocks, taps = product.channels // product.block, math.prod(product.taps)
-    group, row = variable("group", product.groups), variable("row", product.rows)
+    blocks, taps = product.blocks, product.taps
     channel = variable("block", blocks) * product.block
     if way == "packed":
-        tap = unflatten(variable("tap", taps), product.taps)
-        element = padded(product.source, product.place(group, row, channel + lanes(product.block), tap))
+        tap = unflatten(variable("tap", taps), product.window)
+        element = padded(product.source, product.source_point(channel + lanes(product.block), tap))
         source = builder.reader("source", element, ("group", "row", "block", "tap"), product.block)
         loops = [Loop(blocks // tiling.chunks * taps, tiling.height * product.block), Loop(product.block, 1)]
     else:
-        first = product.source.at(product.place(group, row, channel, (Index(),) * len(product.taps)))
+        first = product.source.at(product.source_point(channel, (Index(),) * len(product.window)))
         source = builder.pointer("source", first, ("group", "row", "block"))
         whole = _source_loops(product, context)
         assert whole
@@ -173,15 +173,12 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         panel=panel,
         strips=strips,
         panels=panels,
-        taps=taps,
         read_source=source,
-        coming=_coming(builder, product),
+        coming=_coming(builder, product, context),
         weights=weights,
         weight_type=weight_type,
         nest=nest(loops, panel, (weight_type or product.dtype).size, strips // tiling.row_tiles),
         unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
-        epilogue=epilogue(
-            builder, product, store_width, ("group", "row"), partial(product.output, group, row)
-        ),
+        epilogue=cpu_epilogue(builder, product, store_width),
     )
     return [*before, kernel]

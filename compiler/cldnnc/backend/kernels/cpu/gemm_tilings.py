@@ -64,7 +64,7 @@ def best_tilings(sizes: GemmSizes) -> list[tuple[float, GemmTiling]]:
 
 
 def _seconds(sizes: GemmSizes, tiling: GemmTiling) -> float | None:
-    panel, depth = sizes.panel, sizes.blocks * sizes.block_depth
+    panel, target, depth = sizes.panel, sizes.panel.target, sizes.blocks * sizes.block_depth
     strips, panels = ceil_div(sizes.rows, tiling.height), ceil_div(sizes.columns, panel.columns)
     tile_rows, tile_panels = (
         ceil_div(strips, tiling.row_tiles) * tiling.height,
@@ -76,24 +76,26 @@ def _seconds(sizes: GemmSizes, tiling: GemmTiling) -> float | None:
     sums = 4 * tile_rows * tile_panels * panel.columns * (tiling.chunks > 1)
     packed = 4 * tile_rows * chunk_depth * bool(sizes.pack_cycles)
     panel_bytes = chunk_depth * panel.columns * sizes.weight_size
-    if sums + packed + panel_bytes * bool(sizes.unpack_cycles) > machine.PRIVATE_BYTES:
+    if sums + packed + panel_bytes * bool(sizes.unpack_cycles) > target.stack_bytes:
         return None
 
     step = panel.step_cycles(tiling.height)
-    if 2 * panel_bytes > machine.FIRST_CACHE and strips > 1:
+    if 2 * panel_bytes > target.l1_bytes and strips > 1:
         step *= 1.03
     cycles = strips * panels * (depth * step + tiling.chunks * _STRIP_CYCLES)
     chunk_bytes = packed or tile_rows * sizes.source_bytes * sizes.blocks // tiling.chunks
-    stays_cached = 2 * (chunk_bytes + sums + 2 * panel_bytes) <= machine.SECOND_CACHE
+    stays_cached = 2 * (chunk_bytes + sums + 2 * panel_bytes) <= target.l2_bytes
     passes = tiling.column_tiles if stays_cached else panels
-    cycles += passes * sizes.rows * sizes.blocks * sizes.source_bytes * machine.SHARED_CYCLES_PER_BYTE
+    cycles += passes * sizes.rows * sizes.blocks * sizes.source_bytes * target.l3_cycles_per_byte
     cycles += tiling.column_tiles * sizes.rows * depth * sizes.pack_cycles
     weight_bytes = depth * panels * panel.columns * sizes.weight_size
-    cycles += tiling.row_tiles * weight_bytes * machine.SHARED_CYCLES_PER_BYTE
+    cycles += tiling.row_tiles * weight_bytes * target.l3_cycles_per_byte
     cycles += tiling.row_tiles * depth * panels * panel.vectors * sizes.unpack_cycles
     # The first tile of a column streams its weights from memory, with only its own work to hide that.
-    cycles += max(0, weight_bytes * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles)
+    cycles += max(0, weight_bytes * target.memory_cycles_per_byte - cycles / tiling.row_tiles)
     # Short runs of output do not get the hardware's prefetchers going.
     cycles += tiling.row_tiles * panels * 40
     cycles *= machine.imbalance(strips, tiling.row_tiles) * machine.imbalance(panels, tiling.column_tiles)
-    return machine.seconds(cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles)
+    return machine.seconds(
+        target, cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles
+    )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cldnnc.backend.kernels.cpu.machine import CACHE_LINE, Panel
+from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.common.arithmetic import ceil_div
 
 _MOST_UNROLLED = 9
@@ -22,11 +21,7 @@ class Loop(NamedTuple):
 class LoopNest:
     loops: tuple[Loop, ...]
     offsets: tuple[int, ...]  # of the source, for the terms of one round of the innermost loop
-    ahead_bytes: int  # by which each round moves on through the weights that come next
-
-    @property
-    def ahead_lines(self) -> range:
-        return range(0, self.ahead_bytes, CACHE_LINE)
+    ahead: range  # the cache lines that each round fetches of the weights that come next, as offsets
 
 
 def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> LoopNest:
@@ -45,5 +40,5 @@ def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> 
         if count < extent:
             joined.append(Loop(extent // count, stride * count))
             break
-    round_bytes = math.prod((len(offsets), panel.columns, weight_size))
-    return LoopNest(tuple(joined), tuple(offsets), ceil_div(round_bytes, strips))
+    ahead_bytes = ceil_div(len(offsets) * panel.columns * weight_size, strips)
+    return LoopNest(tuple(joined), tuple(offsets), range(0, ahead_bytes, panel.target.cache_line))

@@ -9,17 +9,6 @@ from functools import cache, lru_cache
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div, round_up
 
-CACHE_LINE = 64
-FIRST_CACHE = 32 << 10
-SECOND_CACHE = 512 << 10
-PRIVATE_BYTES = 384 << 10  # of a tile's arrays, which lie on the stack of a driver's thread
-MEMORY_CYCLES_PER_BYTE = 0.3
-SHARED_CYCLES_PER_BYTE = 0.03  # what is not hidden of a read from the shared cache
-_LAUNCH_CYCLES = 100_000  # waking the other cores, and waiting for the last of them
-
-_CYCLES_PER_SECOND = 3e9
-_PORTS = 2  # multiply-adds, and loads, that start in one cycle
-_LATENCY = 4.15  # a little over the true 4: with no sum to spare, any delay is lost time
 _MOST_ROWS = 8  # each needs a general register for its address
 _TILE_CYCLES = 300
 # Dividing a tile repeats some work, so a tiling is judged by how its whole tiles fall on a mix of machines.
@@ -30,6 +19,7 @@ _CORE_COUNTS = {2: 0.75, 4: 0.15, 8: 0.06, 16: 0.04}
 class Panel:
     """The columns whose sums are in registers at once, and so the unit in which weights are packed."""
 
+    target: Target
     width: int
     vectors: int
     most_rows: int
@@ -46,7 +36,8 @@ class Panel:
     def step_cycles(self, rows: int) -> float:
         """For one term of every sum of a strip of `rows`."""
         loads = rows + self.vectors
-        return max(rows * self.vectors / _PORTS, loads / _PORTS, _LATENCY) + 0.04 * loads
+        issuing = max(rows * self.vectors, loads) / self.target.ports
+        return max(issuing, self.target.fma_latency) + 0.04 * loads
 
     def strip_heights(self, rows: int) -> list[int]:
         """The two best heights for strips that cover `rows`."""
@@ -66,7 +57,7 @@ def panel_for(target: Target, columns: int, most_columns: int = 64) -> Panel:
         return ceil_div(columns, panel.columns) * per_row * straddles
 
     panels = (
-        Panel(width, vectors, min(_MOST_ROWS, (target.vector_registers - vectors - 1) // vectors))
+        Panel(target, width, vectors, min(_MOST_ROWS, (target.vector_registers - vectors - 1) // vectors))
         for vectors in (1, 2, 3, 4)
         if width * vectors <= most_columns
     )
@@ -92,6 +83,7 @@ def _stretch(tiles: int) -> float:
     return (rounds + 0.2) / tiles
 
 
-def seconds(cycles: float, tiles: int) -> float:
+def seconds(target: Target, cycles: float, tiles: int) -> float:
     """Of one launch that does `cycles` of work in equal tiles."""
-    return ((cycles + tiles * _TILE_CYCLES) * _stretch(tiles) + _LAUNCH_CYCLES) / _CYCLES_PER_SECOND
+    launch = target.launch_seconds * target.clock_hz
+    return ((cycles + tiles * _TILE_CYCLES) * _stretch(tiles) + launch) / target.clock_hz

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.attention import attention_candidates
 from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.backend.kernels.cpu.gemm import gemm_candidates
-from cldnnc.backend.kernels.cpu.product import Product, as_product
 from cldnnc.backend.kernels.cpu.sparse import sparse_candidates
 from cldnnc.backend.kernels.cpu.winograd import winograd_candidates
+from cldnnc.backend.kernels.products import Product, as_product
 from cldnnc.ir import ops
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
+
+_FEWEST_COLUMNS = 3  # with fewer, a matrix product is better off with vectors along its sums
 
 
 def cpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
@@ -22,10 +26,21 @@ def cpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     if isinstance(op, ops.Attention):
         yield from attention_candidates(node, op, context)
-    elif product := as_product(node):
+    elif (product := as_product(node)) and _suits(product):
         yield from _product_candidates(product, context)
     elif isinstance(op, ops.Conv):
         yield from depthwise_candidates(node, op, context)
+
+
+def _suits(product: Product) -> bool:
+    if isinstance(product.node.op, ops.Conv):
+        is_wide = product.groups == 1 or product.channels != 1
+    else:
+        is_wide = product.columns >= _FEWEST_COLUMNS
+    sizes = (product.groups * product.rows, product.columns, product.depth)
+    if not is_wide or not all(0 < size < INT_MAX // 16 for size in sizes):
+        return False
+    return product.dtype in (DType.f32, DType.i32) and product.weights.value.dtype is product.dtype
 
 
 def _product_candidates(product: Product, context: KernelContext) -> list[Candidate]:

@@ -17,13 +17,13 @@ import numpy as np
 
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Kernel
-from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
 from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.machine import Panel
-from cldnnc.backend.kernels.cpu.product import Product, epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.weights import pack, stored_type
-from cldnnc.backend.kernels.products import padded
+from cldnnc.backend.kernels.products import Product, padded
 from cldnnc.backend.kernels.zeros import density
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
@@ -40,11 +40,12 @@ _KEPT = 4
 
 
 @dataclass(frozen=True)
-class _SparseSizes:
+class _Sizes:
     groups: int
     rows: int
     columns: int
     depth: int
+    panel: Panel
     density: float
     weight_size: int
 
@@ -57,23 +58,19 @@ class _Tiling:
 
 def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
     share, weight_type = density(product.source.value, context.densities), stored_type(product.weights)
-    if (
-        share == 1
-        or not weight_type
-        or product.dtype is not DType.f32
-        or context.target.vector_width != _WIDTH
-    ):
+    if share == 1 or not weight_type or product.dtype is not DType.f32:
         return
-    if product.block < _WIDTH or product.rows < _FEWEST_ROWS or product.depth < _CHUNK:
+    is_large = product.block >= _WIDTH and product.rows >= _FEWEST_ROWS and product.depth >= _CHUNK
+    if context.target.vector_width != _WIDTH or not is_large:
         return
+    # The narrowest that wastes least. A core's other thread may take half of the first cache.
+    panels = (Panel(context.target, _WIDTH, vectors, 1) for vectors in _VECTORS)
+    panel = min(panels, key=lambda panel: -product.columns % panel.columns)
     share *= _share_inside(product)
-    sizes = _SparseSizes(
-        product.groups, product.rows, product.columns, product.depth, share, weight_type.size
+    sizes = _Sizes(
+        product.groups, product.rows, product.columns, product.depth, panel, share, weight_type.size
     )
-    for seconds, tiling in _best_tilings(sizes):
-        yield Candidate(
-            "cpu_sparse", dict(vars(tiling)), seconds, partial(_kernels, product, context, tiling)
-        )
+    yield from candidates_of("cpu_sparse", _best_tilings(sizes), partial(_kernels, product, context, panel))
 
 
 def _share_inside(product: Product) -> float:
@@ -81,55 +78,46 @@ def _share_inside(product: Product) -> float:
     op = product.node.op
     if not isinstance(op, ops.Conv):
         return 1.0
-    edges = zip(op.pads, op.strides, product.taps, op.shape[2:], strict=True)
+    edges = zip(op.pads, op.strides, product.window, op.shape[2:], strict=True)
     outside = (pad * (pad + 1) / (stride * stride * taps * extent) for pad, stride, taps, extent in edges)
     return math.prod(max(0.5, 1 - share) for share in outside)
 
 
-def _run_cycles(panel: Panel, share: float) -> float:
-    return _CHUNK * share * (panel.vectors + 2) / 2 + _RUN_CYCLES
-
-
-def _panel(columns: int) -> Panel:
-    """The narrowest that wastes least. A core's other thread may take half of the first cache."""
-    panels = (Panel(_WIDTH, vectors, 1) for vectors in _VECTORS)
-    return min(panels, key=lambda panel: -columns % panel.columns)
-
-
 @lru_cache(maxsize=1024)
-def _best_tilings(sizes: _SparseSizes) -> list[tuple[float, _Tiling]]:
-    panels = ceil_div(sizes.columns, _panel(sizes.columns).columns)
+def _best_tilings(sizes: _Sizes) -> list[tuple[float, _Tiling]]:
+    panels = ceil_div(sizes.columns, sizes.panel.columns)
     row_counts = machine.tile_counts(sizes.rows // _FEWEST_ROWS)
     tilings = (_Tiling(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
     estimates = ((seconds, tiling) for tiling in tilings if (seconds := _seconds(sizes, tiling)))
     return heapq.nsmallest(_KEPT, estimates, key=itemgetter(0))
 
 
-def _seconds(sizes: _SparseSizes, tiling: _Tiling) -> float | None:
-    panel = _panel(sizes.columns)
+def _seconds(sizes: _Sizes, tiling: _Tiling) -> float | None:
+    panel, target = sizes.panel, sizes.panel.target
     panels, chunks = ceil_div(sizes.columns, panel.columns), sizes.depth / _CHUNK
     held_columns = ceil_div(panels, tiling.column_tiles) * panel.columns * (chunks > 1)
-    if 4 * ceil_div(sizes.rows, tiling.row_tiles) * (held_columns + _CHUNK) > machine.SECOND_CACHE // 2:
+    if 4 * ceil_div(sizes.rows, tiling.row_tiles) * (held_columns + _CHUNK) > target.l2_bytes // 2:
         return None
-    packing = _PACK_CYCLES + 4 * _CHUNK * machine.SHARED_CYCLES_PER_BYTE
-    running = _run_cycles(panel, sizes.density)
+    packing = _PACK_CYCLES + 4 * _CHUNK * target.l3_cycles_per_byte
+    running = _CHUNK * sizes.density * (panel.vectors + 2) / 2 + _RUN_CYCLES
     cycles = sizes.rows * chunks * (panels * running + tiling.column_tiles * packing)
     weights = sizes.depth * panels * panel.columns
     # Every tile brings its weights into the first cache, at a vector a cycle.
-    cycles += tiling.row_tiles * weights * (sizes.weight_size * machine.SHARED_CYCLES_PER_BYTE + 1 / _WIDTH)
-    cycles += max(0, weights * sizes.weight_size * machine.MEMORY_CYCLES_PER_BYTE - cycles / tiling.row_tiles)
+    cycles += tiling.row_tiles * weights * (sizes.weight_size * target.l3_cycles_per_byte + 1 / _WIDTH)
+    cycles += max(0, weights * sizes.weight_size * target.memory_cycles_per_byte - cycles / tiling.row_tiles)
     cycles *= machine.imbalance(panels, tiling.column_tiles)
-    return machine.seconds(cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles)
+    return machine.seconds(
+        target, cycles * sizes.groups, sizes.groups * tiling.row_tiles * tiling.column_tiles
+    )
 
 
-def _kernels(product: Product, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
-    builder, panel = context.builder(), _panel(product.columns)
+def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Tiling) -> list[Kernel]:
+    builder, target = context.builder(), context.target
     rows = TiledAxis("row", product.rows, tiling.row_tiles)
     panels = TiledAxis("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
-    group, row = variable("group", product.groups), variable("row", product.rows)
     pieces = product.depth // product.block
-    block, *tap = unflatten(variable("piece", pieces), (product.channels // product.block, *product.taps))
-    point = product.place(group, row, block * product.block + lanes(product.block), tuple(tap))
+    block, *tap = unflatten(variable("piece", pieces), (product.blocks, *product.window))
+    point = product.source_point(block * product.block + lanes(product.block), tap)
     element = padded(product.source, point)
     weights = pack(context, product.weights, product.block, panel)
     run_bytes = _CHUNK * panel.columns * weights.dtype.size  # the rows fetch the next run between them
@@ -144,14 +132,12 @@ def _kernels(product: Product, context: KernelContext, tiling: _Tiling) -> list[
         rows=rows,
         panels=panels,
         pieces=pieces,
-        ahead_lines=range(0, ceil_div(run_bytes, product.rows // tiling.row_tiles), machine.CACHE_LINE),
+        ahead_lines=range(0, ceil_div(run_bytes, product.rows // tiling.row_tiles), target.cache_line),
         read_source=builder.reader("source", element, ("group", "row", "piece"), product.block),
         weights=builder.pointer("weights", weights[0, 0, 0, 0], ()),
         weight_type=weights.dtype,
         skips_zeros=weights.data is not None and np.isfinite(weights.data).all(),  # 0 times infinity is NaN
         unrolls_epilogue=has_light_epilogue(product.node),
-        epilogue=epilogue(
-            builder, product, panel.width, ("group", "row"), partial(product.output, group, row)
-        ),
+        epilogue=cpu_epilogue(builder, product, panel.width),
     )
     return [kernel]

@@ -9,7 +9,7 @@ import numpy as np
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.cpu.machine import Panel
-from cldnnc.backend.kernels.cpu.product import Product
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
@@ -72,7 +72,7 @@ def vector_of_weights(context: KernelContext, product: Product, panel: Panel) ->
     group, depth = variable("group", product.groups), variable("depth", product.depth)
     number = variable("panel", ceil_div(product.columns, panel.columns))
     vector = variable("vector", panel.vectors)
-    block, *tap, within = unflatten(depth, (product.channels // product.block, *product.taps, product.block))
+    block, *tap, within = unflatten(depth, (product.blocks, *product.window, product.block))
     column = (number * panel.vectors + vector) * panel.width + lanes(panel.width)
     point = (group, column.clamp(product.columns), block * product.block + within, *tap)
 

@@ -6,7 +6,6 @@ source of its rows itself, or, where many tiles would repeat that, finds it done
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
-from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
+from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
 from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.product import Product, epilogue, two_axes
 from cldnnc.backend.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
 from cldnnc.backend.kernels.cpu.winograd_tilings import Patches, WinogradSizes, WinogradTiling, best_tilings
-from cldnnc.backend.kernels.products import padded
-from cldnnc.backend.kernels.space import Point
+from cldnnc.backend.kernels.products import Product, padded, two_axes
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -38,7 +36,7 @@ def winograd_candidates(
     product: Product, context: KernelContext, patch: tuple[int, int] | None = None
 ) -> Iterator[Candidate]:
     op = product.node.op
-    if not isinstance(op, ops.Conv) or op.groups > 1 or len(product.taps) > 2 or set(op.dilations) != {1}:
+    if not isinstance(op, ops.Conv) or op.groups > 1 or len(product.window) > 2 or set(op.dilations) != {1}:
         return
     if product.dtype is not DType.f32 or not stored_type(product.weights):
         return
@@ -49,17 +47,15 @@ def winograd_candidates(
     # These layers have few rows, so wider panels would leave too few parts for many cores.
     panel = machine.panel_for(context.target, product.columns, _MOST_COLUMNS)
     layer = WinogradSizes(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
-    for seconds, tiling in best_tilings(layer, patch):
-        yield Candidate(
-            "cpu_winograd", dict(vars(tiling)), seconds, partial(_kernels, product, context, layer, tiling)
-        )
+    build = partial(_kernels, product, context, layer)
+    yield from candidates_of("cpu_winograd", best_tilings(layer, patch), build)
 
 
 def _transformed_weights(product: Product, patches: Patches) -> Tensor:
     """A flat constant, in the order `[panel, matrix, channel, column]`."""
     values, columns = values_of(product.weights), patches.layer.panel.columns
-    panels = in_panels(values, columns).reshape(-1, columns, product.channels, math.prod(product.taps))
-    blocks = product.channels // product.block
+    panels = in_panels(values, columns).reshape(-1, columns, product.channels, product.taps)
+    blocks = product.blocks
     by_tap = np.ascontiguousarray(panels.transpose(0, 3, 2, 1), np.float32)
     by_block = by_tap.reshape(*by_tap.shape[:2], blocks, -1).swapaxes(1, 2)
     spread = np.kron(patches.down.spread, patches.across.spread).astype(np.float32)
@@ -74,14 +70,14 @@ def _transformed_weights(product: Product, patches: Patches) -> Tensor:
 
 
 def _in_rank(product: Product, image: Index, feature: Index, y: Index, x: Index) -> Point:
-    return (image, feature, *(y, x)[-len(product.taps) :])
+    return (image, feature, *(y, x)[-len(product.window) :])
 
 
 def _source_reader(builder: KernelBuilder, product: Product, patches: Patches) -> Accessor:
     layer, (rows, columns) = patches.layer, patches.grid
     y = variable("y", layer.down.reach(rows * patches.down.outputs)) - layer.down.pad
     x = variable("x", layer.across.reach(columns * patches.across.outputs)) - layer.across.pad
-    channel = variable("block", layer.channels // product.block) * product.block + lanes(product.block)
+    channel = variable("block", product.blocks) * product.block + lanes(product.block)
     point = _in_rank(product, variable("image", layer.images), channel, y, x)
     return builder.reader(
         "source", padded(product.source, point), ("image", "block", "y", "x"), product.block
@@ -92,10 +88,10 @@ def _kernels(
     product: Product, context: KernelContext, layer: WinogradSizes, tiling: WinogradTiling
 ) -> list[Kernel]:
     patches, panel = Patches(layer, tiling.patch_height, tiling.patch_width), layer.panel
-    strips, blocks = ceil_div(patches.rows, tiling.height), layer.channels // product.block
+    strips, blocks = ceil_div(patches.rows, tiling.height), product.blocks
     held_strips = strips if tiling.staged else ceil_div(strips, tiling.row_tiles)
     # A cache line more than a position needs, or all positions would compete for one set of the cache.
-    stride = held_strips * tiling.height * layer.channels + machine.CACHE_LINE // 4
+    stride = held_strips * tiling.height * layer.channels + context.target.cache_line // 4
     shared: dict[str, Any] = {"patches": patches, "block": product.block, "strips": strips, "stride": stride}
     builder, kernels = context.builder(), []
     if tiling.staged:
@@ -132,7 +128,7 @@ def _kernels(
         weight_type=weights.dtype,
         dtype=product.dtype,
         nest=nest(loops, panel, weights.dtype.size, strips // tiling.row_tiles),
-        epilogue=epilogue(builder, product, panel.width, ("image", "y", "x"), written),
+        epilogue=cpu_epilogue(builder, product, panel.width, ("image", "y", "x"), written),
         **shared,
     )
     return [*kernels, kernel]

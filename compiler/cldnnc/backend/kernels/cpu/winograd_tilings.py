@@ -10,8 +10,8 @@ from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.machine import Panel
-from cldnnc.backend.kernels.cpu.product import ConvAxis
 from cldnnc.backend.kernels.cpu.toom_cook import Transform, transform
+from cldnnc.backend.kernels.products import ConvAxis
 from cldnnc.common.arithmetic import ceil_div
 
 _MOST_ERROR_GROWTH = 12.0
@@ -113,35 +113,32 @@ def _weight_bytes(patches: Patches) -> int:
 
 
 def _rough_cycles(patches: Patches) -> float:
-    streaming = _weight_bytes(patches) * machine.MEMORY_CYCLES_PER_BYTE
+    streaming = _weight_bytes(patches) * patches.layer.panel.target.memory_cycles_per_byte
     products = _product_cycles(patches, patches.layer.panel.strip_heights(patches.rows)[0])
     return max(products, streaming) + streaming / 4
 
 
 def _seconds(patches: Patches, tiling: WinogradTiling) -> float | None:
     layer, panel, positions = patches.layer, patches.layer.panel, patches.positions
+    target = panel.target
     strips, panels = ceil_div(patches.rows, tiling.height), ceil_div(layer.columns, panel.columns)
     tile_rows, row_bytes = ceil_div(strips, tiling.row_tiles) * tiling.height, 4 * positions * layer.channels
-    if (
-        tile_rows * (4 * positions * panel.columns + (0 if tiling.staged else row_bytes))
-        > machine.PRIVATE_BYTES
-    ):
+    if tile_rows * (4 * positions * panel.columns + (0 if tiling.staged else row_bytes)) > target.stack_bytes:
         return None
     if tiling.staged and patches.rows * row_bytes > layer.images * _STAGED_BYTES_PER_IMAGE:
         return None
 
-    stays_cached = 2 * tile_rows * row_bytes <= machine.SECOND_CACHE
+    stays_cached = 2 * tile_rows * row_bytes <= target.l2_bytes
     passes = tiling.column_tiles * tiling.staged if stays_cached else panels
     weight_bytes = panels * _weight_bytes(patches)
     cycles = panels * _product_cycles(patches, tiling.height)
-    cycles += (
-        passes * patches.rows * row_bytes + tiling.row_tiles * weight_bytes
-    ) * machine.SHARED_CYCLES_PER_BYTE
-    streaming = weight_bytes * machine.MEMORY_CYCLES_PER_BYTE
+    read_bytes = passes * patches.rows * row_bytes + tiling.row_tiles * weight_bytes
+    cycles += read_bytes * target.l3_cycles_per_byte
+    streaming = weight_bytes * target.memory_cycles_per_byte
     # Larger weights also cost space in the bundle, and time to load it.
     cycles += max(0, streaming - cycles / tiling.row_tiles) + streaming / 4
     preparing = patches.rows * positions * layer.channels / panel.width * _TRANSFORM_CYCLES
     cycles += 0 if tiling.staged else preparing * tiling.column_tiles
     cycles *= machine.imbalance(strips, tiling.row_tiles) * machine.imbalance(panels, tiling.column_tiles)
-    before = machine.seconds(1.5 * preparing, 64) if tiling.staged else 0
-    return before + machine.seconds(cycles, tiling.row_tiles * tiling.column_tiles)
+    before = machine.seconds(target, 1.5 * preparing, 64) if tiling.staged else 0
+    return before + machine.seconds(target, cycles, tiling.row_tiles * tiling.column_tiles)

@@ -16,15 +16,13 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, unflatten, variable
-from cldnnc.ir.rewrite import at
 
 _MAX_HEAD = 128
 _QUERIES = 128  # per tile: 16 for each of eight warps
 
 
-def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
-    op = node.op
-    if not isinstance(op, ops.Attention) or max(op.query.shape[-1], op.shape[-1]) > _MAX_HEAD:
+def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) -> Iterator[Candidate]:
+    if max(op.query.shape[-1], op.shape[-1]) > _MAX_HEAD:
         return
     if operand_type([op.query.value, op.key.value, op.value.value], context) is not DType.f16:
         return
@@ -34,7 +32,9 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
         if _local_bytes(op, keys) <= context.target.local_memory - 8192:
             tiles = math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], _QUERIES)
             cycles = ceil_div(length, keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
-            seconds = (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / 1.7e9
+            seconds = (
+                (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / context.target.clock_hz
+            )
             yield Candidate("attention", {"keys": keys}, seconds, partial(_build, node, op, context, keys))
 
 
@@ -68,7 +68,6 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
 
     names = ("head", "row", "column")
     (score_width, score_point), (store_width, point) = vectors(length), vectors(width)
-    stored = at(node.value, op.shape, point)
     kernel = builder.finish(
         "attention",
         tiles=math.prod(heads) * ceil_div(queries, _QUERIES),
@@ -88,9 +87,7 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
             "score", op.score.at(score_point), names, score_width, [(DType.f32, score_width)]
         ),
         score_width=score_width,
-        store=builder.writer(
-            "store", stored, node.output, point, names, store_width, [(DType.f32, store_width)]
-        ),
+        store=builder.epilogue("store", node, point, names, store_width, [(DType.f32, store_width)]),
         store_width=store_width,
     )
     return [*staging, replace(kernel, registers=128 if head_size + width <= 128 and keys <= 64 else 0)]

@@ -1,41 +1,34 @@
-"""Estimates of the time that a GPU kernel takes, by which its parameters are chosen.
+"""What the estimates of GPU kernels share. Each kernel states its workload, and its prices stand here.
 
-Each estimate adds up amounts of work at a price in nanoseconds. The prices are a least-squares fit, in the
-logarithm of the time, to measured variants of real layers; docs/performance.md has the method.
+They are nanoseconds, fitted to measured variants of real layers as `benchmarks/gpu_prices.py` does it.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
+from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.kernels.context import Candidate, Tiling, Workload, candidates_of
+from cldnnc.backend.kernels.products import Product
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+from cldnnc.ir.rewrite import loads
 
-if TYPE_CHECKING:
-    from cldnnc.backend.kernels.gpu.fma_tiles import FmaTile
-    from cldnnc.backend.kernels.gpu.tensor_tiles import TensorTile
-    from cldnnc.backend.kernels.gpu.tensor_warps import WarpTile
-    from cldnnc.backend.kernels.gpu.tensor_windows import WindowTile
-
-LOCAL_BYTES_PER_UNIT = 228 << 10
-_REGISTERS_PER_UNIT = 1 << 16
-_TURN_SECONDS = 0.7e-6
 _UNMEASURED = 1e8  # no measured layer had such work, so another template takes it
-REMEMBERED_SIZES = 256  # with their estimates; networks repeat their layers
 
 PRICES: dict[str, dict[str, float]] = {
     "tensor_tiles": {
         "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8,
         "epilogue": 0.0228, "crowding": 1.23, "shallow_step": 111, "fill": 0.000486, "output": 0.0203,
         "residual": 0.00576, "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14,
-        "wgmma": 0.0026, "matrices": 0.14, "byte": 0.00018, "mma": 0.00353,
+        "wgmma": 0.0026, "matrices": 0.14, "byte": 0.00018, "mma": 0.00353, "turn": 700,
     },
     "tensor_warps": {
-        "launch": 4070, "tile": 301, "round": 82.1,
+        "launch": 4070, "tile": 301, "round": 82.1, "turn": 700,
         "local_byte": 3.15e-06, "output": 0.0608, "residual": 0.0602, "operation": 0.00201, "left": 0.145,
         "right": 0.13, "load": 2.32, "window": 0.832, "mma": 0.129, "byte": 6.4e-05,
     },
@@ -59,185 +52,72 @@ PRICES: dict[str, dict[str, float]] = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class GpuGrid:
+class ProductSizes(NamedTuple):
+    """All that a product's tiles and their times follow from."""
+
+    target: Target
+    is_persistent: bool
+    dtype: DType  # of the operands
+    groups: int
     rows: int
     columns: int
-    row_tiles: int
-    column_tiles: int
-    batches: int
-    splits: int
-
-    @property
-    def tiles(self) -> int:
-        return self.row_tiles * self.column_tiles * self.batches * self.splits
+    taps: int
+    channels: int
+    bytes_moved: int
+    residuals: int  # tensors that the epilogue reads
+    operations: int
 
 
-def grid(product: Product | ProductSizes, rows: int, columns: int, splits: int) -> GpuGrid:
-    return GpuGrid(
-        rows,
-        columns,
-        ceil_div(product.rows, rows),
-        ceil_div(product.columns, columns),
-        product.batches,
-        splits,
-    )
+def sizes_of(product: Product, dtype: DType, target: Target, is_persistent: bool) -> ProductSizes:
+    node = product.node
+    residuals = sum(load.tensor.data is None for load in loads(node.value))
+    return ProductSizes(
+        target, is_persistent, dtype, product.groups, product.rows, product.columns,
+        product.taps, product.channels, bytes_moved(node), residuals, node.weight,
+    )  # fmt: skip
 
 
-def _seconds(template: str, serial: Mapping[str, float], *parallel: Mapping[str, float]) -> float:
-    """Each of `parallel` loads one part of the machine. The busiest counts most; `serial` comes on top."""
-    prices = PRICES[template]
-    first, *loads = (
-        sum(prices[name] * amount for name, amount in work.items()) for work in (serial, *parallel)
-    )
-    return 1e-9 * (first + math.cbrt(sum(load**3 for load in loads)))
+def bytes_moved(node: Node) -> int:
+    return sum(tensor.nbytes for tensor in (*node.inputs, node.output))
 
 
-def _surroundings(product: ProductSizes, splits: int) -> tuple[dict[str, float], dict[str, float]]:
-    """What does not depend on the tile: the launches, and the passes over memory."""
-    shares = splits * product.batches * product.rows * product.columns
-    split = {"second_launch": 1.0, "share": shares} if splits > 1 else {}
-    return {"launch": 1, **split}, {"byte": product.bytes_moved}
+class GpuGrid:
+    """A product's tiles of `rows` by `columns`, each for one of the `splits` shares of its sums."""
+
+    def __init__(self, sizes: ProductSizes, rows: int, columns: int, splits: int = 1) -> None:
+        self._sizes, self.groups = sizes, sizes.groups
+        self.rows, self.columns, self.splits = rows, columns, splits
+        self.row_tiles, self.column_tiles = ceil_div(sizes.rows, rows), ceil_div(sizes.columns, columns)
+        self.tiles = self.row_tiles * self.column_tiles * sizes.groups * splits
+        self.per_unit = ceil_div(self.tiles, sizes.target.compute_units)
+        self.filled = sizes.columns / (self.column_tiles * columns)  # columns past the end cost no traffic
+
+    def launches(self) -> dict[str, float]:
+        shares = self.splits * self.groups * self._sizes.rows * self._sizes.columns
+        return {"launch": 1, "second_launch": 1, "share": shares} if self.splits > 1 else {"launch": 1}
+
+    def epilogue(self, filled: float = 1) -> dict[str, float]:
+        count, sizes = self.per_unit * self.rows * self.columns * filled, self._sizes
+        return {"output": count, "residual": count * sizes.residuals, "operation": count * sizes.operations}
+
+    def turns(self) -> dict[str, float]:
+        """In a persistent kernel a unit's tiles follow one another, and each waits for memory by itself."""
+        return {"turn": (self.per_unit - 1) * self._sizes.is_persistent}
 
 
-def _epilogue_work(product: ProductSizes, elements: float) -> dict[str, float]:
-    return {
-        "output": elements,
-        "residual": elements * product.residuals,
-        "operation": elements * product.operations,
-    }
+def priced(
+    template: str,
+    sizes: ProductSizes,
+    tiles: Callable[[ProductSizes], Iterable[Tiling]],
+    workload: Callable[[ProductSizes, Tiling], Workload],
+    build: Callable[[Tiling], list[Kernel]],
+) -> Iterator[Candidate]:
+    estimates = _estimates(template, sizes, tiles, workload)
+    return candidates_of(template, estimates, build, partial(workload, sizes))
 
 
-def _turns(per_unit: int, is_persistent: bool) -> float:
-    """In a persistent kernel a unit's tiles follow one another, and each waits for memory by itself."""
-    return _TURN_SECONDS * (per_unit - 1) * is_persistent
-
-
-def _filled(product: ProductSizes, tiling: GpuGrid) -> float:
-    """The share of the tiles' columns that exist. The others cost no traffic."""
-    return product.columns / (tiling.column_tiles * tiling.columns)
-
-
-def fma_tiles(product: ProductSizes, units: int, tile: FmaTile, steps: int) -> float:
-    tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, sums = ceil_div(tiling.tiles, units), tile.thread_rows * tile.thread_columns
-    residents = max(1, _REGISTERS_PER_UNIT // (tile.threads * (64 + 2 * sums)))
-    warps, waves = per_unit * tile.threads / 32, max(1, per_unit / residents)
-    # A tile's left rows need an address each, and a window's need a test too.
-    rows, columns = tile.rows / tile.threads, tile.columns / tile.threads
-    is_gathered = product.channels % 4 != 0
-
-    def instructions(kind: str, count: float) -> dict[str, float]:
-        amounts = {
-            "sum": sums,
-            "left": rows,
-            "window": rows * (product.taps > 1),
-            "gather": rows * is_gathered,
-            "right": columns,
-        }
-        return {f"{kind}_{name}": count * steps * amount for name, amount in amounts.items()}
-
-    serial, memory = _surroundings(product, tile.splits)
-    issued = instructions("issue", warps) | _epilogue_work(product, per_unit * tile.rows * tile.columns)
-    local = {
-        "local_row": warps * steps * tile.thread_rows,
-        "local_column": warps * steps * tile.thread_columns,
-    }
-    waited = instructions("wait", waves) | {"step": waves * steps, "tile": waves}
-    return _seconds("fma_tiles", serial | {"tail": steps * sums}, issued, local, waited, memory)
-
-
-def tensor_tiles(
-    product: ProductSizes, units: int, tile: TensorTile, steps: int, is_persistent: bool
-) -> float:
-    tiling = grid(product, tile.rows, tile.columns, tile.splits)
-    per_unit, area = ceil_div(tiling.tiles, units), tile.rows * tile.columns
-    by_registers = max(tile.residents, _REGISTERS_PER_UNIT // (256 * (64 + area // 256)))
-    residents = min(by_registers, LOCAL_BYTES_PER_UNIT // (tile.stages * tile.stage_bytes + 1024))
-    waves, chunks = ceil_div(per_unit, residents), per_unit * steps * tile.chunks
-    serial, memory = _surroundings(product, tile.splits)
-    serial |= {
-        "tile": waves,
-        "step": waves * steps,
-        "epilogue": waves * area,
-        "crowding": chunks * (tile.residents > 2),
-    }
-    serial |= {
-        "shallow_step": waves * steps * (tile.stages == 2 < steps),
-        "fill": waves * tile.stages * tile.stage_bytes,
-    }
-    copied = {
-        "left": chunks * tile.rows,
-        "window": chunks * tile.rows * (product.taps > 1),
-        "right": chunks * tile.columns * _filled(product, tiling),
-    }
-    fused = _epilogue_work(product, per_unit * area * _filled(product, tiling))
-    multiplied = {
-        tile.instruction: chunks * area,
-        "matrices": chunks * (tile.rows + tile.columns) * (tile.instruction == "mma"),
-    }
-    return _seconds("tensor_tiles", serial | fused, copied, multiplied, memory) + _turns(
-        per_unit, is_persistent
-    )
-
-
-def tensor_windows(product: ProductSizes, units: int, tile: WindowTile) -> float:
-    sizes, steps = tile.sizes, tile.blocks * product.taps
-    tiling = grid(product, sizes.rows, sizes.columns, 1)
-    per_unit, area = ceil_div(tiling.tiles, units), sizes.rows * sizes.columns
-    waves, chunks = ceil_div(per_unit, sizes.residents), per_unit * steps * tile.depth
-    serial, memory = _surroundings(product, 1)
-    serial |= {
-        "tile": waves,
-        "step": waves * steps,
-        "epilogue": waves * area,
-        "fill": waves * tile.patch_rows,
-    }
-    serial |= {"all_steps": per_unit * steps}
-    fused = _epilogue_work(product, per_unit * area * _filled(product, tiling))
-    copied = {
-        "left": per_unit * tile.blocks * tile.patch_rows,
-        "right": per_unit * steps * sizes.columns,
-        "matrices": chunks * sizes.row_blocks,
-    }
-    return _seconds("tensor_windows", serial | fused, copied, {"wgmma": chunks * area}, memory)
-
-
-def tensor_warps(
-    product: ProductSizes, units: int, tile: WarpTile, chunks: int, is_persistent: bool
-) -> float:
-    tiling = grid(product, tile.rows, tile.columns, 1)
-    per_unit, ahead = ceil_div(tiling.tiles, units), tile.steps_ahead(chunks)
-    rounds, side = ceil_div(tile.steps(chunks), ahead), tile.warp_rows + tile.warp_columns
-    registers = 40 + ahead * side // 2 + tile.warp_rows * tile.warp_columns // 32
-    residents = max(
-        1, min(_REGISTERS_PER_UNIT // (256 * registers), LOCAL_BYTES_PER_UNIT // (tile.local_bytes + 1024))
-    )
-    waves, steps = ceil_div(per_unit, residents), per_unit * rounds * ahead
-    serial, memory = _surroundings(product, 1)
-    serial |= {"tile": waves, "round": waves * rounds, "local_byte": per_unit * tile.local_bytes}
-    serial |= _epilogue_work(product, per_unit * tile.rows * tile.columns)
-    fetched = {
-        "left": per_unit * chunks * min(tile.rows, product.rows),
-        "right": per_unit * chunks * tile.columns,
-    }
-    issued = {
-        "load": steps * side,
-        "window": steps * tile.warp_rows * (product.taps > 1),
-        "mma": steps * tile.warp_rows * tile.warp_columns,
-    }
-    return _seconds("tensor_warps", serial, fetched, issued, memory) + _turns(per_unit, is_persistent)
-
-
-def strips(target: Target, items: int, length: int, taps: int, stride: int, moved: int) -> float:
-    side = taps**0.5
-    loaded = side * (side + min(stride, side) * (length - 1))
-    threads = ceil_div(items, target.group_size * target.compute_units) * target.group_size
-    serial = {"launch": 1, "own_load": loaded, "spread": items * loaded * (stride - 1) * length}
-    issued = {
-        "load": threads * loaded,
-        "item": threads * taps,
-        "term": threads * taps * length,
-        "register": threads * length**2,
-    }
-    return _seconds("strips", serial, issued, {"byte": moved})
+@lru_cache(maxsize=512)  # networks repeat their layers
+def _estimates(
+    template: str, sizes: ProductSizes, tiles: Callable[..., Iterable[Any]], workload: Callable[..., Workload]
+) -> list[tuple[float, Any]]:
+    return [(workload(sizes, tile).seconds(PRICES[template]), tile) for tile in tiles(sizes)]

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
-from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
-from cldnnc.backend.kernels.space import Point
+from cldnnc.backend.kernels.gpu.costs import ProductSizes
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
@@ -23,7 +23,7 @@ _MAX_PARTIAL_BYTES = 1 << 21
 _MOST_HELD_VALUES = 64
 _LARGE_BYTES = 8 << 20
 _LONGEST_PREFETCHED_SUM = 1024  # a longer one would push a residual out of the cache again
-_PARAMETERS = ("split", "batch", "row", "column")
+_PARAMETERS = ("split", "group", "row", "column")
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class GpuEpilogue:
     residuals: list[Accessor]  # the addresses of what `finish` reads, where a prefetch pays
 
 
-def possible_splits(product: ProductSizes, steps: int) -> list[int]:
+def possible_splits(sizes: ProductSizes, steps: int) -> list[int]:
     """Into how many shares a sum of `steps` steps may be split."""
-    limit = _MAX_PARTIAL_BYTES // (4 * product.batches * product.rows * product.columns)
+    limit = _MAX_PARTIAL_BYTES // (4 * sizes.groups * sizes.rows * sizes.columns)
     wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
     return [1, *dict.fromkeys(ceil_div(steps, ceil_div(steps, count)) for count in wanted)]
 
@@ -61,7 +61,7 @@ def gpu_epilogue(
     """`own_sums` is how many results a work-item finishes, in templates that can fetch for them early."""
     node, width = product.node, math.gcd(product.columns, widest)
     column = variable("column", product.columns // width) * width + lanes(width)
-    point = product.output(product.batch, product.row, column)
+    point = product.output(product.group, product.row, column)
     value: Expr = at(node.value, node.op.shape, point)
     if node.output.dtype is DType.f16:
         value = rewrite(value, _roughly)
@@ -110,8 +110,7 @@ def _roughly(expr: Expr) -> Expr:
 
 
 def _columns_last(product: Product, point: Point) -> Point:
-    axis = product.column_axis
-    return (*point[:axis], *point[axis + 1 :], point[axis])
+    return (point[0], *point[2:], point[1]) if isinstance(product.node.op, ops.Conv) else point
 
 
 def _partial_sums(

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product as combinations
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Kernel
-from cldnnc.backend.kernels.context import Candidate, KernelContext
-from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.codegen.kernel import Kernel, Point
+from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
+from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
-from cldnnc.backend.kernels.gpu.matrices import tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, ProductSizes, as_product
+from cldnnc.backend.kernels.gpu.matrices import tap_and_channel
 from cldnnc.backend.kernels.maps import stage
-from cldnnc.backend.kernels.space import Point
-from cldnnc.backend.targets import Target
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load
-from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.index import variable
 from cldnnc.ir.rewrite import loads
 
 _DEPTH = 16  # of one step of the sum
@@ -56,61 +52,70 @@ class FmaTile:
         return 4 * (self.rows * (_DEPTH + _QUAD) + _DEPTH * self.columns)
 
 
-def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
-    product = as_product(node) if context.target.kind == "gpu" else None
-    if product is None or _sum_type(product).size != 4 or tensor_product(node, context):
-        return
-    for tile, seconds in _variants(product.sizes, context.target, node in context.persistent):
-        yield Candidate("fma_tiles", dict(vars(tile)), seconds, partial(_build, product, context, tile))
+def fma_candidates(product: Product, sizes: ProductSizes, context: KernelContext) -> Iterator[Candidate]:
+    return priced("fma_tiles", sizes, _tiles, _workload, partial(_build, product, sizes, context))
 
 
-@lru_cache(costs.REMEMBERED_SIZES)
-def _variants(sizes: ProductSizes, target: Target, is_persistent: bool) -> list[tuple[FmaTile, float]]:
-    steps, found = ceil_div(sizes.taps * sizes.channels, _DEPTH), []
-    for group, registers, splits in combinations(_GROUPS, _REGISTER_TILES, possible_splits(sizes, steps)):
-        tile = FmaTile(*group, *registers, splits)
-        fits = tile.threads == target.group_size if is_persistent else tile.threads <= target.group_size
+def _steps(sizes: ProductSizes, splits: int) -> int:
+    return ceil_div(sizes.taps * sizes.channels, _DEPTH * splits)
+
+
+def _tiles(sizes: ProductSizes) -> Iterator[FmaTile]:
+    target, all_splits = sizes.target, possible_splits(sizes, _steps(sizes, 1))
+    for threads, registers, splits in combinations(_GROUPS, _REGISTER_TILES, all_splits):
+        tile = FmaTile(*threads, *registers, splits)
+        fits = tile.threads == target.group_size if sizes.is_persistent else tile.threads <= target.group_size
         if fits and tile.local_bytes <= target.local_memory:
-            found.append((tile, costs.fma_tiles(sizes, target.compute_units, tile, ceil_div(steps, splits))))
-    return found
+            yield tile
 
 
-def _any_right(product: Product) -> Expr:
-    return product.right(product.batch, variable("column", product.columns), axes(product.window), Index())
+def _workload(sizes: ProductSizes, tile: FmaTile) -> Workload:
+    grid, steps = GpuGrid(sizes, tile.rows, tile.columns, tile.splits), _steps(sizes, tile.splits)
+    sums = tile.thread_rows * tile.thread_columns
+    residents = max(1, sizes.target.registers_per_unit // (tile.threads * (64 + 2 * sums)))
+    warps, waves = grid.per_unit * tile.threads / 32, max(1, grid.per_unit / residents)
+    # A tile's left rows need an address each, and a window's need a test too.
+    rows, columns = tile.rows / tile.threads, tile.columns / tile.threads
+    window, gather = rows * (sizes.taps > 1), rows * (sizes.channels % _QUAD != 0)
+    per_step = {"sum": sums, "left": rows, "window": window, "gather": gather, "right": columns}
+
+    def instructions(kind: str, count: float) -> dict[str, float]:
+        return {f"{kind}_{name}": count * steps * amount for name, amount in per_step.items()}
+
+    issued, reads = instructions("issue", warps) | grid.epilogue(), warps * steps
+    local = {"local_row": reads * tile.thread_rows, "local_column": reads * tile.thread_columns}
+    waited = instructions("wait", waves) | {"step": waves * steps, "tile": waves}
+    serial = grid.launches() | {"tail": steps * sums}
+    return Workload(serial, (issued, local, waited, {"byte": sizes.bytes_moved}))
 
 
-def _sum_type(product: Product) -> DType:
-    return _any_right(product).dtype
-
-
-def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kernel]:
-    builder, depth, dtype = context.builder(), product.depth, _sum_type(product)
+def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: FmaTile) -> list[Kernel]:
+    builder, depth, dtype = context.builder(), product.depth, sizes.dtype
     depth_quads, column_quads = ceil_div(depth, _QUAD), ceil_div(product.columns, _QUAD)
 
     position = variable("quartet", depth_quads) * _QUAD + lanes(_QUAD)
-    tap, channel = product.tap_and_channel(position.clamp(depth))
-    cell = product.cell(product.batch, product.row, tap)
-    element = product.left(
-        tuple(at.clamp(extent) for at, extent in zip(cell, product.cells, strict=True)), channel
-    )
-    left = fn.where(fn.inside((*cell, position), (*product.cells, depth)), element, 0)
+    tap, channel = tap_and_channel(product, position.clamp(depth), product.channels)
+    cell = product.cell(product.group, product.row, tap)
+    nearest = tuple(at.clamp(extent) for at, extent in zip(cell, product.cells, strict=True))
+    inside = fn.inside((*cell, position), (*product.cells, depth))
+    left = fn.where(inside, product.element(nearest, channel), 0)
 
     def right(at: Point) -> Expr:
-        return product.right(at[0], at[-1].clamp(product.columns), at[1:-2], at[-2])
+        return product.weight(at[0], at[-1].clamp(product.columns), at[-2], at[1:-2])
 
-    step_tap, step_channel = product.tap_and_channel(variable("step", depth))
-    point = (product.batch, *step_tap, step_channel, variable("quartet", column_quads) * _QUAD + lanes(_QUAD))
-    sample, packing = _any_right(product), list[Kernel]()
+    tap, channel = tap_and_channel(product, variable("step", depth), product.channels)
+    point = (product.group, *tap, channel, variable("quartet", column_quads) * _QUAD + lanes(_QUAD))
+    sample, packing = product.weights.value, list[Kernel]()
     if all(load.tensor.data is not None for load in loads(sample)):
         stored = sample.tensor.dtype if isinstance(sample, Load) else dtype
-        shape = (product.batches, *product.window, product.channels, column_quads * _QUAD)
+        shape = (product.groups, *product.window, product.channels, column_quads * _QUAD)
         packed, packing = stage(context, f"{product.node.output.name}#weights", shape, stored, right)
         right_quad = packed[point]
     else:
         right_quad = right(point)
 
     epilogue = gpu_epilogue(product, context, builder, dtype, _QUAD, tile.splits)
-    grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
+    grid = GpuGrid(sizes, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "fma_tiles",
         tiles=grid.tiles,
@@ -120,9 +125,9 @@ def _build(product: Product, context: KernelContext, tile: FmaTile) -> list[Kern
         product=product,
         grid=grid,
         dtype=dtype,
-        steps=ceil_div(depth, _DEPTH * tile.splits),
-        left=builder.reader("left", left, ("batch", "row", "quartet"), _QUAD),
-        right=builder.reader("right", right_quad, ("batch", "step", "quartet"), _QUAD),
+        steps=_steps(sizes, tile.splits),
+        left=builder.reader("left", left, ("group", "row", "quartet"), _QUAD),
+        right=builder.reader("right", right_quad, ("group", "step", "quartet"), _QUAD),
         epilogue=epilogue,
     )
     return [*packing, kernel, *epilogue.then]

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from cldnnc.backend.codegen.body import first_lane, is_multiple, lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.gpu.product import Product, as_product, with_pixels_as_features
+from cldnnc.backend.kernels.gpu.costs import ProductSizes
 from cldnnc.backend.kernels.maps import stage
-from cldnnc.backend.kernels.space import Point
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.index import Index, axes, unflatten, variable
 from cldnnc.ir.rewrite import loads
 from cldnnc.reference import evaluate_node
 
 CHUNK_BYTES = 16
-LINE_BYTES = 128  # of the cache; what one prefetch brings
 _FEWEST_PREFETCHED_BYTES = 1 << 18
 _MAX_OWN_BYTES = 16 << 20  # larger weights may be an embedding too, which the bundle should hold once
 
@@ -35,11 +34,12 @@ Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a posit
 class TensorOperands:
     """Accessors for a product's operands, whose sum runs over `count` chunks."""
 
+    type: str  # as the prelude's functions name it
     count: int
     per_step: int  # accessors take a chunk as a step of this many, and a part of it
-    left: Accessor  # the address of a batch's row's chunk
+    left: Accessor  # the address of a group's row's chunk
     is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
-    right: Accessor  # the address of a batch's column's chunk
+    right: Accessor  # the address of a group's column's chunk
     right_is_constant: bool
     source: Element  # of the left operand, by its cell
     staging: list[Kernel]
@@ -59,18 +59,13 @@ def operand_type(operands: Sequence[Expr], context: KernelContext) -> DType | No
     return DType.f32 if context.options.precision == "tf32" else None
 
 
-def tensor_product(node: Node, context: KernelContext) -> tuple[Product, DType] | None:
-    op = node.op
-    dtype = operand_type(list(op.expressions()), context) if isinstance(op, ops.Conv | ops.MatMul) else None
-    if dtype is None:
-        return None
-    is_narrow = isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1
-    product = as_product(with_pixels_as_features(node) if is_narrow else node)
-    return (product, dtype) if product else None
+def tap_and_channel(product: Product, term: Index, channels: int) -> tuple[Point, Index]:
+    """On a GPU, sums run over taps and, within each, over `channels`."""
+    return unflatten(term // channels, product.window), term % channels
 
 
-def chunk_count(product: Product, dtype: DType) -> int:
-    return product.taps * ceil_div(product.channels * dtype.size, CHUNK_BYTES)
+def chunk_count(sizes: ProductSizes) -> int:
+    return sizes.taps * ceil_div(sizes.channels * sizes.dtype.size, CHUNK_BYTES)
 
 
 def in_chunks(
@@ -95,7 +90,7 @@ def in_chunks(
 
 def tensor_operands(
     product: Product,
-    dtype: DType,
+    sizes: ProductSizes,
     context: KernelContext,
     builder: KernelBuilder,
     per_step: int,
@@ -105,51 +100,49 @@ def tensor_operands(
 
     `in_blocks` suits loads straight to registers; copies to local memory are faster from whole rows.
     """
-    name, channels = product.node.output.name, product.channels
-    left, left_staging = in_chunks(context, f"{name}#source", product.cells, channels, dtype, product.left)
+    name, channels, dtype = product.node.output.name, product.channels, sizes.dtype
+    left, left_staging = in_chunks(context, f"{name}#source", product.cells, channels, dtype, product.element)
     right, right_staging = in_chunks(
         context,
         f"{name}#weights",
-        (product.batches, product.columns, *product.window),
+        (product.groups, product.columns, *product.window),
         channels,
         dtype,
-        lambda row, channel: product.right(row[0], row[1], row[2:], channel),
+        lambda row, channel: product.weight(row[0], row[1], channel, row[2:]),
     )
-    count, width = chunk_count(product, dtype), CHUNK_BYTES // dtype.size
-    padded = replace(product, channels=count // product.taps * width)
+    count, width = chunk_count(sizes), CHUNK_BYTES // dtype.size
+    padded_channels = count // product.taps * width
     per_step = 1 if count // product.taps % per_step else per_step
     chunk = variable("step", count // per_step) * per_step + variable("part", per_step)
-    tap, channel = padded.tap_and_channel(chunk * width)
-    cell = product.cell(product.batch, product.row, tap)
+    tap, channel = tap_and_channel(product, chunk * width, padded_channels)
+    cell = product.cell(product.group, product.row, tap)
     column = variable("column", product.columns)
-    weights = right((product.batch, column, *tap), channel)
+    weights = right((product.group, column, *tap), channel)
     sources = [load.tensor for load in loads(weights)]
     is_constant, size = all(source.data is not None for source in sources), sources[-1].nbytes
-    is_own = is_constant and size == product.batches * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
+    is_own = is_constant and size == product.groups * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
     # Several plans keep the rows, so that the bundle holds them once.
     if in_blocks and is_own and not context.options.several_plans:
-        point = axes(shape := (product.batches, product.columns, *product.window, padded.channels))
+        point = axes(shape := (product.groups, product.columns, *product.window, padded_channels))
         rows = ops.Operand(shape, right(point[:-1], point[-1]))
         blocks = context.packed(rows, "blocks", lambda: _in_blocks(rows, dtype, f"{name}#weights"))
-        weights = blocks[product.batch, column // 8, chunk // 4, column % 8, chunk % 4 * width]
+        weights = blocks[product.group, column // 8, chunk // 4, column % 8, chunk % 4 * width]
     # In a persistent kernel, the layer before has fetched them.
-    is_cold = (
-        is_own
-        and not in_blocks
-        and size >= _FEWEST_PREFETCHED_BYTES
-        and product.node not in context.persistent
-    )
+    is_cold = is_own and size >= _FEWEST_PREFETCHED_BYTES and product.node not in context.persistent
     return TensorOperands(
+        "half" if dtype is DType.f16 else "tf32",
         count,
         per_step,
-        builder.pointer("left", left(cell, channel), ("batch", "row", "step", "part")),
+        builder.pointer("left", left(cell, channel), ("group", "row", "step", "part")),
         builder.reader("is_inside", fn.inside(cell, product.cells), ("row", "step", "part")),
-        builder.pointer("right", weights, ("batch", "column", "step", "part")),
+        builder.pointer("right", weights, ("group", "column", "step", "part")),
         is_constant,
         left,
         [*left_staging, *right_staging],
-        builder.pointer("weights", sources[-1][(0,) * sources[-1].rank], ()) if is_cold else None,
-        size // LINE_BYTES,
+        builder.pointer("weights", sources[-1][(0,) * sources[-1].rank], ())
+        if is_cold and not in_blocks
+        else None,
+        size // context.target.cache_line,
     )
 
 

@@ -9,11 +9,12 @@ from functools import partial, reduce
 import numpy as np
 
 from cldnnc.backend.codegen.body import INT_MAX, lanes
-from cldnnc.backend.codegen.kernel import Kernel
-from cldnnc.backend.kernels.context import Candidate, KernelContext
-from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.codegen.kernel import Kernel, Point
+from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
+from cldnnc.backend.kernels.gpu.costs import PRICES, bytes_moved
 from cldnnc.backend.kernels.simple import convolution_as_reduction
-from cldnnc.backend.kernels.space import Point, is_vector, widest_vector
+from cldnnc.backend.kernels.space import is_vector, widest_vector
+from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Result, apply
@@ -25,9 +26,9 @@ _LENGTHS = (1, 2, 3, 4, 5, 7)
 _MAX_TERMS = 100  # of all the windows of a strip, which are unrolled
 
 
-def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
+def strip_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     op, output = node.op, node.output
-    if context.target.kind != "gpu" or not 3 <= output.rank <= 5 or output.size > INT_MAX // 2:
+    if not 3 <= output.rank <= 5 or output.size > INT_MAX // 2:
         return
     if isinstance(op, ops.Conv) and op.weights.shape[1] == 1 and op.groups == op.shape[1]:
         taps, stride, sources = math.prod(op.weights.shape[2:]), op.strides[-1], loads(op.source.value)
@@ -41,14 +42,23 @@ def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
     bound = binding(op.shape, _point(op.shape, width, 1)[1])
     if width < 4 or not stride or not is_vector(context, loads(rewrite(written, bound=bound))[-1], width):
         return
-    moved = output.nbytes + sum(tensor.nbytes for tensor in node.inputs)
     for length in _LENGTHS:
         if length <= op.shape[-1] and length * taps <= _MAX_TERMS:
             items = _point(op.shape, width, length)[0]
-            seconds = costs.strips(context.target, items, length, taps, stride, moved)
-            yield Candidate(
-                "strips", {"length": length}, seconds, partial(_build, node, context, width, length)
-            )
+            workload = partial(_workload, node, context.target, items, length, taps, stride)
+            seconds = workload().seconds(PRICES["strips"])
+            build = partial(_build, node, context, width, length)
+            yield Candidate("strips", {"length": length}, seconds, build, workload)
+
+
+def _workload(node: Node, target: Target, items: int, length: int, taps: int, stride: int) -> Workload:
+    side = taps**0.5
+    loaded = side * (side + min(stride, side) * (length - 1))
+    threads = ceil_div(items, target.group_size * target.compute_units) * target.group_size
+    serial = {"launch": 1, "own_load": loaded, "spread": items * loaded * (stride - 1) * length}
+    per_thread = {"load": loaded, "item": taps, "term": taps * length, "register": length**2}
+    issued = {name: threads * amount for name, amount in per_thread.items()}
+    return Workload(serial, (issued, {"byte": bytes_moved(node)}))
 
 
 def _stride(sources: list[Load], op: ops.Reduction) -> int:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product as combinations
 
 from cldnnc.backend.codegen.kernel import Kernel
-from cldnnc.backend.kernels.context import Candidate, KernelContext
-from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
+from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
-from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, tensor_operands, tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
-from cldnnc.backend.targets import Target
+from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, tensor_operands
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.graph import Node
 
 _WARPS = 8
 _ROWS = (64, 128, 256)
@@ -69,54 +67,59 @@ class TensorTile:
         return _OCCUPANCIES[self.residents][1]
 
 
-def tile_shapes(
-    product: ProductSizes, target: Target, instruction: str, is_persistent: bool
-) -> Iterator[tuple[TensorTile, int]]:
+def tile_shapes(sizes: ProductSizes) -> Iterator[tuple[TensorTile, int]]:
     """Tiles whose stages are still open, each with the local memory that it may use."""
+    target, is_persistent = sizes.target, sizes.is_persistent
+    instruction = target.matrix_instruction if sizes.dtype is DType.f16 else "mma"
     for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_persistent else _OCCUPANCIES):
-        if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= product.columns + 64:
+        if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= sizes.columns + 64:
             continue
-        room = min(target.local_memory - 8192 * is_persistent, costs.LOCAL_BYTES_PER_UNIT // residents - 1024)
+        share = target.local_memory_per_unit // residents - 1024
+        room = min(target.local_memory - 8192 * is_persistent, share)
         is_roomy = instruction == "wgmma" or 3 * (rows + columns) * 8 * CHUNK_BYTES <= room
         tile = TensorTile(instruction, rows, columns, 8 if is_roomy else 4, 0, residents, 1)
         if tile.warp_columns % 32 == 0 and tile.row_blocks:
             yield tile, room
 
 
-def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
-    if (found := tensor_product(node, context)) is None:
-        return
-    product, dtype = found
-    instruction = context.target.matrix_instruction if dtype is DType.f16 else "mma"
-    chunks, is_persistent = chunk_count(product, dtype), node in context.persistent
-    for tile, seconds in _variants(product.sizes, chunks, context.target, instruction, is_persistent):
-        yield Candidate(
-            "tensor_tiles", dict(vars(tile)), seconds, partial(_build, product, dtype, context, tile)
-        )
+def tile_candidates(product: Product, sizes: ProductSizes, context: KernelContext) -> Iterator[Candidate]:
+    return priced("tensor_tiles", sizes, _tiles, _workload, partial(_build, product, sizes, context))
 
 
-@lru_cache(costs.REMEMBERED_SIZES)
-def _variants(
-    sizes: ProductSizes, chunks: int, target: Target, instruction: str, is_persistent: bool
-) -> list[tuple[TensorTile, float]]:
-    found = []
-    for shape, room in tile_shapes(sizes, target, instruction, is_persistent):
-        all_steps = ceil_div(chunks, shape.chunks)
+def _tiles(sizes: ProductSizes) -> Iterator[TensorTile]:
+    for shape, room in tile_shapes(sizes):
+        all_steps = ceil_div(chunk_count(sizes), shape.chunks)
         for splits in possible_splits(sizes, all_steps // 2 or 1):
             steps = ceil_div(all_steps, splits)
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
-                found.append(
-                    (tile, costs.tensor_tiles(sizes, target.compute_units, tile, steps, is_persistent))
-                )
-    return found
+                yield tile
 
 
-def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorTile) -> list[Kernel]:
+def _workload(sizes: ProductSizes, tile: TensorTile) -> Workload:
+    grid, target = GpuGrid(sizes, tile.rows, tile.columns, tile.splits), sizes.target
+    steps, area = ceil_div(chunk_count(sizes), tile.chunks * tile.splits), tile.rows * tile.columns
+    by_registers = max(tile.residents, target.registers_per_unit // (256 * (64 + area // 256)))
+    residents = min(by_registers, target.local_memory_per_unit // (tile.stages * tile.stage_bytes + 1024))
+    waves, chunks = ceil_div(grid.per_unit, residents), grid.per_unit * steps * tile.chunks
+    serial = grid.launches() | {"tile": waves, "step": waves * steps, "epilogue": waves * area}
+    serial |= {
+        "crowding": chunks * (tile.residents > 2),
+        "shallow_step": waves * steps * (tile.stages == 2 < steps),
+        "fill": waves * tile.stages * tile.stage_bytes,
+    }
+    serial |= grid.epilogue(grid.filled) | grid.turns()
+    left, right = chunks * tile.rows, chunks * tile.columns
+    copied = {"left": left, "window": left * (sizes.taps > 1), "right": right * grid.filled}
+    multiplied = {tile.instruction: chunks * area, "matrices": (left + right) * (tile.instruction == "mma")}
+    return Workload(serial, (copied, multiplied, {"byte": sizes.bytes_moved}))
+
+
+def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: TensorTile) -> list[Kernel]:
     builder = context.builder()
-    operands = tensor_operands(product, dtype, context, builder, tile.chunks)
+    operands = tensor_operands(product, sizes, context, builder, tile.chunks)
     epilogue = gpu_epilogue(product, context, builder, DType.f32, 8, tile.splits, tile.own_sums)
-    grid = costs.grid(product, tile.rows, tile.columns, tile.splits)
+    grid = GpuGrid(sizes, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "tensor_tiles",
         tiles=grid.tiles,
@@ -125,7 +128,6 @@ def _build(product: Product, dtype: DType, context: KernelContext, tile: TensorT
         parameters=dict(vars(tile)),
         product=product,
         grid=grid,
-        operand_type="half" if dtype is DType.f16 else "tf32",
         sizes=tile,
         is_persistent=product.node in context.persistent,
         steps=ceil_div(operands.count, tile.chunks * tile.splits),

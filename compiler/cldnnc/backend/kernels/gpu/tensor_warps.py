@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product as combinations
 
 from cldnnc.backend.codegen.kernel import Kernel
-from cldnnc.backend.kernels.context import Candidate, KernelContext
-from cldnnc.backend.kernels.gpu import costs
+from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
+from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue
-from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands, tensor_product
-from cldnnc.backend.kernels.gpu.product import Product, ProductSizes
-from cldnnc.backend.targets import Target
+from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands
+from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.graph import Node
 
 _WARP_GRIDS = ((1, 1, 8), (2, 1, 4), (1, 2, 4), (2, 2, 2), (4, 1, 2), (4, 2, 1), (2, 4, 1), (8, 1, 1))
 _WARP_ROWS = (16, 32, 48, 64)
@@ -59,37 +57,35 @@ class WarpTile:
         return ceil_div(steps, ceil_div(steps, most))
 
 
-def offer(node: Node, context: KernelContext) -> Iterator[Candidate]:
-    if (found := tensor_product(node, context)) is None:
-        return
-    product, dtype = found
-    for tile, seconds in _variants(
-        product.sizes, chunk_count(product, dtype), context.target, node in context.persistent
-    ):
-        yield Candidate(
-            "tensor_warps", dict(vars(tile)), seconds, partial(_build, product, dtype, context, tile)
-        )
+def warp_candidates(product: Product, sizes: ProductSizes, context: KernelContext) -> Iterator[Candidate]:
+    return priced("tensor_warps", sizes, _tiles, _workload, partial(_build, product, sizes, context))
 
 
-@lru_cache(costs.REMEMBERED_SIZES)
-def _variants(
-    sizes: ProductSizes, chunks: int, target: Target, is_persistent: bool
-) -> list[tuple[WarpTile, float]]:
-    shapes = combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS)
-    tiles = (
-        WarpTile(*warps, rows, columns) for warps, rows, columns in shapes if rows * columns <= _MAX_WARP_SUMS
-    )
-    return [
-        (tile, costs.tensor_warps(sizes, target.compute_units, tile, chunks, is_persistent))
-        for tile in tiles
-        if tile.local_bytes <= target.local_memory - 8192
-    ]
+def _tiles(sizes: ProductSizes) -> Iterator[WarpTile]:
+    for warps, rows, columns in combinations(_WARP_GRIDS, _WARP_ROWS, _WARP_COLUMNS):
+        tile = WarpTile(*warps, rows, columns)
+        if rows * columns <= _MAX_WARP_SUMS and tile.local_bytes <= sizes.target.local_memory - 8192:
+            yield tile
 
 
-def _build(product: Product, dtype: DType, context: KernelContext, tile: WarpTile) -> list[Kernel]:
+def _workload(sizes: ProductSizes, tile: WarpTile) -> Workload:
+    grid, target, chunks = GpuGrid(sizes, tile.rows, tile.columns), sizes.target, chunk_count(sizes)
+    per_unit, ahead, sums = grid.per_unit, tile.steps_ahead(chunks), tile.warp_rows * tile.warp_columns
+    rounds, side = ceil_div(tile.steps(chunks), ahead), tile.warp_rows + tile.warp_columns
+    by_registers = target.registers_per_unit // (256 * (40 + ahead * side // 2 + sums // 32))
+    residents = max(1, min(by_registers, target.local_memory_per_unit // (tile.local_bytes + 1024)))
+    waves, steps = ceil_div(per_unit, residents), per_unit * rounds * ahead
+    serial = grid.launches() | {"tile": waves, "round": waves * rounds}
+    serial |= {"local_byte": per_unit * tile.local_bytes} | grid.epilogue() | grid.turns()
+    left, right = per_unit * chunks * min(tile.rows, sizes.rows), per_unit * chunks * tile.columns
+    issued = {"load": steps * side, "window": steps * tile.warp_rows * (sizes.taps > 1), "mma": steps * sums}
+    return Workload(serial, ({"left": left, "right": right}, issued, {"byte": sizes.bytes_moved}))
+
+
+def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: WarpTile) -> list[Kernel]:
     builder = context.builder()
-    operands = tensor_operands(product, dtype, context, builder, per_step=4, in_blocks=True)
-    grid = costs.grid(product, tile.rows, tile.columns, splits=1)
+    operands = tensor_operands(product, sizes, context, builder, per_step=4, in_blocks=True)
+    grid = GpuGrid(sizes, tile.rows, tile.columns)
     widest = 8 if tile.rows * tile.columns >= 8 * 256 else 4
     kernel = builder.finish(
         "tensor_warps",
@@ -99,7 +95,6 @@ def _build(product: Product, dtype: DType, context: KernelContext, tile: WarpTil
         parameters=dict(vars(tile)),
         product=product,
         grid=grid,
-        operand_type="half" if dtype is DType.f16 else "tf32",
         pitch=tile.pitch,
         steps=tile.steps(operands.count),
         ahead=tile.steps_ahead(operands.count),

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import get_args
 
 from cldnnc.backend.kernels.dispatches import Dispatch, flops_of
-from cldnnc.backend.options import Options
+from cldnnc.backend.options import Options, Precision
 from cldnnc.backend.targets import Target
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
 
 FEWEST_KERNELS = 3
-# What a launch costs the host. A GPU whose kernels are shorter on average waits for it.
-_LAUNCH_SECONDS = 11e-6
 # A persistent kernel has one work-group per compute unit, which hides too little latency for longer work.
 _LAUNCH_BOUND_SECONDS = 16e-6
-_FLOPS_PER_SECOND = {"f16": 4e14, "tf32": 1e14, "native": 1e13}
-_BYTES_PER_SECOND = 2.5e12
 
 
 def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) -> frozenset[Node]:
     """The nodes that should share launches: none, unless launching would take longer than the work."""
     if not (options.optimize and options.persistent and target.guarantees_progress):
         return frozenset()
-    times = {node: _seconds(node, options) for node in nodes}
-    if len(nodes) < FEWEST_KERNELS or sum(times.values()) > _LAUNCH_SECONDS * len(nodes):
+    times = {node: _seconds(node, target, options) for node in nodes}
+    if len(nodes) < FEWEST_KERNELS or sum(times.values()) > target.launch_seconds * len(nodes):
         return frozenset()
     return frozenset(
         node for node in nodes if times[node] * (1 if _is_product(node) else 2) < _LAUNCH_BOUND_SECONDS
@@ -36,13 +33,14 @@ def _is_product(node: Node) -> bool:
     return isinstance(node.op, ops.MatMul | ops.Attention) or getattr(node.op, "groups", 0) == 1
 
 
-def _seconds(node: Node, options: Options) -> float:
-    """At a large GPU's peak rates. Other nodes than products may look a few rows up in a large table."""
+def _seconds(node: Node, target: Target, options: Options) -> float:
+    """At the target's peak rates. Other nodes than products may look a few rows up in a large table."""
     sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
     tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.nbytes)
     moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs if tensor.data is None)
     precision = "f16" if node.output.dtype.size == 2 else options.precision
-    return max(flops_of(node) / _FLOPS_PER_SECOND[precision], (moved + tables) / _BYTES_PER_SECOND)
+    flops_per_second = target.flops_per_second[get_args(Precision).index(precision)]
+    return max(flops_of(node) / flops_per_second, (moved + tables) / target.bytes_per_second)
 
 
 def by_levels(dispatches: Sequence[Dispatch]) -> list[list[Dispatch]]:

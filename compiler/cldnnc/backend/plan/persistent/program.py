@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.codegen.programs import kernel_name, render_program
-from cldnnc.backend.kernels.gpu.matrices import LINE_BYTES
 from cldnnc.backend.plan.persistent.segments import Member, Segment
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
@@ -61,7 +60,7 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
             largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
             if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
                 buffer, offset = locate(largest)
-                return buffer, offset // LINE_BYTES, ceil_div(largest.nbytes, LINE_BYTES)
+                return buffer, offset // target.cache_line, ceil_div(largest.nbytes, target.cache_line)
         return 0, 0, 0
 
     drawn = 0

@@ -1,0 +1,75 @@
+"""Kernels for GPUs: products in tiles, on tensor cores where the precision allows, attention and strips."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.gpu.attention import attention_candidates
+from cldnnc.backend.kernels.gpu.costs import sizes_of
+from cldnnc.backend.kernels.gpu.fma_tiles import fma_candidates
+from cldnnc.backend.kernels.gpu.matrices import operand_type
+from cldnnc.backend.kernels.gpu.strips import strip_candidates
+from cldnnc.backend.kernels.gpu.tensor_tiles import tile_candidates
+from cldnnc.backend.kernels.gpu.tensor_warps import warp_candidates
+from cldnnc.backend.kernels.gpu.tensor_windows import window_candidates
+from cldnnc.backend.kernels.products import Product, as_product, padded
+from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import ops
+from cldnnc.ir.dtypes import Shape
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import axes
+
+# Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
+_FEWEST_COLUMNS = 4
+_FEWEST_PRODUCTS = 1 << 12
+
+
+def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    op, target, is_persistent = node.op, context.target, node in context.persistent
+    if target.kind != "gpu":
+        return
+    if isinstance(op, ops.Attention):
+        yield from attention_candidates(node, op, context)
+    elif isinstance(op, ops.Conv | ops.MatMul):
+        dtype = operand_type(list(op.expressions()), context)
+        if dtype and (product := _worth_tiles(_with_pixels_as_features(node))):
+            sizes = sizes_of(product, dtype, target, is_persistent)
+            for offer in (tile_candidates, warp_candidates, window_candidates):
+                yield from offer(product, sizes, context)
+        elif (product := _worth_tiles(node)) and product.weights.value.dtype.size == 4:
+            sizes = sizes_of(product, product.weights.value.dtype, target, is_persistent)
+            yield from fma_candidates(product, sizes, context)
+    yield from strip_candidates(node, context)
+
+
+def _worth_tiles(node: Node) -> Product | None:
+    product = as_product(node)
+    assert product
+    is_large = product.columns >= _FEWEST_COLUMNS and product.depth * node.output.size >= _FEWEST_PRODUCTS
+    return product if is_large and max(product.rows, product.depth, product.columns) < 1 << 30 else None
+
+
+def _with_pixels_as_features(node: Node) -> Node:
+    """A first layer, whose channels fill no chunk, takes the pixels of one stride along x as further ones."""
+    op = node.op
+    if not (isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1):
+        return node
+    (images, channels, *sizes), (features, _, *window) = op.source.shape, op.weights.shape
+    stride, taps = op.strides[-1], ceil_div(window[-1], op.strides[-1])
+
+    def regrouped(operand: ops.Operand, shape: Shape, pad: int) -> ops.Operand:
+        first, feature, *others, last = axes(shape)
+        point = (first, feature % channels, *others, last * stride + feature // channels - pad)
+        return ops.Operand(shape, padded(operand, point))
+
+    source_shape = (images, channels * stride, *sizes[:-1], op.shape[-1] + taps - 1)
+    wider = replace(
+        op,
+        source=regrouped(op.source, source_shape, op.pads[-1]),
+        weights=regrouped(op.weights, (features, channels * stride, *window[:-1], taps), 0),
+        strides=(*op.strides[:-1], 1),
+        pads=(*op.pads[:-1], 0),
+    )
+    return replace(node, op=wider)
