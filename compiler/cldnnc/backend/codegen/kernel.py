@@ -157,6 +157,10 @@ class KernelBuilder:
         result_type = spelling().pointer_type(element.tensor.dtype, False)
         return self._define(name, body, parameters, (), result_type, body.pointer(element))
 
+    def start(self, name: str, tensor: Tensor) -> Accessor:
+        """Returns the address of the first element."""
+        return self.pointer(name, tensor[(0,) * tensor.rank], ())
+
     def buffer(self, root: Tensor) -> str:
         """The name of a pointer through which the template may read and write all of `root`."""
         self._read.setdefault(root, set()).add(None)

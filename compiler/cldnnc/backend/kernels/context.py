@@ -10,14 +10,13 @@ from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
+from cldnnc.backend.layouts.packing import Packing
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.backend.options import Options, Parameters
 from cldnnc.backend.targets import Target
-from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
-from cldnnc.ir.ops import Operand
 from cldnnc.passes.fragility import Fragility
 
 Tiling = TypeVar("Tiling")
@@ -44,10 +43,10 @@ class KernelContext:
     def builder(self) -> KernelBuilder:
         return KernelBuilder(self.storage, self.target, divides_exactly=self.options.precision == "native")
 
-    def packed(self, weights: Operand, form: Hashable, pack: Callable[[], Tensor]) -> Tensor:
-        """The constant `weights` in `form`. Layers that share them, as a recurrence's steps do, pack once."""
-        key = (weights.shape, structure(weights.value), form)
-        return self._packed.get(key) or self._packed.setdefault(key, pack())
+    def packed(self, packing: Packing) -> Tensor:
+        """All weights are packed here, and only once if layers share them, as a recurrence's steps do."""
+        key = packing.key
+        return self._packed.get(key) or self._packed.setdefault(key, packing.apply())
 
     def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""

@@ -8,17 +8,17 @@ from cldnnc.backend.codegen.kernel import Kernel, Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.space import is_vector, memory_order, partition, widest_vector
+from cldnnc.backend.layouts.packing import Packing
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
-from cldnnc.ir.layout import Layout
+from cldnnc.ir.layout import Layout, plain
 from cldnnc.ir.rewrite import at, loads
-from cldnnc.passes.constants import evaluated, worth_storing
+from cldnnc.passes.constants import worth_storing
 
-# Packing pads weights and Winograd's transform multiplies them, but neither by more than this.
-_MAX_PACKING_GROWTH = 16
+_MAX_PACKING_GROWTH = 16  # of weights, by their padding
 _WORK_PER_VECTOR = 16
 
 
@@ -62,15 +62,13 @@ def stage(
     layout: Layout | None = None,
 ) -> tuple[Tensor, list[Kernel]]:
     """A tensor of `element(point)`: a constant packed now, or scratch memory and a launch to fill it."""
-    value = element(axes(tuple(shape)))
-    narrows = dtype is DType.f16 and any(load.tensor.dtype is not DType.f16 for load in loads(value))
-    output = Tensor(name, tuple(shape), dtype, may_overflow=narrows)
-    node = Node(ops.Map(output.shape), value, output, ())
-    widens_bytes = dtype.size > 1 and any(source.dtype.size == 1 for source in node.inputs)
-    if layout is None and worth_storing(
-        output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH), node.inputs
-    ):
-        return context.packed(ops.Operand(output.shape, node.value), dtype, lambda: evaluated(node)), []
+    source = ops.Operand(tuple(shape), element(axes(tuple(shape))))
+    packing = Packing(source, plain(len(shape)), dtype)
+    node = packing.as_map(name)
+    widens_bytes = dtype.size > 1 and any(tensor.dtype.size == 1 for tensor in node.inputs)
+    size = node.output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH)
+    if layout is None and worth_storing(size, node.inputs):
+        return context.packed(packing), []
     if layout:
-        context.storage.layouts[output] = layout
-    return output, [map_kernel(node, context)]
+        context.storage.layouts[node.output] = layout
+    return node.output, [map_kernel(node, context)]

@@ -19,7 +19,11 @@ from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.gemm_tilings import GemmSizes, GemmTiling, best_tilings
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.weights import pack, stored_type, vector_of_weights
+from cldnnc.backend.kernels.cpu.weights import (
+    pack,
+    packed_type,
+    vector_of_weights,
+)
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product, padded
 from cldnnc.backend.kernels.space import is_vector
@@ -40,7 +44,7 @@ _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that
 
 
 def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
-    panel, weight_type = machine.panel_for(context.target, product.columns), stored_type(product.weights)
+    panel, weight_type = machine.panel_for(context.target, product.columns), packed_type(product.weights)
     in_place = GemmSizes(
         product.groups, product.rows, product.columns, product.blocks,
         product.block * product.taps, panel,
@@ -145,11 +149,9 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         assert whole
         loops = [Loop(blocks // tiling.chunks, whole[0].stride), *whole[1:]]
 
-    weight_type = stored_type(product.weights)
+    weight_type = packed_type(product.weights)
     if weight_type:
-        weights = builder.pointer(
-            "weights", pack(context, product.weights, product.block, panel)[0, 0, 0, 0], ()
-        )
+        weights = builder.start("weights", pack(context, product.weights, product.block, panel))
     else:
         names = ("group", "panel", "vector", "depth")
         weights = builder.reader("weights", vector_of_weights(context, product, panel), names, panel.width)

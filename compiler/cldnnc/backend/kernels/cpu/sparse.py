@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
 
-import numpy as np
-
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
@@ -22,7 +20,7 @@ from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue, has_light_epilogue
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.machine import Panel
-from cldnnc.backend.kernels.cpu.weights import pack, stored_type
+from cldnnc.backend.kernels.cpu.weights import is_finite, pack, packed_type
 from cldnnc.backend.kernels.products import Product, padded
 from cldnnc.backend.kernels.zeros import density
 from cldnnc.common.arithmetic import ceil_div
@@ -57,7 +55,7 @@ class _Tiling:
 
 
 def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
-    share, weight_type = density(product.source.value, context.densities), stored_type(product.weights)
+    share, weight_type = density(product.source.value, context.densities), packed_type(product.weights)
     if share == 1 or not weight_type or product.dtype is not DType.f32:
         return
     is_large = product.block >= _WIDTH and product.rows >= _FEWEST_ROWS and product.depth >= _CHUNK
@@ -134,9 +132,9 @@ def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Ti
         pieces=pieces,
         ahead_lines=range(0, ceil_div(run_bytes, product.rows // tiling.row_tiles), target.cache_line),
         read_source=builder.reader("source", element, ("group", "row", "piece"), product.block),
-        weights=builder.pointer("weights", weights[0, 0, 0, 0], ()),
+        weights=builder.start("weights", weights),
         weight_type=weights.dtype,
-        skips_zeros=weights.data is not None and np.isfinite(weights.data).all(),  # 0 times infinity is NaN
+        skips_zeros=is_finite(weights),  # 0 times infinity is NaN
         unrolls_epilogue=has_light_epilogue(product.node),
         epilogue=cpu_epilogue(builder, product, panel.width),
     )

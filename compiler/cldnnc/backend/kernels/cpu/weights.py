@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,57 +11,45 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.backend.kernels.products import Product
+from cldnnc.backend.layouts.packing import Packing, stored_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, Load, Tensor
-from cldnnc.ir.index import axes, unflatten, variable
+from cldnnc.ir.index import unflatten, variable
+from cldnnc.ir.layout import Digit, Layout
 from cldnnc.ir.rewrite import at, loads, replace_loads
 from cldnnc.passes.constants import worth_storing
-from cldnnc.reference.expressions import Grid
 
 
-def stored_type(weights: ops.Operand) -> DType | None:
+def packed_type(weights: ops.Operand) -> DType | None:
     """The type in which the bundle can hold the weights ready for use; None if they are made at run time."""
-    value = weights.value
-    is_half = isinstance(value, Load) and value.tensor.dtype is DType.f16
-    dtype = DType.f16 if is_half else value.dtype
-    sources = {load.tensor for load in loads(value)}
+    dtype, sources = stored_type(weights.value), {load.tensor for load in loads(weights.value)}
     return dtype if worth_storing(math.prod(weights.shape) * dtype.size, sources) else None
 
 
-def values_of(weights: ops.Operand) -> Array:
-    """Constant weights, in their stored type."""
-    grid, value = Grid(axes(weights.shape), {}), weights.value
-    return np.broadcast_to(
-        grid.load(value) if isinstance(value, Load) else grid.evaluate(value), weights.shape
-    )
-
-
-def in_panels(values: Array, columns: int) -> Array:
-    """Splits axis 1 into panels of `columns`. The last is filled up with zeros."""
-    if missing := -values.shape[1] % columns:
-        values = np.pad(values, [(0, missing if axis == 1 else 0) for axis in range(values.ndim)])
-    return values.reshape(values.shape[0], -1, columns, *values.shape[2:])
-
-
 def pack(context: KernelContext, weights: ops.Operand, block: int, panel: Panel) -> Tensor:
-    """A constant `[group, panel, depth, column]`."""
-    return context.packed(weights, (block, panel), lambda: _packed(weights, block, panel))
+    """A constant `[group, panel, block, *window, channel, column]`."""
+    outer = Digit((0,)), Digit((1,), step=panel.columns), Digit((2,), step=block)
+    window = (Digit((axis,)) for axis in range(3, len(weights.shape)))
+    layout = Layout("panels", (*outer, *window, Digit((2,), block=block), Digit((1,), block=panel.columns)))
+    return context.packed(Packing(weights, layout, stored_type(weights.value)))
 
 
-def _packed(weights: ops.Operand, block: int, panel: Panel) -> Tensor:
-    groups, _, channels, *taps = weights.shape
-    panels = in_panels(values_of(weights), panel.columns)
-    blocks = panels.reshape(*panels.shape[:3], channels // block, block, math.prod(taps))
-    data = np.ascontiguousarray(blocks.transpose(0, 1, 3, 5, 4, 2))
-    data = data.reshape(groups, panels.shape[1], -1, panel.columns)
-    return constant_like(weights, data)
+def pack_transformed(context: KernelContext, product: Product, panel: Panel, transform: Array) -> Tensor:
+    """Winograd's weights, `[group, panel, matrix, block, channel, column]`. Halves stay so if they fit."""
+    weights, block = product.weights, product.block
+    outer = Digit((0,)), Digit((1,), step=panel.columns), Digit(tuple(range(3, len(weights.shape))))
+    inner = Digit((2,), step=block), Digit((2,), block=block), Digit((1,), block=panel.columns)
+    packing = Packing(weights, Layout("matrices", outer + inner), stored_type(weights.value), transform)
+    packed = context.packed(packing)
+    if packed.dtype is DType.f16 and not is_finite(packed):
+        return context.packed(replace(packing, dtype=DType.f32))
+    return packed
 
 
-def constant_like(weights: ops.Operand, data: Array) -> Tensor:
-    name = next((load.tensor.name for load in loads(weights.value)), "weights")
-    return Tensor(name, data.shape, DType.of(data.dtype), data)
+def is_finite(weights: Tensor) -> bool:
+    return weights.data is not None and bool(np.isfinite(weights.data).all())
 
 
 def vector_of_weights(context: KernelContext, product: Product, panel: Panel) -> Expr:
@@ -69,7 +58,7 @@ def vector_of_weights(context: KernelContext, product: Product, panel: Panel) ->
     The large constants among their sources, such as 8-bit weights, are packed and keep their type.
     """
     weights = product.weights
-    group, depth = variable("group", product.groups), variable("depth", product.depth)
+    group, depth = product.group, variable("depth", product.depth)
     number = variable("panel", ceil_div(product.columns, panel.columns))
     vector = variable("vector", panel.vectors)
     block, *tap, within = unflatten(depth, (product.blocks, *product.window, product.block))
@@ -87,5 +76,5 @@ def vector_of_weights(context: KernelContext, product: Product, panel: Panel) ->
         return stand_in[()]
 
     value = at(replace_loads(weights.value, set_aside), weights.shape, point)
-    in_panel = (group, number, depth, vector * panel.width + lanes(panel.width))
+    in_panel = (group, number, block, *tap, within, vector * panel.width + lanes(panel.width))
     return replace_loads(value, lambda load: packed[load.tensor][in_panel] if load.tensor in packed else None)

@@ -19,13 +19,12 @@ from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.cpu.loops import Loop, nest
-from cldnnc.backend.kernels.cpu.weights import constant_like, in_panels, stored_type, values_of
+from cldnnc.backend.kernels.cpu.weights import pack_transformed, packed_type
 from cldnnc.backend.kernels.cpu.winograd_tilings import Patches, WinogradSizes, WinogradTiling, best_tilings
 from cldnnc.backend.kernels.products import Product, padded, two_axes
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Tensor
 from cldnnc.ir.index import Index, variable
 
 _FEWEST_CHANNELS = 16
@@ -38,7 +37,7 @@ def winograd_candidates(
     op = product.node.op
     if not isinstance(op, ops.Conv) or op.groups > 1 or len(product.window) > 2 or set(op.dilations) != {1}:
         return
-    if product.dtype is not DType.f32 or not stored_type(product.weights):
+    if product.dtype is not DType.f32 or not packed_type(product.weights):
         return
     if product.channels < _FEWEST_CHANNELS or product.block < 4:
         return
@@ -49,24 +48,6 @@ def winograd_candidates(
     layer = WinogradSizes(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
     build = partial(_kernels, product, context, layer)
     yield from candidates_of("cpu_winograd", best_tilings(layer, patch), build)
-
-
-def _transformed_weights(product: Product, patches: Patches) -> Tensor:
-    """A flat constant, in the order `[panel, matrix, channel, column]`."""
-    values, columns = values_of(product.weights), patches.layer.panel.columns
-    panels = in_panels(values, columns).reshape(-1, columns, product.channels, product.taps)
-    blocks = product.blocks
-    by_tap = np.ascontiguousarray(panels.transpose(0, 3, 2, 1), np.float32)
-    by_block = by_tap.reshape(*by_tap.shape[:2], blocks, -1).swapaxes(1, 2)
-    spread = np.kron(patches.down.spread, patches.across.spread).astype(np.float32)
-    data = np.empty((len(panels), patches.matrices, blocks, product.block * columns), np.float32)
-    with np.errstate(all="ignore"):
-        # In small products, for which BLAS starts no threads.
-        np.matmul(spread, by_block, out=data.swapaxes(1, 2))
-    stays_half = values.dtype == np.float16 and max(-data.min(), data.max()) <= np.finfo(np.float16).max
-    return constant_like(
-        product.weights, data.reshape(-1).astype(np.float16 if stays_half else np.float32, copy=False)
-    )
 
 
 def _in_rank(product: Product, image: Index, feature: Index, y: Index, x: Index) -> Point:
@@ -105,11 +86,11 @@ def _kernels(
             read_source=reader, prepared=first.buffer(prepared), **shared,
         )  # fmt: skip
         kernels.append(staging)
-        source = builder.pointer("prepared", prepared[0], ())
+        source = builder.start("prepared", prepared)
     else:
         source = _source_reader(builder, product, patches)
-    form = (patches.down, patches.across, panel)
-    weights = context.packed(product.weights, form, partial(_transformed_weights, product, patches))
+    transform = np.kron(patches.down.spread, patches.across.spread).astype(np.float32)
+    weights = pack_transformed(context, product, panel, transform)
     y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
     written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
     loops = [Loop(blocks, tiling.height * product.block), Loop(product.block, 1)]
@@ -124,7 +105,7 @@ def _kernels(
         dict(vars(tiling)),
         panel=panel,
         read_source=source,
-        weights=builder.pointer("weights", weights[0], ()),
+        weights=builder.start("weights", weights),
         weight_type=weights.dtype,
         dtype=product.dtype,
         nest=nest(loops, panel, weights.dtype.size, strips // tiling.row_tiles),

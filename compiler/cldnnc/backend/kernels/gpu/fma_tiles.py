@@ -15,9 +15,10 @@ from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
 from cldnnc.backend.kernels.gpu.matrices import tap_and_channel
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
+from cldnnc.backend.layouts.packing import stored_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
-from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.expr import Expr
 from cldnnc.ir.index import variable
 from cldnnc.ir.rewrite import loads
 
@@ -107,9 +108,9 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
     point = (product.group, *tap, channel, variable("quartet", column_quads) * _QUAD + lanes(_QUAD))
     sample, packing = product.weights.value, list[Kernel]()
     if all(load.tensor.data is not None for load in loads(sample)):
-        stored = sample.tensor.dtype if isinstance(sample, Load) else dtype
         shape = (product.groups, *product.window, product.channels, column_quads * _QUAD)
-        packed, packing = stage(context, f"{product.node.output.name}#weights", shape, stored, right)
+        name = f"{product.node.output.name}#weights"
+        packed, packing = stage(context, name, shape, stored_type(sample), right)
         right_quad = packed[point]
     else:
         right_quad = right(point)

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cldnnc.backend.codegen.body import first_lane, is_multiple, lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.gpu.costs import ProductSizes
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
+from cldnnc.backend.layouts.packing import Packing
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Load, Tensor
-from cldnnc.ir.graph import Node
+from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, axes, unflatten, variable
+from cldnnc.ir.layout import Digit, Layout
 from cldnnc.ir.rewrite import loads
-from cldnnc.reference import evaluate_node
 
 CHUNK_BYTES = 16
 _FEWEST_PREFETCHED_BYTES = 1 << 18
@@ -125,7 +123,11 @@ def tensor_operands(
     if in_blocks and is_own and not context.options.several_plans:
         point = axes(shape := (product.groups, product.columns, *product.window, padded_channels))
         rows = ops.Operand(shape, right(point[:-1], point[-1]))
-        blocks = context.packed(rows, "blocks", lambda: _in_blocks(rows, dtype, f"{name}#weights"))
+        # Blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines.
+        terms, length = tuple(range(2, len(shape))), 4 * width
+        outer = Digit((0,)), Digit((1,), step=8), Digit(terms, step=length)
+        layout = Layout("blocks", (*outer, Digit((1,), block=8), Digit(terms, block=length)))
+        blocks = context.packed(Packing(rows, layout, dtype))
         weights = blocks[product.group, column // 8, chunk // 4, column % 8, chunk % 4 * width]
     # In a persistent kernel, the layer before has fetched them.
     is_cold = is_own and size >= _FEWEST_PREFETCHED_BYTES and product.node not in context.persistent
@@ -139,20 +141,6 @@ def tensor_operands(
         is_constant,
         left,
         [*left_staging, *right_staging],
-        builder.pointer("weights", sources[-1][(0,) * sources[-1].rank], ())
-        if is_cold and not in_blocks
-        else None,
+        builder.start("weights", sources[-1]) if is_cold and not in_blocks else None,
         size // context.target.cache_line,
     )
-
-
-def _in_blocks(weights: ops.Operand, dtype: DType, name: str) -> Tensor:
-    """Constant weights in blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines."""
-    rows = evaluate_node(
-        Node(ops.Map(weights.shape), weights.value, Tensor(name, weights.shape, dtype), ()), {}
-    )
-    rows, run = rows.reshape(*weights.shape[:2], -1), 4 * CHUNK_BYTES // dtype.size
-    missing = (0, -rows.shape[1] % 8, -rows.shape[2] % run)
-    rows = np.pad(rows, [(0, count) for count in missing]) if any(missing) else rows
-    data = np.ascontiguousarray(rows.reshape(len(rows), -1, 8, rows.shape[2] // run, run).swapaxes(2, 3))
-    return Tensor(name, data.shape, dtype, data)
