@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cldnnc.backend.codegen.body import INT_MAX, AccessorBody, Value, type_name
@@ -196,17 +196,8 @@ class KernelBuilder:
             **variables,
         )
         overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
-        return Kernel(
-            template,
-            source,
-            arguments,
-            tiles,
-            group_size,
-            local_bytes,
-            parameters,
-            overwritable,
-            tuple(self._private),
-        )
+        kernel = Kernel(template, source, arguments, tiles, group_size, local_bytes, parameters)
+        return replace(kernel, overwritable=overwritable, private=tuple(self._private))
 
     def _argument(self, root: Tensor, written: bool, first_use: int = 0) -> Argument:
         unit = _ALIGNED_BYTES // root.dtype.size

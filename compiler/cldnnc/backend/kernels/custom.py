@@ -101,9 +101,5 @@ def _operand(
     if 0 in operand.shape:
         return stage(context, f"{name}#empty", (1,), dtype, lambda _: fn.constant(0, dtype))
     return stage(
-        context,
-        f"{name}#operand",
-        operand.shape,
-        dtype,
-        lambda point: fn.cast(operand.at(point), dtype.widened),
+        context, f"{name}#operand", operand.shape, dtype, lambda at: fn.cast(operand.at(at), dtype.widened)
     )

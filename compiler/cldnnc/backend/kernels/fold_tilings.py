@@ -107,7 +107,7 @@ def choose_tiling(node: Node, loops: Loops, body: Expr, context: KernelContext) 
     folded_variables = {loop.atom for loop in loops.folded}
     streamed = [load for load in loads(body) if variables(load) & folded_variables]
     main = max(streamed, key=lambda load: (load.tensor.data is None, load.tensor.size), default=written)
-    kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(context, [main])
+    kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(context, main)
     folded_dims = memory_order(context, main, loops.folded)
     # A window's indices mix both sets of variables, and its output is the better guide.
     is_window = any(len(index.leaves()) > 1 for index in main.indices) and loops.length < 256
@@ -153,11 +153,8 @@ def _share(context: KernelContext, items: int, positions: int, is_adjacent: bool
         return 1, max(1, min(ceil_div(4 * target.compute_units, items), positions // 512))
     wanted = target.compute_units * target.threads_per_unit
     # Neighbouring work-items should read neighbouring memory, be it along the fold or across items.
-    largest = (
-        target.group_size
-        if is_adjacent
-        else max(1, target.group_size // min(_FEWEST_TEAMS, 1 << (items - 1).bit_length()))
-    )
+    fewest_teams = 1 if is_adjacent else min(_FEWEST_TEAMS, 1 << (items - 1).bit_length())
+    largest = max(1, target.group_size // fewest_teams)
     team = 1
     while team < largest and 4 * team <= positions and (items * team < wanted or (is_adjacent and team < 32)):
         team *= 2

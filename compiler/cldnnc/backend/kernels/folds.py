@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from cldnnc.backend.codegen.body import INT_MAX, lanes, literal
-from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.body import lanes, literal
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, Point, Results
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.fold_tilings import (
@@ -103,10 +102,8 @@ def _kernel(
             (load.tensor, load.indices): Result(load.dtype, known + slot) for slot, load in enumerate(held)
         }
         value = replace_loads(expr, lambda load: slots.get((load.tensor, load.indices))) if held else expr
-        return loops.bind(value, space.point, point), [
-            *results[:known],
-            *((load.dtype, tiling.width) for load in held),
-        ]
+        passed = [*results[:known], *((load.dtype, tiling.width) for load in held)]
+        return loops.bind(value, space.point, point), passed
 
     def reader(name: str, slot: int, known: int, point: Point, width: int) -> Accessor:
         value, passed = prepared(folds[slot].body, known, point)
@@ -118,13 +115,9 @@ def _kernel(
         return builder.writer(name, value, node.output, written.indices, names, width, passed)
 
     fetches = [
-        (
-            load.dtype,
-            builder.reader(f"fetch{slot}", loops.bind(load, space.point, vector_point), names, tiling.width),
-        )
-        for slot, load in enumerate(tiling.held)
+        (load.dtype, builder.reader(f"fetch{slot}", load, names, tiling.width))
+        for slot, load in enumerate(loops.bind(load, space.point, vector_point) for load in tiling.held)
     ]
-
     element_bytes = max(max(4, fold.body.dtype.size) for fold in folds)
     shared_bytes = group_size * space.width * element_bytes if tiling.team > 1 else 0
     passes = [
@@ -165,7 +158,6 @@ def _kernel(
         results=[f"result{slot}" for slot in range(len(folds))],
         team_is_adjacent=space.width == 1 and bool(tiling.folded_dims) and tiling.folded_dims[-1].stride == 1,
         positions=positions,
-        position_type=spelling().index_type(positions > INT_MAX // 2),
         rounds=rounds,
         run_length=min(rounds, _RUN_LENGTH),
         is_short=rounds <= FULLY_UNROLLED,

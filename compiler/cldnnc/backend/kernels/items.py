@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-from cldnnc.backend.codegen.body import INT_MAX
-from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 
@@ -29,6 +29,5 @@ class ItemLoop:
     def tiles(self) -> int:
         return ceil_div(self.count, self.steps * self.group_size)
 
-    @property
-    def type(self) -> str:
-        return str(spelling().index_type(self.count > INT_MAX // 2))
+    def kernel(self, builder: KernelBuilder, template: str, **variables: Any) -> Kernel:
+        return builder.finish(template, tiles=self.tiles, group_size=self.group_size, items=self, **variables)

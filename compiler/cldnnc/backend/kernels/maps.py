@@ -30,27 +30,13 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
     def stays_vector(point: Point, width: int) -> bool:
         return all(is_vector(context, loads(at(load, shape, point))[-1], width) for load in bulky)
 
-    space = partition(
-        context,
-        shape,
-        memory_order(context, written, axes(shape)),
-        widest_vector(context, [written]),
-        stays_vector,
-    )
+    dims = memory_order(context, written, axes(shape))
+    space = partition(context, shape, dims, widest_vector(context, written), stays_vector)
     # Where sizes do not divide, an item is too little work for a CPU's tile.
-    builder, items = (
-        context.builder(),
-        ItemLoop.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR),
-    )
-    return builder.finish(
-        "map",
-        tiles=items.tiles,
-        group_size=items.group_size,
-        items=items,
-        parameters={"width": space.width},
-        space=space,
-        store=builder.epilogue("store", node, space.point, ("item", "step"), space.width, ()),
-    )
+    items = ItemLoop.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR)
+    builder = context.builder()
+    store = builder.epilogue("store", node, space.point, ("item", "step"), space.width, ())
+    return items.kernel(builder, "map", parameters={"width": space.width}, space=space, store=store)
 
 
 def stage(

@@ -38,11 +38,9 @@ def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list
 
     builder, dtype, names = context.builder(), fold.body.dtype, ("item", "step")
     count = fn.cast((length - start[axis] * stretch).clamp(stretch + 1), DType.i32)
-    last = builder.finish(
+    last = items.kernel(
+        builder,
         "scan",
-        tiles=items.tiles,
-        group_size=items.group_size,
-        items=items,
         kind=fold.kind,
         dtype=dtype,
         identity=literal(fold.identity),

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 
 from cldnnc.backend.codegen.body import INT_MAX
-from cldnnc.backend.codegen.environment import spelling
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.items import ItemLoop
@@ -48,22 +47,11 @@ def _updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Ke
         return _sorted_updates(op, target, context)
     outer, inner = unflatten(variable("item", count), apart), unflatten(variable("step", steps), chained)
     at_point = _binder(op, [first + second for first, second in zip(outer, inner, strict=True)])
-    builder, items, names = (
-        context.builder(),
-        ItemLoop.partitioned(context.target, count, steps),
-        ("item", "step"),
-    )
-    kernel = builder.finish(
-        "scatter",
-        tiles=items.tiles,
-        group_size=items.group_size,
-        items=items,
-        steps=steps,
-        step_type=spelling().index_type(steps > INT_MAX // 2),
-        lands=builder.reader("lands", at_point(_lands(op)), names),
-        store=_store(builder, op, target, at_point, names),
-    )
-    return [kernel]
+    builder, names = context.builder(), ("item", "step")
+    lands = builder.reader("lands", at_point(_lands(op)), names)
+    store = _store(builder, op, target, at_point, names)
+    items = ItemLoop.partitioned(context.target, count, steps)
+    return [items.kernel(builder, "scatter", steps=steps, lands=lands, store=store)]
 
 
 def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Kernel]:
@@ -82,26 +70,15 @@ def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> 
     order, kernels = sorted_positions(ops.Sort((count,), keys, descending=False), target.name, context)
     at_point = update_number(subscript(order[0, variable("at", count)], count))
     builder, items = context.builder(), ItemLoop.partitioned(context.target, count)
-    last = builder.finish(
-        "scatter_sorted",
-        tiles=items.tiles,
-        group_size=items.group_size,
-        items=items,
-        combines=op.combine is not None,
-        place=builder.reader("place", at_point(place), ("at",)),
-        store=_store(builder, op, target, at_point, ("at",)),
-    )
-    return [*kernels, last]
+    where = builder.reader("place", at_point(place), ("at",))
+    store = _store(builder, op, target, at_point, ("at",))
+    return [*kernels, items.kernel(builder, "scatter_sorted", combines=op.combine, place=where, store=store)]
 
 
 def _variable(index: Expr) -> Atom | None:
     """The loop variable that `index` is, if any. Points that differ in it never collide."""
-    if (
-        isinstance(index, Apply)
-        and index.function == "cast"
-        and index.dtype.size >= index.arguments[0].dtype.size
-    ):
-        index = index.arguments[0]
+    if isinstance(index, Apply) and index.function == "cast":
+        index = index.arguments[0] if index.dtype.size >= index.arguments[0].dtype.size else index
     if isinstance(index, Position) and len(index.index.terms) == 1:
         return next(iter(index.index.terms))
     return None

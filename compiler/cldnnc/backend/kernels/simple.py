@@ -16,7 +16,7 @@ from cldnnc.backend.kernels.products import padded
 from cldnnc.backend.kernels.scans import scan_kernels
 from cldnnc.backend.kernels.scatter import scatter_kernels
 from cldnnc.backend.kernels.sorting import sort_kernels
-from cldnnc.backend.kernels.suppress import suppress_kernel
+from cldnnc.backend.kernels.suppress import suppress_kernels
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
@@ -26,18 +26,14 @@ from cldnnc.ir.rewrite import binding, rewrite
 
 @singledispatch
 def simple_kernels(op: ops.Op, node: Node, context: KernelContext) -> list[Kernel]:
-    raise NotImplementedError(f"{type(op).__name__} has no kernel")
+    raise NotImplementedError(f"{op.name} has no kernel")
 
 
 simple_kernels.register(ops.Cumulative, scan_kernels)
 simple_kernels.register(ops.Sort, sort_kernels)
 simple_kernels.register(ops.Scatter, scatter_kernels)
+simple_kernels.register(ops.Suppress, suppress_kernels)
 simple_kernels.register(ops.Custom, custom_kernels)
-
-
-@simple_kernels.register
-def _suppress(op: ops.Suppress, node: Node, context: KernelContext) -> list[Kernel]:
-    return [suppress_kernel(op, node, context)]
 
 
 @simple_kernels.register
@@ -46,11 +42,7 @@ def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
     point = unflatten(variable("item", items.count), op.extents)
     failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
     slot = builder.buffer(FaultSlot("index", op.message))
-    return [
-        builder.finish(
-            "check", tiles=items.tiles, group_size=items.group_size, items=items, failed=failed, slot=slot
-        )
-    ]
+    return [items.kernel(builder, "check", failed=failed, slot=slot)]
 
 
 @simple_kernels.register

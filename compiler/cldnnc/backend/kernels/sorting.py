@@ -73,12 +73,10 @@ def _first_runs(op: ops.Sort, run: int, runs: _Runs, context: KernelContext) -> 
     builder, (rows, length) = context.builder(), runs.keys.shape
     items = ItemLoop.partitioned(context.target, rows * length, run)
     key = op.keys.at((*unflatten(variable("row", rows), op.shape[:-1]), variable("at", length)))
-    return builder.finish(
+    return items.kernel(
+        builder,
         "sort_runs",
-        tiles=items.tiles,
-        group_size=items.group_size,
         parameters={"run": run},
-        items=items,
         length=length,
         wanted=op.shape[-1],
         dtype=key.dtype,

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cldnnc.backend.codegen.body import INT_MAX, first_lane, lanes
-from cldnnc.backend.codegen.environment import spelling
+from cldnnc.backend.codegen.body import first_lane, lanes
 from cldnnc.backend.codegen.kernel import Point
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.ir.dtypes import Shape
@@ -37,10 +36,6 @@ class IterationSpace:
     items: int
     steps: int
     width: int
-
-    @property
-    def item_type(self) -> str:
-        return str(spelling().index_type(self.items > INT_MAX // 2))
 
 
 def memory_order(context: KernelContext, load: Load, loops: Sequence[Index]) -> list[MemoryDim]:
@@ -86,13 +81,11 @@ def point_at(position: Index, dims: Sequence[MemoryDim], rank: int) -> Point:
     )
 
 
-def widest_vector(context: KernelContext, loads: Sequence[Load]) -> int:
-    """16 bytes of the largest tensor on a GPU; on a CPU two registers, which hides latency."""
+def widest_vector(context: KernelContext, load: Load) -> int:
+    """16 bytes on a GPU; on a CPU two registers, which hides latency."""
     if context.target.kind == "cpu":
         return min(16, 2 * context.target.vector_width)
-    return min(
-        8, 16 // max(loads, key=lambda load: (load.tensor.size, load.tensor.dtype.size)).tensor.dtype.size
-    )
+    return min(8, 16 // load.tensor.dtype.size)
 
 
 def is_vector(context: KernelContext, load: Load, width: int) -> bool:

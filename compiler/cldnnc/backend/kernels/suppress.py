@@ -15,14 +15,14 @@ from cldnnc.ir.index import Index, unflatten, variable
 from cldnnc.ir.rewrite import at
 
 
-def suppress_kernel(op: ops.Suppress, node: Node, context: KernelContext) -> Kernel:
+def suppress_kernels(op: ops.Suppress, node: Node, context: KernelContext) -> list[Kernel]:
     rows, length = math.prod(op.shape[:-1]), op.shape[-1]
     row, own = unflatten(variable("row", rows), op.shape[:-1]), variable("own", length)
     point, names, limit = (*row, own), ("row", "own"), max(0, min(op.limit, length))
     builder, group_size = context.builder(), context.target.group_size
     overlap = fn.cast(op.overlap.at((*row, variable("better", length), own)), DType.f32)
     threshold = at(op.threshold, op.shape, (*row, Index()))
-    return builder.finish(
+    kernel = builder.finish(
         "suppress",
         tiles=rows,
         group_size=group_size,
@@ -38,3 +38,4 @@ def suppress_kernel(op: ops.Suppress, node: Node, context: KernelContext) -> Ker
         store=builder.epilogue("store", node, point, names, 1, [(DType.bool, 1)]),
         kept=builder.buffer(context.scratch(f"{node.output.name}#kept", (rows, max(limit, 1)), DType.i32)),
     )
+    return [kernel]

@@ -46,8 +46,7 @@ _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that
 def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
     panel, weight_type = machine.panel_for(context.target, product.columns), packed_type(product.weights)
     in_place = GemmSizes(
-        product.groups, product.rows, product.columns, product.blocks,
-        product.block * product.taps, panel,
+        product.groups, product.rows, product.columns, product.blocks, product.block * product.taps, panel,
         source_bytes=4 * product.block * min(4, product.taps),
         pack_cycles=0,
         unpack_cycles=0 if weight_type else _UNPACK_CYCLES,
@@ -59,16 +58,11 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
         # Rows with gaps between them fill only some sets of a cache, and defeat its prefetcher.
         op = product.node.op
         has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.window[-1]
-        ways["in_place"] = (
-            replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)),
-            0.0,
-        )
+        ways["in_place"] = replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)), 0.0
     else:
         staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
-        ways["staged"] = (
-            in_place,
-            machine.seconds(context.target, (copy_cycles / 2 + _STAGING_CYCLES) * staged_size, 64),
-        )
+        cycles = (copy_cycles / 2 + _STAGING_CYCLES) * staged_size
+        ways["staged"] = in_place, machine.seconds(context.target, cycles, 64)
     for way, (sizes, before) in ways.items():
         for seconds, tiling in best_tilings(sizes):
             build = partial(_kernels, product, context, way, tiling)
@@ -157,10 +151,8 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         weights = builder.reader("weights", vector_of_weights(context, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
-    rows, columns = (
-        TiledAxis("strip", strips, tiling.row_tiles),
-        TiledAxis("panel", panels, tiling.column_tiles),
-    )
+    rows = TiledAxis("strip", strips, tiling.row_tiles)
+    columns = TiledAxis("panel", panels, tiling.column_tiles)
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * tiling.height * (_PREPARING_FACTOR if way == "packed" else 1)
     weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
-from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.machine import Panel
@@ -47,29 +44,20 @@ def best_tilings(sizes: GemmSizes) -> list[tuple[float, GemmTiling]]:
     divisors = [count for count in range(1, min(sizes.blocks, 4096) + 1) if sizes.blocks % count == 0]
     chunkings = [min(divisors, key=lambda count: abs(depth / count - wanted)) for wanted in _CHUNK_DEPTHS]
     heights = sizes.panel.strip_heights(sizes.rows)
-
-    def best(tilings: Iterable[GemmTiling], count: int) -> list[tuple[float, GemmTiling]]:
-        estimates = (
-            (seconds, tiling) for tiling in dict.fromkeys(tilings) if (seconds := _seconds(sizes, tiling))
-        )
-        return heapq.nsmallest(count, estimates, key=itemgetter(0))
-
+    estimate = partial(_seconds, sizes)
     # Trying every combination would double the time of a compile, so the tiles are settled first.
     tiles = product(machine.tile_counts(ceil_div(sizes.rows, heights[0])), machine.tile_counts(panels))
-    usual = best((GemmTiling(heights[0], *counts, chunkings[0]) for counts in tiles), _KEPT)
-    varied = product(usual, heights, chunkings)
-    return best(
-        (replace(tiling, height=height, chunks=chunks) for (_, tiling), height, chunks in varied), 2 * _KEPT
-    )
+    usual = machine.cheapest(_KEPT, (GemmTiling(heights[0], *each, chunkings[0]) for each in tiles), estimate)
+    others = product(usual, heights, chunkings)
+    varied = (replace(tiling, height=height, chunks=chunks) for (_, tiling), height, chunks in others)
+    return machine.cheapest(2 * _KEPT, varied, estimate)
 
 
 def _seconds(sizes: GemmSizes, tiling: GemmTiling) -> float | None:
     panel, target, depth = sizes.panel, sizes.panel.target, sizes.blocks * sizes.block_depth
     strips, panels = ceil_div(sizes.rows, tiling.height), ceil_div(sizes.columns, panel.columns)
-    tile_rows, tile_panels = (
-        ceil_div(strips, tiling.row_tiles) * tiling.height,
-        ceil_div(panels, tiling.column_tiles),
-    )
+    tile_rows = ceil_div(strips, tiling.row_tiles) * tiling.height
+    tile_panels = ceil_div(panels, tiling.column_tiles)
     if tiling.row_tiles > strips:
         return None
     chunk_depth = depth // tiling.chunks

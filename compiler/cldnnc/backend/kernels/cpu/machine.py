@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from operator import itemgetter
 
+from cldnnc.backend.kernels.context import Tiling
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div, round_up
 
@@ -69,6 +73,14 @@ def tile_counts(units: int) -> tuple[int, ...]:
     """Numbers of tiles that are worth trying for `units` of work."""
     few = {count for count in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32) if count <= units}
     return tuple(sorted(few | {ceil_div(units, size) for size in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)}))
+
+
+def cheapest(
+    count: int, tilings: Iterable[Tiling], estimate: Callable[[Tiling], float | None]
+) -> list[tuple[float, Tiling]]:
+    """The best tilings, each with its seconds. One that does not fit has no estimate."""
+    estimates = ((seconds, tiling) for tiling in dict.fromkeys(tilings) if (seconds := estimate(tiling)))
+    return heapq.nsmallest(count, estimates, key=itemgetter(0))
 
 
 def imbalance(units: int, tiles: int) -> float:

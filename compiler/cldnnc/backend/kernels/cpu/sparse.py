@@ -6,12 +6,10 @@ a load for every multiply-add, so a source with no zeros is about a fifth slower
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from operator import itemgetter
 
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Kernel
@@ -86,8 +84,7 @@ def _best_tilings(sizes: _Sizes) -> list[tuple[float, _Tiling]]:
     panels = ceil_div(sizes.columns, sizes.panel.columns)
     row_counts = machine.tile_counts(sizes.rows // _FEWEST_ROWS)
     tilings = (_Tiling(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
-    estimates = ((seconds, tiling) for tiling in tilings if (seconds := _seconds(sizes, tiling)))
-    return heapq.nsmallest(_KEPT, estimates, key=itemgetter(0))
+    return machine.cheapest(_KEPT, tilings, partial(_seconds, sizes))
 
 
 def _seconds(sizes: _Sizes, tiling: _Tiling) -> float | None:

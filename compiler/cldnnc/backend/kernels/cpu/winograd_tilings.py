@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from operator import itemgetter
 
 from cldnnc.backend.kernels.cpu import machine
@@ -81,22 +81,16 @@ def best_tilings(layer: WinogradSizes, patch: tuple[int, int] | None) -> list[tu
         best = layer.panel.strip_heights(patches.rows)[0]
         # A given patch has no other to stand in for it, so lower strips are tried until one fits.
         tried = (_estimates(patches, staged, height) for height in range(best, 0 if patch else best - 1, -1))
-        estimates = next(filter(None, tried), [])
-        found[staged] += sorted(estimates, key=itemgetter(0))[:_KEPT]
+        found[staged] += next(filter(None, tried), [])
     return [estimate for best in found for estimate in sorted(best, key=itemgetter(0))[: 3 * _KEPT]]
 
 
 def _estimates(patches: Patches, staged: int, height: int) -> list[tuple[float, WinogradTiling]]:
-    layer = patches.layer
-    counts = itertools.product(
-        machine.tile_counts(ceil_div(patches.rows, height)),
-        machine.tile_counts(ceil_div(layer.columns, layer.panel.columns)),
-    )
-    tilings = (
-        WinogradTiling(patches.down.outputs, patches.across.outputs, staged, height, *tiles)
-        for tiles in counts
-    )
-    return [(seconds, tiling) for tiling in tilings if (seconds := _seconds(patches, tiling))]
+    layer, patch = patches.layer, (patches.down.outputs, patches.across.outputs)
+    strips, panels = ceil_div(patches.rows, height), ceil_div(layer.columns, layer.panel.columns)
+    counts = itertools.product(machine.tile_counts(strips), machine.tile_counts(panels))
+    tilings = (WinogradTiling(*patch, staged, height, *tiles) for tiles in counts)
+    return machine.cheapest(_KEPT, tilings, partial(_seconds, patches))
 
 
 def _product_cycles(patches: Patches, height: int) -> float:

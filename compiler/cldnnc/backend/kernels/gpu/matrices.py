@@ -100,14 +100,12 @@ def tensor_operands(
     """
     name, channels, dtype = product.node.output.name, product.channels, sizes.dtype
     left, left_staging = in_chunks(context, f"{name}#source", product.cells, channels, dtype, product.element)
-    right, right_staging = in_chunks(
-        context,
-        f"{name}#weights",
-        (product.groups, product.columns, *product.window),
-        channels,
-        dtype,
-        lambda row, channel: product.weight(row[0], row[1], channel, row[2:]),
-    )
+
+    def weight(row: Point, channel: Index) -> Expr:
+        return product.weight(row[0], row[1], channel, row[2:])
+
+    right_rows = (product.groups, product.columns, *product.window)
+    right, right_staging = in_chunks(context, f"{name}#weights", right_rows, channels, dtype, weight)
     count, width = chunk_count(sizes), CHUNK_BYTES // dtype.size
     padded_channels = count // product.taps * width
     per_step = 1 if count // product.taps % per_step else per_step
@@ -121,7 +119,7 @@ def tensor_operands(
     is_own = is_constant and size == product.groups * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
     # Several plans keep the rows, so that the bundle holds them once.
     if in_blocks and is_own and not context.options.several_plans:
-        point = axes(shape := (product.groups, product.columns, *product.window, padded_channels))
+        point = axes(shape := (*right_rows, padded_channels))
         rows = ops.Operand(shape, right(point[:-1], point[-1]))
         # Blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines.
         terms, length = tuple(range(2, len(shape))), 4 * width

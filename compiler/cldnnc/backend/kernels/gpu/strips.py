@@ -38,7 +38,7 @@ def strip_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     else:
         return
     written = Load(node.value.dtype, output, axes(op.shape))
-    width = math.gcd(op.shape[1], widest_vector(context, [written]))
+    width = math.gcd(op.shape[1], widest_vector(context, written))
     bound = binding(op.shape, _point(op.shape, width, 1)[1])
     if width < 4 or not stride or not is_vector(context, loads(rewrite(written, bound=bound))[-1], width):
         return
