@@ -5,10 +5,9 @@ amount of work, so the result depends neither on the clock nor on the order of t
 """
 
 import heapq
-import itertools
 import operator
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, SupportsIndex
 
 import numpy as np
@@ -31,9 +30,6 @@ class Effort(NamedTuple):
 _QUICK = Effort(work=600_000, tolerance=0.005)
 _THOROUGH = Effort(work=10_000_000, tolerance=0.0)
 
-_GREEDY_WORK_PER_BUFFER = 20
-# These run whatever the budget: each alone is far off on some kind of problem, and each is quick.
-_GUARANTEED_PASSES = 3
 _WORK_PER_PAIR_OF_BUFFERS = 1000
 _FULL_EFFORT_BUFFERS = 2000
 _WORK_FOR_LARGE_PROBLEMS = 2_400_000
@@ -131,14 +127,14 @@ def _to_problem(rows: list[_Buffer], alignment: int) -> tuple[PackingProblem, in
 
 def _solve(problem: PackingProblem, effort: Effort) -> Integers:
     offsets = np.zeros(len(problem), np.int64)
-    # Buffers that live throughout lose nothing by lying at the bottom, and may hide cuts between the others.
+    # Buffers that live throughout lose nothing by lying at the bottom, and may hide gaps between the others.
     lasting = (problem.first == 0) & (problem.end == problem.sections)
     offsets[lasting] = np.cumsum(problem.size[lasting]) - problem.size[lasting]
     if not lasting.all():
         base = int(problem.size[lasting].sum())
         bound = int(problem.load.max())
         goal = bound + int(bound * effort.tolerance) - base
-        offsets[~lasting] = base + _solve_parts(problem.subset(~lasting), goal, _budget(len(problem), effort))
+        offsets[~lasting] = base + _lowest(problem.subset(~lasting), goal, _budget(len(problem), effort))
     return offsets
 
 
@@ -149,52 +145,25 @@ def _budget(buffers: int, effort: Effort) -> Budget:
     return Budget(min(effort.work, if_small, if_large))
 
 
-def _solve_parts(problem: PackingProblem, goal: int, budget: Budget) -> Integers:
-    """Pack the independent parts, and keep improving whichever is the tallest."""
-    offsets = np.zeros(len(problem), np.int64)
-    # A heap. A part counts as the tallest until it has been packed once, so none is left without offsets.
-    tallest_first = [
-        (-UNREACHABLE, part.start, part, _improvements(problem.subset(part), goal, budget))
-        for part in problem.independent_parts()
-    ]
-    while -tallest_first[0][0] > goal:
-        _, start, part, improvements = tallest_first[0]
-        if (better := next(improvements, None)) is None:
-            break
-        offsets[part] = better
-        height = int((better + problem.size[part]).max())
-        heapq.heapreplace(tallest_first, (-height, start, part, improvements))
-    return offsets
-
-
-def _improvements(problem: PackingProblem, goal: int, budget: Budget) -> Iterator[Integers]:
-    """Yield ever lower packings while the budget lasts, and one at least."""
-    height = UNREACHABLE
-    for passes, rank in enumerate(rankings(problem), 1):
-        offsets = pack_skyline(problem, rank)
-        budget.left -= _GREEDY_WORK_PER_BUFFER * len(problem)
-        if problem.height(offsets) < height:
-            height = problem.height(offsets)
-            yield offsets
-        if budget.left < 0 and passes >= _GUARANTEED_PASSES:
-            return
-    yield from _searched(problem, height, goal, budget)
-
-
-def _searched(problem: PackingProblem, height: int, goal: int, budget: Budget) -> Iterator[Integers]:
-    """Yield ever lower packings below `height` while the budget lasts."""
+def _lowest(problem: PackingProblem, goal: int, budget: Budget) -> Integers:
+    """The first packing that is no higher than `goal`, or else the lowest one that the budget finds."""
+    greedy = []
+    for rank in rankings(problem):
+        greedy.append(pack_skyline(problem, rank))
+        if problem.height(greedy[-1]) <= goal:
+            return greedy[-1]
+    best = min(greedy, key=problem.height)
     entries = int((problem.end - problem.first).sum())
     if len(problem) * node_cost(entries, problem.sections) > 2 * budget.left:
-        return  # Not even one dive would reach the end.
+        return best  # Not even one dive would reach the end.
     search = Search(problem, budget)
     # The goal may be out of reach, so every other dive settles for this share of the way there.
-    share = 0.5
-    for settles in itertools.cycle((False, True)):
-        if budget.left <= 0:
-            return
+    share, settles = 0.5, False
+    while (height := problem.height(best)) > goal and budget.left > 0:
         capacity = max(goal, height - 1 - int((height - goal) * share)) if settles else goal
         if (found := search.dive(capacity)) is not None:
-            height = problem.height(found)
-            yield found
+            best = found
         elif settles:
             share = share * 0.8 if share > 0.05 else 0.5
+        settles = not settles
+    return best

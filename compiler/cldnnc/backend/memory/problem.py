@@ -1,6 +1,5 @@
 """The packing problem in the form that the packers work on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +10,6 @@ Integers = NDArray[np.int64]
 
 # Above every real offset, with room left to add a size to it.
 UNREACHABLE = 1 << 61
-
-# Cutting off fewer buffers than this costs more in overhead than it saves.
-_SMALLEST_PART = 16
 
 
 @dataclass(frozen=True)
@@ -65,14 +61,5 @@ class PackingProblem:
     def height(self, offsets: Integers) -> int:
         return int((offsets + self.size).max())
 
-    def subset(self, chosen: slice | NDArray[np.bool_]) -> "PackingProblem":
+    def subset(self, chosen: NDArray[np.bool_]) -> "PackingProblem":
         return PackingProblem.from_steps(self.first[chosen], self.end[chosen], self.size[chosen])
-
-    def independent_parts(self) -> Iterator[slice]:
-        """Cut the buffers at moments that none of them outlives."""
-        start = 0
-        for cut in np.flatnonzero(np.maximum.accumulate(self.end)[:-1] <= self.first[1:]).tolist():
-            if cut + 1 - start >= _SMALLEST_PART:
-                yield slice(start, cut + 1)
-                start = cut + 1
-        yield slice(start, len(self))

@@ -12,14 +12,10 @@ _WINDOW = 4096
 
 
 def rankings(problem: PackingProblem) -> Iterator[Integers]:
-    """Yield ranks of the buffers, 0 for the most preferred. Each suits another kind of problem."""
+    """Yield ranks of the buffers, 0 for the most preferred."""
     length = problem.end - problem.first
-    area = length * problem.size.astype(np.float64)
     yield rank_by(-length, -problem.size)
     yield rank_by(problem.first, -length, -problem.size)  # optimal on chains
-    yield rank_by(-problem.size, -length)
-    yield rank_by(-problem.end, -length, -problem.size)
-    yield rank_by(-area)
 
 
 def rank_by(*keys: np.ndarray) -> Integers:
