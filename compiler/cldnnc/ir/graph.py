@@ -21,7 +21,15 @@ class Node:
     op: Op
     value: Expr
     output: Tensor
-    layers: tuple[str, ...]  # the user's names for the work done here
+    layers: tuple[str, ...]  # the user's names for all that is fused here
+    views: frozenset[str] = frozenset()  # those of `layers` that the node only reads through
+    # Why it is not fused with the node at the other end of a tensor, by the name of that tensor.
+    notes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def own_layers(self) -> tuple[str, ...]:
+        """The layers whose work is done here, after which the node is named."""
+        return tuple(layer for layer in self.layers if layer not in self.views) or self.layers
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -58,7 +66,11 @@ class Node:
             return at(producer.value, producer.op.shape, load.indices) if producer else None
 
         node = self.map(lambda expr: replace_loads(expr, compute))
-        return replace(node, layers=merged_layers(*used, self))
+        parts = (replace(p, views=frozenset(p.layers)) if p.is_view or not p.loads else p for p in used)
+        return fused(node.op, node.value, node.output, *parts, self)
+
+    def noting(self, tensor: Tensor, note: str) -> Node:
+        return replace(self, notes={**self.notes, tensor.name: note})
 
     def map(self, change: Callable[[Expr], Expr]) -> Node:
         return replace(self, op=self.op.map(change), value=change(self.value))
@@ -169,12 +181,17 @@ class Graph:
         return "\n".join([*inputs, *map(str, self.nodes), *outputs])
 
 
-def merged_layers(*nodes: Node) -> tuple[str, ...]:
+def fused(op: Op, value: Expr, output: Tensor, *parts: Node) -> Node:
+    """A node that stands for `parts`."""
     # Bounded, or an endless chain of views would take quadratic time.
-    return tuple(dict.fromkeys(layer for node in nodes for layer in node.layers))[-256:]
+    layers = tuple(dict.fromkeys(layer for part in parts for layer in part.layers))[-256:]
+    views = frozenset(layers).difference(*(set(part.layers) - part.views for part in parts))
+    notes = {name: note for part in parts for name, note in part.notes.items()}
+    return Node(op, value, output, layers, views, notes)
 
 
-def copy_node(source: Tensor) -> Node:
-    """Copies `source` to a new tensor of the same name."""
+def copy_node(source: Tensor, note: str) -> Node:
+    """Copies `source` to a new tensor of the same name. `note` says why."""
     output = Tensor(source.name, source.shape, source.dtype)
-    return Node(Map(source.shape), source[axes(source.shape)], output, (source.name,))
+    node = Node(Map(source.shape), source[axes(source.shape)], output, (source.name,))
+    return node.noting(output, note)

@@ -7,7 +7,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Result, Tensor
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, index_variables, loads, replace_loads
 
@@ -64,7 +64,7 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
             ops.Operand(op.left.shape, replace_loads(score, lambda item: products.get(item.tensor))),  # noqa: B023
             zeroes_nan,
         )
-        return Node(attention, mixing.value, mixing.output, merged_layers(matching, softmax, mixing))
+        return fused(attention, mixing.value, mixing.output, matching, softmax, mixing)
     return None
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Tensor
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.inverse import inverse
 from cldnnc.ir.rewrite import binding, rewrite
@@ -16,7 +16,7 @@ from cldnnc.ir.rewrite import binding, rewrite
 MAX_WEIGHT = 64
 MAX_INPUTS = 24
 
-_CLOSED = (ops.Map, ops.Concat, ops.Custom, ops.Scatter)
+_CLOSED = (ops.Concat, ops.Custom, ops.Scatter)
 
 
 def fit_together(first: Node, second: Node) -> bool:
@@ -32,8 +32,7 @@ def only_load(node: Node, tensor: Tensor) -> Load | None:
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    uses = Counter({tensor: len(readers) for tensor, readers in graph.readers.items()})
-    uses.update(list(graph.results))
+    readers, results = dict(graph.readers), set(graph.results)
     nodes: dict[Tensor, Node] = {}
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, Node] = {}
@@ -42,16 +41,22 @@ def fuse_epilogues(graph: Graph) -> Graph:
         node = original.inlining(views)
         added = [node]
         if isinstance(node.op, ops.Map) and not node.is_view:
-            candidates = [nodes[tensor] for tensor in node.inputs if tensor in nodes and uses[tensor] == 1]
             # The latest, so that the other operands of a residual sum are ready in any case.
-            for producer in sorted(candidates, key=lambda candidate: -steps[candidate.output]):
-                if fused := _fuse(producer, node):
-                    del nodes[producer.output]
-                    added = fused
+            for tensor in sorted(filter(nodes.__contains__, node.inputs), key=lambda tensor: -steps[tensor]):
+                producer = nodes[tensor]
+                outcome = _why_needed(original, readers[tensor], tensor in results) or _fuse(producer, node)
+                if isinstance(outcome, str):
+                    name = producer.own_layers[-1] if producer.layers else tensor.name
+                    added = [added[0].noting(tensor, f"with {name!r} before it, since {outcome}")]
+                elif outcome:
+                    del nodes[tensor]
+                    added = outcome
                     break
         if len(added) == 2:
             views[node.output] = added[1]
-            uses[added[0].output] = uses[node.output]
+            readers[added[0].output] = readers[node.output]
+            if node.output in results:
+                results.add(added[0].output)
             if node.output in beyond_half:
                 beyond_half[added[0].output] = beyond_half[node.output]
         for new in added:
@@ -59,24 +64,40 @@ def fuse_epilogues(graph: Graph) -> Graph:
     return replace(graph, beyond_half=beyond_half).with_nodes(nodes.values())
 
 
-def _fuse(producer: Node, consumer: Node) -> list[Node]:
-    """The fused node, followed by a view where the consumer has another shape or order."""
-    load = only_load(consumer, producer.output)
-    if isinstance(producer.op, _CLOSED) or load is None or not fit_together(producer, consumer):
-        return []
-    shape = consumer.op.shape
-    point = inverse(load, shape)
-    if point is None:
-        return []
+def _why_needed(node: Node, readers: Sequence[Node], is_result: bool) -> str | None:
+    """Why a tensor that `node` reads has to be stored in any case."""
+    if is_result:
+        return "that result is an output as well"
+    if len(readers) == 1:
+        return None
+    other = next(reader for reader in readers if reader is not node)
+    name = (*other.own_layers, other.output.name)[0]
+    return (
+        f"{'another kernel of this layer' if name in node.own_layers else repr(name)} reads that result too"
+    )
+
+
+def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
+    """The fused node, followed by a view where the consumer has another shape or order; or why not."""
+    if isinstance(producer.op, _CLOSED):
+        return f"a {producer.op.name.lower()} operation takes no work into its store"
+    if not fit_together(producer, consumer):
+        return f"together they would exceed {MAX_WEIGHT} operations or {MAX_INPUTS} tensors"
+    shape, load = consumer.op.shape, only_load(consumer, producer.output)
+    if load is None or (point := inverse(load, shape)) is None:
+        return "it does not read each element of that result exactly once"
+    if isinstance(producer.op, ops.Map):
+        return []  # `merge_elementwise` joins these
 
     def splice(expr: Expr) -> Expr:
         return producer.value if isinstance(expr, Load) and expr.tensor is producer.output else expr
 
-    layers = merged_layers(producer, consumer)
     if shape == producer.op.shape and point == axes(shape):
-        return [Node(producer.op, rewrite(consumer.value, splice), consumer.output, layers)]
+        return [fused(producer.op, rewrite(consumer.value, splice), consumer.output, producer, consumer)]
     output = Tensor(f"{consumer.output.name}#stored", producer.op.shape, consumer.output.dtype)
     return [
-        Node(producer.op, rewrite(consumer.value, splice, binding(shape, point)), output, layers),
+        fused(
+            producer.op, rewrite(consumer.value, splice, binding(shape, point)), output, producer, consumer
+        ),
         Node(ops.Map(shape), output[load.indices], consumer.output, consumer.layers[-1:]),
     ]

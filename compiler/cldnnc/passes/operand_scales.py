@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Result, apply
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.rewrite import at, loads, rewrite
 from cldnnc.passes.fragility import find_fragility
 
@@ -43,4 +43,4 @@ def _moved(node: Node, side: str, graph: Graph) -> Node:
 
     unscaled = ops.Operand(operand.shape, at(element, scaling.op.shape, load.indices))
     op = replace(node.op, left=unscaled) if side == "left" else replace(node.op, right=unscaled)
-    return Node(op, rewrite(node.value, scaled), node.output, merged_layers(scaling, node))
+    return fused(op, rewrite(node.value, scaled), node.output, scaling, node)

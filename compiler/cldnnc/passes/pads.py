@@ -8,7 +8,7 @@ from dataclasses import replace
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Tensor
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, binding, rewrite
 
@@ -37,7 +37,7 @@ def _folded(node: Node, producers: Mapping[Tensor, Node]) -> Node | None:
     point = [index + cells.start for index, cells in zip(axes(shape), box, strict=True)]
     source = ops.Operand(shape, rewrite(inner, bound=binding(op.source.shape, point)))
     pads = tuple(width + cells.start for width, cells in zip(op.pads, box[2:], strict=True))
-    return replace(node, op=replace(op, source=source, pads=pads), layers=merged_layers(node, pad))
+    return fused(replace(op, source=source, pads=pads), node.value, node.output, node, pad)
 
 
 def _box(condition: Expr, shape: Shape) -> list[range] | None:

@@ -14,8 +14,8 @@ from cldnnc.ir.rewrite import loads, walk
 from cldnnc.passes.epilogues import fit_together, only_load
 from cldnnc.passes.rows import absorb_reduction, crosses_pixels, feature_maps, join_reductions
 
-# From a producer and all its readers to the readers with the producer inside, or None.
-Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
+# From a producer and all its readers to the readers with the producer inside. Else None, or a note why not.
+Absorb = Callable[[Node, Sequence[Node]], Sequence[Node] | str | None]
 
 
 def merge_elementwise(graph: Graph) -> Graph:
@@ -51,9 +51,9 @@ def _absorbing(graph: Graph, absorb: Absorb) -> Graph:
     for node in reversed(graph.nodes):
         slots = list(readers.pop(node.output, ()))
         merged = None if node.output in graph.results else absorb(node, [kept[slot] for slot in slots])
-        if merged is None:
+        if merged is None or isinstance(merged, str):
             slots = [len(kept)]
-            kept.append(node)
+            kept.append(node.noting(node.output, merged) if merged else node)
         else:
             for slot, reader in zip(slots, merged, strict=True):
                 kept[slot] = reader
@@ -93,7 +93,7 @@ def _is_light(node: Node) -> bool:
     return len(functions) <= 6 and costly.isdisjoint(functions) and len(node.loads) <= 2
 
 
-def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None:
+def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | str | None:
     output = producer.output
     if not isinstance(producer.op, ops.Map) or not all(fit_together(producer, reader) for reader in readers):
         return None
@@ -104,7 +104,8 @@ def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None
         in_operands = any(load.tensor is output for load in loads(*reader.op.expressions()))
         if isinstance(reader.op, ops.Conv | ops.MatMul | ops.Attention) and in_operands:
             if not from_constants:
-                return None
+                kind, name = reader.op.name.lower(), reader.own_layers[0]
+                return f"with the {kind} after it, from {name!r} on, which loads only plain tensors"
             evaluations += output.size
         elif isinstance(reader.op, ops.Sort | ops.Suppress | ops.Custom | ops.Concat) and in_operands:
             return None
@@ -114,5 +115,5 @@ def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | None
             evaluations += places * steps * reader.output.size
     allowed = output.size * (9 if _is_light(producer) and len(readers) <= 2 else 1)
     if evaluations > allowed and producer.loads:
-        return None
+        return "with its readers, which would compute each element several times"
     return [reader.inlining({output: producer}) for reader in readers]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Expr, Load, Result, Tensor
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes, flatten, unflatten
 from cldnnc.ir.rewrite import at, binding, children, loads, rewrite, variables
 
@@ -41,7 +41,7 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     shifted = _after_one_more_fold(reader, reduction, folded)
     later = shifted.op.folds if isinstance(shifted.op, ops.Row) else ()
     row = ops.Row(shape, along, (first, *later))
-    return Node(row, shifted.value, reader.output, merged_layers(reduction, reader))
+    return fused(row, shifted.value, reader.output, reduction, reader)
 
 
 def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
@@ -56,7 +56,7 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     assert isinstance(shifted.op, ops.Reduction | ops.Summary)
     folds = (shifted.op.fold,) if isinstance(shifted.op, ops.Reduction) else shifted.op.folds
     summary = ops.Summary(op.shape, op.extents, (op.fold, *folds))
-    return Node(summary, shifted.value, reader.output, merged_layers(first, reader))
+    return fused(summary, shifted.value, reader.output, first, reader)
 
 
 def is_lonely(length: int, reduction: Node) -> bool:

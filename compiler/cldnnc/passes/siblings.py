@@ -12,7 +12,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Position, Result, Tensor
-from cldnnc.ir.graph import Graph, Node, merged_layers
+from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.rewrite import loads, replace_loads, rewrite, variables, walk
 from cldnnc.passes.views import inline_views
@@ -126,7 +126,7 @@ def _merged(siblings: Sequence[Node]) -> list[Node]:
         wide_tables[column[0]] = joined(parts, 0)[axes(shape)[axis]]
     output = Tensor(f"{first.output.name}#merged", shape, first.output.dtype)
     value = replace_loads(values[0], lambda load: wide_tables[load.tensor])
-    nodes = [Node(op, value, output, merged_layers(*siblings))]
+    nodes = [fused(op, value, output, *siblings)]
     for node, start in zip(siblings, starts, strict=False):
         point = tuple(index + start if at == axis else index for at, index in enumerate(axes(node.op.shape)))
         nodes.append(Node(ops.Map(node.op.shape), output[point], node.output, ()))

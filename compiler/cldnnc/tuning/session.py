@@ -105,7 +105,7 @@ def _record(tuning: Tuning, task: TuningTask, found: Sequence[Measurement], trie
     for candidate, outcome in found:
         if outcome.fault:
             variant = variant_text(candidate.template, candidate.parameters)
-            log.warning("left out %s for %r: it %s", variant, task.node.layers[0], outcome.fault)
+            log.warning("left out %s for %r: it %s", variant, task.node.own_layers[0], outcome.fault)
         else:
             sound.append((candidate, outcome))
     if not sound:

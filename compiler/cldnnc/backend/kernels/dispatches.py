@@ -88,5 +88,6 @@ def choose_dispatches(
             value = state.update[point]
             if checking:
                 value = fn.where(fn.equal(FaultSlot()[()], 0), value, tensor[point])
-            add(Node(ops.Map(tensor.shape), value, tensor, (tensor.name,)), checking)
+            node = Node(ops.Map(tensor.shape), value, tensor, (tensor.name,))
+            add(node.noting(tensor, "state changes only once everything has read its old value"), checking)
     return dispatches

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from cldnnc.backend.layouts.ports import Ports
+from cldnnc.backend.layouts.ports import OWN_BUFFER, Ports
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Load, Tensor
@@ -20,17 +20,22 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
     storage = Storage()
     nodes: list[Node] = []
 
-    def can_move(tensor: Tensor, whole: Tensor) -> bool:
+    def why_fixed(tensor: Tensor, whole: Tensor) -> str | None:
+        """Why `tensor` cannot lie inside `whole`."""
         producer = graph.producers.get(tensor)
-        if not in_place or producer is None or isinstance(producer.op, ops.Custom):
-            return False
-        return tensor.dtype is whole.dtype and tensor not in ports.layouts and tensor not in storage.aliases
+        if producer is None or tensor in ports.layouts:
+            return "is an input, an output, a constant or state, and so has a buffer of its own"
+        if tensor.dtype is not whole.dtype:
+            return f"is {tensor.dtype.name}, and the whole is {whole.dtype.name}"
+        is_placed = not in_place or isinstance(producer.op, ops.Custom) or tensor in storage.aliases
+        return "already has another place" if is_placed else None
 
     def write_through_or_keep(node: Node) -> None:
-        can_pass = node.is_view and can_move(node.inputs[0], node.output)
+        can_pass = node.is_view and not why_fixed(node.inputs[0], node.output)
         point = _inverse_of_view(node, graph) if can_pass else None
         if point is None or not is_compact(storage.in_root(node.output, point)):
-            nodes.append(node)
+            is_copy = node.is_view and node.output in graph.results and not node.notes
+            nodes.append(node.noting(node.output, OWN_BUFFER) if is_copy else node)
         else:
             _alias(node.inputs[0], node.output, point, storage)
             storage.parts[node.output] = [node.inputs[0]]
@@ -39,17 +44,20 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
     for node in reversed(graph.nodes):
         whole = node.output
         if isinstance(node.op, ops.Concat):
-            if can_move(whole, whole) and _adopt_neighbours(node.op, whole, storage):
+            if not why_fixed(whole, whole) and _adopt_neighbours(node.op, whole, storage):
                 storage.parts[whole] = list(node.inputs)
                 continue
             for part, start in zip(node.op.parts, _starts(node.op), strict=False):
                 tensor = part.tensor
                 copy = None
-                if tensor is None or not can_move(tensor, whole):
+                cause = why_fixed(tensor, whole) if tensor else "is a view or a constant"
+                if tensor is None or cause:
+                    note = f"{repr(tensor.name) if tensor else 'a part'} is copied into the concatenation"
                     tensor = Tensor(
                         f"{whole.name}#{start}", part.shape, whole.dtype, None, whole.may_overflow
                     )
                     copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
+                    copy = copy.noting(tensor, f"{note}, since it {cause}")
                 _alias(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
                 storage.parts.setdefault(whole, []).append(tensor)
                 if copy:

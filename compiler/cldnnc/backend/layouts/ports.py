@@ -8,6 +8,9 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node, copy_node
 from cldnnc.ir.layout import Layout, plain
 
+_CONVERTS = "it converts between logical order and the format that the model declares"
+OWN_BUFFER = "an output needs a buffer of its own, in logical order"
+
 
 @dataclass(frozen=True)
 class Ports:
@@ -29,13 +32,13 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
         layout = graph.formats.get(tensor)
         return layout if layout and not layout.is_plain and tensor.size else None
 
-    def copied(tensor: Tensor, nodes: list[Node]) -> Tensor:
-        nodes.append(copy_node(tensor))
+    def copied(tensor: Tensor, nodes: list[Node], note: str = _CONVERTS) -> Tensor:
+        nodes.append(copy_node(tensor, note))
         return nodes[-1].output
 
     def own(tensor: Tensor, layout: Layout | None = None) -> Tensor:
         if tensor.size and (tensor not in graph.producers or tensor in layouts):
-            tensor = copied(tensor, after)
+            tensor = copied(tensor, after, OWN_BUFFER)
         layouts[tensor] = layout or plain(tensor.rank)
         return tensor
 

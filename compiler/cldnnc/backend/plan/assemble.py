@@ -17,7 +17,6 @@ from cldnnc.backend.memory.arena import Arena
 from cldnnc.backend.plan.directions import runs_backwards
 from cldnnc.backend.plan.faults import faults_of
 from cldnnc.backend.plan.joining import join_launches
-from cldnnc.backend.plan.notes import missed_fusions
 from cldnnc.backend.plan.places import Places
 from cldnnc.backend.plan.pool import Pool
 from cldnnc.ir import ops
@@ -25,6 +24,8 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
 from cldnnrt import format as bundle
+
+_MOST_NOTES = 4
 
 
 class Assembler:
@@ -50,9 +51,9 @@ class Assembler:
         kernels = [kernel for item in self._work for kernel in item.kernels]
         for item in self._work:
             for kernel in item.kernels:
-                Footprint.of(kernel).require_fit(target, item.node.layers)
+                Footprint.of(kernel).require_fit(target, item.node.own_layers)
         programs = gather_programs(
-            ((k, item.node.layers) for item in self._work for k in item.kernels), target
+            ((k, item.node.own_layers) for item in self._work for k in item.kernels), target
         )
         self._places.add_weights(
             (root for item in sorted(self._work, key=lambda item: item.position) for root in item.roots()),
@@ -134,15 +135,22 @@ class Assembler:
     def _group(self, work: Dispatch, first_launch: int) -> bundle.Group:
         node = work.node
         return bundle.Group(
-            node.layers,
+            node.own_layers,
             node.op.name.lower(),
             first_launch,
             first_launch + len(work.kernels),
             self._result(node.output),
             work.flops,
             sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
-            missed_fusions(node, self._graph, self._ports, self._context.options.optimize),
+            self._notes(node) if isinstance(node.op, ops.Map) else (),
         )
+
+    def _notes(self, node: Node) -> tuple[str, ...]:
+        if not self._context.options.optimize:
+            return ("optimisation is off",)
+        # A later pass may have fused away a tensor that an earlier one had to leave.
+        names = (tensor.name for tensor in (*node.inputs, node.output))
+        return tuple(dict.fromkeys(filter(None, map(node.notes.get, names))))[:_MOST_NOTES]
 
     def _bytes_touched(self, node: Node, tensor: Tensor) -> int:
         storage = self._context.storage

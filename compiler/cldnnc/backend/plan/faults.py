@@ -17,7 +17,7 @@ def faults_of(dispatches: Sequence[Dispatch]) -> dict[FaultSlot, Fault]:
     """The earliest comes last: the highest number wins, and later faults may only follow from it."""
     ordered = sorted(dispatches, key=lambda item: -item.position)
     return {
-        slot: Fault(slot.kind, slot.message or _overflow(item.node.layers or (item.node.output.name,)))
+        slot: Fault(slot.kind, slot.message or _overflow(item.node.own_layers or (item.node.output.name,)))
         for item in ordered
         for slot in item.fault_slots
         if slot.kind

@@ -66,7 +66,7 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
     drawn = 0
     for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
         kernel = member.kernel
-        name = names.setdefault(kernel.source, kernel_name(len(names), member.dispatch.node.layers))
+        name = names.setdefault(kernel.source, kernel_name(len(names), member.dispatch.node.own_layers))
         kernels[name] = kernel
         tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
         tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
