@@ -93,6 +93,7 @@ class Launch:
     parameters: dict[str, int | str] = field(default_factory=dict)
     # The kernel shares its work evenly among any number of work-groups of one, up to this.
     most_groups: int = 0
+    source_range: tuple[int, int] | None = None  # for tools: the kernel's own characters in the program
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,9 @@ class Result:
     # The block may hold a larger tensor, a concatenation, with this one at `origin` inside it.
     whole_shape: tuple[int, ...]
     origin: tuple[int, ...]
+    # The axes of memory, outermost first, each as `(step, block, multiple, *axes)`. It is `position // step %
+    # block` along those logical axes. A `block` of 0 stands for what is needed, rounded up to `multiple`.
+    digits: tuple[tuple[int, ...], ...] | None = None
 
 
 @dataclass(frozen=True)

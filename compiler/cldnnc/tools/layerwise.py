@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import cldnnrt
 from cldnnc.bundle import debug
 from cldnnc.common.log import log
@@ -13,9 +15,11 @@ from cldnnc.goldens.tolerances import Reference, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node, Output
-from cldnnc.tools.blocks import read_result
+from cldnnc.ir.index import axes
+from cldnnc.ir.layout import FORMATS, Digit, Layout
+from cldnnc.reference.expressions import positions
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
-from cldnnrt.format import Group, Plan
+from cldnnrt.format import DTYPES, Group, Plan, Result
 
 Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
 
@@ -32,12 +36,26 @@ def device_results(model: cldnnrt.Model, plan: Plan, inputs: Mapping[str, Array]
     """`model` runs `plan` with a launch for each kernel."""
     results = {}
     for number, group in enumerate(plan.groups):
-        if group.result and (key := key_of(group)):
+        if (result := group.result) and (layout := _layout(result)):
             log.debug("reading group %d of %d", number + 1, len(plan.groups))
             model.reset()
             debug.run_until(model, inputs, group.end_launch)
-            results[key] = read_result(group.result, debug.read_block(model, group.result.block))
+            block, dtype = debug.read_block(model, result.block), DTYPES[result.data_type]
+            point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
+            at = positions(layout.address(result.whole_shape, point), result.shape)
+            results[result.name, result.shape] = np.asarray(
+                np.frombuffer(block, dtype, len(block) // dtype.itemsize)[at]
+            )
     return results
+
+
+def _layout(result: Result) -> Layout | None:
+    if result.digits is None:
+        return FORMATS.get(result.format)
+    digits = (
+        Digit(tuple(along), step, block or None, multiple) for step, block, multiple, *along in result.digits
+    )
+    return Layout(result.format, tuple(digits))
 
 
 def expected_from(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 from cldnnc.backend.codegen.environment import render
 from cldnnc.backend.codegen.kernel import Kernel
@@ -19,6 +20,12 @@ _STAND_IN_WORDS = 512  # of local memory, through which the stand-ins for PTX sw
 _HOPPER_MARK = "//sm90a "
 _HOPPER_TARGET = (".target sm_90", ".target sm_90a")
 _PORTABLE_PTX_LOCAL_BYTES = 48 << 10  # a kernel may declare more only for sm_90a
+
+
+class EntryPoint(NamedTuple):
+    program: Program
+    name: str
+    source_range: tuple[int, int] | None = None
 
 
 def kernel_name(number: int, layers: Sequence[str]) -> str:
@@ -49,10 +56,8 @@ def render_program(
     return Program(source + "\n", options, tuple(edits))
 
 
-def gather_programs(
-    work: Iterable[tuple[Kernel, Sequence[str]]], target: Target
-) -> dict[str, tuple[Program, str]]:
-    """For each tile function of the kernels, which come with their layers: its program and its name there."""
+def gather_programs(work: Iterable[tuple[Kernel, Sequence[str]]], target: Target) -> dict[str, EntryPoint]:
+    """Where each tile function is found. The kernels come with their layers."""
     named: dict[str, tuple[str, Kernel]] = {}
     for kernel, layers in work:
         if kernel.source not in named and not kernel.custom_launch:
@@ -65,5 +70,7 @@ def gather_programs(
         ):
             local_bytes = max(kernel.local_bytes for kernel in kernels.values())
             program = render_program("program", kernels, target, local_bytes, registers)
-            found.update({kernel.source: (program, name) for name, kernel in kernels.items()})
+            starts = [program.source.index(kernel.named(name)) for name, kernel in kernels.items()]
+            for name, span in zip(kernels, pairwise([*starts, len(program.source)]), strict=True):
+                found[kernels[name].source] = EntryPoint(program, name, span)
     return found

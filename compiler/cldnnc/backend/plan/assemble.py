@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from cldnnc.backend.codegen.footprint import Footprint
 from cldnnc.backend.codegen.kernel import Argument, Kernel
-from cldnnc.backend.codegen.programs import gather_programs
+from cldnnc.backend.codegen.programs import EntryPoint, gather_programs
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch
 from cldnnc.backend.layouts.ports import Ports
@@ -60,7 +60,7 @@ class Assembler:
             in_slabs=target.guarantees_progress and options.persistent and options.optimize,
         )
         uses_f64 = any(
-            "cl_khr_fp64" in program.source for program in {found[0] for found in programs.values()}
+            "cl_khr_fp64" in program.source for program in {found.program for found in programs.values()}
         )
         needs = bundle.Needs(
             work_group_size=max((kernel.group_size for kernel in kernels), default=1),
@@ -97,28 +97,27 @@ class Assembler:
         place = self._places.of(argument.tensor)
         return replace(place, offset=place.offset + argument.offset)
 
-    def _launch(
-        self, programs: Mapping[str, tuple[bundle.Program, str]], kernel: Kernel, backwards: bool
-    ) -> bundle.Launch:
+    def _launch(self, programs: Mapping[str, EntryPoint], kernel: Kernel, backwards: bool) -> bundle.Launch:
         if custom_launch := kernel.custom_launch:
-            program, name = bundle.Program(kernel.source + "\n", custom_launch.options), custom_launch.name
+            entry = EntryPoint(
+                bundle.Program(kernel.source + "\n", custom_launch.options), custom_launch.name
+            )
             global_size, local_size = custom_launch.global_size, custom_launch.local_size
         else:
-            program, name = programs[kernel.source]
+            entry = programs[kernel.source]
             further = (1,) if backwards else ()
-            global_size, local_size = (
-                (kernel.tiles * kernel.group_size, *further),
-                (kernel.group_size, *further),
-            )
+            local_size = (kernel.group_size, *further)
+            global_size = (kernel.tiles * kernel.group_size, *further)
         return bundle.Launch(
-            self._pool.program(program),
-            name,
+            self._pool.program(entry.program),
+            entry.name,
             global_size,
             local_size,
             tuple(map(self._pointed_at, kernel.arguments)),
             kernel.template,
             kernel.parameters,
             kernel.most_groups,
+            entry.source_range,
         )
 
     def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:
@@ -169,6 +168,7 @@ class Assembler:
         if origin is None or root not in self._arena.block_of:
             return None
         block, layout = self._arena.block_of[root], storage.layout(root)
+        digits = tuple((digit.step, digit.block or 0, digit.multiple, *digit.axes) for digit in layout.digits)
         return bundle.Result(
-            tensor.name, tensor.shape, tensor.dtype.name, layout.name, block, root.shape, origin
+            tensor.name, tensor.shape, tensor.dtype.name, layout.name, block, root.shape, origin, digits
         )
