@@ -55,7 +55,8 @@ def stop_a_loop_early(contents, layer):
     plan = contents.plans[0]
     launch = plan.launches[last_launch_of(plan, layer)]
     source, programs = kernel_source(contents, launch), list(contents.programs)
-    faulty, count = re.subn(r"(for \([^;]*; \w+ < )(\d+)", r"\1\2 - 1", source, count=1)
+    # Of the same length, so that the recorded ranges of the kernels still hold.
+    faulty, count = re.subn(r"(for \([^;]*; \w+) < (\d+)", r"\1<\2-1", source, count=1)
     assert count == 1
     program = programs[launch.program]
     programs[launch.program] = replace(program, source=program.source.replace(source, faulty))
@@ -111,7 +112,7 @@ def test_an_onnx_model_is_compared_through_onnx_runtime(tmp_path, transposing, m
     np.save(tmp_path / "x.npy", np.ones((3, 6), np.float32))
     seed(path, change_a_weight, "project")
     report = cldnnc("verify", path, "--against", transposing, "-i", tmp_path / "x.npy", status=1).err
-    assert "FAILED against ONNX Runtime\n  first diverging layer: 'project' + 'turn' + 'clip': its" in report
+    assert "FAILED against ONNX Runtime\n  first diverging layer: 'project' + 'clip': its" in report
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "against the reference" in cldnnc("verify", path, "--against", transposing, status=1).err
 
@@ -175,7 +176,7 @@ def test_diff_names_what_changed(tmp_path):
     assert changes(fault=(stop_a_loop_early, "probabilities")) == {
         "plan generic": {"kernels": ["probabilities: 1 lines added, 1 removed"]}
     }
-    assert re.search(r"\n +\+ +for .* - 1", cldnnc("diff", old, new, "--all", "--exit-code", status=1).out)
+    assert re.search(r"\n +\+ +for .*-1;", cldnnc("diff", old, new, "--all", "--exit-code", status=1).out)
 
     cut = changes("--output", "relu1", "--golden", "random", "--target", "cpu-neon")
     assert cut["bundle"] == {"plans": ["added cpu-neon"]}

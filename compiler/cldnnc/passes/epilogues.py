@@ -72,9 +72,8 @@ def _why_needed(node: Node, readers: Sequence[Node], is_result: bool) -> str | N
         return None
     other = next(reader for reader in readers if reader is not node)
     name = (*other.own_layers, other.output.name)[0]
-    return (
-        f"{'another kernel of this layer' if name in node.own_layers else repr(name)} reads that result too"
-    )
+    who = "another kernel of this layer" if name in node.own_layers else repr(name)
+    return f"{who} reads that result too"
 
 
 def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
@@ -95,9 +94,8 @@ def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
     if shape == producer.op.shape and point == axes(shape):
         return [fused(producer.op, rewrite(consumer.value, splice), consumer.output, producer, consumer)]
     output = Tensor(f"{consumer.output.name}#stored", producer.op.shape, consumer.output.dtype)
+    value = rewrite(consumer.value, splice, binding(shape, point))
     return [
-        fused(
-            producer.op, rewrite(consumer.value, splice, binding(shape, point)), output, producer, consumer
-        ),
+        fused(producer.op, value, output, producer, consumer),
         Node(ops.Map(shape), output[load.indices], consumer.output, consumer.layers[-1:]),
     ]
