@@ -93,8 +93,8 @@ def _family(node: Node) -> Hashable | None:
     if not is_per_feature or any(isinstance(expr, Position) for expr in walk([value])):
         return None
     first_feature = rewrite(value, bound={variable: Index() for variable in variables(value)})
-    work = structure(first_feature, lambda load: (tables.index(load.tensor), load.tensor.dtype))
-    return source.shape, structure(source.value), settings, weights.tensor.dtype, node.output.dtype, work
+    epilogue = structure(first_feature, lambda load: (tables.index(load.tensor), load.tensor.dtype))
+    return source.shape, structure(source.value), settings, weights.tensor.dtype, node.output.dtype, epilogue
 
 
 def _merged(siblings: Sequence[Node]) -> list[Node]:

@@ -40,15 +40,15 @@ class Arena:
 
 
 @dataclass
-class _Life:
+class _Lifetime:
     name: str
     size: int
     first: int
     end: int
 
 
-def schedule(work: Sequence[Dispatch], boundary: Boundary, storage: Storage) -> list[Dispatch]:
-    roots = dict.fromkeys(root for item in work for root in item.roots() if boundary.in_arena(root))
+def schedule(dispatches: Sequence[Dispatch], boundary: Boundary, storage: Storage) -> list[Dispatch]:
+    roots = dict.fromkeys(root for item in dispatches for root in item.roots() if boundary.in_arena(root))
     numbers = {root: number for number, root in enumerate(roots)}
 
     def numbered(item: Dispatch, written: bool) -> tuple[int, ...]:
@@ -59,9 +59,10 @@ def schedule(work: Sequence[Dispatch], boundary: Boundary, storage: Storage) -> 
             )
         )
 
-    steps = [Step(numbered(item, False), numbered(item, True), item.after) for item in work]
+    steps = [Step(numbered(item, False), numbered(item, True), item.after) for item in dispatches]
     keep = {numbers[root] for root in boundary.outputs if root in numbers}
-    return [work[position] for position in low_peak_order(steps, list(map(storage.nbytes, roots)), keep)]
+    order = low_peak_order(steps, list(map(storage.nbytes, roots)), keep)
+    return [dispatches[position] for position in order]
 
 
 def plan_arena(
@@ -91,16 +92,16 @@ def plan_arena(
 
 def _lifetimes(
     kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, in_place: bool
-) -> tuple[list[_Life], dict[Tensor, int]]:
+) -> tuple[list[_Lifetime], dict[Tensor, int]]:
     """The life of each block, and the block of each root."""
-    lives = {root: _Life(root.name, storage.nbytes(root), 0, 1) for root in boundary.inputs}
+    lives = {root: _Lifetime(root.name, storage.nbytes(root), 0, 1) for root in boundary.inputs}
     for step, kernel in enumerate(kernels):
         for argument in kernel.arguments:
             root = argument.tensor
             if boundary.in_arena(root):
-                lives.setdefault(root, _Life(root.name, storage.nbytes(root), step, step)).end = step + 1
+                lives.setdefault(root, _Lifetime(root.name, storage.nbytes(root), step, step)).end = step + 1
     for root in boundary.outputs:
-        lives.setdefault(root, _Life(root.name, storage.nbytes(root), 0, 1)).end = max(1, len(kernels))
+        lives.setdefault(root, _Lifetime(root.name, storage.nbytes(root), 0, 1)).end = max(1, len(kernels))
     owners = _owners(kernels, lives, {*boundary.inputs, *boundary.outputs}) if in_place else {}
     for root, owner in owners.items():
         lives[owner].end = max(lives[owner].end, lives[root].end)
@@ -109,7 +110,7 @@ def _lifetimes(
 
 
 def _owners(
-    kernels: Sequence[Kernel], lives: dict[Tensor, _Life], ports: set[Tensor]
+    kernels: Sequence[Kernel], lives: dict[Tensor, _Lifetime], ports: set[Tensor]
 ) -> dict[Tensor, Tensor]:
     """For each result that is computed in place, the first root of the block that it takes over."""
     writes = Counter(

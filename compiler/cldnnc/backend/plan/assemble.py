@@ -33,30 +33,31 @@ class Assembler:
         self,
         graph: Graph,
         ports: Ports,
-        work: Sequence[Dispatch],
+        dispatches: Sequence[Dispatch],
         arena: Arena,
         context: KernelContext,
         pool: Pool,
     ) -> None:
-        self._graph, self._ports, self._work, self._arena = graph, ports, work, arena
+        self._graph, self._ports, self._dispatches, self._arena = graph, ports, dispatches, arena
         self._context, self._pool = context, pool
-        self._first_launches = list(accumulate((len(item.kernels) for item in work), initial=0))
-        self._faults = faults_of(work)
+        self._first_launches = list(accumulate((len(item.kernels) for item in dispatches), initial=0))
+        self._faults = faults_of(dispatches)
         self._places = Places(arena, pool, list(self._faults))
         for state in graph.states:
             self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._context.target, self._context.options
-        kernels = [kernel for item in self._work for kernel in item.kernels]
-        for item in self._work:
+        kernels = [kernel for item in self._dispatches for kernel in item.kernels]
+        for item in self._dispatches:
             for kernel in item.kernels:
                 Footprint.of(kernel).require_fit(target, item.node.own_layers)
         programs = gather_programs(
-            ((k, item.node.own_layers) for item in self._work for k in item.kernels), target
+            ((k, item.node.own_layers) for item in self._dispatches for k in item.kernels), target
         )
+        in_model_order = sorted(self._dispatches, key=lambda item: item.position)
         self._places.add_weights(
-            (root for item in sorted(self._work, key=lambda item: item.position) for root in item.roots()),
+            (root for item in in_model_order for root in item.roots()),
             in_slabs=target.guarantees_progress and options.persistent and options.optimize,
         )
         uses_f64 = any(
@@ -86,12 +87,12 @@ class Assembler:
             arena_lower_bound=self._arena.lower_bound,
             blocks=self._arena.blocks,
             launches=tuple(map(partial(self._launch, programs), kernels, runs_backwards(kernels, target))),
-            groups=tuple(map(self._group, self._work, self._first_launches)),
+            groups=tuple(map(self._group, self._dispatches, self._first_launches)),
             status=self._places.status().index if self._faults else None,
             faults=tuple(self._faults.values()),
             states=tuple(self._places.states),
         )
-        return join_launches(plan, self._work, self._context, self._places, apart)
+        return join_launches(plan, self._dispatches, self._context, self._places, apart)
 
     def _pointed_at(self, argument: Argument) -> bundle.Place:
         place = self._places.of(argument.tensor)
@@ -125,21 +126,21 @@ class Assembler:
         layout, formatted = plain(tensor.rank), None
         if in_format := self._ports.formatted.get(tensor):
             written = tensor if tensor in self._graph.producers else in_format
-            position = next(at for at, item in enumerate(self._work) if item.node.output is written)
+            position = next(at for at, item in enumerate(self._dispatches) if item.node.output is written)
             layout = self._ports.layouts[in_format]
             formatted = bundle.Formatted(block_of[in_format], self._first_launches[position])
         trimmed = bundle.Length(length_axis, block_of[length]) if length else None
         return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
 
-    def _group(self, work: Dispatch, first_launch: int) -> bundle.Group:
-        node = work.node
+    def _group(self, dispatch: Dispatch, first_launch: int) -> bundle.Group:
+        node = dispatch.node
         return bundle.Group(
             node.own_layers,
             node.op.name.lower(),
             first_launch,
-            first_launch + len(work.kernels),
+            first_launch + len(dispatch.kernels),
             self._result(node.output),
-            work.flops,
+            dispatch.flops,
             sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
             self._notes(node) if isinstance(node.op, ops.Map) else (),
         )
