@@ -42,7 +42,7 @@ class _Buffer(NamedTuple):
 
 
 def plan_offsets(buffers: Buffers, alignment: int = 1) -> list[int]:
-    """Return an offset for each buffer, such that no two live buffers overlap and the arena is small.
+    """Returns an offset for each buffer, such that no two live buffers overlap and the arena is small.
 
     A buffer is `(first_step, end_step, size)`, and `end_step` is exclusive. Offsets are multiples of
     `alignment`. A buffer with no size or no lifetime gets offset 0. The call returns as soon as the arena is
