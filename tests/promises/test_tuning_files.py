@@ -38,7 +38,7 @@ def test_its_choices_are_applied(settings):
     assert tuned != cldnnc.compile(TOPOLOGY, *settings.split()).to_bytes()
     (plan,) = Container(tuned).contents.plans
     for key in choices.keys() - WITHDRAWN:
-        (group,) = (group for group in plan.groups if group.layers == nodes[key].layers)
+        (group,) = (group for group in plan.groups if group.layers == nodes[key].own_layers)
         launches = (plan.stepwise or plan.launches)[group.first_launch : group.end_launch]
         variants = [(launch.template, launch.parameters) for launch in launches]
         assert (choices[key]["template"], choices[key]["parameters"]) in variants, key
