@@ -63,7 +63,8 @@ def check(graph, target, inputs=None, tolerance=None, **options):
         assert (actual[name].shape, actual[name].dtype) == (wanted.shape, wanted.dtype)
         if wanted.dtype.kind == "f":
             usual = TOLERANCES["f16" if wanted.dtype == np.float16 else options.get("precision", "native")]
-            assert relative_error(actual[name], wanted) <= (tolerance or usual), name
+            error, templates = relative_error(actual[name], wanted), [x.template for x in plan.launches]
+            assert error <= (tolerance or usual), f"{name}: relative error {error:.2g} with {templates}"
         else:
             np.testing.assert_array_equal(actual[name], wanted, name)
     return plan

@@ -131,6 +131,8 @@ def run_a_race():
 
 
 def main(name, *only):
+    if unknown := set(only) - {sample.layer.__name__ for sample in SAMPLES[name]}:
+        sys.exit(f"no sample's function is named {sorted(unknown)}")
     for sample in SAMPLES[name]:
         if not only or sample.layer.__name__ in only:
             print(sample.layer.__name__, sample.template, file=sys.stderr, flush=True)
