@@ -7,6 +7,7 @@ operators build them; `ir.functions` has the rest.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +50,9 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * self.dtype.size
 
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
     def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> Expr:
         """One element. Every index is forced into range, so a load never leaves its tensor."""
         subscripts = key if isinstance(key, tuple) else (key,)
@@ -60,63 +64,30 @@ class Tensor:
         return Load(self.dtype.widened, self, indices)
 
 
+def _operator(function: str, swapped: bool = False) -> Callable[[Expr, Scalar], Expr]:
+    return lambda self, other: apply(function, other, self) if swapped else apply(function, self, other)
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Expr:
     dtype: DType  # never f16
 
     __array_ufunc__ = None  # so that `numpy_scalar * expression` reaches __rmul__
 
-    def __add__(self, other: Scalar) -> Expr:
-        return apply("add", self, other)
-
-    def __radd__(self, other: float) -> Expr:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Scalar) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: float) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Scalar) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: float) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Scalar) -> Expr:
-        """Integers truncate toward zero, and give 0 for a divisor of 0."""
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: float) -> Expr:
-        return apply("div", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    # Integers truncate toward zero, and give 0 for a divisor of 0.
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swapped=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swapped=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
     def __abs__(self) -> Expr:
         return apply("abs", self)
-
-    def __lt__(self, other: Scalar) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Scalar) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Scalar) -> Expr:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Scalar) -> Expr:
-        return apply("le", other, self)
-
-    def __and__(self, other: Scalar) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Scalar) -> Expr:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Scalar) -> Expr:
-        return apply("xor", self, other)
 
     def __invert__(self) -> Expr:
         return apply("not", self)

@@ -31,6 +31,9 @@ class Node:
         """The layers whose work is done here, after which the node is named."""
         return tuple(layer for layer in self.layers if layer not in self.views) or self.layers
 
+    def subexpressions(self) -> Iterator[Expr]:
+        return walk([*self.op.expressions(), self.value])
+
     @cached_property
     def loads(self) -> list[Load]:
         return loads(*self.op.expressions(), self.value)
@@ -48,12 +51,12 @@ class Node:
     @cached_property
     def weight(self) -> int:
         """How many scalar operations its expressions hold."""
-        return sum(isinstance(expr, Apply) for expr in walk([*self.op.expressions(), self.value]))
+        return sum(isinstance(expr, Apply) for expr in self.subexpressions())
 
     @cached_property
     def is_compact(self) -> bool:
         """Whether all its indices are small enough to be composed with others."""
-        return all(is_compact(indices_of(expr)) for expr in walk([*self.op.expressions(), self.value]))
+        return all(is_compact(indices_of(expr)) for expr in self.subexpressions())
 
     def inlining(self, producers: Mapping[Tensor, Node]) -> Node:
         """The same node, computing the elements of these maps in place of loading them."""
@@ -87,7 +90,7 @@ class Node:
 
     def __str__(self) -> str:
         settings = ", ".join(f"{item.name}={getattr(self.op, item.name)}" for item in fields(self.op)[1:])
-        output = f"%{self.output.name}: {self.output.dtype.name}{list(self.output.shape)}"
+        output = f"%{self.output.name}: {self.output}"
         return f"{output} = {self.op.name}({settings}) -> {self.value!r}  # {', '.join(self.layers)}"
 
 
@@ -141,15 +144,9 @@ class Graph:
     @cached_property
     def results(self) -> dict[Tensor, None]:
         """The tensors that must exist when a run ends, as an ordered set."""
-        return dict.fromkeys(self._results())
-
-    def _results(self) -> Iterator[Tensor]:
-        for output in self.outputs.values():
-            yield output.tensor
-            if output.length is not None:
-                yield output.length
-        yield from (state.update for state in self.states if state.update is not None)
-        yield from (*self.checks, *self.probes.values())
+        found = [tensor for output in self.outputs.values() for tensor in (output.tensor, output.length)]
+        found += [*(state.update for state in self.states), *self.checks, *self.probes.values()]
+        return dict.fromkeys(filter(None, found))
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """The graph with other nodes, less those that no result needs."""
@@ -176,7 +173,7 @@ class Graph:
         return replace(self, outputs=outputs, states=states, probes=probes, formats=self.formats | formats)
 
     def __str__(self) -> str:
-        inputs = [f"input %{name}: {t.dtype.name}{list(t.shape)}" for name, t in self.inputs.items()]
+        inputs = [f"input %{name}: {tensor}" for name, tensor in self.inputs.items()]
         outputs = [f"output {name} = %{output.tensor.name}" for name, output in self.outputs.items()]
         return "\n".join([*inputs, *map(str, self.nodes), *outputs])
 

@@ -43,10 +43,8 @@ def _digit(atom: Atom | None) -> tuple[Var, int, int] | None:
         return atom, 1, atom.extent
     if isinstance(atom, Quotient | Remainder) and (inner := _digit(atom.of.atom)):
         axis, step, size = inner
+        if size % atom.by == 0 and isinstance(atom, Quotient):
+            return axis, step * atom.by, size // atom.by
         if size % atom.by == 0:
-            return (
-                (axis, step * atom.by, size // atom.by)
-                if isinstance(atom, Quotient)
-                else (axis, step, atom.by)
-            )
+            return axis, step, atom.by
     return None

@@ -74,6 +74,13 @@ class Op:
         """
         return ()
 
+    @property
+    def all_folds(self) -> tuple[Fold, ...]:
+        """One for each `Result` of an operation that folds."""
+        if isinstance(self, Reduction | Cumulative):
+            return (self.fold,)
+        return self.folds if isinstance(self, Summary | Row) else ()
+
     def expressions(self) -> Iterator[Expr]:
         return iter(self._expressions)
 
@@ -83,9 +90,8 @@ class Op:
 
     def map(self, change: Callable[[Expr], Expr]) -> Self:
         """The same operation with each of its expressions passed through `change`."""
-        return replace(
-            self, **{field.name: _map(getattr(self, field.name), change) for field in fields(self)}
-        )
+        changed = {field.name: _map(getattr(self, field.name), change) for field in fields(self)}
+        return replace(self, **changed)
 
 
 @dataclass(frozen=True, eq=False)

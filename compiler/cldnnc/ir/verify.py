@@ -9,7 +9,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import axes
+from cldnnc.ir.index import Index, axes
 from cldnnc.ir.rewrite import variables, walk
 
 
@@ -20,11 +20,8 @@ class BrokenGraphError(Exception):
 def verify(graph: Graph) -> None:
     defined = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
     for node in graph.nodes:
-        faults = [
-            f"{t.name} is read before it is written"
-            for t in node.inputs
-            if t.data is None and t not in defined
-        ]
+        unwritten = [tensor for tensor in node.inputs if tensor.data is None and tensor not in defined]
+        faults = [f"{tensor.name} is read before it is written" for tensor in unwritten]
         if node.output in defined or node.output.data is not None:
             faults.append("its output is written twice")
         faults += _node_faults(node)
@@ -44,9 +41,8 @@ def _node_faults(node: Node) -> Iterator[str]:
         yield "its output has another type than its expression"
     if isinstance(op, ops.Map) and any(isinstance(expr, Result) for expr in walk([node.value])):
         yield "a map has no result to use"
-    if isinstance(op, ops.Concat | ops.Custom | ops.Scatter | ops.Check) and not isinstance(
-        node.value, Result
-    ):
+    is_closed = isinstance(op, ops.Concat | ops.Custom | ops.Scatter | ops.Check)
+    if is_closed and not isinstance(node.value, Result):
         yield "nothing can be fused into this operation"
     if isinstance(op, ops.MatMul) and (
         op.left.shape[:-1] != op.shape[:-1]
@@ -64,13 +60,12 @@ def _node_faults(node: Node) -> Iterator[str]:
             elif isinstance(part, ops.Fold | Expr):
                 body = part.body if isinstance(part, ops.Fold) else part
                 yield from _scope_faults(body, op.shape, getattr(op, "extents", ()))
-    for expr in walk([*op.expressions(), node.value]):
+    for expr in node.subexpressions():
         yield from _expression_faults(expr)
 
 
 def _scope_faults(expr: Expr, shape: Shape, extents: Shape = ()) -> Iterator[str]:
-    strangers = variables(expr) - {axis.atom for axis in (*axes(shape), *axes(extents, "r"))}
-    if strangers:
+    if strangers := variables(expr) - {axis.atom for axis in (*axes(shape), *axes(extents, "r"))}:
         yield f"it uses the unbound {strangers}"
 
 
@@ -80,9 +75,7 @@ def _expression_faults(expr: Expr) -> Iterator[str]:
     if isinstance(expr, Load):
         if expr.dtype is not expr.tensor.dtype.widened:
             yield f"{expr!r} has another type than its tensor"
-        if not all(
-            index.within(extent) for index, extent in zip(expr.indices, expr.tensor.shape, strict=True)
-        ):
+        if not all(map(Index.within, expr.indices, expr.tensor.shape)):
             yield f"{expr!r} may leave its tensor"
     if isinstance(expr, Apply) and expr.function != "cast":
         operands = expr.arguments[1:] if expr.function == "where" else expr.arguments

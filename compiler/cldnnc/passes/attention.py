@@ -26,11 +26,7 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
     if not isinstance(op, ops.MatMul) or not isinstance(weights := op.left.value, Load):
         return None
     softmax = _private_producer(weights.tensor, graph)
-    if (
-        softmax is None
-        or not isinstance(softmax.op, ops.Row)
-        or (found := _softmax_argument(softmax)) is None
-    ):
+    if softmax is None or not isinstance(softmax.op, ops.Row) or not (found := _softmax_argument(softmax)):
         return None
     argument, zeroes_nan = found
     *_, query, key = point = axes(op.left.shape)
@@ -49,9 +45,8 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
         moves_with_scores = {query.atom, key.atom} & index_variables(*batch)
         if (row, column) != point[-2:] or moves_with_scores or not is_alone or len(loads(load)) > 1:
             continue
-        if matching.op.left.value.dtype is not DType.f32 or weights.tensor in {
-            x.tensor for x in loads(op.right.value, mixing.value)
-        }:
+        is_read_again = any(other.tensor is weights.tensor for other in loads(op.right.value, mixing.value))
+        if matching.op.left.value.dtype is not DType.f32 or is_read_again:
             continue
         size = matching.op.left.shape[-1]
         query_shape, key_shape = (*op.left.shape[:-1], size), (*op.left.shape[:-2], size, op.left.shape[-1])
@@ -78,10 +73,6 @@ def _softmax_argument(row: Node) -> tuple[Expr, bool] | None:
     share = power / Result(DType.f32, 1)
     if structure(row.op.folds[1].body) != structure(power):
         return None
-    if structure(row.value) == structure(share):
-        return argument, False
-    return (
-        (argument, True)
-        if structure(row.value) == structure(fn.where(fn.is_nan(share), 0.0, share))
-        else None
-    )
+    forms = {structure(share): False, structure(fn.where(fn.is_nan(share), 0.0, share)): True}
+    zeroes_nan = forms.get(structure(row.value))
+    return None if zeroes_nan is None else (argument, zeroes_nan)

@@ -43,11 +43,8 @@ def fold_constants(graph: Graph) -> Graph:
         node = _with_literals(original.reading(folded))
         size = node.output.nbytes
         # Layers that share weights each bring a view of them.
-        view = (
-            (node.op.shape, structure(node.value))
-            if node.is_view and node.inputs[0].data is not None
-            else None
-        )
+        is_weight_view = node.is_view and node.inputs[0].data is not None
+        view = (node.op.shape, structure(node.value)) if is_weight_view else None
         if isinstance(node.op, ops.Check):
             is_known = all(tensor.data is not None for tensor in node.inputs) and allowance.take(node)
             if is_known and not evaluate_node(node, {}):
@@ -95,9 +92,7 @@ def _precomputed(root: Expr) -> Expr:
             fixed.add(expr)
         else:
             outermost.update(dict.fromkeys(child for child in children(expr) if child in fixed))
-    terms: dict[Expr, Expr] = {
-        expr: _table(expr) for expr in outermost if isinstance(expr, Apply) and loads(expr)
-    }
+    terms: dict[Expr, Expr] = {e: _table(e) for e in outermost if isinstance(e, Apply) and loads(e)}
     return rewrite(root, lambda expr: terms.get(expr, expr)) if terms else root
 
 

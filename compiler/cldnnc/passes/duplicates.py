@@ -18,9 +18,7 @@ def merge_duplicates(graph: Graph) -> Graph:
         node = original.reading(replacements)
         nodes.append(node)
         if isinstance(node.op, Map) and node.output not in graph.results:
-            known = first.setdefault(
-                (node.output.shape, node.output.dtype, structure(node.value)), node.output
-            )
-            if known is not node.output:
+            key = node.output.shape, node.output.dtype, structure(node.value)
+            if (known := first.setdefault(key, node.output)) is not node.output:
                 replacements[node.output] = known
     return graph.with_nodes(nodes)

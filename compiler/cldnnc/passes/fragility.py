@@ -18,16 +18,7 @@ from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN
 from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result, Tensor, apply
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import children, loads, walk
-from cldnnc.passes.intervals import (
-    PRODUCTS,
-    Interval,
-    fold_kind,
-    identity,
-    intervals_in,
-    peak,
-    sources,
-    terms_of,
-)
+from cldnnc.passes.intervals import PRODUCTS, Interval, identity, intervals_in, peak, sources, terms_of
 
 _ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
 _PERIODIC = frozenset({"sin", "cos", "tan"})
@@ -83,9 +74,8 @@ def find_fragility(graph: Graph) -> Fragility:
         node, uses = study.node, list(study.decisions())
         if uses:
             deciding.add(node.output)
-        reached = study.reached(
-            [*uses, *study.amplifiers(), *([node.value] if node.output in fragile else [])]
-        )
+        uses += study.amplifiers()
+        reached = study.reached([*uses, node.value] if node.output in fragile else uses)
         fragile.update(term.tensor for term in reached if isinstance(term, Load))
         if reached and not isinstance(node.op, PRODUCTS):
             exact.add(node.output)
@@ -130,11 +120,8 @@ class _Study:
             used.update(term.arguments[1:] if self._is_seamless(term) else term.arguments)
         for term in self._applied:
             compares = term.function in COMPARISONS and term in used and not self._is_guard(term)
-            if (
-                compares
-                or term.function in _ROUNDINGS
-                or (term.function == "cast" and not term.dtype.is_float)
-            ):
+            truncates = term.function == "cast" and not term.dtype.is_float
+            if compares or truncates or term.function in _ROUNDINGS:
                 operands += term.arguments
         return (term for term in operands if term.dtype.is_float)
 
@@ -180,10 +167,8 @@ class _Study:
         first, last = comparison.arguments
         if self.traits[first] & _NORM and self.intervals[last] == (0, 0):
             return True
-        is_infinite = any(
-            math.isinf(low) and low == high for low, high in (self.intervals[first], self.intervals[last])
-        )
-        return is_infinite or identity(first) == identity(last)
+        ends = self.intervals[first], self.intervals[last]
+        return any(math.isinf(low) and low == high for low, high in ends) or identity(first) == identity(last)
 
     def _is_safe_divisor(self, term: Expr) -> bool:
         low, high = self.intervals[term]
@@ -230,7 +215,7 @@ class _Study:
         found = reduce(or_, parts) & (_RAW | _EXTREME) | reduce(and_, parts) & _FIXED
         if not isinstance(self.node.op, ops.Reduction | ops.Summary | ops.Row):
             return found
-        is_norm = fold_kind(self.node.op, slot) == "add" and parts[0] & (_MAGNITUDE | _NORM)
+        is_norm = self.node.op.all_folds[slot].kind == "add" and parts[0] & (_MAGNITUDE | _NORM)
         return found | _STATISTIC | (_NORM if is_norm else 0)
 
     def _of_function(self, term: Apply) -> _Traits:

@@ -50,21 +50,11 @@ def identity(expr: Expr) -> Hashable:
 
 def sources(op: ops.Op) -> list[list[Expr]]:
     """For each `Result`, the expressions whose values it folds or chooses among. A product has none."""
-    if isinstance(op, ops.Reduction | ops.Cumulative):
-        return [[op.fold.body]]
-    if isinstance(op, ops.Summary | ops.Row):
-        return [[fold.body] for fold in op.folds]
     if isinstance(op, ops.Concat):
         return [[part.value for part in op.parts]]
-    return [[op.base.value, op.update]] if isinstance(op, ops.Scatter) else []
-
-
-def fold_kind(op: ops.Op, slot: int) -> ops.FoldKind | None:
-    if isinstance(op, ops.Reduction | ops.Cumulative):
-        return op.fold.kind
-    if isinstance(op, ops.Summary | ops.Row):
-        return op.folds[slot].kind
-    return op.combine if isinstance(op, ops.Scatter) else None
+    if isinstance(op, ops.Scatter):
+        return [[op.base.value, op.update]]
+    return [[fold.body] for fold in op.all_folds]
 
 
 def terms_of(node: Node) -> list[Expr]:
@@ -114,7 +104,8 @@ def _times(left: Interval, right: Interval) -> Interval:
 
 def _folded(op: ops.Op, slot: int, found: Mapping[Expr, Interval]) -> Interval:
     parts = sources(op)[slot] if sources(op) else []
-    whole, kind = _hull(end for part in parts for end in found.get(part, ANY)), fold_kind(op, slot)
+    whole, folds = _hull(end for part in parts for end in found.get(part, ANY)), op.all_folds
+    kind = op.combine if isinstance(op, ops.Scatter) else folds[slot].kind if folds else None
     if kind == "add" and isinstance(op, ops.Reduction | ops.Summary):
         return _times(whole, _hull([math.prod(op.extents)]))
     if kind in ("add", "mul"):

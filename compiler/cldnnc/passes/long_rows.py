@@ -32,20 +32,13 @@ def chunk_long_softmax(graph: Graph) -> Graph:
 
 def _sums_shares(total: Node, peak: Node) -> bool:
     first, second = peak.op, total.op
-    if (
-        not isinstance(first, ops.Reduction)
-        or not isinstance(second, ops.Reduction)
-        or peak.output.dtype is not DType.f32
-    ):
+    if not isinstance(first, ops.Reduction) or not isinstance(second, ops.Reduction):
+        return False
+    if (first.shape, first.extents, peak.output.dtype) != (second.shape, second.extents, DType.f32):
         return False
     if (first.fold.kind, second.fold.kind) != ("max", "add") or not isinstance(peak.value, Result):
         return False
-    share = fn.exp(first.fold.body - peak.output[axes(first.shape)])
-    return (first.shape, first.extents, structure(share)) == (
-        second.shape,
-        second.extents,
-        structure(second.fold.body),
-    )
+    return structure(second.fold.body) == structure(fn.exp(first.fold.body - peak.output[axes(first.shape)]))
 
 
 def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
@@ -61,15 +54,8 @@ def _in_chunks(peak: Node, total: Node) -> dict[Node, list[Node]]:
     steps = unflatten(chunk * size + axes((size,), "r")[0], op.extents)
     term = rewrite(op.fold.body, bound=binding(op.extents, steps, "r"))
     parts = _top_and_mass(f"{peak.output.name}#chunks", (*op.shape, *chunks), size, term, None, peak)
-    row = (*point, *axes(chunks, "r"))
-    whole = _top_and_mass(
-        f"{peak.output.name}#rows",
-        op.shape,
-        chunks[0],
-        parts.output[(*row, 0)],
-        parts.output[(*row, 1)],
-        peak,
-    )
+    tops, masses = (parts.output[*point, *axes(chunks, "r"), slot] for slot in (0, 1))
+    whole = _top_and_mass(f"{peak.output.name}#rows", op.shape, chunks[0], tops, masses, peak)
     top, mass = (whole.output[(*point, slot)] for slot in (0, 1))
     finished = rewrite(total.value, lambda expr: mass if isinstance(expr, Result) else expr)
     return {

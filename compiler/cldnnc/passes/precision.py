@@ -14,7 +14,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, DType
 from cldnnc.ir.expr import Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.rewrite import loads, walk
+from cldnnc.ir.rewrite import loads
 from cldnnc.passes.fragility import find_fragility
 from cldnnc.passes.intervals import PRODUCTS, of_constant, peak
 from cldnnc.passes.overflow import may_overflow
@@ -106,23 +106,17 @@ def _is_wide_integer_as_float(term: Apply) -> bool:
 def _keeps_range(node: Node) -> bool:
     """Whether the node's values are of the size of its inputs': no long sum, square or coordinate."""
     op = node.op
-    if isinstance(op, ops.Cumulative | ops.Summary) or (
-        isinstance(op, ops.Reduction) and math.prod(op.extents) > 64
-    ):
+    is_long = isinstance(op, ops.Reduction) and math.prod(op.extents) > 64
+    if is_long or isinstance(op, ops.Cumulative | ops.Summary):
         return False
-    terms = [term for term in walk([*op.expressions(), node.value]) if isinstance(term, Apply)]
+    terms = [term for term in node.subexpressions() if isinstance(term, Apply)]
     divisors = {term.arguments[1] for term in terms if term.function == "div"}
     # f16 holds whole numbers, such as positions, only up to 2048.
     if any(_is_wide_integer_as_float(term) and term not in divisors for term in terms):
         return False
-    if isinstance(op, ops.Row):
-        return True
-    for term in terms:
-        if term.dtype.is_float:
-            first, last = term.arguments[0], term.arguments[-1]
-            is_average = term.function == "div" and isinstance(op, ops.Reduction)
-            if term.function in _GROWING and not is_average:
-                return False
-            if term.function == "mul" and first is last:
-                return False
-    return True
+    growing = _GROWING - {"div"} if isinstance(op, ops.Reduction) else _GROWING  # there it is an average
+    return isinstance(op, ops.Row) or not any(
+        term.function in growing or (term.function == "mul" and term.arguments[0] is term.arguments[1])
+        for term in terms
+        if term.dtype.is_float
+    )

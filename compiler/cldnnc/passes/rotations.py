@@ -37,22 +37,19 @@ def _rotation(concat: Node) -> Node | None:
     if end.tensor is not source or source.dtype is not concat.output.dtype or children(start):
         return None
 
-    def along(base: tuple[Index, ...], index: Index) -> tuple[Index, ...]:
-        return with_axis(base, axis, index)
-
     def continued(indices: tuple[Index, ...]) -> Load:
         """The second part's load, also past that part's end."""
         return loads(at(start, second.shape, indices))[-1]
 
     own = axes(first.shape)
-    if continued(along(own, own[axis] + shift)).indices != end.indices:
+    if continued(with_axis(own, axis, own[axis] + shift)).indices != end.indices:
         return None
-    rotated = continued(along(point, (point[axis] + shift) % op.shape[axis]))
+    rotated = continued(with_axis(point, axis, (point[axis] + shift) % op.shape[axis]))
     if not all(map(Index.within, rotated.indices, source.shape)):
         return None
 
     def part_value(part: ops.Operand, offset: int) -> Expr:
-        return replace_loads(part.at(along(point, point[axis] - offset)), lambda _: rotated)
+        return replace_loads(part.at(with_axis(point, axis, point[axis] - offset)), lambda _: rotated)
 
     split = first.shape[axis]
     value: Expr = rotated

@@ -28,9 +28,7 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     if length != math.prod(reduction.op.extents) or length * reduction.output.size != reader.output.size:
         return None
     # A place that is looked up may depend on the reader's own folds, which come later.
-    if children(load):
-        return None
-    if is_lonely(length, reduction):
+    if children(load) or is_lonely(length, reduction):
         return None
     if isinstance(reader.op, ops.Row) and reader.op.along != along:
         return None
@@ -39,8 +37,7 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
     first = replace(reduction.op.fold, body=rewrite(reduction.op.fold.body, bound=bound))
     folded = at(reduction.value, reduction.op.shape, load.indices)
     shifted = _after_one_more_fold(reader, reduction, folded)
-    later = shifted.op.folds if isinstance(shifted.op, ops.Row) else ()
-    row = ops.Row(shape, along, (first, *later))
+    row = ops.Row(shape, along, (first, *shifted.op.all_folds))
     return fused(row, shifted.value, reader.output, reduction, reader)
 
 
@@ -53,9 +50,7 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     if is_lonely(math.prod(op.extents), first):
         return None
     shifted = _after_one_more_fold(reader, first, first.value)
-    assert isinstance(shifted.op, ops.Reduction | ops.Summary)
-    folds = (shifted.op.fold,) if isinstance(shifted.op, ops.Reduction) else shifted.op.folds
-    summary = ops.Summary(op.shape, op.extents, (op.fold, *folds))
+    summary = ops.Summary(op.shape, op.extents, (op.fold, *shifted.op.all_folds))
     return fused(summary, shifted.value, reader.output, first, reader)
 
 

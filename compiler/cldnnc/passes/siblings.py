@@ -14,7 +14,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Position, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import Index, axes, with_axis
-from cldnnc.ir.rewrite import loads, replace_loads, rewrite, variables, walk
+from cldnnc.ir.rewrite import index_variables, loads, replace_loads, rewrite, variables, walk
 from cldnnc.passes.views import inline_views
 from cldnnc.reference import evaluate_operand
 
@@ -27,7 +27,7 @@ def merge_siblings(graph: Graph) -> Graph:
     for node in graph.nodes:
         # A product that is written in place stays on its own, as its merged part would need a copy.
         is_placed = any(
-            isinstance(reader.op, ops.Concat) or reader.is_view for reader in graph.readers[node.output]
+            isinstance(user.op, ops.Concat) or user.is_view for user in graph.readers[node.output]
         )
         is_apart = is_placed or node.output in graph.results or node.output in graph.beyond_half
         if not is_apart and (family := _family(node)):
@@ -62,9 +62,8 @@ def _with_bias(node: Node) -> Expr:
     axis = _feature_axis(node)
     count = node.op.shape[axis]
     zeros = Tensor(f"{node.output.name}#bias", (count,), DType.f32, np.zeros(count, np.float32))
-    return rewrite(
-        node.value, lambda expr: expr + zeros[axes(node.op.shape)[axis]] if isinstance(expr, Result) else expr
-    )
+    bias = zeros[axes(node.op.shape)[axis]]
+    return rewrite(node.value, lambda expr: expr + bias if isinstance(expr, Result) else expr)
 
 
 def _family(node: Node) -> Hashable | None:
@@ -72,20 +71,16 @@ def _family(node: Node) -> Hashable | None:
     if isinstance(op, ops.Conv) and op.groups == 1:
         source, weights = op.source, op.weights.value
         settings: Hashable = (op.weights.shape[1:], op.strides, op.dilations, op.pads, op.shape[2:])
-    elif isinstance(op, ops.MatMul) and variables(op.right.value) <= {
-        at.atom for at in axes(op.right.shape)[-2:]
-    }:
+    elif isinstance(op, ops.MatMul) and variables(op.right.value) <= index_variables(
+        *axes(op.right.shape)[-2:]
+    ):
         source, weights, settings = op.left, op.right.value, None
     else:
         return None
     axis = _feature_axis(node)
-    count = op.shape[axis]
-    if (
-        not isinstance(weights, Load)
-        or weights.tensor.data is None
-        or weights.dtype is not DType.f32
-        or count % _BLOCK
-    ):
+    if not isinstance(weights, Load) or weights.tensor.data is None:
+        return None
+    if weights.dtype is not DType.f32 or op.shape[axis] % _BLOCK:
         return None
     value, feature = _with_bias(node), axes(op.shape)[axis]
     tables = [load.tensor for load in loads(value)]

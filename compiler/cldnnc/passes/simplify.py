@@ -8,7 +8,7 @@ from collections.abc import Callable
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Apply, Const, Expr
 from cldnnc.ir.graph import Graph
-from cldnnc.ir.rewrite import rewrite, walk
+from cldnnc.ir.rewrite import rewrite
 from cldnnc.reference.expressions import Grid
 
 
@@ -31,7 +31,7 @@ _POWERS: dict[float, Callable[[Expr], Expr]] = {
 def simplify_arithmetic(graph: Graph) -> Graph:
     return graph.with_nodes(
         node.map(lambda expr: rewrite(expr, _simplified))
-        if any(_simplified(expr) is not expr for expr in walk([*node.op.expressions(), node.value]))
+        if any(_simplified(expr) is not expr for expr in node.subexpressions())
         else node
         for node in graph.nodes
     )

@@ -12,7 +12,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import Index, axes
+from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.rewrite import children, rewrite, variables, walk
 from cldnnc.passes.fragility import find_fragility
 from cldnnc.reference.expressions import Grid
@@ -38,8 +38,7 @@ def _folded(to_half: bool, node: Node) -> Node | None:
     load = weights.value
     if not isinstance(load, Load) or load.tensor.data is None or load.dtype is not DType.f32:
         return None
-    found = _linear_part(node.value, feature)
-    if found is None:
+    if (found := _linear_part(node.value, feature)) is None:
         return None
     linear, (scale, shift) = found
     if not np.isfinite([scale, shift]).all():
@@ -61,9 +60,7 @@ def _scaled(
     """None if the scale would take the weights of some feature out of the range of the type `stored`."""
     point = axes(weights.shape)
     values = Grid(point, {}).evaluate(load)
-    factors = scale.astype(np.float32).reshape(
-        [-1 if axis == feature_axis else 1 for axis in range(len(point))]
-    )
+    factors = scale.astype(np.float32).reshape(with_axis([1] * len(point), feature_axis, -1))
     others = tuple(axis for axis in range(len(point)) if axis != feature_axis)
     before = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True))
     after, limits = before * np.abs(factors, dtype=np.float64), np.finfo(stored.numpy)

@@ -61,12 +61,8 @@ def elements(node: Node) -> int:
         axes = zip(op.shape[2:], op.strides, op.weights.shape[2:], op.dilations, strict=True)
         reach = math.prod((count - 1) * stride + (taps - 1) * step + 1 for count, stride, taps, step in axes)
         padded = math.prod(n + pad for n, pad in zip(op.source.shape, (0, 0, *op.pads), strict=True))
-        return (
-            operands
-            + padded
-            + math.prod(op.source.shape[:2]) * reach
-            + size * math.prod(op.weights.shape[2:])
-        )
+        windows = math.prod(op.source.shape[:2]) * reach + size * math.prod(op.weights.shape[2:])
+        return operands + padded + windows
     if isinstance(op, ops.Suppress):
         return _SUPPRESSION_STEPS * size * min(op.limit, op.shape[-1])
     if isinstance(op, ops.Scatter):

@@ -10,14 +10,10 @@ import numpy as np
 
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert, position
-from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, axes, flatten
+from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, axes, flatten, with_axis
 from cldnnc.ir.rewrite import walk
 
 Values = Mapping[Tensor, Array]
-
-
-def _remainder(left: Array, right: Array) -> Array:
-    return np.asarray(np.fmod(left, right))
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -32,9 +28,8 @@ _ERF_STEPS, _ERF_LIMIT = 1024, 4
 def _erf_table() -> tuple[Array, Array]:
     """Values and slopes."""
     points = np.arange(-_ERF_LIMIT * _ERF_STEPS, _ERF_LIMIT * _ERF_STEPS + 1) / _ERF_STEPS
-    return _exact_erf(points).astype(np.float32), (np.exp(-(points**2)) * 2 / math.sqrt(math.pi)).astype(
-        np.float32
-    )
+    slopes = np.exp(-(points**2)) * 2 / math.sqrt(math.pi)
+    return _exact_erf(points).astype(np.float32), slopes.astype(np.float32)
 
 
 def _erf(values: Array) -> Array:
@@ -49,12 +44,12 @@ def _erf(values: Array) -> Array:
     return np.asarray(heights.take(rows, mode="clip") + rise)
 
 
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_SAME_NAME = ("exp", "expm1", "log", "log1p", "log2", "sqrt", "abs", "where", "floor", "ceil", "rint")
 FUNCTIONS: dict[str, Callable[..., Array]] = {
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sqrt", "abs", "where")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "floor": np.floor, "ceil": np.ceil, "rint": np.rint,
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": _remainder,
+    **{name: getattr(np, name) for name in _SAME_NAME + _TRIGONOMETRIC},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRIC},
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": np.fmod,
     "min": np.minimum, "max": np.maximum, "neg": np.negative, "pow": np.power,
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
@@ -96,11 +91,9 @@ class Grid:
             return self.results[expr.slot]
         assert isinstance(expr, Apply)
         arguments = [self._known[argument] for argument in expr.arguments]
-        return (
-            convert(arguments[0], expr.dtype)
-            if expr.function == "cast"
-            else FUNCTIONS[expr.function](*arguments)
-        )
+        if expr.function == "cast":
+            return convert(arguments[0], expr.dtype)
+        return FUNCTIONS[expr.function](*arguments)
 
     def load(self, load: Load) -> Array:
         """The loaded elements in their stored type, as a view of the tensor where strides allow."""
@@ -132,9 +125,8 @@ class Grid:
 
     def _atom(self, atom: Atom) -> Array:
         if isinstance(atom, Var):
-            dimension = self._dimensions[atom]
             return np.arange(atom.extent).reshape(
-                [-1 if at == dimension else 1 for at in range(len(self.shape))]
+                with_axis([1] * len(self.shape), self._dimensions[atom], -1)
             )
         if isinstance(atom, Lookup):
             return np.asarray(np.clip(self._known[atom.value].astype(np.int64), 0, atom.extent - 1))

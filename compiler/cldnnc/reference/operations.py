@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import singledispatch
-
 import numpy as np
 
 from cldnnc.errors import CompileError
@@ -42,49 +40,53 @@ def _accumulator(fold: ops.Fold) -> type | np.dtype[np.generic]:
     return np.float64 if fold.body.dtype.is_float and fold.kind in ("add", "mul") else fold.body.dtype.numpy
 
 
-def _fold(fold: ops.Fold, grid: Grid, along: tuple[int, ...], keep: bool) -> Array:
-    folded = _FOLDS[fold.kind].reduce(grid.full(fold.body), along, _accumulator(fold), keepdims=keep)
-    return np.asarray(folded).astype(fold.body.dtype.numpy)
-
-
-@singledispatch
 def _results(op: ops.Op, values: Values) -> list[Array]:
+    match op:
+        case ops.Reduction() | ops.Summary():
+            grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
+            along = tuple(range(len(op.shape), len(grid.shape)))
+            return [result.reshape(op.shape) for result in _folded(op.all_folds, grid, along)]
+        case ops.Row():
+            return _folded(op.folds, Grid(axes(op.shape), values), op.along)
+        case ops.Conv():
+            return [_convolution(op, values)]
+        case ops.MatMul():
+            return [_matrices(op.left, values) @ _matrices(op.right, values)]
+        case ops.Attention():
+            return [_attention(op, values)]
+        case ops.Concat():
+            return [np.concatenate([evaluate_operand(part, values) for part in op.parts], op.axis)]
+        case ops.Cumulative():
+            elements = Grid(axes(op.shape), values).full(op.fold.body)
+            return [_FOLDS[op.fold.kind].accumulate(elements, op.axis, _accumulator(op.fold))]
+        case ops.Sort():
+            return [_order(evaluate_operand(op.keys, values), op.descending)[..., : op.shape[-1]]]
+        case ops.Scatter():
+            return [_scatter(op, values)]
+        case ops.Suppress():
+            return [_suppress(op, values)]
+        case ops.Check():
+            return [np.asarray(Grid(axes(op.extents, "r"), values).evaluate(op.failed).any())]
+        case ops.Custom():
+            raise CompileError(f"the custom kernel {op.entry_point!r} can only be evaluated on a device")
     return []
 
 
-@_results.register
-def _reduce(op: ops.Reduction, values: Values) -> list[Array]:
-    grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
-    return [_fold(op.fold, grid, tuple(range(len(op.shape), len(grid.shape))), keep=False)]
-
-
-@_results.register
-def _summary(op: ops.Summary, values: Values) -> list[Array]:
-    grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
-    for fold in op.folds:
-        grid.results.append(_fold(fold, grid, tuple(range(len(op.shape), len(grid.shape))), keep=True))
-    return [result.reshape(op.shape) for result in grid.results]
-
-
-@_results.register
-def _row(op: ops.Row, values: Values) -> list[Array]:
-    grid = Grid(axes(op.shape), values)
-    for fold in op.folds:
-        grid.results.append(_fold(fold, grid, op.along, keep=True))
+def _folded(folds: tuple[ops.Fold, ...], grid: Grid, along: tuple[int, ...]) -> list[Array]:
+    for fold in folds:
+        folded = _FOLDS[fold.kind].reduce(grid.full(fold.body), along, _accumulator(fold), keepdims=True)
+        grid.results.append(np.asarray(folded).astype(fold.body.dtype.numpy))
     return grid.results
 
 
-@_results.register
-def _convolution(op: ops.Conv, values: Values) -> list[Array]:
+def _convolution(op: ops.Conv, values: Values) -> Array:
     source, weights = evaluate_operand(op.source, values), evaluate_operand(op.weights, values)
     batch, features, *sizes = op.shape
     window = weights.shape[2:]
     spans = [(size - 1) * stride + 1 for size, stride in zip(sizes, op.strides, strict=True)]
     reach = [span + (taps - 1) * step for span, taps, step in zip(spans, window, op.dilations, strict=True)]
-    pads = [
-        (pad, max(0, far - pad - size))
-        for pad, far, size in zip(op.pads, reach, source.shape[2:], strict=True)
-    ]
+    ends = zip(op.pads, reach, source.shape[2:], strict=True)
+    pads = [(pad, max(0, far - pad - size)) for pad, far, size in ends]
     padded = np.pad(source, [(0, 0), (0, 0), *pads]) if np.any(pads) else source
     steps = padded.strides[2:]
     windows = np.lib.stride_tricks.as_strided(
@@ -101,7 +103,7 @@ def _convolution(op: ops.Conv, values: Values) -> list[Array]:
         part = windows[(slice(None),) * (2 + len(window)) + (slice(first, first + rows),)]
         columns = np.ascontiguousarray(part).reshape(batch, op.groups, matrices.shape[-1], -1)
         parts.append(matrices @ columns)
-    return [(parts[0] if len(parts) == 1 else np.concatenate(parts, -1)).reshape(op.shape)]
+    return np.reshape(parts[0] if len(parts) == 1 else np.concatenate(parts, -1), op.shape)
 
 
 def _matrices(operand: ops.Operand, values: Values) -> Array:
@@ -111,43 +113,21 @@ def _matrices(operand: ops.Operand, values: Values) -> Array:
     return own if own.swapaxes(-1, -2).flags.c_contiguous else np.ascontiguousarray(own)
 
 
-@_results.register
-def _matmul(op: ops.MatMul, values: Values) -> list[Array]:
-    return [_matrices(op.left, values) @ _matrices(op.right, values)]
-
-
-@_results.register
-def _attention(op: ops.Attention, values: Values) -> list[Array]:
+def _attention(op: ops.Attention, values: Values) -> Array:
     products = _matrices(op.query, values) @ _matrices(op.key, values)
     scores = Grid(axes(op.score.shape), values, [products]).full(op.score.value)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     shares = weights / weights.sum(-1, keepdims=True)
-    return [(np.nan_to_num(shares) if op.zeroes_nan else shares) @ _matrices(op.value, values)]
+    return np.asarray((np.nan_to_num(shares) if op.zeroes_nan else shares) @ _matrices(op.value, values))
 
 
-@_results.register
-def _concat(op: ops.Concat, values: Values) -> list[Array]:
-    return [np.concatenate([evaluate_operand(part, values) for part in op.parts], op.axis)]
+def _order(keys: Array, descending: bool) -> Array:
+    if descending:
+        return np.asarray(keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1])
+    return np.argsort(keys, kind="stable")
 
 
-@_results.register
-def _cumulative(op: ops.Cumulative, values: Values) -> list[Array]:
-    elements = Grid(axes(op.shape), values).full(op.fold.body)
-    return [_FOLDS[op.fold.kind].accumulate(elements, op.axis, _accumulator(op.fold))]
-
-
-@_results.register
-def _sort(op: ops.Sort, values: Values) -> list[Array]:
-    keys = evaluate_operand(op.keys, values)
-    if op.descending:
-        order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
-    else:
-        order = np.argsort(keys, kind="stable")
-    return [order[..., : op.shape[-1]]]
-
-
-@_results.register
-def _scatter(op: ops.Scatter, values: Values) -> list[Array]:
+def _scatter(op: ops.Scatter, values: Values) -> Array:
     result = evaluate_operand(op.base, values).copy()
     grid = Grid(axes(op.extents, "r"), values)
     indices = np.stack([grid.full(index).astype(np.int64).reshape(-1) for index in op.indices])
@@ -157,11 +137,10 @@ def _scatter(op: ops.Scatter, values: Values) -> list[Array]:
         result[places] = updates
     else:
         _FOLDS[op.combine].at(result, places, updates)
-    return [result]
+    return result
 
 
-@_results.register
-def _suppress(op: ops.Suppress, values: Values) -> list[Array]:
+def _suppress(op: ops.Suppress, values: Values) -> Array:
     grid = Grid(axes(op.shape), values)
     candidates, thresholds = grid.full(op.candidate), grid.full(op.threshold)
     kept = np.zeros(op.shape, bool)
@@ -176,14 +155,4 @@ def _suppress(op: ops.Suppress, values: Values) -> list[Array]:
                 dropped_by = np.fmax(dropped_by, overlaps)
                 if threshold > 0.5:
                     threshold = threshold * np.float32(op.eta)
-    return [kept]
-
-
-@_results.register
-def _check(op: ops.Check, values: Values) -> list[Array]:
-    return [np.asarray(Grid(axes(op.extents, "r"), values).evaluate(op.failed).any())]
-
-
-@_results.register
-def _custom(op: ops.Custom, values: Values) -> list[Array]:
-    raise CompileError(f"the custom kernel {op.entry_point!r} can only be evaluated on a device")
+    return kept
