@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -16,7 +16,7 @@ from cldnnc.frontends.sketch import Tally, ValueSkippedError
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
-from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Tensor, cast, position, where
+from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
 from cldnnc.ir.graph import Graph, Node, Output, State
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.layout import Layout
@@ -32,14 +32,21 @@ def check_rank(rank: int) -> None:
         raise ShapeError(f"a tensor has {rank} axes; the limit is {limits.MAX_RANK}")
 
 
+def misfit(noun: str, part: Tensor, whole: Tensor, whole_noun: str = "an input") -> ShapeError:
+    """`noun` names `part`, as "a bias" or "weights" does."""
+    verb = "does" if noun.startswith(("a ", "the ")) else "do"
+    return ShapeError(
+        f"{noun} of shape {list(part.shape)} {verb} not fit {whole_noun} of shape {list(whole.shape)}"
+    )
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     check_rank(max(map(len, shapes), default=0))
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise ShapeError(
-            f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
-        ) from None
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise ShapeError(f"the shapes {listed} do not broadcast") from None
 
 
 def broadcast_load(tensor: Tensor, point: Sequence[Index]) -> Expr:
@@ -58,6 +65,10 @@ def checked_shape(shape: Sequence[int], dtype: DType) -> Shape:
             f"a tensor of shape {list(sizes)} exceeds the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
         )
     return sizes
+
+
+def _axes_even_if_empty(shape: Shape, prefix: str = "i") -> Point:
+    return axes(tuple(max(size, 1) for size in shape), prefix)
 
 
 class Builder:
@@ -173,9 +184,7 @@ class Builder:
 
     def update_state(self, state: Tensor, value: Tensor) -> None:
         """From the next run on, `state` holds this run's `value`."""
-        if (value.shape, value.dtype) != (state.shape, state.dtype):
-            found, wanted = (f"{t.dtype.name}{list(t.shape)}" for t in (value, state))
-            raise ShapeError(f"{found} cannot be written to a state of {wanted}")
+        assert (value.shape, value.dtype) == (state.shape, state.dtype)
         self._states[state] = replace(self._states[state], update=value)
 
     def emit(self, op: ops.Op, dtype: DType, value: Expr | None = None) -> Tensor:
@@ -199,12 +208,18 @@ class Builder:
             return self.emit(ops.Map(sizes), dtype)
         return self.emit(ops.Map(sizes), dtype, cast(element(axes(sizes)), dtype.widened))
 
+    def gather(
+        self, source: Tensor, shape: Sequence[int], place: Callable[[Point], Iterable[Subscript]]
+    ) -> Tensor:
+        """The tensor whose element at each point is that of `source` at `place(point)`."""
+        return self.compute(shape, source.dtype, lambda point: source[tuple(place(point))])
+
     def elementwise(
         self, function: Callable[..., Expr], *tensors: Tensor, dtype: DType | None = None
     ) -> Tensor:
         """`function` of the broadcast elements. The type is the expression's, but f16 inputs give f16."""
         shape = checked_shape(broadcast_shape(*(tensor.shape for tensor in tensors)), DType.u8)
-        point = axes(tuple(max(size, 1) for size in shape))
+        point = _axes_even_if_empty(shape)
         value = function(*(broadcast_load(tensor, point) for tensor in tensors))
         if dtype is None:
             floats = [tensor.dtype for tensor in tensors if tensor.dtype.is_float]
@@ -220,9 +235,7 @@ class Builder:
     ) -> Tensor:
         """Combine `term(point, step)` over each step in `extents`, in the term's type and never in f16."""
         sizes, steps = checked_shape(shape, DType.u8), tuple(int(extent) for extent in extents)
-        body = term(
-            axes(tuple(max(size, 1) for size in sizes)), axes(tuple(max(step, 1) for step in steps), "r")
-        )
+        body = term(_axes_even_if_empty(sizes), _axes_even_if_empty(steps, "r"))
         fold = ops.Fold(kind, position(body) if isinstance(body, Index) else body)
         if math.prod(steps) <= 1:
             return self.emit(ops.Map(sizes), fold.body.dtype, fold.identity if 0 in steps else fold.body)
@@ -275,9 +288,9 @@ class Builder:
                 raise ValueSkippedError
             node = self._nodes[current]
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
-            if not missing and not self._allowance.take(node):
-                return None
             if not missing:
+                if not self._allowance.take(node):
+                    return None
                 self._require_passing(current)
                 self._values[current] = evaluate_node(node, self._values)
             pending += missing
@@ -287,9 +300,8 @@ class Builder:
         self, outputs: Mapping[str, Tensor | Output], metadata: Mapping[str, str] | None = None
     ) -> Graph:
         results = {name: item if isinstance(item, Output) else Output(item) for name, item in outputs.items()}
-        graph = Graph(
-            self._inputs, results, (), tuple(self._states.values()), self._formats, dict(metadata or {})
-        )
+        states = tuple(self._states.values())
+        graph = Graph(self._inputs, results, (), states, self._formats, dict(metadata or {}))
         graph = graph.with_nodes(self._nodes.values())
         checks = [check for tensor in graph.producers for check in self._checks.get(tensor, ())]
         graph = replace(graph, bounds=self._bounds, conditional=frozenset(self._conditional))

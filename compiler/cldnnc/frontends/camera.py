@@ -21,13 +21,9 @@ from cldnnc.ir.graph import Graph
 
 _EXAMPLE = "u8,nhwc,bgr,scale=1/255,mean=0.485,0.456,0.406,std=0.229,0.224,0.225"
 _CHANNEL_COUNTS = (1, 3, 4)
+_NUMBERS = [dtype for dtype in DType if dtype is not DType.bool]
 _WORDS: dict[str, tuple[str, Any]] = {
-    **{
-        word: ("dtype", dtype)
-        for dtype in DType
-        for word in (dtype.name, dtype.numpy.name)
-        if dtype is not DType.bool
-    },
+    **{word: ("dtype", dtype) for dtype in _NUMBERS for word in (dtype.name, dtype.numpy.name)},
     **{word: ("channels_last", word.endswith("c")) for word in ("nhwc", "hwc", "nchw", "chw")},
     **{word: ("swapped", word == "bgr") for word in ("bgr", "rgb")},
 }

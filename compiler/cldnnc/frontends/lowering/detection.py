@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering.reductions import top_positions
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
@@ -86,17 +86,13 @@ def suppress(
     """
     order = top_positions(builder, scores, -1, min(candidates, scores.shape[-1]), descending=True)
 
-    def ranked_corner(point: Point) -> Expr:
-        return boxes[(*point[:-2], order[point[:-1]], point[-1])]
-
-    ranked = builder.compute((*order.shape, 4), DType.f32, ranked_corner)
+    ranked = builder.compute((*order.shape, 4), DType.f32, lambda at: boxes[*at[:-2], order[at[:-1]], at[-1]])
     best = builder.compute(order.shape, DType.f32, lambda point: scores[(*point[:-1], order[point])])
     pairs = (*order.shape, order.shape[-1])
     *row, earlier, later = axes(pairs)
-    overlaps = ops.Operand(
-        pairs, overlap(box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later)), pixel, touching)
-    )
-    is_candidate = broadcast_load(best, axes(order.shape)) > -math.inf
+    first, second = box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later))
+    overlaps = ops.Operand(pairs, overlap(first, second, pixel, touching))
+    is_candidate = best[axes(order.shape)] > -math.inf
     choice = ops.Suppress(order.shape, is_candidate, overlaps, fn.constant(threshold, DType.f32), eta, limit)
     kept = builder.emit(choice, DType.bool)
     return ranked, builder.elementwise(lambda keep, score: fn.where(keep, score, -math.inf), kept, best)

@@ -51,6 +51,5 @@ def matmul(
         product = builder.emit(ops.MatMul(shape, first, second), dtype)
     else:
         product = builder.compute(shape, dtype, lambda _: 0)
-    return reshape(
-        builder, product, (*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.rank > 1 else ()))
-    )
+    kept = (*left.shape[-2:-1], *(right.shape[-1:] if right.rank > 1 else ()))
+    return reshape(builder, product, (*batch, *kept))

@@ -47,14 +47,9 @@ class RangeFold:
         self, builder: Builder, shape: Sequence[int], bounds: Callable[[Point], tuple[Expr, Expr]]
     ) -> Tensor:
         """For each i32 range from start to end, the table's entries that make it up, or -1: `[*shape, n]`."""
-        count, entry = (
-            (self.radix, self._covering)
-            if self.kind == "max"
-            else (_LEVELS * (self.radix - 1), self._dividing)
-        )
-        return builder.compute(
-            (*shape, count), DType.i32, lambda point: entry(*bounds(point[:-1]), point[-1])
-        )
+        entry = self._covering if self.kind == "max" else self._dividing
+        count = self.radix if self.kind == "max" else _LEVELS * (self.radix - 1)
+        return builder.compute((*shape, count), DType.i32, lambda at: entry(*bounds(at[:-1]), at[-1]))
 
     def identity(self, like: Expr) -> Expr:
         return ops.Fold(self.kind, like).identity
@@ -66,9 +61,8 @@ class RangeFold:
         """The longest runs that fit. A maximum does not mind that the last ones overlap."""
         level = fn.where(end - start < self.radix, 0, fn.where(end - start < self.radix**2, 1, 2))
         length = self._length(level)
-        return fn.where(
-            end > start, level * self.extent + fn.minimum(start + length * number, end - length), -1
-        )
+        first = fn.minimum(start + length * number, end - length)
+        return fn.where(end > start, level * self.extent + first, -1)
 
     def _dividing(self, start: Expr, end: Expr, number: Index) -> Expr:
         """As many runs of each level as the digit of the range's length says."""

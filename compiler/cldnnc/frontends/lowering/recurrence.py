@@ -40,11 +40,7 @@ class Projection:
 
 
 def _gates(builder: Builder, joined: Tensor, count: int) -> list[Tensor]:
-    size = joined.shape[-1] // count
-    return [
-        views.narrow(builder, joined, joined.rank - 1, range(at * size, (at + 1) * size))
-        for at in range(count)
-    ]
+    return views.split_into(builder, joined, -1, [joined.shape[-1] // count] * count)
 
 
 def simple_cell(builder: Builder, recurrent: Projection, activation: Activation) -> Cell:
@@ -67,10 +63,8 @@ def gru_cell(
 
     def step(given: Tensor, states: States) -> States:
         (hidden,) = states
-        inputs, past = (
-            _gates(builder, given, 3),
-            _gates(builder, project(hidden), 3 if linear_before_reset else 2),
-        )
+        inputs = _gates(builder, given, 3)
+        past = _gates(builder, project(hidden), 3 if linear_before_reset else 2)
         update, reset = (builder.elementwise(lambda x, h: gate(x + h), inputs[at], past[at]) for at in (0, 1))
         kept = builder.elementwise(Expr.__mul__, reset, past[2] if linear_before_reset else hidden)
         memory = kept if linear_before_reset else project_new(kept)
@@ -143,17 +137,14 @@ def unroll(
         builder.checked(running, lengths, 0, steps, "a length")
 
     def at_time(tensor: Tensor, time: int) -> Tensor:
-        return builder.compute(tensor.shape[1:], tensor.dtype, lambda point: tensor[time, *point])
+        return builder.gather(tensor, tensor.shape[1:], lambda point: (time, *point))
 
     outputs, before = {}, builder.tally.operations
     for time in reversed(range(steps)) if reverse else range(steps):
         after = cell(at_time(projected, time), states)
         if running:
             active = at_time(running, time)
-            after = [
-                builder.elementwise(fn.where, active, new, old)
-                for new, old in zip(after, states, strict=True)
-            ]
+            after = [builder.elementwise(fn.where, active, *pair) for pair in zip(after, states, strict=True)]
         states = after
         outputs[time] = views.reshape(builder, states[0], (1, *states[0].shape))
         rest = (steps - 1) * (builder.tally.operations - before) if len(outputs) == 1 else 0

@@ -73,18 +73,18 @@ def reduce(
             result = fold("add", lambda value: _summand(value) * _summand(value))
         case "l1":
             result = fold("add", lambda value: abs(_summand(value)))
-        case "l2" if source.dtype.is_integer:
-            rough = fold("add", lambda value: as_float(value) * as_float(value))
-            length = partial(integers.length_from, dtype=source.dtype)
-            result = builder.elementwise(length, rough, fold("add", integers.square))
         case "l2":
-            result = builder.elementwise(
-                fn.sqrt, fold("add", lambda value: as_float(value) * as_float(value))
-            )
+            squares = fold("add", lambda value: as_float(value) * as_float(value))
+            if source.dtype.is_integer:
+                length = partial(integers.length_from, dtype=source.dtype)
+                result = builder.elementwise(length, squares, fold("add", integers.square))
+            else:
+                result = builder.elementwise(fn.sqrt, squares)
         case "log_sum":
             result = builder.elementwise(fn.log, fold("add", as_float))
         case "log_sum_exp":
-            result = _log_sum_exp(builder, source, axes)
+            peak = fold("max", as_float)
+            result = builder.elementwise(Expr.__add__, _log_of_shares(builder, source, peak, axes), peak)
         case "logical_and" | "logical_or":
             result = fold("min" if mode == "logical_and" else "max", lambda value: fn.cast(value, DType.bool))
     result = convert(builder, result, DType.bool if mode.startswith("logical") else source.dtype)
@@ -111,11 +111,6 @@ def _log_of_shares(builder: Builder, source: Tensor, peak: Tensor, axes: Sequenc
     return builder.elementwise(lambda small, count: fn.apply("log1p", small + (count - 1)), rest, ties)
 
 
-def _log_sum_exp(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
-    peak = fold_axes(builder, "max", axes, as_float, source)
-    return builder.elementwise(Expr.__add__, _log_of_shares(builder, source, peak, axes), peak)
-
-
 def softmax(
     builder: Builder, source: Tensor, axes: Sequence[int], logarithm: bool = False, dtype: DType | None = None
 ) -> Tensor:
@@ -123,12 +118,10 @@ def softmax(
     peak = fold_axes(builder, "max", axes, lambda value: value, source)
     if logarithm:
         shares = _log_of_shares(builder, source, peak, axes)
-        return builder.elementwise(
-            lambda value, top, whole: value - top - whole, source, peak, shares, dtype=dtype
-        )
+        return builder.elementwise(lambda x, top, whole: x - top - whole, source, peak, shares, dtype=dtype)
     total = fold_axes(builder, "add", axes, lambda value, top: fn.exp(value - top), source, peak)
     return builder.elementwise(
-        lambda value, top, whole: fn.exp(value - top) / whole, source, peak, total, dtype=dtype
+        lambda x, top, whole: fn.exp(x - top) / whole, source, peak, total, dtype=dtype
     )
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
@@ -56,18 +57,15 @@ def reshape(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
         raise ShapeError(f"the {source.size} elements of {list(source.shape)} do not fill the shape {sizes}")
     if tuple(sizes) == source.shape:
         return source
-    return builder.compute(
-        sizes, source.dtype, lambda point: source[unflatten(flatten(point, sizes), source.shape)]
-    )
+    return builder.gather(source, sizes, lambda point: unflatten(flatten(point, sizes), source.shape))
 
 
 def permute(builder: Builder, source: Tensor, order: Sequence[int]) -> Tensor:
     """Output axis i is input axis `order[i]`."""
     if sorted(order) != list(range(source.rank)):
         raise ShapeError(f"the order {list(order)} is not a permutation of the {source.rank} axes")
-    inverse = sorted(range(source.rank), key=order.__getitem__)
     shape = [source.shape[axis] for axis in order]
-    return builder.compute(shape, source.dtype, lambda point: source[tuple(point[axis] for axis in inverse)])
+    return builder.gather(source, shape, lambda point: [point[order.index(at)] for at in range(source.rank)])
 
 
 def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range]) -> Tensor:
@@ -76,12 +74,10 @@ def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range]) -> 
         if cells and not (0 <= cells[0] < extent and 0 <= cells[-1] < extent):
             raise ShapeError(f"{cells[0]} to {cells[-1]} lies outside axis {axis} of {list(source.shape)}")
 
-    def element(point: Point) -> Expr:
-        return source[
-            tuple(index * cells.step + cells.start for index, cells in zip(point, ranges, strict=True))
-        ]
+    def place(point: Point) -> list[Index]:
+        return [index * cells.step + cells.start for index, cells in zip(point, ranges, strict=True)]
 
-    return builder.compute([len(cells) for cells in ranges], source.dtype, element)
+    return builder.gather(source, [len(cells) for cells in ranges], place)
 
 
 def narrow(builder: Builder, source: Tensor, axis: int, cells: range) -> Tensor:
@@ -99,11 +95,8 @@ def tile(builder: Builder, source: Tensor, repeats: Sequence[int]) -> Tensor:
     if len(repeats) != source.rank:
         raise ShapeError(f"{len(repeats)} repeats were given for the shape {list(source.shape)}")
 
-    def element(point: Point) -> Expr:
-        return source[tuple(index % extent for index, extent in zip(point, source.shape, strict=True))]
-
     shape = [extent * int(count) for extent, count in zip(source.shape, repeats, strict=True)]
-    return builder.compute(shape, source.dtype, element)
+    return builder.gather(source, shape, lambda point: map(Index.__mod__, point, source.shape))
 
 
 def pad(
@@ -119,18 +112,14 @@ def pad(
 
     def element(point: Point) -> Expr:
         shifted = [index - int(low) for index, low in zip(point, before, strict=True)]
-        if mode == "constant":
-            return fn.where(
-                fn.inside(shifted, source.shape), source[tuple(shifted)], fn.cast(fill, source.dtype)
-            )
-        return source[
-            tuple(_fold_back(index, size, mode) for index, size in zip(shifted, source.shape, strict=True))
-        ]
+        if mode != "constant":
+            return source[tuple(map(partial(_fold_back, mode), shifted, source.shape))]
+        return fn.where(fn.inside(shifted, source.shape), source[tuple(shifted)], fn.cast(fill, source.dtype))
 
     return builder.compute(shape, source.dtype, element)
 
 
-def _fold_back(index: Index, extent: int, mode: PadMode) -> Subscript:
+def _fold_back(mode: PadMode, index: Index, extent: int) -> Subscript:
     if index.within(extent) or mode == "edge" or extent <= 1:
         return index
     if mode == "wrap":
@@ -180,10 +169,7 @@ def split_into(builder: Builder, source: Tensor, axis: int, sizes: Sequence[int]
     axis = checked_axis(axis, source.rank)
     if sum(sizes) != source.shape[axis] or any(size < 0 for size in sizes):
         raise ShapeError(f"axis {axis} of {list(source.shape)} cannot be split into {list(sizes)}")
-    ends = accumulate(sizes)
-    return [
-        narrow(builder, source, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)
-    ]
+    return [narrow(builder, source, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def wrapped(index: Expr, extent: int) -> Expr:
@@ -207,21 +193,15 @@ def indexed(builder: Builder, result: Tensor, indices: Tensor, extents: int | Se
 def take(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
     """numpy's take. An index that is out of range gives the nearest element."""
     axis = checked_axis(axis, source.rank)
-    end = axis + indices.rank
-
-    def element(point: Point) -> Expr:
-        return source[(*point[:axis], wrapped(indices[point[axis:end]], source.shape[axis]), *point[end:])]
-
-    return builder.compute(
-        (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]), source.dtype, element
+    end, extent = axis + indices.rank, source.shape[axis]
+    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    return builder.gather(
+        source, shape, lambda at: (*at[:axis], wrapped(indices[at[axis:end]], extent), *at[end:])
     )
 
 
 def take_along(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
     """numpy's take_along_axis; the result has the shape of `indices`."""
     axis = checked_axis(axis, source.rank)
-
-    def element(point: Point) -> Expr:
-        return source[with_axis(point, axis, wrapped(indices[point], source.shape[axis]))]
-
-    return builder.compute(indices.shape, source.dtype, element)
+    extent = source.shape[axis]
+    return builder.gather(source, indices.shape, lambda at: with_axis(at, axis, wrapped(indices[at], extent)))

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal
 
 from cldnnc.common.arithmetic import ceil_div
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Builder, Point, misfit
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
 from cldnnc.ir import functions as fn
@@ -48,21 +48,33 @@ class Window:
             return room // self.stride + 1
         return min(ceil_div(room, self.stride) + 1, ceil_div(extent + self.before, self.stride))
 
+    def covered(self, count: int) -> int:
+        """The extent of an input that `count` windows just cover, with its padding."""
+        return (count - 1) * self.stride + self.span - self.before - self.after
+
     def cell(self, output: Index, tap: Index) -> Index:
         return output * self.stride + tap * self.dilation - self.before
 
 
+def check_window(source: Tensor, sizes: Sequence[int]) -> None:
+    if source.rank != len(sizes) + 2:
+        raise ShapeError(f"a window of {list(sizes)} does not fit an input of shape {list(source.shape)}")
+
+
 def window_counts(source: Tensor, windows: Sequence[Window], ceil: bool = False) -> Shape:
-    if source.rank != len(windows) + 2:
-        raise ShapeError(
-            f"a window of {len(windows)} axes does not fit an input of shape {list(source.shape)}"
-        )
+    check_window(source, [window.size for window in windows])
     return tuple(window.count(extent, ceil) for window, extent in zip(windows, source.shape[2:], strict=True))
 
 
 def window_cells(windows: Sequence[Window], point: Sequence[Index], tap: Sequence[Index]) -> Point:
     """The input's spatial indices, perhaps out of range, for an output `point` and a `tap`."""
     return tuple(window.cell(*pair) for window, *pair in zip(windows, point[2:], tap, strict=True))
+
+
+def window_value(source: Tensor, windows: Sequence[Window], point: Point, tap: Point) -> tuple[Expr, Expr]:
+    """The element under a tap, and whether it is real rather than padding."""
+    cells = window_cells(windows, point, tap)
+    return source[*point[:2], *cells], fn.inside(cells, source.shape[2:])
 
 
 def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Tensor:
@@ -77,9 +89,7 @@ def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Te
 
 def check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
     if weights.rank != source.rank or source.rank < 3:
-        raise ShapeError(
-            f"weights of shape {list(weights.shape)} do not fit an input of shape {list(source.shape)}"
-        )
+        raise misfit("weights", weights, source)
     if groups < 1 or source.shape[1] % groups or weights.shape[0] % groups:
         raise ShapeError(
             f"{groups} groups do not divide {source.shape[1]} input and {weights.shape[0]} output features"
@@ -109,9 +119,7 @@ def convolution(
     dtype = DType.i32 if zero_points else source.dtype
     if source.size == 0:
         return builder.compute(shape, dtype, lambda _: 0)
-    strides, dilations, pads = zip(
-        *((window.stride, window.dilation, window.before) for window in windows), strict=True
-    )
+    strides, dilations, pads = zip(*((w.stride, w.dilation, w.before) for w in windows), strict=True)
     image, kernel = (
         factor(tensor, tensor.shape, dtype, zero)
         for tensor, zero in zip((source, weights), zero_points or (None, None), strict=True)
@@ -133,13 +141,8 @@ def pool(
         for window, size, extent in zip(windows, sizes, source.shape[2:], strict=True)
     )
 
-    def cell(point: Point, tap: Point) -> tuple[Expr, Expr]:
-        """The value, and whether the cell is real."""
-        cells = window_cells(windows, point, tap)
-        return source[(*point[:2], *cells)], fn.inside(cells, source.shape[2:])
-
     def candidate(point: Point, tap: Point) -> Expr:
-        value, real = cell(point, tap)
+        value, real = window_value(source, windows, point, tap)
         return value if clamps else fn.where(real, value, fn.constant(value.dtype.lowest, value.dtype))
 
     def count(point: Point) -> Expr | int:
@@ -150,7 +153,7 @@ def pool(
         return cells
 
     def summand(term: Callable[..., Expr], point: Point, tap: Point) -> Expr:
-        value, real = cell(point, tap)
+        value, real = window_value(source, windows, point, tap)
         return fn.where(real, term(value, count(point)), 0)
 
     if mode == "max":
@@ -190,6 +193,4 @@ def local_response_norm(
 
     total = builder.fold("add", source.shape, [size] * len(axes), square)
     weight = float(alpha) / size ** len(axes)
-    return builder.elementwise(
-        lambda x, squares: x * fn.power(squares * weight + k, -float(beta)), source, total
-    )
+    return builder.elementwise(lambda x, sums: x * fn.power(sums * weight + k, -float(beta)), source, total)

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx.errors import NotConstantError
 from cldnnc.frontends.onnx.model import Body
-from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.graph import Output
 
@@ -55,14 +54,11 @@ class Call:
         found = self.origins.get(tensor)
         return found if found and found[0].operator == operator else None
 
-    def value(self, tensor: Tensor) -> Array:
-        """The value of an input that must be known at compile time."""
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        """The values of an input that must be known at compile time."""
         if not self.builder.is_constant(tensor):
             raise NotConstantError(tensor)
-        return self.builder.value_of(tensor)
-
-    def numbers(self, tensor: Tensor) -> list[Any]:
-        return list(self.value(tensor).reshape(-1).tolist())
+        return list(self.builder.value_of(tensor).reshape(-1).tolist())
 
     def number(self, tensor: Tensor) -> Any:
         return self.numbers(single(tensor))[0]

@@ -23,6 +23,7 @@ _NEWEST_OPSET = 29
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _TYPE_STRINGS = {dtype: f"tensor({type_name(code)})" for dtype, code in ONNX_TYPES.items()}
+_OPTION = OpSchema.FormalParameterOption
 _NO_FILES = ExternalFiles(None)
 
 
@@ -36,9 +37,8 @@ class Signature:
         self._attributes: dict[str, Any] = dict(schema.attributes)
         self._types = {item.type_param_str: set(item.allowed_type_strs) for item in schema.type_constraints}
         self.version = schema.since_version
-        self.operator = (
-            OPERATORS.get(schema.name) if not schema.domain and self.version <= _NEWEST_OPSET else None
-        )
+        is_known = not schema.domain and self.version <= _NEWEST_OPSET
+        self.operator = OPERATORS.get(schema.name) if is_known else None
         self.defaults = {
             name: parse_attribute(item.default_value, _NO_FILES)
             for name, item in self._attributes.items()
@@ -59,10 +59,8 @@ class Signature:
             faults.append(f"it has more inputs or outputs than opset {self._opset} allows")
         for position, formal in enumerate(self._inputs):
             given = node.inputs[position : position + 1]
-            needed = (
-                formal.option == OpSchema.FormalParameterOption.Single or position < self._schema.min_input
-            )
-            if needed and formal.option != OpSchema.FormalParameterOption.Optional and not any(given):
+            needed = formal.option == _OPTION.Single or position < self._schema.min_input
+            if needed and formal.option != _OPTION.Optional and not any(given):
                 faults.append(f"its input {formal.name!r} is missing")
         return [fault for fault in faults if fault]
 
@@ -105,9 +103,8 @@ class Signature:
         """ONNX's definition of the operator in terms of others, for these inputs."""
         schema: Any = self._schema
         if schema.has_function:
-            return _parsed(
-                schema.get_function_with_opset_version(self._nearest(schema.function_opset_versions))
-            )
+            version = self._nearest(schema.function_opset_versions)
+            return _parsed(schema.get_function_with_opset_version(version))
         proto = helper.make_node(node.operator, node.inputs, node.outputs, domain=node.domain)
         for name, item in attributes.items():
             proto.attribute.append(item.proto)

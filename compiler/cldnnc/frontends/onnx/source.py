@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, check_rank
 from cldnnc.frontends.onnx.errors import NeedsInputsError, UnsupportedError
-from cldnnc.frontends.onnx.loading import load_model
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
 from cldnnc.frontends.onnx.registry import Value
 from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
@@ -31,7 +31,23 @@ def open_model(source: Path | onnx.ModelProto) -> Source:
     if isinstance(source, onnx.ModelProto):
         return _OnnxSource(source, "the model", ExternalFiles(None))
     files = ExternalFiles(source)
-    return _OnnxSource(files.take_weights(load_model(source)), str(source), files)
+    return _OnnxSource(files.take_weights(_load(source)), str(source), files)
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    """The model without its external data."""
+    try:
+        content = path.read_bytes()
+        model = onnx.load_model_from_string(content)
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise CompileError(f"{path} nests subgraphs deeper than protobuf's limit of about 30") from None
+        model = onnx.ModelProto()
+    if model.HasField("graph") and model.opset_import:
+        return model
+    raise CompileError(f"{path} is {'not an ONNX model, or is truncated or damaged' if content else 'empty'}")
 
 
 class _OnnxSource:
@@ -47,15 +63,11 @@ class _OnnxSource:
             raise CompileError(f"{title} {TOO_MANY_NODES}")
         self._body = parse_graph(model.graph, files)
         self._functions = {
-            (domain_of(function.domain), text(function.name), text(function.overload)): parse_function(
-                function, files
-            )
-            for function in model.functions
+            (domain_of(item.domain), text(item.name), text(item.overload)): parse_function(item, files)
+            for item in model.functions
         }
         types = {text(item.name): item.type for item in model.graph.input}
-        self._input_types = {
-            name: kind for name, kind in types.items() if name not in self._body.initializers
-        }
+        self._input_types = {name: types[name] for name in types if name not in self._body.initializers}
         self._metadata = {text(item.key): text(item.value) for item in model.metadata_props}
 
     @property

@@ -123,18 +123,16 @@ class Walker:
             # Models can be invalid in more ways than the lowerings test for.
             inputs = [scope.values.get(read) for read in node.inputs]
             shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, Tensor))
-            self._problems.add(
-                node.title, f"it is not valid for inputs of shape {shapes} ({error})", "node", name
-            )
+            cause = f"it is not valid for inputs of shape {shapes} ({error})"
+            self._problems.add(node.title, cause, "node", name)
         return ()
 
     def _dispatch(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:
         attributes = _resolved(node.attributes, scope)
         inputs = [scope.values[name] if name else None for name in node.inputs]
         if function := self._function(node):
-            return self._expand(
-                function, node, inputs, {**function.defaults, **attributes}, scope, scope.names_nodes
-            )
+            settings = {**function.defaults, **attributes}
+            return self._expand(function, node, inputs, settings, scope, scope.names_nodes)
         meaning = signature(node.domain, node.operator, scope.opsets.get(node.domain))
         faults = meaning.faults(node, attributes)
         for fault in faults:
@@ -174,16 +172,9 @@ class Walker:
                 raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
             return results
 
-        plain: dict[str, Any] = {name: item.value for name, item in settings.items()}
+        layer, plain = scope.name_of(node), {name: item.value for name, item in settings.items()}
         call = Call(
-            self._builder,
-            scope.name_of(node),
-            node.operator,
-            meaning.version,
-            plain,
-            len(node.outputs),
-            run,
-            self._origins,
+            self._builder, layer, node.operator, meaning.version, plain, len(node.outputs), run, self._origins
         )
         if not any(isinstance(value, Output) for value in inputs):
             return lower(inputs)
@@ -199,8 +190,7 @@ class Walker:
         if not len(names) <= len(arguments) <= len(body.inputs):
             raise ShapeError(f"a subgraph takes {len(names)} inputs, but is given {len(arguments)}")
         values = scope.values.new_child(dict(zip(body.inputs, arguments, strict=False)))
-        inner = replace(scope, values=values, depth=scope.depth + 1, repeats=runs)
-        return self._results(body, inner)
+        return self._results(body, replace(scope, values=values, depth=scope.depth + 1, repeats=runs))
 
     def _expand(
         self,
@@ -213,11 +203,8 @@ class Walker:
     ) -> Sequence[Value | None]:
         if len(inputs) > len(function.inputs) or any(node.outputs[len(function.outputs) :]):
             raise ShapeError("it has more inputs or outputs than its function")
-        given = {
-            formal: value
-            for formal, name, value in zip(function.inputs, node.inputs, inputs, strict=False)
-            if name
-        }
+        arguments = zip(function.inputs, node.inputs, inputs, strict=False)
+        given = {formal: value for formal, name, value in arguments if name}
         inner = Scope(
             {**scope.opsets, **function.opsets},
             ChainMap(given),

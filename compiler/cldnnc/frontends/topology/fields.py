@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -19,9 +18,7 @@ from pydantic import (
 )
 
 from cldnnc.frontends.builder import check_rank
-from cldnnc.frontends.lowering.views import checked_axis
 from cldnnc.ir.dtypes import Array
-from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.layout import FORMATS
 
 Item = TypeVar("Item")
@@ -141,34 +138,3 @@ Sizes = PerAxis[Annotated[int | str, PlainValidator(_size), WithJsonSchema(_SIZE
 Values = Annotated[
     Any, PlainValidator(_values), WithJsonSchema({"type": ["array", "number"], "title": "numbers"})
 ]
-
-
-def axis_number(axis: int | str, rank: int) -> int:
-    """Letters count b and f from the left, and w, z, y and x from the right."""
-    if isinstance(axis, int):
-        return checked_axis(axis, rank)
-    number = "bf".index(axis) if axis in "bf" else rank - 1 - "xyzw".index(axis)
-    if number >= rank or (axis not in "bf" and number < 2):
-        raise ShapeError(f"axis {axis} does not exist in a tensor of {rank} axes")
-    return number
-
-
-def axis_numbers(axes: Sequence[int | str], rank: int) -> list[int]:
-    numbers = [axis_number(axis, rank) for axis in axes]
-    if len(set(numbers)) < len(numbers):
-        raise ShapeError(f"the axes {list(axes)} name one axis twice")
-    return numbers
-
-
-def repeated(name: str, values: Sequence[Item], count: int) -> tuple[Item, ...]:
-    """`count` values, from as many or from one."""
-    if len(values) not in (1, count):
-        raise ShapeError(f"{name} has {len(values)} values, but needs {count} or one for all")
-    return tuple(values) * count if len(values) == 1 else tuple(values)
-
-
-def per_spatial_axis(name: str, values: Sequence[Item], source: Tensor) -> tuple[Item, ...]:
-    """One value for each axis after b and f."""
-    if source.rank < 3:
-        raise ShapeError(f"the input of shape {list(source.shape)} has no axes after b and f")
-    return repeated(name, values, source.rank - 2)

@@ -33,7 +33,7 @@ class _Entry:
     results: tuple[str, ...]
     inputs: tuple[str, ...]
     closes_loops: bool
-    primitive: Primitive | None  # None if it has a problem
+    primitive: Primitive | None = None  # None if it has a problem
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -95,12 +95,8 @@ class Network:
                     pass
         for entry in self._order:
             names = [*entry.results, *entry.inputs]
-            if (
-                entry.primitive
-                and entry.closes_loops
-                and entry.inputs
-                and all(name in tensors for name in names)
-            ):
+            is_ready = all(name in tensors for name in names)
+            if entry.primitive and entry.closes_loops and entry.inputs and is_ready:
                 try:
                     with builder.layer(self._prefix + entry.primitive.id):
                         entry.primitive.close_loop(builder, *(tensors[name] for name in names))
@@ -127,19 +123,17 @@ class Network:
         place = f"{self._prefix}primitive {number}"
         if not isinstance(item, Primitive | Mapping):
             self._problems.add(place, f"it must be an object with an id and a type, not {reprlib.repr(item)}")
-            return _Entry(place, (), (), False, None)
+            return _Entry(place, (), (), False)
         keys = dict(item)
         name, type_name, inputs = keys.get("id"), keys.get("type"), keys.get("inputs")
         kind = kind_named(type_name)
         place = repr(self._prefix + name) if isinstance(name, str) and name else place
+        listed = inputs if isinstance(inputs, list | tuple) else ()
         entry = _Entry(
             f"{place} ({kind.model_fields['type'].default})" if kind else place,
             (name,) if isinstance(name, str) else (),
-            tuple(each for each in inputs if isinstance(each, str))
-            if isinstance(inputs, list | tuple)
-            else (),
+            tuple(each for each in listed if isinstance(each, str)),
             bool(kind and kind.closes_loops),
-            None,
         )
         if kind is None:
             spelling = type_name if isinstance(type_name, str) else reprlib.repr(type_name)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from cldnnc.frontends.builder import Builder
-from cldnnc.frontends.lowering.views import convert, reshape
+from collections.abc import Sequence
+from typing import TypeVar
+
+from cldnnc.frontends.builder import Builder, misfit
+from cldnnc.frontends.lowering.views import checked_axis, convert, reshape
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
-
-def describe(tensor: Tensor) -> str:
-    return f"{tensor.dtype.name}{list(tensor.shape)}"
+Item = TypeVar("Item")
 
 
 def need_floats(*tensors: Tensor) -> None:
     for tensor in tensors:
         if not tensor.dtype.is_float:
-            raise ShapeError(f"it needs f32 or f16, but gets {describe(tensor)}; convert with a reorder")
+            raise ShapeError(f"it needs f32 or f16, but gets {tensor}; convert with a reorder")
 
 
 def need_axes(tensor: Tensor, letters: str, role: str = "input") -> None:
@@ -34,9 +35,7 @@ def per_feature(builder: Builder, vector: Tensor, like: Tensor, role: str, share
     """One value per feature (or, if `shared`, one for all), shaped to broadcast against `like`."""
     features = feature_count(like)
     if not (features == vector.size and features in (1, *vector.shape)) and not (shared and vector.size == 1):
-        raise ShapeError(
-            f"the {role} of shape {list(vector.shape)} does not fit the features of {list(like.shape)}"
-        )
+        raise misfit(f"the {role}", vector, like, "the features of an input")
     return reshape(builder, vector, (1, vector.size, *[1] * (like.rank - 2)))
 
 
@@ -81,3 +80,34 @@ def need_positions(count: int, dtype: DType, key: str) -> None:
         raise ShapeError(
             f"{dtype.name} holds only {most} positions, not {count}; set {key!r} to a wider type"
         )
+
+
+def axis_number(axis: int | str, rank: int) -> int:
+    """Letters count b and f from the left, and w, z, y and x from the right."""
+    if isinstance(axis, int):
+        return checked_axis(axis, rank)
+    number = "bf".index(axis) if axis in "bf" else rank - 1 - "xyzw".index(axis)
+    if number >= rank or (axis not in "bf" and number < 2):
+        raise ShapeError(f"axis {axis} does not exist in a tensor of {rank} axes")
+    return number
+
+
+def axis_numbers(axes: Sequence[int | str], rank: int) -> list[int]:
+    numbers = [axis_number(axis, rank) for axis in axes]
+    if len(set(numbers)) < len(numbers):
+        raise ShapeError(f"the axes {list(axes)} name one axis twice")
+    return numbers
+
+
+def repeated(name: str, values: Sequence[Item], count: int) -> tuple[Item, ...]:
+    """`count` values, from as many or from one."""
+    if len(values) not in (1, count):
+        raise ShapeError(f"{name} has {len(values)} values, but needs {count} or one for all")
+    return tuple(values) * count if len(values) == 1 else tuple(values)
+
+
+def per_spatial_axis(name: str, values: Sequence[Item], source: Tensor) -> tuple[Item, ...]:
+    """One value for each axis after b and f."""
+    if source.rank < 3:
+        raise ShapeError(f"the input of shape {list(source.shape)} has no axes after b and f")
+    return repeated(name, values, source.rank - 2)

@@ -78,16 +78,15 @@ class _TopologySource:
         return {item.id: item.shape for item in self._inputs}
 
     def lower(self, spec: Specialization) -> Graph:
-        return sketch_first(lambda tally: self._lower_all(spec, tally, skip_unsized=False))
+        return sketch_first(lambda tally: self._lower_all(spec, tally))
 
-    def _lower_all(self, spec: Specialization, tally: Tally, skip_unsized: bool) -> Graph:
+    def _lower_all(self, spec: Specialization, tally: Tally, skip_unsized: bool = False) -> Graph:
         problems = deepcopy(self._problems)
         builder = TopologyBuilder(spec, self._weights, problems, tally)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
-        names = next(
-            names for names in (spec.outputs, self._outputs, self._network.unconsumed) if names is not None
-        )
+        choices = (spec.outputs, self._outputs, self._network.unconsumed)
+        names = next(choice for choice in choices if choice is not None)
         for name in names:
             if fault := self._network.name_fault(name):
                 problems.add("", f"the output {fault}")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import zipfile
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -22,16 +22,7 @@ from cldnnc.ir.expr import ShapeError
 
 Safetensors = tuple[Any, Collection[str]]  # an open file and its keys
 
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    EOFError,
-    MemoryError,
-    TokenError,
-    SafetensorError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (ValueError, TypeError, EOFError, MemoryError, TokenError, SafetensorError, BadZipFile, zlib.error)
 # The type that a constant takes when none is declared, by numpy's name for its own.
 _NATURAL_TYPES = {
     "float16": DType.f16, "int8": DType.i8, "uint8": DType.u8, "bool": DType.i8, "int16": DType.i32,
@@ -88,7 +79,7 @@ def _read(path: Path, key: str | None, open_safetensors: Callable[[Path], Safete
             with path.open("rb") as file:
                 return np.lib.format.read_array(file)
         case ".npz":
-            with zipfile.ZipFile(path) as archive:
+            with ZipFile(path) as archive:
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
                 member = members[_known_key(key, members)]
                 if member.file_size > limits.MAX_TENSOR_BYTES:

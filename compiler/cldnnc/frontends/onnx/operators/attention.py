@@ -11,6 +11,7 @@ from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.index import with_axis
 
 
 def _heads_first(builder: Builder, x: Tensor, heads: int | None) -> Tensor:
@@ -28,17 +29,13 @@ def _shared_by(builder: Builder, x: Tensor, heads: int) -> Tensor:
     group = heads // x.shape[1]
     if group == 1:
         return x
-    return builder.compute(
-        (x.shape[0], heads, *x.shape[2:]), x.dtype, lambda at: x[at[0], at[1] // group, *at[2:]]
-    )
+    return builder.gather(x, with_axis(x.shape, 1, heads), lambda at: with_axis(at, 1, at[1] // group))
 
 
 def _bias(call: Call, shape: Shape, mask: Tensor | None, past: int, lengths: Tensor | None) -> Tensor | None:
     """What is added to scores of `shape`: minus infinity where a query may not see a key."""
-    left, right = (
-        call.get("left_window_size", -1),
-        0 if call["is_causal"] else call.get("right_window_size", -1),
-    )
+    left = call.get("left_window_size", -1)
+    right = 0 if call["is_causal"] else call.get("right_window_size", -1)
     if not (mask or lengths or left >= 0 or right >= 0):
         return None
     queries, keys = shape[2:]
@@ -82,10 +79,8 @@ def attention(
     queries = _heads_first(builder, query, call["q_num_heads"])
     keys, values = (_heads_first(builder, tensor, call["kv_num_heads"]) for tensor in (key, value))
     if past_key and past_value and not lengths:
-        keys, values = (
-            views.concat(builder, [past_key, keys], 2),
-            views.concat(builder, [past_value, values], 2),
-        )
+        keys = views.concat(builder, [past_key, keys], 2)
+        values = views.concat(builder, [past_value, values], 2)
     elif past_key or past_value:
         raise ShapeError("past_key and past_value must come together, and without nonpad_kv_seqlen")
     heads, scale = queries.shape[1], call.get("scale", queries.shape[3] ** -0.5)

@@ -82,10 +82,13 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
     builder, count = call.builder, len(inputs) - call["num_scan_inputs"]
     states: Sequence[Value] = inputs[:count]
 
-    def setting(name: str, position: int) -> int:
-        return int(call[name][position]) if call[name] else 0
+    def way(side: str, at: int) -> tuple[int, int]:
+        """The axis of an input or output, and whether it runs backward."""
+        axes, directions = call[f"scan_{side}_axes"], call[f"scan_{side}_directions"]
+        return axes[at] if axes else 0, directions[at] if directions else 0
 
-    lengths = {x.shape[setting("scan_input_axes", at)] for at, x in enumerate(inputs[count:])}
+    scanned = [(x, *way("input", at)) for at, x in enumerate(inputs[count:])]
+    lengths = {x.shape[axis] for x, axis, _ in scanned}
     if len(lengths) != 1 or 0 in lengths:
         raise ShapeError("its scanned inputs must have one length, of at least 1")
     length, rows, skipped = lengths.pop(), [], 0
@@ -93,13 +96,7 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
     for time in range(length):
         iteration = Iteration(builder, states)
         slices = [
-            views.entry(
-                builder,
-                x,
-                setting("scan_input_axes", at),
-                length - 1 - time if setting("scan_input_directions", at) else time,
-            )
-            for at, x in enumerate(inputs[count:])
+            views.entry(builder, x, axis, length - 1 - time if back else time) for x, axis, back in scanned
         ]
         results = call.run(call["body"], [*states, *slices])
         states = results[:count]
@@ -109,13 +106,6 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
         if iteration.skips(length - len(rows), iteration.is_typical(slices, states)):
             states, skipped = iteration.stand_ins(states), length - len(rows)
             break
-    stacked = [
-        stack(
-            builder,
-            parts[:: -1 if setting("scan_output_directions", at) else 1],
-            setting("scan_output_axes", at),
-            skipped,
-        )
-        for at, parts in enumerate(zip(*rows, strict=True))
-    ]
-    return [*states, *stacked]
+    outputs = [(parts, *way("output", at)) for at, parts in enumerate(zip(*rows, strict=True))]
+    stacks = [stack(builder, parts[::-1] if back else parts, axis, skipped) for parts, axis, back in outputs]
+    return [*states, *stacks]

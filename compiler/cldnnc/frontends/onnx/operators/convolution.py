@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cldnnc.frontends.builder import Point
+from cldnnc.frontends.builder import Point, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.deconvolution import deconvolution
-from cldnnc.frontends.lowering.windows import Window, add_per_feature, convolution
+from cldnnc.frontends.lowering.windows import Window, add_per_feature, check_window, convolution
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
@@ -40,8 +40,7 @@ def _padded(call: Call, window: Window, total: int) -> Window:
 
 
 def windows_over(call: Call, x: Tensor, sizes: Sequence[int]) -> list[Window]:
-    if x.rank != len(sizes) + 2:
-        raise ShapeError(f"a window of {list(sizes)} does not fit an input of shape {list(x.shape)}")
+    check_window(x, sizes)
     windows = declared_windows(call, sizes)
     if not _pads_to_same(call):
         return windows
@@ -61,20 +60,14 @@ def conv(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> 
 def conv_transpose(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     builder, groups, kernel = call.builder, call["group"], weights.shape[2:]
     if x.rank != weights.rank or x.rank < 3 or x.shape[1] != weights.shape[0] or groups < 1:
-        raise ShapeError(
-            f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}"
-        )
+        raise misfit("weights", weights, x)
     windows, sizes = declared_windows(call, kernel), []
-    extra = call["output_padding"] or [0] * len(kernel)
+    extra, wanted = call["output_padding"] or [0] * len(kernel), call["output_shape"]
     for axis, (window, extent) in enumerate(zip(windows, x.shape[2:], strict=True)):
-        full = (extent - 1) * window.stride + window.span + extra[axis]
-        size = full - window.before - window.after
-        if call["output_shape"] or _pads_to_same(call):
-            size = (
-                call["output_shape"][axis - len(kernel)]
-                if call["output_shape"]
-                else min(full, extent * window.stride)
-            )
+        size = window.covered(extent) + extra[axis]
+        if wanted or _pads_to_same(call):
+            full = size + window.before + window.after
+            size = wanted[axis - len(kernel)] if wanted else min(full, extent * window.stride)
             windows[axis] = _padded(call, window, max(0, full - size))
         sizes.append(size)
     grouped = views.reshape(builder, weights, (groups, -1, *weights.shape[1:]))

@@ -143,10 +143,10 @@ def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
             return reduce(Expr.__mul__, [x] * int(known))
         if x.dtype.is_float:
             return fn.power(x, fn.cast(y, x.dtype))
-        if not y.dtype.is_float:
-            return _integer_power(x, fn.cast(y, DType.i64))
-        # A device's pow may fall just short of a whole result, which truncation would make one too small.
         exact = _integer_power(x, fn.cast(y, DType.i64))
+        if not y.dtype.is_float:
+            return exact
+        # A device's pow may fall just short of a whole result, which truncation would make one too small.
         return fn.where(fn.equal(y, fn.apply("floor", y)), exact, fn.cast(fn.power(x, y), x.dtype))
 
     return call.builder.elementwise(element, base, exponent, dtype=base.dtype)

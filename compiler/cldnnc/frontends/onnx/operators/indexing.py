@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cldnnc.frontends.builder import Point
+from cldnnc.frontends.builder import Point, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
-from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
+from cldnnc.ir.expr import Expr, Subscript, Tensor
 from cldnnc.ir.index import as_index, axes, strides_of, with_axis
 
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
@@ -38,7 +38,7 @@ def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
     axis = views.checked_axis(call["axis"], x.rank)
     pairs = enumerate(zip(indices.shape, x.shape, strict=False))
     if indices.rank != x.rank or any(at != axis and size > extent for at, (size, extent) in pairs):
-        raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+        raise misfit("indices", indices, x, "data")
     return axis
 
 
@@ -51,13 +51,14 @@ def gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 def _tuple_extents(x: Tensor, indices: Tensor, batch: int) -> Shape:
     """The sizes of the axes that one tuple of indices addresses."""
     if not 0 <= batch < indices.rank or batch + indices.shape[-1] > x.rank:
-        raise ShapeError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+        raise misfit("indices", indices, x, "data")
     return x.shape[batch : batch + indices.shape[-1]]
 
 
-def _tuple_at(indices: Tensor, point: Point, extents: Shape) -> list[Expr]:
-    outer = point[: indices.rank - 1]
-    return [views.wrapped(indices[(*outer, part)], extent) for part, extent in enumerate(extents)]
+def _addressed(indices: Tensor, point: Point, extents: Shape) -> list[Subscript]:
+    """The tuple at the leading axes of `point`, and then the rest of `point`."""
+    outer, rest = point[: indices.rank - 1], point[indices.rank - 1 :]
+    return [*(views.wrapped(indices[*outer, part], extent) for part, extent in enumerate(extents)), *rest]
 
 
 @operator("GatherND")
@@ -65,10 +66,8 @@ def gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     batch = call.get("batch_dims", 0)
     extents = _tuple_extents(x, indices, batch)
 
-    def element(point: Point) -> Expr:
-        return x[(*point[:batch], *_tuple_at(indices, point, extents), *point[indices.rank - 1 :])]
-
-    result = call.builder.compute((*indices.shape[:-1], *x.shape[batch + len(extents) :]), x.dtype, element)
+    shape = (*indices.shape[:-1], *x.shape[batch + len(extents) :])
+    result = call.builder.gather(x, shape, lambda at: (*at[:batch], *_addressed(indices, at, extents)))
     return views.indexed(call.builder, result, indices, extents)
 
 
@@ -116,9 +115,7 @@ def _never_collide(call: Call, indices: Tensor, extents: Shape) -> bool:
 def scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     axis = _check_elements(call, x, indices)
     if updates.shape != indices.shape:
-        raise ShapeError(
-            f"updates of shape {list(updates.shape)} do not fit indices of {list(indices.shape)}"
-        )
+        raise misfit("updates", updates, indices, "indices")
 
     def place(point: Point) -> Sequence[Subscript]:
         return with_axis(point, axis, views.wrapped(indices[point], x.shape[axis]))
@@ -131,14 +128,10 @@ def scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) ->
 def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     extents = _tuple_extents(x, indices, 0)
     if updates.shape != (*indices.shape[:-1], *x.shape[len(extents) :]):
-        raise ShapeError(
-            f"updates of shape {list(updates.shape)} do not fit indices of {list(indices.shape)}"
-        )
+        raise misfit("updates", updates, indices, "indices")
 
-    def place(point: Point) -> Sequence[Subscript]:
-        return [*_tuple_at(indices, point, extents), *point[indices.rank - 1 :]]
-
-    result = scatter(call, x, updates, place, bool(extents) and _never_collide(call, indices, extents))
+    unique = bool(extents) and _never_collide(call, indices, extents)
+    result = scatter(call, x, updates, lambda point: _addressed(indices, point, extents), unique)
     return views.indexed(call.builder, result, indices, extents) if updates.size else result
 
 

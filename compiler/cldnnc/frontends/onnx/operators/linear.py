@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.onnx.operators.normalization import probabilities
@@ -34,14 +34,11 @@ def gemm(call: Call, left: Tensor, right: Tensor, bias: Tensor | None = None) ->
         return tensor if factor == 1 else builder.elementwise(lambda value: value * factor, tensor)
 
     rows = transposed(builder, left) if call["transA"] and left.rank > 1 else left
-    result = scaled(
-        matmul(builder, rows, transposed(builder, right) if call["transB"] else right), call["alpha"]
-    )
+    columns = transposed(builder, right) if call["transB"] else right
+    result = scaled(matmul(builder, rows, columns), call["alpha"])
     if bias and call["beta"]:
         if broadcast_shape(result.shape, bias.shape) != result.shape:
-            raise ShapeError(
-                f"a bias of shape {list(bias.shape)} does not fit the product {list(result.shape)}"
-            )
+            raise misfit("a bias", bias, result, "a product")
         result = builder.elementwise(Expr.__add__, result, scaled(bias, call["beta"]))
     return views.convert(builder, result, left.dtype)
 
@@ -100,9 +97,8 @@ def _grouped(
     def element(point: Point, step: Point) -> Expr:
         indices = dict(zip(summed, step, strict=True))
         for group, index in zip(groups, point, strict=True):
-            indices.update(
-                zip(group, unflatten(index, [max(sizes[label], 1) for label in group]), strict=True)
-            )
+            extents = [max(sizes[label], 1) for label in group]
+            indices.update(zip(group, unflatten(index, extents), strict=True))
         return term.at(indices)
 
     shape = [math.prod(sizes[label] for label in group) for group in groups]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.builder import Builder, misfit
 from cldnnc.frontends.lowering import reductions, views, windows
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import with_axis
 
 _LEAST_EPSILON = 1e-30  # with less, squares that underflow could make a deviation too small
@@ -36,9 +37,8 @@ def softmax(call: Call, x: Tensor) -> Tensor:
 @operator("Hardmax")
 def hardmax(call: Call, x: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
-    rows = (
-        x if call.version >= 13 else views.reshape(builder, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    )
+    flat = (*x.shape[:axis], math.prod(x.shape[axis:]))
+    rows = x if call.version >= 13 else views.reshape(builder, x, flat)
     best = reductions.arg_extreme(builder, rows, "max", axis)
     marked = builder.compute(rows.shape, x.dtype, lambda at: fn.equal(best[with_axis(at, axis, 0)], at[axis]))
     return views.reshape(builder, marked, x.shape)
@@ -71,9 +71,7 @@ def _standardized(
 
 def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
     if x.rank < 2 or values.shape != x.shape[1 : 1 + max(values.rank, 1)]:
-        raise ShapeError(
-            f"a parameter of shape {list(values.shape)} does not fit an input of {list(x.shape)}"
-        )
+        raise misfit("a parameter", values, x)
     return views.reshape(builder, values, (*values.shape, *[1] * (x.rank - 1 - values.rank)))
 
 
@@ -89,12 +87,9 @@ def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None)
 @operator("RMSNormalization")
 def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
     mean_square = reductions.mean_of(call.builder, _axes_from(call, x), lambda value: value * value, x)
+    factor = _inverse_root(call, mean_square)
     return call.builder.elementwise(
-        lambda value, factor, gain: value * factor * gain,
-        x,
-        _inverse_root(call, mean_square),
-        scale,
-        dtype=scale.dtype,
+        lambda value, by, gain: value * by * gain, x, factor, scale, dtype=scale.dtype
     )
 
 
@@ -111,9 +106,8 @@ def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     grouped = views.reshape(builder, x, (x.shape[0], groups, x.shape[1] // max(groups, 1), *x.shape[2:]))
     shape = (groups, grouped.shape[2] if call.version >= 21 else 1, *[1] * (x.rank - 2))
     gain, shift = (views.reshape(builder, values, shape) for values in (scale, bias))
-    return views.reshape(
-        builder, _standardized(call, grouped, range(2, grouped.rank), gain, shift)[0], x.shape
-    )
+    result, _ = _standardized(call, grouped, range(2, grouped.rank), gain, shift)
+    return views.reshape(builder, result, x.shape)
 
 
 @operator("BatchNormalization")
@@ -123,15 +117,11 @@ def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
     scale, bias, mean, variance = (_per_channel(builder, values, source) for values in parameters)
     if call["training_mode"]:
         result, batch = _standardized(call, source, [0, *range(2, x.rank)], scale, bias)
-        running = [
-            _running(call, *pair) for pair in zip(parameters[2:], (batch.mean, batch.variance), strict=True)
-        ]
+        running = map(partial(_running, call), parameters[2:], (batch.mean, batch.variance))
         return [views.reshape(builder, result, x.shape), *running]
     wide = x.dtype.widened
     factor = builder.elementwise(Expr.__mul__, scale, _inverse_root(call, variance), dtype=wide)
-    shift = builder.elementwise(
-        lambda offset, centre, gain: offset - centre * gain, bias, mean, factor, dtype=wide
-    )
+    shift = builder.elementwise(lambda plus, centre, by: plus - centre * by, bias, mean, factor, dtype=wide)
     result = builder.elementwise(lambda value, gain, offset: value * gain + offset, source, factor, shift)
     return [views.reshape(builder, result, x.shape)]
 
@@ -145,15 +135,13 @@ def _running(call: Call, old: Tensor, current: Tensor) -> Tensor:
 
 @operator("LpNormalization", p=(1, 2))
 def lp_norm(call: Call, x: Tensor) -> Tensor:
-    squared = call["p"] == 2
-    total = reductions.fold_axes(
-        call.builder, "add", [call["axis"]], lambda v: v * v if squared else abs(v), x
-    )
+    builder, squared = call.builder, call["p"] == 2
+    total = reductions.fold_axes(builder, "add", [call["axis"]], lambda v: v * v if squared else abs(v), x)
 
     def element(value: Expr, whole: Expr) -> Expr:
         return fn.where(fn.equal(whole, 0), 0, value / (fn.sqrt(whole) if squared else whole))
 
-    return call.builder.elementwise(element, x, total)
+    return builder.elementwise(element, x, total)
 
 
 @operator("MeanVarianceNormalization")
@@ -167,6 +155,5 @@ def mean_variance_norm(call: Call, x: Tensor) -> Tensor:
 
 @operator("LRN")
 def local_response_norm(call: Call, x: Tensor) -> Tensor:
-    return windows.local_response_norm(
-        call.builder, x, [1], call["size"], call["bias"], call["alpha"], call["beta"]
-    )
+    settings = (call[name] for name in ("size", "bias", "alpha", "beta"))
+    return windows.local_response_norm(call.builder, x, [1], *settings)

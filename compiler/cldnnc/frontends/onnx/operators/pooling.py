@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cldnnc.frontends.builder import Point
+from cldnnc.frontends.builder import Point, misfit
 from cldnnc.frontends.lowering import reductions, views
-from cldnnc.frontends.lowering.windows import PoolMode, Window, pool, window_cells, window_counts
+from cldnnc.frontends.lowering.windows import (
+    PoolMode,
+    Window,
+    pool,
+    window_cells,
+    window_counts,
+    window_value,
+)
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_windows, windows_over
 from cldnnc.frontends.onnx.operators.indexing import scatter
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType, Shape
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import flatten
 
 
@@ -60,11 +67,9 @@ def max_pool(call: Call, x: Tensor) -> list[Tensor]:
 @operator("MaxUnpool")
 def max_unpool(call: Call, x: Tensor, positions: Tensor, output_shape: Tensor | None = None) -> Tensor:
     windows = zip(declared_windows(call, call["kernel_shape"]), x.shape[2:], strict=True)
-    image = [
-        (size - 1) * window.stride + window.size - window.before - window.after for window, size in windows
-    ]
+    image = [window.covered(size) for window, size in windows]
     if positions.shape != x.shape:
-        raise ShapeError(f"indices of shape {list(positions.shape)} do not fit an input of {list(x.shape)}")
+        raise misfit("indices", positions, x)
     shape = call.numbers(output_shape) if output_shape else [*x.shape[:2], *image]
     zeros = views.reshape(call.builder, call.builder.compute(shape, x.dtype, lambda _: 0), [-1])
     result = scatter(call, zeros, x, lambda point: [positions[point]])
@@ -84,8 +89,8 @@ def lp_pool(call: Call, x: Tensor) -> Tensor:
 
     def summed(term: Callable[[Expr], Expr]) -> Tensor:
         def cell(point: Point, tap: Point) -> Expr:
-            cells = window_cells(windows, point, tap)
-            return fn.where(fn.inside(cells, x.shape[2:]), term(x[(*point[:2], *cells)]), 0)
+            value, real = window_value(x, windows, point, tap)
+            return fn.where(real, term(value), 0)
 
         return call.builder.fold("add", (*x.shape[:2], *sizes), call["kernel_shape"], cell)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cldnnc.common.arithmetic import ceil_div
-from cldnnc.frontends.builder import Builder, Point, broadcast_shape
+from cldnnc.frontends.builder import Builder, Point, broadcast_shape, misfit
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul
 from cldnnc.frontends.lowering.windows import add_per_feature, convolution
@@ -86,7 +86,7 @@ def dynamic_quantize(call: Call, x: Tensor) -> list[Tensor]:
     scale = builder.elementwise(step, low, high)
     zero = builder.elementwise(lambda least, size: _quantized(-least / size, 0, DType.u8), low, scale)
     result = builder.elementwise(
-        lambda value, size, offset: _quantized(value / size, offset, DType.u8), x, scale, zero
+        lambda value, size, at: _quantized(value / size, at, DType.u8), x, scale, zero
     )
     return [result, scale, zero]
 
@@ -97,9 +97,7 @@ def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tenso
         return views.reshape(builder, values, ())
     shaped = views.reshape(builder, values, (-1, *[1] * (-axis - 1))) if values.rank == 1 else values
     if broadcast_shape(shaped.shape, target.shape) != target.shape:
-        raise ShapeError(
-            f"a scale or zero point of shape {list(values.shape)} does not fit {list(target.shape)}"
-        )
+        raise misfit("a scale or zero point", values, target, "a tensor")
     return shaped
 
 
@@ -111,7 +109,7 @@ def _zero_along(call: Call, zero: Tensor | None, target: Tensor, axis: int) -> T
 def _requantized(builder: Builder, sums: Tensor, scales: list[Tensor], zero: Tensor) -> Tensor:
     ratio = builder.elementwise(lambda left, right, result: left * right / result, *scales, dtype=DType.f32)
     return builder.elementwise(
-        lambda total, factor, offset: _quantized(total * factor, offset, zero.dtype), sums, ratio, zero
+        lambda total, by, at: _quantized(total * by, at, zero.dtype), sums, ratio, zero
     )
 
 
@@ -128,8 +126,7 @@ def linear_matmul(call: Call, *inputs: Tensor) -> Tensor:
     left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = inputs
     builder, sums = call.builder, integer_matmul(call, left, right, left_zero, right_zero)
     scales = [
-        _along(builder, values, sums, axis)
-        for values, axis in ((left_scale, -2), (right_scale, -1), (scale, -2))
+        _along(builder, s, sums, axis) for s, axis in ((left_scale, -2), (right_scale, -1), (scale, -2))
     ]
     return _requantized(builder, sums, scales, _along(builder, zero, sums, -2))
 
@@ -139,9 +136,8 @@ def integer_conv(
     call: Call, x: Tensor, weights: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None
 ) -> Tensor:
     zeros = _zero_along(call, x_zero, x, 1 - x.rank), _zero_along(call, weight_zero, weights, -weights.rank)
-    return convolution(
-        call.builder, x, weights, windows_over(call, x, weights.shape[2:]), call["group"], zeros
-    )
+    windows = windows_over(call, x, weights.shape[2:])
+    return convolution(call.builder, x, weights, windows, call["group"], zeros)
 
 
 @operator("QLinearConv", auto_pad=AUTO_PADS)

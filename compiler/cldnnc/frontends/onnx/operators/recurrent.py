@@ -53,13 +53,12 @@ def _clipped(function: Activation, limit: float) -> Activation:
 def _cell(
     call: Call, recurrent: Projection, activations: list[Activation], peepholes: Tensor | None
 ) -> recurrence.Cell:
+    builder = call.builder
     if call.operator == "LSTM":
-        return recurrence.lstm_cell(
-            call.builder, recurrent, activations, peepholes, bool(call["input_forget"])
-        )
+        return recurrence.lstm_cell(builder, recurrent, activations, peepholes, bool(call["input_forget"]))
     if call.operator == "GRU":
-        return recurrence.gru_cell(call.builder, recurrent, activations, bool(call["linear_before_reset"]))
-    return recurrence.simple_cell(call.builder, recurrent, activations[0])
+        return recurrence.gru_cell(builder, recurrent, activations, bool(call["linear_before_reset"]))
+    return recurrence.simple_cell(builder, recurrent, activations[0])
 
 
 @operator(*_GATES, direction=("forward", "reverse", "bidirectional"), layout=(0, 1))
@@ -99,11 +98,8 @@ def recurrent_layer(
 
     results = []
     for side, activations in enumerate(_activations(call, directions)):
-        halves = (
-            views.split_into(builder, views.entry(builder, biases, 0, side), 0, [width] * 2)
-            if biases
-            else (None, None)
-        )
+        both = biases and views.entry(builder, biases, 0, side)
+        halves = views.split_into(builder, both, 0, [width] * 2) if both else (None, None)
         project, recur = (
             Projection(views.entry(builder, matrix, 0, side), bias)
             for matrix, bias in zip((weights, recurrent), halves, strict=True)

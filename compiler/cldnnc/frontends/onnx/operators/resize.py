@@ -100,11 +100,9 @@ def _nearest(call: Call, x: Tensor, position: int, axis: _Axis, places: Array) -
     older = "ceil" if axis.scale < 1 else "floor"
     cells = np.clip(_ROUNDINGS[call.get("nearest_mode", older)](places), 0, axis.extent - 1).astype(np.int32)
     if np.array_equal(cells, np.arange(axis.size) * axis.extent // axis.size):
-        shape = (*x.shape[:position], axis.size, *x.shape[position + 1 :])
-        return call.builder.compute(
-            shape,
-            x.dtype,
-            lambda at: x[with_axis(at, position, at[position] * axis.extent // axis.size)],
+        shape = with_axis(x.shape, position, axis.size)
+        return call.builder.gather(
+            x, shape, lambda at: with_axis(at, position, at[position] * axis.extent // axis.size)
         )
     return views.take(call.builder, x, call.builder.constant(cells), position)
 
@@ -119,10 +117,8 @@ def _filter(call: Call, axis: _Axis, places: Array) -> tuple[Array, Array]:
     weights = np.maximum(1 - distance, 0)
     if call["mode"] == "cubic":
         a = call["cubic_coeff_a"]
-        near, far = (
-            np.polyval([a + 2, -a - 3, 0, 1], distance),
-            np.polyval([a, -5 * a, 8 * a, -4 * a], distance),
-        )
+        near = np.polyval([a + 2, -a - 3, 0, 1], distance)
+        far = np.polyval([a, -5 * a, 8 * a, -4 * a], distance)
         weights = np.where(distance <= 1, near, np.where(distance < 2, far, 0))
     if call["exclude_outside"]:
         weights = np.where((cells >= 0) & (cells < axis.extent), weights, 0)
@@ -133,7 +129,7 @@ def _interpolated(builder: Builder, x: Tensor, position: int, first: Array, tabl
     dtype = x.dtype.widened if x.dtype.is_float else DType.f32
     starts, weights = builder.constant(first, DType.i32), builder.constant(table, dtype)
     size, taps = weights.shape
-    shape = (*x.shape[:position], size, *x.shape[position + 1 :])
+    shape = with_axis(x.shape, position, size)
 
     def term(point: Point, tap: Point) -> Expr:
         cell = starts[point[position]] + tap[0]
@@ -184,10 +180,7 @@ def resize(
     if result.dtype.is_float and not x.dtype.is_float:
         result = builder.elementwise(lambda value: fn.apply("rint", value), result)
     result = views.convert(builder, result, x.dtype)
+    fill = fn.cast(call["extrapolation_value"] if outside else 0, x.dtype)
     for flags in outside:
-        result = builder.elementwise(
-            lambda flag, value: fn.where(flag, fn.cast(call["extrapolation_value"], x.dtype), value),
-            flags,
-            result,
-        )
+        result = builder.elementwise(lambda flag, value: fn.where(flag, fill, value), flags, result)
     return result

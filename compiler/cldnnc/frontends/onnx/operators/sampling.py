@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 
-from cldnnc.frontends.builder import Point
+from cldnnc.frontends.builder import Point, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import Index
 
 Taps = list[tuple[Expr, Expr]]  # cells along one axis, each with its weight
@@ -68,7 +68,7 @@ def _reflected(place: Expr, low: float, high: float) -> Expr:
 def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     image, padding = x.shape[2:], call["padding_mode"]
     if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(image)) or len(image) > 4:
-        raise ShapeError(f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(x.shape)}")
+        raise misfit("a grid", grid, x)
     margin = 0.0 if call["align_corners"] else 0.5
 
     def taps(normalized: Expr, extent: int) -> Taps:
@@ -79,10 +79,8 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
             found = _cubic_taps(place) if call["mode"].endswith("cubic") else _linear_taps(place)
         if padding != "reflection":
             return found
-        return [
-            (_cell(_reflected(fn.cast(cell, DType.f32), -margin, extent - 1 + margin)), w)
-            for cell, w in found
-        ]
+        low, high = -margin, extent - 1 + margin
+        return [(_cell(_reflected(fn.cast(cell, DType.f32), low, high)), weight) for cell, weight in found]
 
     def element(point: Point) -> Expr:
         def read(cells: Sequence[Expr]) -> Expr:
@@ -134,7 +132,7 @@ class _Bins:
 @operator("RoiAlign", mode=("avg", "max"), coordinate_transformation_mode=("half_pixel", "output_half_pixel"))
 def roi_align(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
     if x.rank != 4 or rois.shape != (images.size, 4) or images.rank != 1:
-        raise ShapeError(f"regions of shape {list(rois.shape)} do not fit an input of shape {list(x.shape)}")
+        raise misfit("regions", rois, x)
     return call.builder.checked(_aligned(call, x, rois, images), images, 0, x.shape[0] - 1, "a batch index")
 
 
@@ -171,9 +169,8 @@ def _separable_average(call: Call, x: Tensor, images: Tensor, rows: _Bins, colum
     def shares(bins: _Bins) -> Tensor:
         def term(point: Point, step: Point) -> Expr:
             taps, _, count = bins.sample(point[0], point[1], step[0])
-            return (
-                reduce(Expr.__add__, [fn.where(fn.equal(cell, point[2]), w, 0) for cell, w in taps]) / count
-            )
+            hits = [fn.where(fn.equal(cell, point[2]), weight, 0) for cell, weight in taps]
+            return reduce(Expr.__add__, hits) / count
 
         return builder.fold("add", (images.size, bins.size, bins.extent), [bins.steps], term)
 
@@ -197,7 +194,7 @@ def _separable_average(call: Call, x: Tensor, images: Tensor, rows: _Bins, colum
 def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
     bins: list[int] = call["pooled_shape"]
     if x.rank != 4 or rois.rank != 2 or rois.shape[1] != 5 or len(bins) != 2:
-        raise ShapeError(f"regions of shape {list(rois.shape)} do not fit an input of shape {list(x.shape)}")
+        raise misfit("regions", rois, x)
 
     def covers(roi: Index, axis: int, output: Index, cell: Index) -> Expr:
         scaled = (rois[roi, corner - axis] * call["spatial_scale"] for corner in (2, 4))
@@ -207,14 +204,13 @@ def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
 
     def largest(axis: int, read: Callable[[Point, Index], Expr]) -> Tensor:
         shape = (rois.shape[0], x.shape[1], bins[0], bins[1] if axis else x.shape[3])
-        return call.builder.fold(
-            "max",
-            shape,
-            [x.shape[2 + axis]],
-            lambda at, step: fn.where(
-                covers(at[0], axis, at[2 + axis], step[0]), read(at, step[0]), x.dtype.lowest
-            ),
-        )
+
+        def term(point: Point, step: Point) -> Expr:
+            return fn.where(
+                covers(point[0], axis, point[2 + axis], step[0]), read(point, step[0]), x.dtype.lowest
+            )
+
+        return call.builder.fold("max", shape, [x.shape[2 + axis]], term)
 
     strips = largest(0, lambda at, row: x[_cell(rois[at[0], 0]), at[1], row, at[3]])
     images = views.narrow(call.builder, rois, 1, range(1))

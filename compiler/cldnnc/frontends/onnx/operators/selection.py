@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Builder, Point, misfit
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.ir import functions as fn
@@ -28,10 +28,8 @@ def _chosen(call: Call, flags: Tensor, capacity: int) -> tuple[Tensor, Tensor | 
         raise ShapeError(f"it selects from {flat.size:,} elements; the limit is 2**31")
     counts = reductions.cumulative(builder, views.convert(builder, flat, DType.i32), "add", 0)
     (source,) = axes(flat.shape, "r")
-    place, unused = (
-        fn.where(flat[source], counts[source] - 1, -1),
-        ops.Operand((capacity,), fn.constant(0, DType.i32)),
-    )
+    place = fn.where(flat[source], counts[source] - 1, -1)
+    unused = ops.Operand((capacity,), fn.constant(0, DType.i32))
     op = ops.Scatter((capacity,), unused, flat.shape, (place,), fn.cast(source, DType.i32), None, unique=True)
     return builder.emit(op, DType.i32), builder.compute((), DType.i64, lambda _: counts[flat.size - 1])
 
@@ -42,8 +40,7 @@ def _bounded(tensor: Tensor, count: Tensor | None, axis: int) -> Tensor | Output
 
 def _coordinates(position: Expr, shape: tuple[int, ...]) -> list[Expr]:
     return [
-        fn.apply("rem", position / stride, size)
-        for stride, size in zip(strides_of(shape), shape, strict=True)
+        fn.apply("rem", position / step, size) for step, size in zip(strides_of(shape), shape, strict=True)
     ]
 
 
@@ -109,7 +106,7 @@ def suppress(
 ) -> Tensor | Output:
     builder, shape = call.builder, scores.shape
     if scores.rank != 3 or boxes.shape != (shape[0], shape[2], 4):
-        raise ShapeError(f"boxes of shape {list(boxes.shape)} do not fit scores of shape {list(shape)}")
+        raise misfit("boxes", boxes, scores, "scores")
     stated = call.known_number(overlap_limit) if overlap_limit else None
     if stated is not None and not 0 <= stated <= 1:
         raise ShapeError(f"its iou_threshold must be from 0 to 1, not {stated:g}")

@@ -89,10 +89,8 @@ def strided_slice(
     firsts, stops = call.setting("starts", starts) or [], call.setting("ends", ends) or []
     along = call.setting("axes", axes) or list(range(len(firsts)))
     strides = call.setting("steps", steps) or [1] * len(firsts)
-    if (
-        not len(firsts) == len(stops) == len(views.checked_axes(along, x.rank)) == len(strides)
-        or 0 in strides
-    ):
+    counts = {len(firsts), len(stops), len(views.checked_axes(along, x.rank)), len(strides)}
+    if len(counts) > 1 or 0 in strides:
         raise ShapeError("its starts, ends, axes and steps must be equally many, and no step may be 0")
     ranges = [range(extent) for extent in x.shape]
     for axis, start, stop, step in zip(along, firsts, stops, strides, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -11,7 +12,7 @@ from cldnnc.frontends.lowering.reductions import fold_axes
 from cldnnc.frontends.lowering.views import reshape
 from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.network import Network
-from cldnnc.frontends.topology.operands import comparable, describe
+from cldnnc.frontends.topology.operands import comparable
 from cldnnc.frontends.topology.primitive import AlreadyReportedError, Branch, Primitive, TopologyBuilder
 from cldnnc.frontends.topology.primitives.shapes import cropped
 from cldnnc.frontends.topology.topology import Topology
@@ -43,15 +44,12 @@ class Condition(Primitive):
         window = cropped(builder, x, self.offsets, compare.shape)
         holds = reshape(builder, fold_axes(builder, "min", range(x.rank), self._test, window, compare), ())
         then = self._branch(builder, "topology_true", Branch(x, holds))
-        otherwise = self._branch(
-            builder, "topology_false", Branch(x, builder.elementwise(Expr.__invert__, holds))
-        )
+        fails = builder.elementwise(Expr.__invert__, holds)
+        otherwise = self._branch(builder, "topology_false", Branch(x, fails))
         if then is None or otherwise is None:
             raise AlreadyReportedError
         if (then.shape, then.dtype) != (otherwise.shape, otherwise.dtype):
-            raise ShapeError(
-                f"its branches give {describe(then)} and {describe(otherwise)}, which must be alike"
-            )
+            raise ShapeError(f"its branches give {then} and {otherwise}, which must be alike")
         return builder.elementwise(fn.where, holds, then, otherwise, dtype=then.dtype)
 
     def _test(self, value: Expr, other: Expr) -> Expr:
@@ -119,20 +117,12 @@ class CustomGpuPrimitive(Primitive):
         if self.entry_point not in source:
             raise ShapeError(f"its source has no kernel {self.entry_point!r}")
         grid, group = self.global_size or (math.prod(shape),), self.local_size
-        if group and (
-            len(group) != len(grid) or any(whole % part for whole, part in zip(grid, group, strict=True))
-        ):
+        if group and (len(group) != len(grid) or any(map(operator.mod, grid, group))):
             raise ShapeError(f"the local size {list(group)} does not divide the global size {list(grid)}")
+        operands, types = tuple(map(ops.Operand.of, inputs)), tuple(tensor.dtype for tensor in inputs)
+        order = self._argument_numbers(len(inputs))
         kernel = ops.Custom(
-            shape,
-            tuple(map(ops.Operand.of, inputs)),
-            tuple(tensor.dtype for tensor in inputs),
-            source,
-            self.entry_point,
-            self._argument_numbers(len(inputs)),
-            self.build_options,
-            grid,
-            group,
+            shape, operands, types, source, self.entry_point, order, self.build_options, grid, group
         )
         return builder.emit(kernel, DType[self.output_layout.data_type])
 

@@ -5,21 +5,17 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Builder, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.reductions import arg_extreme, top_positions
-from cldnnc.frontends.topology.fields import (
-    AnyCase,
-    Axis,
-    AxisOrNone,
-    DataType,
-    OneOrMore,
-    Positive,
-    Sizes,
+from cldnnc.frontends.topology.fields import AnyCase, Axis, AxisOrNone, DataType, OneOrMore, Positive, Sizes
+from cldnnc.frontends.topology.operands import (
+    as_integers,
     axis_number,
     axis_numbers,
+    feature_count,
+    need_positions,
 )
-from cldnnc.frontends.topology.operands import as_integers, feature_count, need_positions
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -55,9 +51,8 @@ class ArgMaxMin(Primitive):
         need_positions(rows.shape[axis], dtype, "data_type")
         if self.top_k == 1:
             return views.convert(builder, arg_extreme(builder, rows, self.mode, axis), dtype)
-        return views.convert(
-            builder, top_positions(builder, rows, axis, self.top_k, self.mode == "max"), dtype
-        )
+        positions = top_positions(builder, rows, axis, self.top_k, self.mode == "max")
+        return views.convert(builder, positions, dtype)
 
 
 class LookupTable(Primitive):
@@ -72,13 +67,11 @@ class LookupTable(Primitive):
         rows, axis = _along(builder, x, self.axis)
         places, _ = _along(builder, as_integers(builder, indices), self.axis)
         if with_axis(places.shape, axis, 0) != with_axis(rows.shape, axis, 0):
-            raise ShapeError(
-                f"indices of shape {list(indices.shape)} do not fit an input of shape {list(x.shape)}"
-            )
-        values = views.indexed(
-            builder, views.take_along(builder, rows, places, axis), indices, rows.shape[axis]
+            raise misfit("indices", indices, x)
+        values = views.take_along(builder, rows, places, axis)
+        return views.reshape(
+            builder, views.indexed(builder, values, indices, rows.shape[axis]), indices.shape
         )
-        return views.reshape(builder, values, indices.shape)
 
 
 class IndexSelect(Primitive):
@@ -128,9 +121,8 @@ class Embed(Primitive):
             return vectors
         if bias.size != weights.shape[1]:
             raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit vectors of {weights.shape[1]}")
-        return builder.elementwise(
-            Expr.__add__, vectors, views.reshape(builder, bias, (-1,)), dtype=weights.dtype
-        )
+        row = views.reshape(builder, bias, (-1,))
+        return builder.elementwise(Expr.__add__, vectors, row, dtype=weights.dtype)
 
 
 class OneHot(Primitive):
@@ -155,7 +147,7 @@ class OneHot(Primitive):
             )
         places = views.reshape(builder, indices, others)
 
-        def element(point: Point) -> Expr:
-            return fn.equal(places[point[:axis] + point[axis + 1 :]], point[axis])
-
-        return builder.compute(shape, DType[self.data_type] if self.data_type else indices.dtype, element)
+        dtype = DType[self.data_type] if self.data_type else indices.dtype
+        return builder.compute(
+            shape, dtype, lambda at: fn.equal(places[at[:axis] + at[axis + 1 :]], at[axis])
+        )

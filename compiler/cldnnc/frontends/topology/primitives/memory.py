@@ -24,12 +24,12 @@ from cldnnc.frontends.topology.fields import (
     Sizes,
     Values,
 )
-from cldnnc.frontends.topology.operands import describe, stretched
+from cldnnc.frontends.topology.operands import stretched
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.frontends.topology.weights import as_shape, as_type
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor, apply
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.layout import FORMATS
 
 
@@ -66,9 +66,7 @@ class InputLayout(Primitive):
 
     def _argument(self, builder: TopologyBuilder, argument: Tensor) -> Tensor:
         if (builder.sizes(self.shape), DType[self.data_type]) != (argument.shape, argument.dtype):
-            raise ShapeError(
-                f"it is {self.data_type}{list(self.shape)}, but the branch gets {describe(argument)}"
-            )
+            raise ShapeError(f"it is {self.data_type}{list(self.shape)}, but the branch gets {argument}")
         return _declare(builder, copy(builder, argument), self.format)
 
 
@@ -86,10 +84,8 @@ class _Stored(Primitive):
         if isinstance(keys, Mapping) and keys.get("data_type") is None and keys.get("values") is not None:
             values = keys["values"]
             own = isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "biuf"
-            return {
-                **keys,
-                "data_type": DType.of(as_type(np.empty(0, values.dtype), None).dtype).name if own else "f32",
-            }
+            name = DType.of(as_type(np.empty(0, values.dtype), None).dtype).name if own else "f32"
+            return {**keys, "data_type": name}
         return keys
 
     @model_validator(mode="after")
@@ -106,9 +102,8 @@ class _Stored(Primitive):
         if self.shape is not None:
             checked_shape(self.shape, DType[self.data_type or "u8"])
         values = self.values if self.file is None else builder.weights.read(self.file, self.key)
-        array = as_type(
-            as_shape(np.asarray(values), self.shape), DType[self.data_type] if self.data_type else None
-        )
+        dtype = DType[self.data_type] if self.data_type else None
+        array = as_type(as_shape(np.asarray(values), self.shape), dtype)
         builder.positive_sizes(array.shape)
         return array
 
@@ -143,9 +138,8 @@ class MutableData(_Stored):
         given = self.values is not None or self.file is not None
         if given and self.fill != "none":
             raise ShapeError(f"it has both values and the fill {self.fill!r}")
-        return builder.state(
-            builder.prefix + self.id, self._array(builder) if given else self._filled(builder)
-        )
+        initial = self._array(builder) if given else self._filled(builder)
+        return builder.state(builder.prefix + self.id, initial)
 
     def _filled(self, builder: TopologyBuilder) -> Array:
         if self.shape is None:
@@ -165,7 +159,7 @@ class MutableData(_Stored):
 
     def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
         if (producer.shape, producer.dtype) != (result.shape, result.dtype):
-            raise ShapeError(f"it is {describe(result)}, but its producer gives {describe(producer)}")
+            raise ShapeError(f"it is {result}, but its producer gives {producer}")
         for branch in builder.branches:
             producer = builder.elementwise(fn.where, branch.taken, producer, result, dtype=result.dtype)
         builder.update_state(result, producer)
@@ -192,13 +186,12 @@ class Reorder(Primitive):
                 raise ShapeError("it has a mean both as an input and as a list")
             mean = builder.constant(self.mean, DType.f32)
         if mean is None:
-            return _declare(
-                builder, copy(builder, x) if dtype is x.dtype else convert(builder, x, dtype), self.format
-            )
+            result = copy(builder, x) if dtype is x.dtype else convert(builder, x, dtype)
+            return _declare(builder, result, self.format)
 
         def adjusted(value: Expr, by: Expr) -> Expr:
             wide = value if value.dtype.is_float or by.dtype.is_float else fn.cast(value, DType.i64)
-            return apply("sub" if self.mean_mode == "subtract" else self.mean_mode, wide, by)
+            return fn.apply("sub" if self.mean_mode == "subtract" else self.mean_mode, wide, by)
 
         result = builder.elementwise(adjusted, x, stretched(builder, mean, x, "mean"), dtype=dtype)
         return _declare(builder, result, self.format)

@@ -8,9 +8,15 @@ from typing import Literal
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.reductions import as_float
-from cldnnc.frontends.lowering.views import narrow, reshape, strided_slice
-from cldnnc.frontends.topology.fields import AnyCase, Finite, Number, OneOrMore, Positive, per_spatial_axis
-from cldnnc.frontends.topology.operands import comparable, describe, feature_count, per_feature, stretched
+from cldnnc.frontends.lowering.views import reshape, split_into, strided_slice
+from cldnnc.frontends.topology.fields import AnyCase, Finite, Number, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import (
+    comparable,
+    feature_count,
+    per_feature,
+    per_spatial_axis,
+    stretched,
+)
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -53,9 +59,8 @@ Mode = Literal[
     "sum", "sub", "prod", "div", "max", "min", "pow", "mod",
     "eq", "ne", "lt", "le", "gt", "ge", "logic_and", "logic_or",
 ]  # fmt: skip
-_ARITHMETIC = {"sum": "add", "prod": "mul", "mod": "rem"} | {
-    name: name for name in ("sub", "div", "max", "min", "pow")
-}
+_ARITHMETIC = {"sum": "add", "prod": "mul", "mod": "rem"}
+_ARITHMETIC |= {name: name for name in ("sub", "div", "max", "min", "pow")}
 
 
 class Activation(Primitive):
@@ -79,9 +84,7 @@ class Activation(Primitive):
         if self.function not in _FUNCTIONS_WITH_PARAMETERS:
             if parameters is not None:
                 raise ShapeError(f"the function {self.function} takes no parameters")
-            plain = _PLAIN_FUNCTIONS.get(
-                self.function, lambda value: fn.apply(self.function, as_float(value))
-            )
+            plain = _PLAIN_FUNCTIONS.get(self.function, lambda v: fn.apply(self.function, as_float(v)))
             return builder.elementwise(plain, x, dtype=x.dtype)
         supplied = [] if parameters is None else _parameters_per_feature(builder, parameters, x)
         fixed = [_exact(self._parameter(name), x.dtype) for name in "ab"[len(supplied) :]]
@@ -98,13 +101,9 @@ class Activation(Primitive):
 
 def _parameters_per_feature(builder: Builder, parameters: Tensor, x: Tensor) -> list[Tensor]:
     features = feature_count(x)
-    columns = [parameters]
-    if parameters.size == 2 * features and [size for size in parameters.shape if size > 1][-1] in (
-        2,
-        2 * features,
-    ):
-        pairs = reshape(builder, parameters, (features, 2))
-        columns = [narrow(builder, pairs, 1, range(column, column + 1)) for column in range(2)]
+    columns, long_axes = [parameters], [size for size in parameters.shape if size > 1]
+    if parameters.size == 2 * features and long_axes[-1] in (2, 2 * features):
+        columns = split_into(builder, reshape(builder, parameters, (features, 2)), 1, [1, 1])
     return [per_feature(builder, column, x, "parameter input", shared=True) for column in columns]
 
 
@@ -129,24 +128,21 @@ class Eltwise(Primitive):
         if self.coefficients and self.mode != "sum":
             raise ShapeError(f"only sum takes coefficients, not {self.mode}")
         if self.mode == "pow" and not first.dtype.is_float:
-            raise ShapeError(f"pow is not for integers, but the first input is {describe(first)}")
+            raise ShapeError(f"pow is not for integers, but the first input is {first}")
         if len({tensor.rank for tensor in tensors if tensor.size > 1}) > 1:
-            raise ShapeError(f"its inputs must have equal ranks, but are {', '.join(map(describe, tensors))}")
+            raise ShapeError(f"its inputs must have equal ranks, but are {', '.join(map(str, tensors))}")
         for number, stride in enumerate(self.strides):
             steps = (1, 1, *per_spatial_axis("a stride", stride, tensors[number]))
             cells = [range(0, size, step) for size, step in zip(tensors[number].shape, steps, strict=True)]
             tensors[number] = strided_slice(builder, tensors[number], cells)
 
         def element(*values: Expr) -> Expr:
-            weighted = [
-                value * _exact(weight, value.dtype)
-                for value, weight in zip(values, self.coefficients, strict=False)
-            ]
+            pairs = zip(values, self.coefficients, strict=False)
+            weighted = [value * _exact(weight, value.dtype) for value, weight in pairs]
             return functools.reduce(self._combine, weighted or values)
 
-        return builder.elementwise(
-            element, *tensors, dtype=first.dtype if self.mode in _ARITHMETIC else DType.i8
-        )
+        dtype = first.dtype if self.mode in _ARITHMETIC else DType.i8
+        return builder.elementwise(element, *tensors, dtype=dtype)
 
     def _combine(self, left: Expr, right: Expr) -> Expr:
         left, right = comparable(left, right)
@@ -189,9 +185,7 @@ class Select(Primitive):
 
     def lower(self, builder: Builder, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
         if not a.shape == b.shape == mask.shape:
-            raise ShapeError(
-                f"its inputs must have equal shapes, but are {', '.join(map(describe, (a, b, mask)))}"
-            )
+            raise ShapeError(f"its inputs must have equal shapes, but are {a}, {b}, {mask}")
 
         def chosen(then: Expr, otherwise: Expr, flag: Expr) -> Expr:
             return fn.where(fn.not_equal(flag, 0), then, fn.cast(otherwise, then.dtype))

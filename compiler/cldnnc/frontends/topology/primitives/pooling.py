@@ -11,15 +11,15 @@ from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.frontends.lowering.views import convert, reshape
 from cldnnc.frontends.lowering.windows import Window, pool, window_cells, window_counts
-from cldnnc.frontends.topology.fields import AnyCase, DataType, OneOrMore, Positive, per_spatial_axis
-from cldnnc.frontends.topology.operands import as_integers, need_positions
+from cldnnc.frontends.topology.fields import AnyCase, DataType, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import as_integers, need_positions, per_spatial_axis
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.frontends.topology.primitives.sliding import Sliding, spatial_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import axes, flatten
+from cldnnc.ir.index import Index, axes, flatten
 
 
 class Pooling(Sliding):
@@ -96,9 +96,8 @@ class MaxUnpooling(Sliding):
         flat, step = (math.prod(shape),), axes(x.shape, "r")
         apart = self.size is not None and all(window.span <= window.stride for window in windows)
         zeros = ops.Operand(flat, fn.constant(0, x.dtype))
-        scatter = ops.Scatter(
-            flat, zeros, x.shape, (as_integers(builder, argmax)[step],), x[step], None, apart
-        )
+        places = (as_integers(builder, argmax)[step],)
+        scatter = ops.Scatter(flat, zeros, x.shape, places, x[step], None, apart)
         return reshape(builder, builder.emit(scatter, x.dtype), shape)
 
 
@@ -113,13 +112,9 @@ class AverageUnpooling(Primitive):
     output_size: OneOrMore[Positive] | None = None
 
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
-        pairs = zip(
-            per_spatial_axis("size", self.size, x), per_spatial_axis("stride", self.stride, x), strict=True
-        )
-        windows = [Window(size, stride) for size, stride in pairs]
-        covered = [
-            (n - 1) * window.stride + window.size for window, n in zip(windows, x.shape[2:], strict=True)
-        ]
+        strides = per_spatial_axis("stride", self.stride, x)
+        windows = list(map(Window, per_spatial_axis("size", self.size, x), strides))
+        covered = list(map(Window.covered, windows, x.shape[2:]))
         sizes = spatial_sizes(self.output_size or covered, x)
 
         def share(point: Point, back: Point) -> Expr:
@@ -150,9 +145,6 @@ class Upsampling(Primitive):
         scales = (1, 1, *per_spatial_axis("scale", self.scale, x))
         shape = [extent * scale for extent, scale in zip(x.shape, scales, strict=True)]
 
-        def nearest(point: Point) -> Expr:
-            return x[tuple(index // scale for index, scale in zip(point, scales, strict=True))]
-
         def weighted(point: Point, back: Point) -> Expr:
             cells, weight = list(point[:2]), fn.cast(1, DType.f32)
             for index, step, scale in zip(point[2:], back, scales[2:], strict=True):
@@ -162,5 +154,5 @@ class Upsampling(Primitive):
             return fn.where(fn.inside(cells, x.shape) & (weight > 0), x[tuple(cells)] * weight, 0)
 
         if self.mode == "nearest":
-            return builder.compute(shape, x.dtype, nearest)
+            return builder.gather(x, shape, lambda point: map(Index.__floordiv__, point, scales))
         return convert(builder, builder.fold("add", shape, [2] * (x.rank - 2), weighted), x.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Builder, Point, misfit
 from cldnnc.frontends.lowering import windows as sliding
 from cldnnc.frontends.lowering.deconvolution import deconvolution
 from cldnnc.frontends.lowering.linear import matmul, transposed
@@ -15,14 +15,13 @@ from cldnnc.frontends.topology.operands import feature_count, summable
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.frontends.topology.primitives.sliding import Sliding, reaching
 from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 
 def _kernel_size(x: Tensor, weights: Tensor) -> Sequence[int]:
     if weights.rank != x.rank:
-        raise ShapeError(
-            f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}"
-        )
+        raise misfit("weights", weights, x)
     return weights.shape[2:]
 
 
@@ -46,9 +45,8 @@ class Convolution(Sliding):
         if sizes:
             windows = [reaching(*row) for row in zip(windows, x.shape[2:], sizes, strict=True)]
         if per_position:
-            result = self._per_position(
-                builder, x, weights, windows, sizes or sliding.window_counts(x, windows)
-            )
+            counts = sizes or sliding.window_counts(x, windows)
+            result = self._per_position(builder, x, weights, windows, counts)
         else:
             result = sliding.convolution(builder, x, weights, windows, self.groups)
         if sizes and sizes != result.shape[2:]:
@@ -56,12 +54,7 @@ class Convolution(Sliding):
         return sliding.add_per_feature(builder, result, bias)
 
     def _per_position(
-        self,
-        builder: Builder,
-        x: Tensor,
-        weights: Tensor,
-        windows: Sequence[sliding.Window],
-        sizes: Sequence[int],
+        self, builder: Builder, x: Tensor, weights: Tensor, windows: Sequence[sliding.Window], sizes: Shape
     ) -> Tensor:
         outputs, depth = weights.shape[:2]
         if outputs % self.groups or (depth * self.groups, *weights.shape[2 : x.rank]) != (x.shape[1], *sizes):

@@ -126,9 +126,8 @@ class Proposal(Primitive):
         scales = (self.box_coordinate_scale,) * 2 + (self.box_size_scale,) * 2
         changes = [deltas[image, number * 4 + at, y, x] / scale for at, scale in enumerate(scales)]
         pixel = self.coordinates_offset
-        box = detection.moved(
-            detection.clipped(anchor, *sizes) if self.initial_clip else anchor, changes, pixel
-        )
+        start = detection.clipped(anchor, *sizes) if self.initial_clip else anchor
+        box = detection.moved(start, changes, pixel)
         return detection.clipped(box, sizes[0] - pixel, sizes[1] - pixel)
 
     def _whole(self, size: Expr, slack: float = 0.0) -> Expr:

@@ -64,9 +64,8 @@ def _state(
     """f32 `[b, directions, hidden]`, zero unless given."""
     if given is None:
         return builder.compute((batch, directions, hidden), DType.f32, lambda _: 0)
-    return convert(
-        builder, _shaped(builder, given, role, b=batch, directions=directions, hidden=hidden), DType.f32
-    )
+    shaped = _shaped(builder, given, role, b=batch, directions=directions, hidden=hidden)
+    return convert(builder, shaped, DType.f32)
 
 
 class _Cell(Primitive):
@@ -179,9 +178,8 @@ class LstmGemm(Primitive):
         if hidden is not None:
             count = 1 if hidden.size == batch * recurrent.shape[-1] else len(layers)
             states = _state(builder, hidden, "hidden", batch, count, recurrent.shape[-1])
-            gates = builder.elementwise(
-                Expr.__add__, gates, of_hidden(entry(builder, states, 1, self.direction % count))
-            )
+            past = of_hidden(entry(builder, states, 1, self.direction % count))
+            gates = builder.elementwise(Expr.__add__, gates, past)
         return convert(builder, reshape(builder, gates, (batch, 1, 1, -1)), x.dtype)
 
 

@@ -13,8 +13,8 @@ from cldnnc.frontends.lowering.detection import box_at
 from cldnnc.frontends.lowering.ranges import RangeFold
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.frontends.lowering.views import reshape
-from cldnnc.frontends.topology.fields import AboveZero, AnyCase, Count, OneOrMore, Positive, repeated
-from cldnnc.frontends.topology.operands import need_axes, need_floats
+from cldnnc.frontends.topology.fields import AboveZero, AnyCase, Count, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import need_axes, need_floats, repeated
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -37,17 +37,14 @@ def _spread(near: Expr, far: Expr, index: Index, count: int) -> Expr:
 
 def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr, extrapolate: bool = False) -> Expr:
     """Bilinear interpolation at a place between 0 and 1 on each axis. Outside lies 0, or the edge's slope."""
-    row, column = y * (source.shape[2] - 1.0), x * (source.shape[3] - 1.0)
+    height, width = source.shape[2:]
+    row, column = y * (height - 1.0), x * (width - 1.0)
     top, left = fn.apply("floor", row), fn.apply("floor", column)
     if extrapolate:
-        top, left = (
-            fn.clip(at, 0, max(n - 2, 0)) for at, n in zip((top, left), source.shape[2:], strict=True)
-        )
+        top, left = fn.clip(top, 0, max(height - 2, 0)), fn.clip(left, 0, max(width - 2, 0))
 
     def along_x(at: Expr) -> Expr:
-        near, far = (
-            source[(*plane, fn.cast(at, DType.i32), fn.cast(cell, DType.i32))] for cell in (left, left + 1)
-        )
+        near, far = (source[*plane, fn.cast(at, DType.i32), fn.cast(x, DType.i32)] for x in (left, left + 1))
         return near + (far - near) * (column - left)
 
     upper, lower = along_x(top), along_x(top + 1)
@@ -111,9 +108,8 @@ class RoiPooling(Primitive):
         start = rounded(4 - axis)
         length = fn.maximum(rounded(6 - axis) - start + 1, 1)
         first, end = length * point[1] / bins, (length * (point[1] + 1) + bins - 1) / bins
-        return fn.cast(fn.clip(start + first, 0, extent), DType.i32), fn.cast(
-            fn.clip(start + end, 0, extent), DType.i32
-        )
+        first, end = (fn.cast(fn.clip(start + edge, 0, extent), DType.i32) for edge in (first, end))
+        return first, end
 
     def _folded(self, builder: Builder, x: Tensor, rows: Tensor, shape: Sequence[int]) -> Tensor:
         table, runs, bounds = x, [], []
@@ -124,16 +120,12 @@ class RoiPooling(Primitive):
             table = fold.table(builder, table, axis)
 
         def term(point: Point, step: Point) -> Expr:
-            row, column = (
-                run[point[0], at, number] for run, at, number in zip(runs, point[2:], step, strict=True)
-            )
+            row, column = (runs[axis][point[0], point[2 + axis], step[axis]] for axis in (0, 1))
             value = table[(*self._plane(rows, point, shape), row, column)]
             return fn.where((row >= 0) & (column >= 0), value, fold.identity(value))
 
         def area(point: Point) -> Expr:
-            (top, bottom), (left, right) = (
-                bound((point[0], at)) for bound, at in zip(bounds, point[2:], strict=True)
-            )
+            (top, bottom), (left, right) = (bounds[axis]((point[0], point[2 + axis])) for axis in (0, 1))
             return (bottom - top) * (right - left)
 
         total = builder.fold(fold.kind, shape, [run.shape[-1] for run in runs], term)

@@ -10,20 +10,8 @@ from pydantic import model_validator
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.topology.fields import (
-    AnyCase,
-    Axis,
-    Count,
-    Name,
-    Number,
-    OneOrMore,
-    Positive,
-    Sizes,
-    axis_number,
-    axis_numbers,
-    per_spatial_axis,
-    repeated,
-)
+from cldnnc.frontends.topology.fields import AnyCase, Axis, Count, Name, Number, OneOrMore, Positive, Sizes
+from cldnnc.frontends.topology.operands import axis_number, axis_numbers, per_spatial_axis, repeated
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.frontends.topology.weights import as_type
 from cldnnc.ir.expr import ShapeError, Tensor

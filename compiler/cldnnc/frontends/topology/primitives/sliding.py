@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cldnnc.frontends.lowering.windows import Window
-from cldnnc.frontends.topology.fields import Count, OneOrMore, Positive, per_spatial_axis
+from cldnnc.frontends.topology.fields import Count, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import per_spatial_axis
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -38,10 +39,7 @@ class Sliding(Primitive):
 
     def _spread_sizes(self, x: Tensor, windows: Sequence[Window]) -> Shape:
         """The extents that the windows cover when one is laid out for each cell of `x`."""
-        sizes = self._forced_sizes(x) or tuple(
-            (extent - 1) * window.stride + window.span - window.before - window.after
-            for window, extent in zip(windows, x.shape[2:], strict=True)
-        )
+        sizes = self._forced_sizes(x) or tuple(map(Window.covered, windows, x.shape[2:]))
         if min(sizes) < 1:
             raise ShapeError(f"the padding leaves an output of size {list(sizes)}")
         return sizes
@@ -54,5 +52,4 @@ def spatial_sizes(output_size: Sequence[int], x: Tensor) -> Shape:
 
 def reaching(window: Window, extent: int, count: int) -> Window:
     """The window with enough padding after the input for `count` steps."""
-    needed = (count - 1) * window.stride + window.span - window.before - extent
-    return replace(window, after=max(needed, 0))
+    return replace(window, after=max(window.covered(count) + window.after - extent, 0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -21,9 +22,8 @@ from cldnnc.frontends.topology.fields import (
     NotNegative,
     OneOrMore,
     Positive,
-    repeated,
 )
-from cldnnc.frontends.topology.operands import feature_count, need_axes, need_floats
+from cldnnc.frontends.topology.operands import feature_count, need_axes, need_floats, repeated
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -57,9 +57,8 @@ class PriorBox(Primitive):
         sizes = np.array(self._box_sizes())
         shape, dtype = (2, *x.shape[2:], len(sizes), 4), x.dtype if x.dtype.is_float else DType.f32
         # From here on pairs are x, y.
-        image, step = (
-            np.array(repeated(name, getattr(self, name), 2))[::-1] for name in ("image_size", "step")
-        )
+        image = np.array(repeated("image_size", self.image_size, 2))[::-1]
+        step = np.array(repeated("step", self.step, 2))[::-1]
         variances = repeated("variance", self.variance or (0.1,), 4)
         if builder.skips_generating(math.prod(shape) * dtype.size):
             return builder.stand_in(builder.constant(0, dtype), (1, 2, math.prod(shape[1:]), 1))
@@ -135,9 +134,7 @@ class DetectionOutput(_Detections):
             )
         offsets = reshape(builder, location, (images, count, sets, 4))
         anchors = self._anchors(builder, priors, images, count)
-        boxes = detection.compute_boxes(
-            builder, (images, sets, count), lambda at: self._box(offsets, anchors, at)
-        )
+        boxes = detection.compute_boxes(builder, (images, sets, count), partial(self._box, offsets, anchors))
         ranked, scores = detection.suppress(
             builder,
             boxes,
@@ -150,9 +147,8 @@ class DetectionOutput(_Detections):
 
         def field(point: Point) -> Expr:
             found, label = point[:3], point[1] - int(self.decrease_label_id)
-            return detection.pick(
-                point[3], (point[0], label, scores[found], *detection.box_at(ranked, found))
-            )
+            box = detection.box_at(ranked, found)
+            return detection.pick(point[3], (point[0], label, scores[found], *box))
 
         rows = reshape(builder, builder.compute((*scores.shape, 7), DType.f32, field), (images, -1, 7))
         return detection.best_detections(
@@ -201,9 +197,8 @@ class DetectionOutput(_Detections):
 
         def score(point: Point) -> Expr:
             value = confidence[point[0], point[2], point[1]]
-            return fn.where(
-                (value > floor) & fn.not_equal(point[1], self.background_label_id), value, -math.inf
-            )
+            counts = (value > floor) & fn.not_equal(point[1], self.background_label_id)
+            return fn.where(counts, value, -math.inf)
 
         return builder.compute((confidence.shape[0], self.num_classes, confidence.shape[1]), DType.f32, score)
 

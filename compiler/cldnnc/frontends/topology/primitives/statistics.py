@@ -8,16 +8,8 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import reductions
 from cldnnc.frontends.lowering.views import convert, reshape
 from cldnnc.frontends.lowering.windows import local_response_norm
-from cldnnc.frontends.topology.fields import (
-    AnyCase,
-    Axis,
-    Finite,
-    NotNegative,
-    OneOrMore,
-    Positive,
-    axis_numbers,
-)
-from cldnnc.frontends.topology.operands import feature_count, need_floats, per_feature
+from cldnnc.frontends.topology.fields import AnyCase, Axis, Finite, NotNegative, OneOrMore, Positive
+from cldnnc.frontends.topology.operands import axis_numbers, feature_count, need_floats, per_feature
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -26,9 +18,8 @@ from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
 def _axes_from(first: int, x: Tensor) -> range:
     if x.rank <= first:
-        raise ShapeError(
-            f"the input of shape {list(x.shape)} has no axes after {'b' if first == 1 else 'b and f'}"
-        )
+        leading = "b" if first == 1 else "b and f"
+        raise ShapeError(f"the input of shape {list(x.shape)} has no axes after {leading}")
     return range(first, x.rank)
 
 

@@ -33,10 +33,8 @@ class RegionYolo(Primitive):
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         need_floats(x)
         need_axes(x, "bfyx")
-        anchors, entries = (
-            self.num if self.do_softmax else self.mask_size or self.num,
-            self.coords + 1 + self.classes,
-        )
+        anchors = self.num if self.do_softmax else self.mask_size or self.num
+        entries = self.coords + 1 + self.classes
         if x.shape[1] != anchors * entries:
             raise ShapeError(
                 f"{anchors} anchor(s) of {entries} values do not make the features of {list(x.shape)}"
