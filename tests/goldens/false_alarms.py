@@ -28,7 +28,7 @@ from cldnnc import reference
 from cldnnc.api import arguments
 from cldnnc.backend.targets import find_target
 from cldnnc.goldens import tolerances
-from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.goldens.seeded import draw_inputs
 from cldnnrt.compare import mismatch
 from samples.inception_v4 import network as inception_v4
 from samples.resnet50 import network as resnet50
@@ -115,7 +115,7 @@ def goldens(network, seed, kinds, folder, deadline=float("inf")):
         if time.time() > deadline:
             return None
         graph = _graph(network)
-        inputs = seeded_inputs(graph, seed)
+        inputs = draw_inputs(graph, seed)
         folder.mkdir(parents=True, exist_ok=True)
         for kind in missing:
             partial = paths[kind].with_suffix(f".{os.getpid()}.partial")
@@ -126,10 +126,10 @@ def goldens(network, seed, kinds, folder, deadline=float("inf")):
 
 def device_outputs(network, target, precision, seeds, device):
     # The first input decides which tensors stay in f32.
-    golden = seeded_inputs(_graph(network), seeds[0]) if precision == "f16" else "none"
+    golden = draw_inputs(_graph(network), seeds[0]) if precision == "f16" else "none"
     bundle = cldnnc.compile(network.path, target, precision, dict(network.dims), golden=golden)
     with cldnnrt.load(bundle.to_bytes(), device) as model:
-        return {seed: model.run(seeded_inputs(_graph(network), seed)) for seed in seeds}
+        return {seed: model.run(draw_inputs(_graph(network), seed)) for seed in seeds}
 
 
 def judge(outputs, expected):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cldnnc
-from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.goldens.seeded import draw_inputs
 from cldnnrt import container
 from tests.goldens import false_alarms
 from tests.support.lowering import prepare
@@ -16,7 +16,7 @@ from tests.support.lowering import prepare
 @pytest.mark.parametrize(("precision", "kind"), [("native", "native"), ("tf32", "f16"), ("f16", "f16")])
 def test_it_expects_what_a_bundle_stores(tmp_path, precision, kind):
     network = false_alarms.fetch("digits", tmp_path)
-    inputs = seeded_inputs(prepare(network.path, "generic").graphs[0])
+    inputs = draw_inputs(prepare(network.path, "generic").graphs[0])
     bundle = cldnnc.compile(network.path, "generic", precision, golden=inputs)
     contents = container.Container(bundle.to_bytes()).contents
     stored, blobs = contents.plans[0].golden.outputs["probabilities"], contents.blobs

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cldnnc.goldens.ties import Ties
-from cldnnc.goldens.tolerances import Reference, in_half_precision, with_tolerance
+from cldnnc.goldens.tolerances import Reference, in_half_precision, tolerance
 from cldnnc.goldens.trials import Trials
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType
@@ -20,8 +20,7 @@ _MOST_PROBES = 4
 
 
 @dataclass(frozen=True)
-class Reading:
-    reference: Reference
+class Reading(Reference):
     settled: Array  # for each element, whether every sound device gets it within the tolerance
 
 
@@ -35,17 +34,16 @@ class Findings:
 
 def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headroom: float) -> Findings:
     """A tensor counts as beyond f16 if `headroom` times its peak is."""
-    from cldnnc.passes.fragility import find_fragility  # a model that is refused need not wait for the passes
-
     trials = Trials(graph, inputs, precision)
-    ties, is_half = Ties(graph, trials, find_fragility(graph)), in_half_precision(graph, precision)
+    ties, is_half = Ties(graph, trials), in_half_precision(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     peaks: dict[str, float] = {}
 
     def measure(tensor: Tensor) -> None:
         if precision == "f16" and tensor.dtype is DType.f32:
             peak = _peak(trials.exact[tensor])
-            peaks.update({tensor.name: peak} if headroom * peak > HALF_MAX or 0 < peak < HALF_MIN else {})
+            if headroom * peak > HALF_MAX or 0 < peak < HALF_MIN:
+                peaks[tensor.name] = peak
 
     def reading(values: Array, spread: Array, doubtful: Array) -> Reading:
         # A trial that leaves a function's domain shows that a device could, at this element or at another.
@@ -53,17 +51,15 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
         settled = np.broadcast_to(~doubtful & (not is_erratic), values.shape)
         if values.dtype == bool:
             settled = settled & (spread == 0)
-        return Reading(with_tolerance(values, trials.safety * np.where(settled, spread, 0), is_half), settled)
+        return Reading(
+            values, *tolerance(values, trials.safety * np.where(settled, spread, 0), is_half), settled
+        )
 
     def of_output(output: Output) -> Reading:
-        tensor = output.tensor
+        tensor, length = output.tensor, output.length
         doubtful = ties.doubtful.get(tensor, np.zeros(tensor.shape, bool))
-        arrays = [np.array(trials.value(tensor), order="C"), trials.spread(tensor), doubtful]
-        if not output.length:
-            return reading(*arrays)
-        kept = np.arange(int(trials.value(output.length)))
-        found = reading(*(array.take(kept, output.length_axis) for array in arrays))
-        is_open = output.length in ties.doubtful or trials.spread(output.length).any()
+        found = reading(*trials.trimmed(output, trials.value(tensor), trials.spread(tensor), doubtful))
+        is_open = length and (length in ties.doubtful or trials.spread(length).any())
         return replace(found, settled=np.asarray(False)) if is_open else found  # even its shape may differ
 
     for tensor in graph.inputs.values():

@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from cldnnc import reference
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Apply, Const, Tensor
+from cldnnc.ir.expr import Const, Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import Lookup
-from cldnnc.ir.rewrite import loads, walk
+from cldnnc.ir.rewrite import loads
 
-_NEED_POSITIVE = frozenset({"log", "log1p", "log2", "sqrt", "pow", "asin", "acos", "atanh"})
+T = TypeVar("T")
+
 _SHORTEST_PERIOD = 13
 
 
 def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Floats are normally distributed, or between 0 and 1 if the graph makes fewer NaNs of those."""
-    normal = draw_inputs(graph, seed)
-    if any(isinstance(node.op, ops.Custom) for node in graph.nodes) or not _has_domain(graph):
+    return with_fewest_nan(partial(draw_inputs, graph, seed), lambda x: reference.run(graph, x).values())
+
+
+def with_fewest_nan(attempt: Callable[[bool], T], outputs: Callable[[T], Iterable[Array]]) -> T:
+    """`attempt(positive)`: floats are normally distributed, or between 0 and 1 if that makes fewer NaNs."""
+
+    def count(result: T) -> int:
+        return sum(int(np.isnan(array).sum()) for array in outputs(result))
+
+    if not (spoilt := count(normal := attempt(False))):
         return normal
-    if not (spoilt := count_nan(reference.run(graph, normal).values())):
-        return normal
-    positive = draw_inputs(graph, seed, positive=True)
-    return positive if count_nan(reference.run(graph, positive).values()) < spoilt else normal
+    return positive if count(positive := attempt(True)) < spoilt else normal
 
 
 def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes: int = 0) -> dict[str, Array]:
@@ -94,21 +101,3 @@ def _index_extents(graph: Graph) -> dict[Tensor, int]:
             for load in loads(value):
                 bound(load.tensor, extent, isinstance(node.op, ops.Check))
     return extents
-
-
-def _has_domain(graph: Graph) -> bool:
-    """Whether a function that is undefined somewhere is applied to more than constants."""
-    varying = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
-    for node in graph.nodes:
-        if varying.isdisjoint(node.inputs):
-            continue
-        varying.add(node.output)
-        for term in walk([*node.op.expressions(), node.value]):
-            is_partial = isinstance(term, Apply) and term.function in _NEED_POSITIVE
-            if is_partial and any(load.tensor in varying for load in loads(term)):
-                return True
-    return False
-
-
-def count_nan(arrays: Iterable[Array]) -> int:
-    return sum(int(np.isnan(array).sum()) for array in arrays)

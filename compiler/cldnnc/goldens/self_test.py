@@ -13,8 +13,8 @@ from cldnnc.common.log import log
 from cldnnc.errors import CompileError
 from cldnnc.goldens.crop import Subgraph, last_item
 from cldnnc.goldens.sample_run import Findings, Reading, run_sample
-from cldnnc.goldens.seeded import count_nan, draw_inputs
-from cldnnc.goldens.tolerances import Reference, with_tolerance
+from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
+from cldnnc.goldens.tolerances import Reference, tolerance
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
@@ -41,10 +41,9 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Compared:
+class Compared(Reference):
     shape: Shape
-    reference: Reference
-    positions: Array | None = None  # of the reference's values, unless it has them all
+    positions: Array | None = None  # of the values, unless they are all there
 
 
 @dataclass(frozen=True)
@@ -59,33 +58,35 @@ class SelfTest:
 
         def expected(item: Compared) -> Expected:
             positions = None if item.positions is None else store(item.positions.astype(np.uint32))
-            reference = item.reference
-            return Expected(store(reference.values), item.shape, reference.rtol, reference.atol, positions)
+            return Expected(store(item.values), item.shape, item.rtol, item.atol, positions)
 
         if not self.outputs and not self.probes:
             return None
-        return Golden(
-            {name: store(values) for name, values in self.inputs.items()},
-            {name: expected(item) for name, item in self.outputs.items()},
-            {
-                tensor.name: Probe(tensor.dtype.name, 0, expected(item))
-                for tensor, item in self.probes.items()
-            },
-        )
+        inputs = {name: store(values) for name, values in self.inputs.items()}
+        outputs = {name: expected(item) for name, item in self.outputs.items()}
+        probes = {t.name: Probe(t.dtype.name, 0, expected(item)) for t, item in self.probes.items()}
+        return Golden(inputs, outputs, probes)
 
     def with_tolerances(self, rtols: Mapping[str, float], atols: Mapping[str, float]) -> SelfTest:
-        outputs = dict(self.outputs)
-        for name, item in outputs.items():
-            own = item.reference
-            outputs[name] = replace(
-                item, reference=Reference(own.values, rtols.get(name, own.rtol), atols.get(name, own.atol))
-            )
+        outputs = {
+            name: replace(item, rtol=rtols.get(name, item.rtol), atol=atols.get(name, item.atol))
+            for name, item in self.outputs.items()
+        }
         return replace(self, outputs=outputs)
 
     def warn_if_weak(self, chosen: Container[str]) -> None:
         """`chosen` are the outputs whose tolerance the user has set."""
         for name, item in self.outputs.items():
-            _warn_if_weak(name, item.reference, is_estimated=name not in chosen)
+            sizes = np.abs(item.values.astype(np.float64))
+            if np.isnan(sizes).any():
+                log.warning(
+                    "the golden output %r holds NaN; other inputs would make a better self-test", name
+                )
+            elif name not in chosen and sizes.any() and item.atol > 0.5 * np.sqrt(np.square(sizes).mean()):
+                log.warning(
+                    "the output %r is so sensitive to rounding on the golden inputs that its tolerance is "
+                    "%.2g, and the self-test finds only gross faults in it", name, item.atol,
+                )  # fmt: skip
 
 
 class NoSampleError(Exception):
@@ -105,25 +106,21 @@ def seeded_test(graph: Graph, precision: str, plans: int) -> SelfTest:
 
     weights = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
     half_budget = int(max(_BUDGET_BYTES, weights * _BUDGET_SHARE)) // (2 * plans)
-    runs: list[tuple[int, dict[str, Array], Findings]] = []
-    for positive in (False, True):
+
+    def attempt(positive: bool) -> tuple[dict[str, Array], Findings]:
         patterns = draw_inputs(graph, 0, positive, 1 + half_budget // max(len(graph.inputs), 1))
         inputs = {
             name: crop.part_of(tensor, np.resize(patterns[name], graph.inputs[name].shape))
             for name, tensor in crop.graph.inputs.items()
         }
-        found = run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM)
-        runs.append((count_nan(item.reference.values for item in found.outputs.values()), patterns, found))
-        if not runs[-1][0]:
-            break
-    _, patterns, found = min(runs, key=lambda run: run[0])
+        return patterns, run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM)
+
+    patterns, found = with_fewest_nan(attempt, lambda run: (x.values for x in run[1].outputs.values()))
     most_bytes = half_budget // (len(found.outputs) + len(found.probes))
 
     def thinned(tensor: Tensor, reading: Reading) -> Compared | None:
-        values = reading.reference.values
-        return _compared(
-            replace(reading, settled=reading.settled & (values == values)), crop, tensor, most_bytes
-        )
+        settled = reading.settled & ~np.isnan(reading.values)
+        return _compared(replace(reading, settled=settled), crop, tensor, most_bytes)
 
     outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}
     probes = {crop.whole(tensor): thinned(tensor, item) for tensor, item in found.probes.items()}
@@ -154,18 +151,16 @@ def _compared(
     reading: Reading, crop: Subgraph, tensor: Tensor, most_bytes: float = math.inf
 ) -> Compared | None:
     """The settled elements, or as many of them as fit."""
-    values, whole = reading.reference.values, crop.whole(tensor)
+    values, whole = reading.values, crop.whole(tensor)
     if reading.settled.all() and whole is tensor and values.nbytes <= max(most_bytes, 8 * _FEWEST_COMPARED):
-        return Compared(values.shape, reading.reference)
+        return Compared(values, reading.rtol, reading.atol, values.shape)
     positions = np.flatnonzero(reading.settled)
     count = int(min(max(most_bytes / (values.itemsize + _POSITION_BYTES), _FEWEST_COMPARED), positions.size))
     if not count:
         return None
     chosen = np.sort(np.random.default_rng(0).choice(positions, count, replace=False))
     shape = values.shape if whole is tensor else whole.shape
-    return Compared(
-        shape, replace(reading.reference, values=values.flat[chosen]), crop.in_whole(tensor, chosen)
-    )
+    return Compared(values.flat[chosen], reading.rtol, reading.atol, shape, crop.in_whole(tensor, chosen))
 
 
 def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
@@ -179,7 +174,8 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
         for name, values in answers.items():
             _require_shape(name, values, graph.outputs[name].tensor.shape, may_be_shorter=False)
             is_half = precision != "native" or values.dtype == np.float16
-            outputs[name] = Compared(values.shape, with_tolerance(values, np.zeros(values.shape), is_half))
+            rtol, atol = tolerance(values, np.zeros(values.shape), is_half)
+            outputs[name] = Compared(values, rtol, atol, values.shape)
         return SelfTest(sample.inputs, outputs)
     found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Subgraph(graph)
     if found.faults:
@@ -197,18 +193,20 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
     return SelfTest(sample.inputs, outputs, {key: item for key, item in probes.items() if item}, found.peaks)
 
 
-def _answered(name: str, reading: Reading, answer: Array, output: Output, is_padded: bool) -> Reading:
+def _answered(name: str, own: Reading, answer: Array, output: Output, is_padded: bool) -> Reading:
     """With another system's values in place of the reference's."""
-    own, values = reading.reference, answer
+    values = answer
     if output.length is None:
         _require_shape(name, answer, own.values.shape, is_padded)
         values = own.values.copy()
         values[tuple(map(slice, answer.shape))] = answer
-    settled = reading.settled if values.shape == own.values.shape else np.asarray(reading.settled.all())
-    judged = np.where(settled, values, own.values) if values.shape == own.values.shape else values
+    if values.shape == own.values.shape:
+        settled, judged = own.settled, np.where(own.settled, values, own.values)
+    else:
+        settled, judged = np.asarray(own.settled.all()), values
     if settled.any() and (difference := mismatch(own.values, judged, own.rtol, own.atol)):
         log.warning("--expected disagrees with the model, whose output %r %s", name, difference)
-    return Reading(replace(own, values=values), settled)
+    return replace(own, values=values, settled=settled)
 
 
 def _has_custom_kernel(graph: Graph) -> bool:
@@ -231,16 +229,3 @@ def _require_shape(name: str, values: Array, shape: tuple[int, ...], may_be_shor
     fits = values.ndim == len(shape) and all(np.less_equal(values.shape, shape))
     if values.shape != shape and not (may_be_shorter and fits):
         raise CompileError(f"the expected {name!r} has shape {values.shape}, but the output has {shape}")
-
-
-def _warn_if_weak(name: str, output: Reference, is_estimated: bool) -> None:
-    if not output.values.size:
-        return
-    sizes = np.abs(output.values.astype(np.float64))
-    if np.isnan(sizes).any():
-        log.warning("the golden output %r holds NaN; other inputs would make a better self-test", name)
-    elif is_estimated and output.atol > 0.5 * np.sqrt(np.square(sizes).mean()) > 0:
-        log.warning(
-            "the output %r is so sensitive to rounding on the golden inputs that its tolerance is %.2g, and "
-            "the self-test finds only gross faults in it", name, output.atol,
-        )  # fmt: skip

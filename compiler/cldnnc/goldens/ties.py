@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,9 +23,6 @@ from cldnnc.ir.rewrite import children, walk
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.expressions import Grid
 
-if TYPE_CHECKING:
-    from cldnnc.passes.fragility import Fragility
-
 _PUSH = 3  # times the largest error in any trial
 _DIRECTIONS = 3
 _JUMP = 4 * _PUSH  # times the error that is usual in a result
@@ -34,8 +30,10 @@ _PLENTY = 16  # of elements with an error that large make it the usual one
 
 
 class Ties:
-    def __init__(self, graph: Graph, trials: Trials, fragility: Fragility) -> None:
-        self._graph, self._trials, self._fragility = graph, trials, fragility
+    def __init__(self, graph: Graph, trials: Trials) -> None:
+        from cldnnc.passes.fragility import find_fragility  # a refused model need not wait for the passes
+
+        self._graph, self._trials, self._fragility = graph, trials, find_fragility(graph)
         self.doubtful: dict[Tensor, Array] = {}  # a flag for each element, in tensors that have any set
 
     def follow(self, node: Node) -> bool:
@@ -119,22 +117,17 @@ class Ties:
             for sign in (1, -1):
                 moved = {t: np.asarray(values[t] + sign * move, t.dtype.numpy) for t, move in moves.items()}
                 moved = values | moved
-                yield evaluate_node(
-                    node, moved | {each.output: evaluate_node(each, moved) for each in followers}
-                )
+                moved |= {each.output: evaluate_node(each, moved) for each in followers}
+                yield evaluate_node(node, moved)
 
     def _flips_are_noise(self, node: Node) -> bool:
         """A quantiser's are, and those that only choose between values. A trial takes them all instead."""
         if any(isinstance(term, Apply) and term.function == "rint" for term in walk([node.value])):
             return True
-        output, readers = node.output, self._graph.readers[node.output]
-        if (
-            output.dtype is not DType.bool
-            or output in self._graph.results
-            or not isinstance(node.op, ops.Map)
-        ):
+        output, graph = node.output, self._graph
+        if output.dtype is not DType.bool or output in graph.results or not isinstance(node.op, ops.Map):
             return False
-        return all(_chooses_by(reader, output) for reader in readers)
+        return all(_chooses_by(reader, output) for reader in graph.readers[output])
 
 
 def _chooses_by(node: Node, flags: Tensor) -> bool:

@@ -35,11 +35,8 @@ def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str)
     deque(trials.steps(), maxlen=0)
 
     def of(output: Output) -> Reference:
-        values, spread = np.array(trials.value(output.tensor), order="C"), trials.spread(output.tensor)
-        if output.length:
-            kept = np.arange(int(trials.value(output.length)))
-            values, spread = values.take(kept, output.length_axis), spread.take(kept, output.length_axis)
-        return with_tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half)
+        values, spread = trials.trimmed(output, trials.value(output.tensor), trials.spread(output.tensor))
+        return Reference(values, *tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half))
 
     return {name: of(output) for name, output in graph.outputs.items()}
 
@@ -48,27 +45,26 @@ def in_half_precision(graph: Graph, precision: str) -> bool:
     return precision != "native" or any(node.output.dtype is DType.f16 for node in graph.nodes)
 
 
-def with_tolerance(values: Array, margin: Array, is_half: bool) -> Reference:
-    """The tighter of a mostly absolute and a mostly relative tolerance that cover `margin`."""
+def tolerance(values: Array, margin: Array, is_half: bool) -> tuple[float, float]:
+    """`rtol` and `atol`: the tighter of a mostly absolute and a mostly relative pair that cover `margin`."""
     if values.dtype.kind != "f":
-        return Reference(values, 0.0, max(float(margin.max(initial=0)) - 2, 0))
+        return 0.0, max(float(margin.max(initial=0)) - 2, 0)
     floor = _HALF_FLOOR if is_half else _SINGLE_FLOOR
     finite = np.isfinite(values)
     sizes, margins = np.abs(values[finite], dtype=np.float64), margin[finite].astype(np.float64)
     if not sizes.size:
-        return Reference(values, floor, 0.0)
+        return floor, 0.0
     least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if is_half else 0)
     # The median, since a few masked elements of -1e9 must not excuse the others.
-    choices = [
-        (floor, floor * np.median(sizes) + max((margins - floor * sizes).max(), 0) + min(least, floor))
-    ]
+    absolute = floor * np.median(sizes) + max((margins - floor * sizes).max(), 0) + min(least, floor)
+    choices = [(floor, absolute)]
     if is_softmax := _sums_to_one(values):  # its small values are as exact, and say as much, as the large
         least = _HALF_SUBNORMAL if is_half else _SINGLE_UNDERFLOW
     if is_softmax or values[finite].min() > 0:
         choices.append((floor + max(((margins - least) / np.maximum(sizes, least)).max(), 0), least))
     with np.errstate(divide="ignore"):
         rtol, atol = min(choices, key=lambda pair: np.log(pair[1] + pair[0] * sizes).mean())
-    return Reference(values, _rounded_up(rtol), _rounded_up(atol))
+    return _rounded_up(rtol), _rounded_up(atol)
 
 
 def _sums_to_one(values: Array) -> bool:

@@ -18,7 +18,7 @@ from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
-from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.graph import Graph, Node, Output
 from cldnnc.ir.rewrite import walk
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.cost import elements
@@ -68,6 +68,12 @@ class Trials:
 
     def value(self, tensor: Tensor) -> Array:
         return self.exact[tensor] if tensor.data is None else tensor.data
+
+    def trimmed(self, output: Output, *arrays: Array) -> list[Array]:
+        """Copies of arrays in the output's shape, cut to its length if it has one."""
+        if not output.length:
+            return [np.array(array, order="C") for array in arrays]
+        return [array.take(np.arange(int(self.value(output.length))), output.length_axis) for array in arrays]
 
     @property
     def safety(self) -> float:
@@ -180,8 +186,5 @@ def _rounds(node: Node) -> bool:
         return True
     if isinstance(op, ops.Scatter) and op.combine in ("add", "mul") and op.update.dtype.is_float:
         return True
-    terms = walk([*expressions, node.value])
-    return any(
-        isinstance(term, Apply) and term.dtype.is_float and term.function not in _EXACT_FUNCTIONS
-        for term in terms
-    )
+    calls = (term for term in walk([*expressions, node.value]) if isinstance(term, Apply))
+    return any(call.dtype.is_float and call.function not in _EXACT_FUNCTIONS for call in calls)
