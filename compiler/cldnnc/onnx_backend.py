@@ -7,7 +7,7 @@ module's `prepare`, `run_model`, `run_node`, `is_compatible` and `supports_devic
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,7 @@ class _Prepared(BackendRep):
         self._model = model
         self._build = build
         self._names = list(read(model).input_shapes)
-        self._weights = {tensor.name for tensor in model.graph.initializer}
-        self._constants: list[str] = []
+        self._constants = [tensor.name for tensor in model.graph.initializer]
         self._built: tuple[object, _Run] | None = None
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
@@ -57,9 +56,8 @@ class _Prepared(BackendRep):
         if missing := [name for name in self._names if name not in inputs]:
             raise cldnnrt.InputError(f"the inputs {missing} are missing")
         for name, value in inputs.items():
-            if value is None or (
-                isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
-            ):
+            is_sequence = isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
+            if value is None or is_sequence:
                 raise CompileError(f"input {name!r}: only tensors are supported, not sequences or optionals")
         return {
             name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
@@ -67,11 +65,7 @@ class _Prepared(BackendRep):
         }
 
     def _variable(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        return {
-            name: value
-            for name, value in feeds.items()
-            if name not in self._constants and name not in self._weights
-        }
+        return {name: value for name, value in feeds.items() if name not in self._constants}
 
     def _signature(self, feeds: Mapping[str, Array]) -> object:
         variable = self._variable(feeds)
@@ -122,14 +116,10 @@ class CldnncBackend(Backend):
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
     ) -> tuple[Any, ...]:
         """Runs one node, with the `options` of `prepare` and `opset_version`."""
-        names: Sequence[str] = [name for name in node.input if name]
+        names = [name for name in node.input if name]
         feeds = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
-        declared = [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype), None
-            )
-            for name, value in feeds.items()
-        ]
+        types = {name: helper.np_dtype_to_tensor_dtype(np.asarray(x).dtype) for name, x in feeds.items()}
+        declared = [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         opset = helper.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))
         model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])

@@ -205,8 +205,16 @@ class Plan:
     faults: tuple[Fault, ...] = ()
     golden: Golden | None = None
     # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
-    # Blocks and groups then count these. A runtime never needs them.
     stepwise: tuple[Launch, ...] = ()
+
+    @property
+    def steps(self) -> tuple[Launch, ...]:
+        """The launches that groups and blocks count."""
+        return self.stepwise or self.launches
+
+    @property
+    def weight_blobs(self) -> set[int]:
+        return {at.index for launch in self.launches for at in launch.arguments if at.space == "weight"}
 
 
 @dataclass(frozen=True)

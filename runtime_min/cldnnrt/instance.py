@@ -25,8 +25,7 @@ class Instance:
         """A clone is given its original's `initial` states, since the file may have changed by now."""
         self.container, self.plans, self.programs, self.arena = container, plans, programs, arena
         pool, blobs = arena.pool, container.contents.blobs
-        places = (place for plan in plans for launch in plan.launches for place in launch.arguments)
-        weights = sorted({place.index for place in places if place.space == "weight"})
+        weights = sorted({index for plan in plans for index in plan.weight_blobs})
         states = {(state.name, state.size): state.initial for plan in plans for state in plan.states}
         layouts = (lay_out(plan, pool.device.max_allocation) for plan in plans)
         self.sizes, self._places = zip(*layouts, strict=True)  # for each plan, of the arena's buffers

@@ -1,6 +1,6 @@
 """Runs the goldens in a bundle."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +58,8 @@ class Pending:
         if test := self._tests.get(index):
             record, blobs = test
             if failures := _failures(instance, index, blobs):
-                raise DeviceError(
-                    f"the self-test gave a wrong answer:\n{_line(instance.plans[index], failures)}"
-                )
+                line = _line(instance.plans[index], failures)
+                raise DeviceError(f"the self-test gave a wrong answer:\n{line}")
             record.store(b"passed")
             self._tests.pop(index, None)
 
@@ -70,12 +69,10 @@ def _golden(plan: Plan) -> Golden | None:
 
 
 def _copy_blobs(container: Container, plan: Plan) -> Blobs:
-    def indices(golden: Golden) -> Iterator[int | None]:
-        yield from golden.inputs.values()
-        for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
-            yield from (expected.blob, expected.positions)
-
-    used = indices(plan.golden) if plan.golden else ()
+    golden = plan.golden or Golden({}, {})
+    used: list[int | None] = [*golden.inputs.values()]
+    for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
+        used += expected.blob, expected.positions
     return {index: bytes(container.contents.blobs[index]) for index in used if index is not None}
 
 
@@ -85,21 +82,21 @@ def _line(plan: Plan, failures: list[str]) -> str:
     return f"{label}: FAILED: {'; '.join(failures)}" if failures else f"{label}: passed"
 
 
+def golden_inputs(plan: Plan, golden: Golden, blobs: Blobs | Sequence[memoryview]) -> dict[str, Any]:
+    return {
+        name: np.resize(np.frombuffer(blobs[golden.inputs[name]], DTYPES[port.data_type]), port.shape)
+        for name, port in plan.inputs.items()
+    }
+
+
 def _failures(instance: Instance, index: int, blobs: Blobs) -> list[str]:
     plan = instance.plans[index]
     if not (golden := _golden(plan)):
         return [_NO_GOLDENS]
-    inputs = {
-        name: np.resize(np.frombuffer(blobs[golden.inputs[name]], DTYPES[port.data_type]), port.shape)
-        for name, port in plan.inputs.items()
-    }
-    with aside(instance, index, inputs) as trial:
+    with aside(instance, index, golden_inputs(plan, golden, blobs)) as trial:
         pairs = {
-            f"tensor {name!r}": (
-                trial.read(probe.block, probe.expected.shape, probe.data_type),
-                probe.expected,
-            )
-            for name, probe in golden.probes.items()
+            f"tensor {name!r}": (trial.read(each.block, each.expected.shape, each.data_type), each.expected)
+            for name, each in golden.probes.items()
         }
         results = trial.results({})
     pairs |= {f"output {name!r}": (results[name], expected) for name, expected in golden.outputs.items()}

@@ -58,7 +58,7 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         inside = all(place.offset <= spaces[place.space].get(place.index, -1) for place in launch.arguments)
         yield inside, f"launch {number} has an argument outside its memory"
     for number, group in enumerate(plan.groups):
-        launches_exist = group.first_launch <= group.end_launch <= len(plan.stepwise or plan.launches)
+        launches_exist = group.first_launch <= group.end_launch <= len(plan.steps)
         yield launches_exist, f"group {number} names a missing launch"
         yield group.result is None or group.result.block in blocks, f"group {number} names a missing block"
     if plan.golden:

@@ -35,6 +35,7 @@ def plans(bundle):
         ({"dims": [1, 8]}, "dims must be a dict"),
         *(({"dims": {"batch": bad}}, "positive integers") for bad in (0, -1, 1.5, "8", True, [], [1, None])),
         ({"dims": {"batch": range(1, 10**12)}}, "limit of 256"),
+        ({"dims": {"batch": range(1, 10**30)}}, "limit of 256"),
         ({"dims": {"batch": list(range(1, 300))}}, "299 plans, over the limit"),
         ({"shapes": {"image": (2, 8)}}, "no input 'image'.*inputs are 'x'"),
         ({"shapes": {"x": "2x8"}}, "must be integers"),

@@ -12,6 +12,7 @@ import cldnnrt
 from cldnnc.bundle import debug, writer
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.tools.bisect import first_divergence
+from cldnnc.tools.layerwise import Case
 from cldnnc.tools.sources import kernel_source
 from cldnnrt import container
 from tests.support.commands import DIGITS, cldnnc, dense_chain, saved
@@ -122,7 +123,7 @@ def test_no_layer_of_a_sound_bundle_diverges(target):
     net = Net()
     graph = net.done(net.bottleneck(net.inception(net.image(1, 16, 5, 5), 16), 64))
     with cldnnrt.load(compiled(graph, target, persistent=False)) as model:
-        verdict = first_divergence(model, debug.current_plan(model), graph, seeded_inputs(graph))
+        verdict = first_divergence(Case(model, debug.current_plan(model), graph, seeded_inputs(graph)))
     assert verdict.startswith("no layer diverges")
 
 

@@ -18,18 +18,16 @@ from cldnnc.errors import CompileError
 from cldnnc.ir.dtypes import Shape
 
 _LISTED_NAMES = 12
-_PRECISION_ALIASES = dict.fromkeys(("f32", "fp32", "float32"), "native") | dict.fromkeys(
-    ("fp16", "float16", "half"), "f16"
-)
+_PRECISION_ALIASES = {"native": ("f32", "fp32", "float32"), "f16": ("fp16", "float16", "half")}
 
 
 def precision(name: object) -> Precision:
     known: tuple[Precision, ...] = get_args(Precision)
-    for candidate in known:
-        if str(name).strip().lower() == candidate:
-            return candidate
-    hint = _PRECISION_ALIASES.get(str(name).lower())
-    advice = f" Did you mean {hint!r}?" if hint else ""
+    if (text := str(name).strip().lower()) in known:
+        return text
+    advice = "".join(
+        f" Did you mean {hint!r}?" for hint, words in _PRECISION_ALIASES.items() if text in words
+    )
     raise CompileError(f"unknown precision {name!r}; the precisions are {', '.join(known)}.{advice}")
 
 
@@ -52,7 +50,7 @@ def mapping(argument: str, value: object, example: str) -> Mapping[str, Any]:
 def dimension_sizes(dims: object) -> dict[str, list[int]]:
     sizes = {}
     for name, given in mapping("dims", dims, "{'batch': [1, 8]}").items():
-        if isinstance(given, range) and len(given) > limits.MAX_PLANS:
+        if isinstance(given, range) and given[limits.MAX_PLANS :]:
             raise CompileError(f"the dimension {name!r} has more sizes than the limit of {limits.MAX_PLANS}")
         items = _as_list(given)
         if not items or not all(_is_size(item, lowest=1) for item in items):
@@ -105,26 +103,22 @@ def path(argument: str, value: object) -> Path | None:
 
 
 def require_known(kind: str, given: Iterable[str], known: Iterable[str], advice: str = "") -> None:
-    candidates = list(dict.fromkeys(known))
+    known = list(dict.fromkeys(known))
     faults = []
     for name in given:
-        if name not in candidates:
-            match = nearest(name, candidates)
+        if name not in known:
+            match = nearest(name, known)
             faults.append(f"no {kind} {name!r}" + (f" (did you mean {match!r}?)" if match else ""))
     if faults:
-        listing = ", ".join(map(repr, candidates[:_LISTED_NAMES])) + ", ..." * (
-            len(candidates) > _LISTED_NAMES
-        )
-        has = f"its {kind}s are {listing}" if candidates else f"it has no named {kind}s at all"
+        listing = ", ".join(map(repr, known[:_LISTED_NAMES])) + ", ..." * bool(known[_LISTED_NAMES:])
+        has = f"its {kind}s are {listing}" if known else f"it has no named {kind}s at all"
         raise CompileError(f"the model has {' and '.join(faults)}; {has}{advice}")
 
 
 def require_matches(patterns: Iterable[str], known: Iterable[str]) -> None:
-    candidates = list(dict.fromkeys(known))
-    unmatched = [
-        pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in candidates)
-    ]
-    own = [name for name in candidates if "#" not in name]  # the others are the compiler's
+    known = list(dict.fromkeys(known))
+    unmatched = [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in known)]
+    own = [name for name in known if "#" not in name]  # the others are the compiler's
     require_known("layer", unmatched, own, "; --keep-f32 takes a name or a pattern such as 'head*'")
 
 

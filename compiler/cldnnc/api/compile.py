@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -82,12 +82,12 @@ def compile(
         persistent: False gives each kernel its own launch on targets that can join them.
         dump: a folder that gets the graph after each pass.
     """
-    return build_bundle(checked_request(**locals()))
+    return _build(checked_request(**locals()))
 
 
 @_rare_collections()
 @repeatable_sums()
-def build_bundle(request: Request) -> Bundle:
+def _build(request: Request) -> Bundle:
     lowered = lower(request)
     ports = interfaces(lowered)
     require_padding_ignored(lowered, ports)
@@ -120,13 +120,12 @@ def build_bundle(request: Request) -> Bundle:
     if tuned:
         tuned.warn()
 
-    _warn_of(kept, peaks)
+    if listing := "".join(f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)):
+        log.warning("kept in f32, since they overflow or underflow f16 on the sample inputs:%s", listing)
     metadata = dict(graphs[0].metadata)
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
-    return Bundle(
-        Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), tuple(sorted(kept))
-    )
+    return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), kept)
 
 
 def _with_findings(graph: Graph, test: SelfTest, peaks: Mapping[str, float]) -> Graph:
@@ -134,11 +133,3 @@ def _with_findings(graph: Graph, test: SelfTest, peaks: Mapping[str, float]) -> 
     tensors = (*graph.inputs.values(), *graph.producers) if peaks else ()
     beyond_half = {tensor: tensor.name for tensor in tensors if tensor.name in peaks}
     return replace(graph, probes={tensor.name: tensor for tensor in test.probes}, beyond_half=beyond_half)
-
-
-def _warn_of(kept: Iterable[str], peaks: Mapping[str, float]) -> None:
-    lines = [f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)]
-    if lines:
-        log.warning(
-            "kept in f32, since they overflow or underflow f16 on the sample inputs:%s", "".join(lines)
-        )

@@ -29,9 +29,8 @@ def lower(request: Request) -> LoweredModel:
     declared = model.input_shapes
     arguments.require_known("input", specs[0].shapes, declared)
     named = [size for shape in declared.values() for size in shape or () if isinstance(size, str)]
-    arguments.require_known(
-        "dimension", specs[0].dims, named, "; --shape INPUT=1x3x224x224 sets unnamed sizes"
-    )
+    advice = "; --shape INPUT=1x3x224x224 sets unnamed sizes"
+    arguments.require_known("dimension", specs[0].dims, named, advice)
     graphs = [_lower(model, spec, alone=len(specs) == 1) for spec in specs]
     _require_distinct_inputs(specs, graphs)
     if patterns := request.options.keep_f32:

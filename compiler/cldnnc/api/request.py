@@ -17,6 +17,7 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Specialization
 
 Arrays = Mapping[str, Any] | str | os.PathLike[str]  # by name, or an .npz file of them
+Samples = tuple[tuple[Arrays, Arrays], ...]  # golden inputs, each with the expected outputs
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Request:
     options: Options
     pad: tuple[str, ...]
     pad_values: Mapping[str, float]
-    samples: (
-        tuple[tuple[Arrays, Arrays], ...] | None
-    )  # golden inputs and expected outputs; None for no self-test
+    samples: Samples | None  # None for no self-test
     rtol: Mapping[str, float]
     atol: Mapping[str, float]
     tuning: Path | None
@@ -91,7 +90,7 @@ def _targets(target: object) -> tuple[Target, ...]:
     return tuple(found)
 
 
-def _samples(given: list[Any], answers: list[Any]) -> tuple[tuple[Arrays, Arrays], ...] | None:
+def _samples(given: list[Any], answers: list[Any]) -> Samples | None:
     words = [item.strip().lower() if isinstance(item, str) else None for item in given]
     own = [item for item, word in zip(given, words, strict=True) if word not in ("random", "none")]
     if "none" in words and len(given) > 1:

@@ -23,9 +23,9 @@ from cldnnrt.inputs import select
 
 def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[SelfTest]:
     """One for each graph. It compares nothing if none is wanted, or none can be made."""
-    request, precision = lowered.request, lowered.request.options.precision
+    request, precision, count = lowered.request, lowered.request.options.precision, len(interfaces)
     if request.samples is None:
-        return [SelfTest({}, {})] * len(interfaces)
+        return [SelfTest({}, {})] * count
     rtols, atols = (_by_output(given, interfaces[0].outputs) for given in (request.rtol, request.atol))
     samples = dict(_fitted(interfaces, *pair) for pair in request.samples)
     if len(samples) < len(request.samples):
@@ -35,11 +35,7 @@ def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[SelfTe
         plan, sample = plan_name("", interface.dims), samples.get(index)
         log.debug("computing golden outputs %s", plan)
         try:
-            test = (
-                given_test(graph, sample, precision)
-                if sample
-                else seeded_test(graph, precision, len(interfaces))
-            )
+            test = given_test(graph, sample, precision) if sample else seeded_test(graph, precision, count)
             cause = "" if test.outputs or test.probes else "rounding could change every output on the sample"
         except NoSampleError as error:
             test, cause = SelfTest({}, {}), str(error)
@@ -57,9 +53,9 @@ def _by_output(tolerances: Mapping[str, float], outputs: Iterable[str]) -> dict[
     return {name: number for name, number in chosen.items() if number is not None}
 
 
-def _arrays(argument: str, given: Arrays | None, names: Iterable[str]) -> Mapping[str, Any]:
+def _arrays(argument: str, given: Arrays, names: Iterable[str]) -> Mapping[str, Any]:
     if not isinstance(given, str | os.PathLike):
-        return given or {}
+        return given
     try:
         return read_arrays([os.fspath(given)], list(names))
     except cldnnrt.InputError as error:

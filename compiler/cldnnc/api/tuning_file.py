@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -43,11 +42,7 @@ class Tuning(_Extensible):
     device: str
     choices: dict[str, Choice]  # by `kernels.choice_key`
 
-    def parameters(self) -> dict[str, Parameters]:
-        """In the form of `Options.tuning`."""
-        return {key: item.variant() for key, item in self.choices.items()}
-
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Path) -> None:
         """One line for each layer, so that a diff of two files can be read."""
         head = self.as_json(without="choices").removesuffix("}")
         lines = [f"\n{json.dumps(key)}:{self.choices[key].as_json()}" for key in sorted(self.choices)]
@@ -55,17 +50,11 @@ class Tuning(_Extensible):
             file.write(f'{head},"choices":{{{",".join(lines)}\n}}}}\n'.encode())
 
 
-def empty_tuning(device: str) -> Tuning:
-    return Tuning(format="cldnn-tuning", version=1, device=device, choices={})
-
-
-def read_tuning(path: str | os.PathLike[str]) -> Tuning:
-    if not isinstance(path, str | os.PathLike):
-        raise CompileError(f"tuning is the path of a file from `cldnnc tune`, not {type(path).__name__}")
+def read_tuning(path: Path) -> Tuning:
     try:
-        if Path(path).stat().st_size > _MAX_FILE_BYTES:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or document.get("format") != "cldnn-tuning":
             raise ValueError("`cldnnc tune` did not write it")
         if isinstance(version := document.get("version"), int) and version > 1:

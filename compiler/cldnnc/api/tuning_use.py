@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from pathlib import Path
 
 from cldnnc.api.tuning_file import read_tuning
 from cldnnc.backend.kernels.selection import candidates, choice_key, find_choice
@@ -11,9 +11,9 @@ from cldnnc.common.log import log
 
 
 class TuningUse:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self.choices = read_tuning(path).parameters()
+        self.choices = {key: item.variant() for key, item in read_tuning(path).choices.items()}
         self._applies: dict[str, bool] = {}  # for the keys that the model has; the rest are other models'
 
     def note(self, laid_out: LaidOut) -> None:

@@ -90,12 +90,8 @@ def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: G
         probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}
         plan = replace(plan, golden=replace(golden, probes=probes))
     if context.options.max_memory is not None:
-        blobs = {
-            place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"
-        }
-        other_bytes = sum(pool.blobs[blob].nbytes for blob in blobs) + sum(
-            state.size for state in plan.states
-        )
+        other_bytes = sum(pool.blobs[blob].nbytes for blob in plan.weight_blobs)
+        other_bytes += sum(state.size for state in plan.states)
         check_memory_limit(arena, other_bytes, context.options.max_memory)
     return plan
 

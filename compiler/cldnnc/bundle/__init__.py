@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from cldnnc.bundle import writer
 from cldnnrt.format import Contents
@@ -16,9 +17,9 @@ class Bundle:
 
     __module__ = "cldnnc"
 
-    def __init__(self, contents: Contents, kept_f32: tuple[str, ...] = ()) -> None:
+    def __init__(self, contents: Contents, kept_f32: Iterable[str] = ()) -> None:
         self._contents = contents
-        self._kept_f32 = kept_f32
+        self._kept_f32 = sorted(kept_f32)
 
     @property
     def targets(self) -> list[str]:

@@ -6,10 +6,15 @@ from typing import Any
 
 import pyopencl as cl
 
+from cldnnrt.container import Container
 from cldnnrt.format import Plan
 from cldnnrt.model import Model
 
 _POISON_BYTES = 1 << 26  # copied, since NVIDIA's driver faults on a fill that ends past 2 GiB
+
+
+def container(model: Model) -> Container:
+    return model._open().container
 
 
 def current_plan(model: Model) -> Plan:

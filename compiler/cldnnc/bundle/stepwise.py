@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from cldnnrt.format import Contents
+from cldnnrt.format import Contents, Launch, Plan
 
 
-def stepwise(contents: Contents) -> Contents:
-    plans = (replace(plan, launches=plan.stepwise or plan.launches, stepwise=()) for plan in contents.plans)
-    return replace(contents, plans=tuple(plans))
+def stepwise(contents: Contents, joined: int = 0) -> Contents:
+    """Each plan keeps its own launches for its first `joined` kernels, and has one for each of the others."""
+    programs = list(contents.programs)
+
+    def launches(plan: Plan) -> Iterator[Launch]:
+        left = joined
+        for launch in plan.launches:
+            kernels = int(launch.parameters["kernels"]) if launch.template == "persistent" else 1
+            if left >= kernels:
+                yield launch
+            elif left > 0:
+                whole = programs[launch.program]
+                programs.append(replace(whole, options=f"{whole.options} -DFIRST_LAYERS={left}"))
+                yield replace(launch, program=len(programs) - 1)
+            left -= kernels
+        yield from plan.steps[joined:]
+
+    plans = tuple(replace(plan, launches=tuple(launches(plan))) for plan in contents.plans)
+    return replace(contents, plans=plans, programs=tuple(programs))

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from cldnnc.cli import building, checking, running
+from cldnnc.common.text import printable_lines
 from cldnnc.errors import CompileError
 from cldnnrt import interrupts
 from cldnnrt.errors import Error
@@ -79,7 +80,6 @@ def main(arguments: list[str] | None = None) -> None:
         message = f"a fault in cldnnc itself: {error!r}. CLDNN_TRACEBACK=1 shows where; please report it"
     finally:
         interrupts.leave_if_interrupted()
-    from cldnnc.common.text import printable_lines
 
     print(f"error: {printable_lines(message)}", file=sys.stderr)
     sys.exit(1)

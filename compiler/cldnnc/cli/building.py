@@ -1,15 +1,19 @@
 """The commands that read a model."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+import cldnnc
 from cldnnc.cli import flags
 from cldnnc.cli.flags import Texts, repeated
 from cldnnc.cli.overwriting import require_writable
+from cldnnc.cli.terminal import done, reporting
 from cldnnc.common.file_kinds import FileKind
+from cldnnc.common.text import size_text
 
 
 def compile(
@@ -23,29 +27,18 @@ def compile(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     pad: Annotated[
-        Texts,
-        repeated("--pad", metavar="DIM", help="Pad a shorter input to the next plan; trim the outputs."),
+        Texts, repeated("--pad", "DIM", "Pad a shorter input to the next plan; trim the outputs.")
     ] = None,
-    pad_value: Annotated[
-        Texts, repeated("--pad-value", metavar="INPUT=V", help="What to pad with, instead of 0.")
-    ] = None,
+    pad_value: Annotated[Texts, repeated("--pad-value", "INPUT=V", "What to pad with, instead of 0.")] = None,
     golden: Annotated[
         Texts,
-        repeated(
-            "--golden",
-            metavar="FILE",
-            help="Inputs for the self-test: an .npz, random (the default) or none.",
-        ),
+        repeated("--golden", "FILE", "Inputs for the self-test: an .npz, random (the default) or none."),
     ] = None,
     expected: Annotated[
-        Texts, repeated("--expected", metavar="FILE", help="Another system's outputs for --golden, as .npz.")
+        Texts, repeated("--expected", "FILE", "Another system's outputs for --golden, as .npz.")
     ] = None,
-    rtol: Annotated[
-        Texts, repeated("--rtol", metavar="[OUTPUT=]X", help="The self-test's relative tolerance.")
-    ] = None,
-    atol: Annotated[
-        Texts, repeated("--atol", metavar="[OUTPUT=]X", help="The self-test's absolute tolerance.")
-    ] = None,
+    rtol: Annotated[Texts, repeated("--rtol", "[OUTPUT=]X", "The self-test's relative tolerance.")] = None,
+    atol: Annotated[Texts, repeated("--atol", "[OUTPUT=]X", "The self-test's absolute tolerance.")] = None,
     keep_f32: flags.KeepF32 = None,
     max_memory: Annotated[
         str | None, Option(metavar="SIZE", help="Fail if a plan needs more device memory, such as 512MB.")
@@ -55,23 +48,15 @@ def compile(
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph after each pass.")] = None,
 ) -> None:
     """Compile a model into a bundle."""
-    from cldnnc.cli.terminal import done, reporting
-    from cldnnc.common.text import size_text
-
-    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
+    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32, no_persistent)
     pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
-        from cldnnc.api.compile import build_bundle
-        from cldnnc.api.request import checked_request
-
-        request = checked_request(
-            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad,
+        bundle = cldnnc.compile(
+            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad or (),
             pad_values=pad_values, max_memory=max_memory, tuning=tuning, dump=dump,
-            persistent=not no_persistent,
         )  # fmt: skip
-        bundle = build_bundle(request)
         bundle.save(out)
     done(f"wrote {out}: {size_text(out.stat().st_size)} for {', '.join(bundle.targets)}")
 
@@ -102,9 +87,7 @@ def tune(
     ] = None,
 ) -> None:  # fmt: skip
     """Measure kernel variants on a device, for `compile --tuning`."""
-    from cldnnc.cli.terminal import reporting
-
-    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32)
+    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32, no_persistent)
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
         os.environ["CLDNN_DEVICE"] = device  # for the target auto
@@ -112,16 +95,12 @@ def tune(
         from cldnnc.api.request import checked_request
         from cldnnc.tuning.session import tune_model
 
-        summary = tune_model(
-            checked_request(model, **settings, persistent=not no_persistent), out, budget, device
-        )
+        summary = tune_model(checked_request(model, **settings), out, budget, device)
     print(summary)
 
 
 def schema() -> None:
     """Print the JSON schema of a topology, for editors."""
-    import json
-
     from cldnnc.frontends.topology import json_schema
 
     print(json.dumps(json_schema(), indent=2))
@@ -129,7 +108,7 @@ def schema() -> None:
 
 def _settings(
     target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
-    keep_f32: Texts,
+    keep_f32: Texts, no_persistent: bool,
 ) -> dict[str, Any]:  # fmt: skip
     return {
         "target": [name for item in target or ["auto"] for name in item.split(",")],
@@ -138,6 +117,7 @@ def _settings(
         "shapes": flags.shapes(shape),
         "outputs": output or None,
         "optimize": level > 0,
-        "conversions": conversion or (),
-        "keep_f32": keep_f32 or (),
+        "conversions": conversion,
+        "keep_f32": keep_f32,
+        "persistent": not no_persistent,
     }

@@ -1,5 +1,6 @@
 """The commands that look into a bundle or check it."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import cldnnrt
 from cldnnc.cli import flags
 from cldnnc.cli.overwriting import require_writable
+from cldnnc.cli.terminal import done, reporting
 from cldnnc.common.file_kinds import FileKind
 
 
@@ -22,9 +25,6 @@ def inspect(
     ] = None,
 ) -> None:
     """Show what the compiler did. Needs no device."""
-    import json
-
-    from cldnnc.cli.terminal import done
     from cldnnc.tools import describe, sources
     from cldnnrt import container
 
@@ -54,9 +54,6 @@ def verify(
     device: flags.Device = None,
 ) -> None:
     """Run a bundle's self-test, or compare it with its model."""
-    import cldnnrt
-    from cldnnc.cli.terminal import reporting
-
     if inputs and not against:
         raise typer.BadParameter(
             "the self-test has its own inputs; add --against MODEL", param_hint="--input"
@@ -64,10 +61,8 @@ def verify(
     if against is None:
         from cldnnrt import cli
 
-        with (
-            reporting("building the kernels and testing"),
-            cldnnrt.load(bundle, device, verify=False) as model,
-        ):
+        step = "building the kernels and testing"
+        with reporting(step), cldnnrt.load(bundle, device, verify=False) as model:
             passed = cli.self_test(model)
     else:
         from cldnnc.tools.against import verify_against
@@ -89,8 +84,6 @@ def diff(
     exit_code: Annotated[bool, Option("--exit-code", help="Exit with 1 if the bundles differ.")] = False,
 ) -> None:
     """Show what changed between two bundles."""
-    import json
-
     from cldnnc.tools import diff as tool
     from cldnnrt import container
 

@@ -9,11 +9,13 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
+from cldnnrt.files import replacing
+
 T = TypeVar("T")
 
 
-def repeated(*names: str, metavar: str, help: str) -> Any:
-    return Option(*names, metavar=metavar, help=f"{help} May be repeated.", show_default=False)
+def repeated(names: str, metavar: str, help: str) -> Any:
+    return Option(*names.split(), metavar=metavar, help=f"{help} May be repeated.", show_default=False)
 
 
 Texts = list[str] | None
@@ -24,37 +26,21 @@ Device = Annotated[
     str | None,
     Option("--device", "-d", metavar="D", help="Part of a name, an index, cpu or gpu. Default: the best."),
 ]
-InputFiles = Annotated[Texts, repeated("--input", "-i", metavar="FILE", help="An .npz, or NAME=file.npy.")]
-Targets = Annotated[
-    Texts,
-    repeated(
-        "--target", "-t", metavar="T",
-        help="auto (default), generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90.",
-    ),
-]  # fmt: skip
+InputFiles = Annotated[Texts, repeated("--input -i", "FILE", "An .npz, or NAME=file.npy.")]
+_TARGETS = "auto (default), generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90."
+Targets = Annotated[Texts, repeated("--target -t", "T", _TARGETS)]
 Precision = Annotated[
     str, Option("--precision", metavar="P", help="native, tf32, or f16 (half storage, f32 sums).")
 ]
-Dims = Annotated[
-    Texts, repeated("--dim", metavar="NAME=1,8", help="Sizes of a named dimension; each gets a plan.")
-]
-Shapes = Annotated[Texts, repeated("--shape", metavar="INPUT=1x3x224x224", help="An input's whole shape.")]
-Outputs = Annotated[
-    Texts, repeated("--output", metavar="NAME", help="A tensor to return instead of the model's outputs.")
-]
+Dims = Annotated[Texts, repeated("--dim", "NAME=1,8", "Sizes of a named dimension; each gets a plan.")]
+Shapes = Annotated[Texts, repeated("--shape", "INPUT=1x3x224x224", "An input's whole shape.")]
+Outputs = Annotated[Texts, repeated("--output", "NAME", "A tensor to return instead of the model's outputs.")]
 Level = Annotated[
     int, Option("-O", metavar="LEVEL", min=0, max=3, help="-O0 turns optimisation off; 1, 2 and 3 are alike.")
 ]
-Conversions = Annotated[
-    Texts,
-    repeated(
-        "--input", metavar="NAME:OPTIONS",
-        help="Convert frames on the device, as in image:u8,nhwc,bgr,scale=1/255,mean=0.5,std=0.5.",
-    ),
-]  # fmt: skip
-KeepF32 = Annotated[
-    Texts, repeated("--keep-f32", metavar="PATTERN", help="Layers or tensors that f16 leaves in f32.")
-]
+_CONVERSION = "Convert frames on the device, as in image:u8,nhwc,bgr,scale=1/255,mean=0.5,std=0.5."
+Conversions = Annotated[Texts, repeated("--input", "NAME:OPTIONS", _CONVERSION)]
+KeepF32 = Annotated[Texts, repeated("--keep-f32", "PATTERN", "Layers or tensors that f16 leaves in f32.")]
 NoPersistent = Annotated[
     bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
 ]
@@ -95,7 +81,5 @@ def assignments(flag: str, items: Texts, example: str, read: Callable[[str], T])
 
 
 def write_text(path: Path, text: str) -> None:
-    from cldnnrt.files import replacing
-
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))

@@ -1,13 +1,17 @@
 """The commands that put a bundle to work on a device."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+import cldnnrt
 from cldnnc.cli import flags
 from cldnnc.cli.overwriting import require_writable
+from cldnnc.cli.terminal import reporting
 from cldnnc.common.file_kinds import FileKind
+from cldnnc.common.text import size_text, table
 
 
 def run(
@@ -29,17 +33,11 @@ def run(
     ] = False,
 ) -> None:
     """Run a bundle on arrays from files."""
-    import cldnnrt
-    from cldnnc.cli.terminal import reporting
     from cldnnrt import cli
 
     require_writable(output, FileKind.ARRAYS, [bundle, *(inputs or ())])
-    with (
-        reporting("building the kernels and running"),
-        cldnnrt.load(
-            bundle, device, digest=digest, verify=False if no_verify else None, timeout=timeout
-        ) as model,
-    ):
+    options: dict[str, Any] = {"digest": digest, "verify": False if no_verify else None, "timeout": timeout}
+    with reporting("building the kernels and running"), cldnnrt.load(bundle, device, **options) as model:
         cli.run(model, inputs or (), output)
 
 
@@ -58,9 +56,6 @@ def bench(
     ] = 2,
 ) -> None:
     """Measure latency and throughput."""
-    import json
-
-    from cldnnc.cli.terminal import reporting
     from cldnnc.tools import bench as tool
     from cldnnc.tools.loading import read_inputs
     from cldnnrt.arrays import split
@@ -75,29 +70,19 @@ def bench(
 
 def devices(as_json: flags.Json = False) -> None:
     """List this machine's OpenCL devices, best first."""
-    import json
-
     from cldnnc.backend.targets import target_for
-    from cldnnc.common.text import size_text, table
-    from cldnnrt import DeviceError
     from cldnnrt.devices import NO_DEVICE, list_devices
 
     keys = ("name", "kind", "platform", "driver_version", "compute_units", "global_memory")
-    found = [
-        {"index": index, "target": target_for(device).name, **{key: getattr(device, key) for key in keys}}
-        for index, device in enumerate(list_devices())
-    ]
+    found, rows = [], []
+    for index, each in enumerate(list_devices()):
+        target, driver = target_for(each).name, f"{each.platform} {each.driver_version.partition(' / ')[0]}"
+        found.append({"index": index, "target": target, **{key: getattr(each, key) for key in keys}})
+        memory = size_text(each.global_memory)
+        rows.append((index, each.name, each.kind, target, each.compute_units, memory, driver))
     if as_json:
         print(json.dumps(found, indent=2))
-    if not found:
-        raise DeviceError(NO_DEVICE)
-    if not as_json:
-        rows = [
-            (
-                *(item[key] for key in ("index", "name", "kind", "target", "compute_units")),
-                size_text(item["global_memory"]),
-                f"{item['platform']} {item['driver_version'].partition(' / ')[0]}",
-            )
-            for item in found
-        ]
+    elif found:
         print("\n".join(table(("#", "device", "kind", "target", "units", "memory", "driver"), rows)))
+    if not found:
+        raise cldnnrt.DeviceError(NO_DEVICE)

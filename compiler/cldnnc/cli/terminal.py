@@ -8,9 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from cldnnc.common.log import log
 from cldnnc.common.text import printable, printable_lines
-
-log = logging.getLogger("cldnnc")
 
 
 class _Handler(logging.Handler):

@@ -18,21 +18,21 @@ from cldnnc.frontends.reading import is_onnx, read_model
 from cldnnc.frontends.source import Source, Specialization
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
-from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
+from cldnnc.tools import layerwise
 from cldnnc.tools.bisect import blame
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.describe import plan_label
-from cldnnc.tools.layerwise import device_results, expected_by_onnx_runtime, expected_from, key_of, layers_of
-from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
-from cldnnc.tools.onnx_runtime import ask_onnx_runtime
-from cldnnrt import container
-from cldnnrt.format import Contents, Plan, Port
+from cldnnc.tools.layerwise import Case, key_of, layers_of
+from cldnnc.tools.loading import Inputs, any_inputs, load_stepwise, plans_to_run
+from cldnnrt.container import Container
+from cldnnrt.format import Plan, Port
 from cldnnrt.inputs import select
 
 # A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
 _SINGLE_ERROR, _HALF_ERROR = 1e-3, 1e-2
 _LAYER_ERROR = 2e-2  # and else each layer by itself must be within this
+_REFERENCE = "the reference"
 
 
 @dataclass
@@ -48,42 +48,28 @@ class Verdict:
         return not (self.failures or self.doubts)
 
     def __str__(self) -> str:
-        outcome = (
-            "FAILED against" if self.failures else "UNPROVEN against" if self.doubts else "passed, matching"
-        )
+        fault = "FAILED" if self.failures else "UNPROVEN"
+        outcome = "passed, matching" if self.passed else f"{fault} against"
         details = (f"  {line}" for line in (*(self.failures or self.doubts), *self.errors))
         return "\n".join(map(printable, [f"{self.plan}: {outcome} {self.oracle}", *details]))
-
-
-@dataclass(frozen=True)
-class _Case:
-    """A plan on the device, with the model that it stands for."""
-
-    contents: Contents
-    plan: Plan
-    model: cldnnrt.Model
-    graph: Graph
-    inputs: Mapping[str, Array]
-    onnx_file: Path | None
 
 
 def verify_against(
     path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None
 ) -> Iterator[Verdict]:
     """A verdict for each plan of the target that the device takes, or for the one that `inputs` fit."""
-    contents = container.Container(path).contents
-    conversions = json.loads(contents.metadata.get(CONVERSIONS_KEY, "[]"))
+    conversions = json.loads(Container(path).contents.metadata.get(CONVERSIONS_KEY, "[]"))
     log.debug("reading the model")
     original = with_conversions(read_model(source), conversions)
     onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
     with cldnnrt.load(path, device, verify=False) as model:
-        for plan, arrays in plans_to_run(contents, model, inputs):
+        for plan, arrays in plans_to_run(model, inputs):
             log.debug("computing the model's outputs for %s", plan_label(plan))
             graph = _lower_like(plan, original, source)
             if arrays is None:  # the graph lacks the inputs that nothing reads
                 arrays = any_inputs(plan) | seeded_inputs(graph)
-            case = _Case(contents, plan, model, graph, arrays, onnx_file)
+            case = Case(model, plan, graph, arrays, onnx_file)
             verdict = _judge(case)
             if verdict.passed and inputs is not None and (shorter := _unpadded(plan, inputs)):
                 try:
@@ -96,7 +82,7 @@ def verify_against(
             yield verdict
 
 
-def _judge(case: _Case) -> Verdict:
+def _judge(case: Case) -> Verdict:
     oracle, expected = _expected(case)
 
     def is_wrong(model: cldnnrt.Model) -> bool:
@@ -107,37 +93,26 @@ def _judge(case: _Case) -> Verdict:
     verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
     most = _HALF_ERROR if in_half_precision(case.graph, case.plan.precision) else _SINGLE_ERROR
     if verdict.failures:
-        verdict.failures.insert(
-            0, blame(case.contents, case.plan, case.model, case.graph, case.inputs, is_wrong)
-        )
+        verdict.failures.insert(0, blame(case, is_wrong))
     elif any(item.error > most for item in outputs.values()):
         _judge_layers(case, outputs, verdict)
     return verdict
 
 
-def _judge_layers(case: _Case, outputs: Mapping[str, Comparison], verdict: Verdict) -> None:
-    plan, graph, inputs = case.plan, case.graph, case.inputs
-    with load_stepwise(case.contents, plan, case.model) as divided:
-        results = device_results(divided, plan, inputs)
-    expected = None
-    if case.onnx_file and verdict.oracle != "the reference":
-        expected = expected_by_onnx_runtime(results, graph, inputs, plan.precision, case.onnx_file)
-    if expected is None:
-        verdict.oracle = "the reference"
-        expected = expected_from(results, graph, graph.nodes, inputs, plan.precision)
+def _judge_layers(case: Case, outputs: Mapping[str, Comparison], verdict: Verdict) -> None:
+    with load_stepwise(case.model, case.plan) as divided:
+        results = layerwise.device_results(divided, case.plan, case.inputs)
+    if verdict.oracle == _REFERENCE or not (expected := layerwise.expected_by_onnx_runtime(results, case)):
+        verdict.oracle, expected = _REFERENCE, layerwise.expected_from(results, case)
     steps = [
         (f"layer: {layers_of(group)}", Comparison(results[key], expected[key]))
-        for group in plan.groups
+        for group in case.plan.groups
         if (key := key_of(group)) is not None and key in expected
     ]
     # The outputs are those of the bundle as it is, with its persistent kernels.
-    steps += [
-        (f"output: {name!r}", Comparison(item.actual, expected[name])) for name, item in outputs.items()
-    ]
-    wrong = (
-        f"first diverging {name}: its result {item.difference}" for name, item in steps if item.difference
-    )
-    verdict.failures += list(wrong)[:1]
+    steps += [(f"output: {name!r}", Comparison(x.actual, expected[name])) for name, x in outputs.items()]
+    wrong = [f"first diverging {name}: its result {x.difference}" for name, x in steps if x.difference]
+    verdict.failures += wrong[:1]
     name, worst = max(steps, key=lambda step: step[1].error)
     verdict.errors.append(f"judged layer by layer, from the device's inputs to each; worst {name}: {worst}")
     if worst.error > _LAYER_ERROR:
@@ -146,7 +121,7 @@ def _judge_layers(case: _Case, outputs: Mapping[str, Comparison], verdict: Verdi
         )
 
 
-def _judge_at_real_size(case: _Case, verdict: Verdict) -> None:
+def _judge_at_real_size(case: Case, verdict: Verdict) -> None:
     outputs = _compared(case.model, case.inputs, _expected(case)[1])
     verdict.errors += [f"output {name!r} at the inputs' real size: {item}" for name, item in outputs.items()]
     if differences := _differences(outputs):
@@ -157,13 +132,16 @@ def _judge_at_real_size(case: _Case, verdict: Verdict) -> None:
         )
 
 
-def _expected(case: _Case) -> tuple[str, dict[str, Reference]]:
+def _expected(case: Case) -> tuple[str, dict[str, Reference]]:
     """Who computed the outputs, and those with their tolerances."""
-    graph, inputs = case.graph, case.inputs
-    expected = _widened(reference_outputs(graph, inputs, case.plan.precision), case.plan)
-    if case.onnx_file and (answers := ask_onnx_runtime(case.onnx_file, graph, inputs, graph.outputs, {})):
+    expected = reference_outputs(case.graph, case.inputs, case.plan.precision)
+    # No stricter than the tolerances that the bundle was compiled with.
+    for name, stored in case.plan.golden.outputs.items() if case.plan.golden else ():
+        own = expected[name]
+        expected[name] = replace(own, rtol=max(own.rtol, stored.rtol), atol=max(own.atol, stored.atol))
+    if (answers := case.ask_onnx_runtime(expected, {})).keys() == expected.keys():
         return "ONNX Runtime", {name: replace(item, values=answers[name]) for name, item in expected.items()}
-    return "the reference", expected
+    return _REFERENCE, expected
 
 
 def _unpadded(plan: Plan, inputs: Mapping[str, Any]) -> Plan | None:
@@ -179,9 +157,7 @@ def _unpadded(plan: Plan, inputs: Mapping[str, Any]) -> Plan | None:
     return replace(plan, dims=dims, inputs=given, outputs=taken) if dims != plan.dims else None
 
 
-def _compared(
-    model: cldnnrt.Model, inputs: Mapping[str, Array], expected: Mapping[str, Reference]
-) -> dict[str, Comparison]:
+def _compared(model: cldnnrt.Model, inputs: Inputs, expected: dict[str, Reference]) -> dict[str, Comparison]:
     model.reset()
     results = model.run(inputs)
     return {name: Comparison(results[name], item) for name, item in expected.items()}
@@ -213,13 +189,3 @@ def _lower_like(plan: Plan, model: Source, path: Path) -> Graph:
 
 def _follows_from(declared: Any, dims: Mapping[str, int]) -> bool:
     return declared is not None and all(isinstance(size, int) or size in dims for size in declared)
-
-
-def _widened(estimates: dict[str, Reference], plan: Plan) -> dict[str, Reference]:
-    """No stricter than the tolerances that the bundle was compiled with."""
-    stored = plan.golden.outputs if plan.golden else {}
-    return estimates | {
-        name: replace(item, rtol=max(item.rtol, stored[name].rtol), atol=max(item.atol, stored[name].atol))
-        for name, item in estimates.items()
-        if name in stored
-    }

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import cldnnrt
 from cldnnc.bundle import debug
+from cldnnc.common.log import log
 from cldnnc.common.text import layers_text, printable, scaled, table, time_text
-from cldnnc.tools.describe import Data, plan_label, steps
-from cldnnc.tools.loading import any_inputs, load_stepwise, plans_to_run
-from cldnnrt import container
+from cldnnc.tools.describe import Data, plan_label
+from cldnnc.tools.loading import Inputs, any_inputs, load_stepwise, plans_to_run
 from cldnnrt.format import Plan
-
-log = logging.getLogger("cldnnc")
 
 _WARMUP_RUNS = 3
 _FEWEST_RUNS, _MOST_RUNS = 5, 100_000
@@ -26,27 +22,21 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def bench(
-    path: Path,
-    device: str | None,
-    inputs: Mapping[str, Any] | None,
-    runs: int | None,
-    seconds: float,
-    profile: bool,
+    path: Path, device: str | None, inputs: Inputs | None, runs: int | None, seconds: float, profile: bool
 ) -> Data:
-    bundle = container.Container(path)
     log.debug("building the kernels")
     with cldnnrt.load(path, device) as model:
         plans = []
-        for plan, arrays in plans_to_run(bundle.contents, model, inputs):
+        for plan, arrays in plans_to_run(model, inputs):
             arrays = any_inputs(plan) if arrays is None else arrays
             log.debug("timing %s", plan_label(plan))
             plans.append(_time_plan(model, plan, arrays, runs, seconds))
             if profile:
-                with load_stepwise(bundle.contents, plan, model) as divided:
+                with load_stepwise(model, plan) as divided:
                     divided.upload(arrays)
                     repeats = min(max(plans[-1]["runs"], 3), 50)
                     plans[-1]["profile"] = _profile(plan, debug.launch_times(divided, repeats))
-        return {"digest": bundle.digest, "device": model.device.name, "plans": plans}
+        return {"digest": model.digest, "device": model.device.name, "plans": plans}
 
 
 def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None, seconds: float) -> Data:
@@ -96,7 +86,7 @@ def _profile(plan: Plan, times: list[float]) -> list[Data]:
     for group in plan.groups:
         span = slice(group.first_launch, group.end_launch)
         seconds = sum(times[span])
-        launches = zip(steps(plan)[span], times[span], strict=True)
+        launches = zip(plan.steps[span], times[span], strict=True)
         rows.append({
             "layers": list(group.layers),
             "operation": group.operation,
@@ -123,11 +113,8 @@ def as_text(data: Data, with_layers: bool) -> str:
             f"throughput {plan['runs_per_second']:,.1f} runs/s{items}",
             *(_profile_table(plan["profile"], plan["launches"]) if with_layers else ()),
         ]
-        lines += [
-            "",
-            f"plan {plan['label']}, {plan['runs']:,} runs",
-            *(f"  {line}".rstrip() for line in body),
-        ]
+        lines += ["", f"plan {plan['label']}, {plan['runs']:,} runs"]
+        lines += [f"  {line}".rstrip() for line in body]
     return "\n".join(map(printable, lines))
 
 
@@ -157,10 +144,8 @@ def trace(data: Data) -> Data:
     device = _traceable(data["device"])
     events: list[Data] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": device}}]
     for track, plan in enumerate(data["plans"], 1):
-        place, now = {"pid": 1, "tid": track}, 0
-        events.append(
-            {"ph": "M", **place, "name": "thread_name", "args": {"name": _traceable(plan["label"])}}
-        )
+        place, label, now = {"pid": 1, "tid": track}, _traceable(plan["label"]), 0
+        events.append({"ph": "M", **place, "name": "thread_name", "args": {"name": label}})
         for row in plan["profile"]:
             layers = list(map(_traceable, row["layers"]))
             rates = {key: row[key] for key in ("flops_per_second", "bytes_per_second")}

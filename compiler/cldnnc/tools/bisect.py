@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 
 import cldnnrt
 from cldnnc.api import arguments
@@ -11,31 +12,22 @@ from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import find_target
 from cldnnc.common.log import log
-from cldnnc.ir.dtypes import Array
-from cldnnc.ir.graph import Graph
 from cldnnc.tools.comparison import Comparison
-from cldnnc.tools.layerwise import device_results, expected_from, key_of, layers_of
-from cldnnc.tools.loading import load_partly_joined, load_stepwise
-from cldnnrt.format import Contents, Plan
+from cldnnc.tools.layerwise import Case, device_results, expected_from, key_of, layers_of
+from cldnnc.tools.loading import load_stepwise
 
 
-def blame(
-    contents: Contents,
-    plan: Plan,
-    model: cldnnrt.Model,
-    graph: Graph,
-    inputs: Mapping[str, Array],
-    is_wrong: Callable[[cldnnrt.Model], object],
-) -> str:
-    """Says which layer is at fault, where `is_wrong` holds for `model`, which runs `plan`."""
-    with load_stepwise(contents, plan, model) as divided:
+def blame(case: Case, is_wrong: Callable[[cldnnrt.Model], bool]) -> str:
+    """Says which layer is at fault, where `is_wrong` holds for the case's model."""
+    plan = case.plan
+    with load_stepwise(case.model, plan) as divided:
         if not plan.stepwise or is_wrong(divided):
-            return first_divergence(divided, plan, graph, inputs)
+            return first_divergence(replace(case, model=divided))
 
     def fails_with(count: int) -> bool:
         log.debug("joining the first %d of %d kernels", count, len(plan.stepwise))
-        with load_partly_joined(contents, plan, model, count) as mixed:
-            return bool(is_wrong(mixed))
+        with load_stepwise(case.model, plan, count) as mixed:
+            return is_wrong(mixed)
 
     step = bisect_left(range(1, len(plan.stepwise)), True, key=fails_with)
     group = next(group for group in plan.groups if step < group.end_launch)
@@ -45,15 +37,15 @@ def blame(
     )
 
 
-def first_divergence(model: cldnnrt.Model, plan: Plan, graph: Graph, inputs: Mapping[str, Array]) -> str:
-    """`model` runs `plan` with a launch for each kernel; `graph` is the unoptimised model."""
-    results = device_results(model, plan, inputs)
-    expected = expected_from(results, graph, graph.nodes, inputs, plan.precision)
+def first_divergence(case: Case) -> str:
+    """The case's model has a launch for each kernel."""
+    plan, results = case.plan, device_results(case.model, case.plan, case.inputs)
+    expected = expected_from(results, case)
     if results.keys() - expected.keys():  # tensors that only fusion brings about
         options = Options(arguments.precision(plan.precision), keep_f32=("*",))
-        fused = lay_out(graph, find_target(plan.target), options)
-        nodes = dict.fromkeys([*fused.graph.nodes, *fused.nodes])
-        expected = expected_from(results, fused.graph, nodes, inputs, plan.precision) | expected
+        fused = lay_out(case.graph, find_target(plan.target), options)
+        graph = replace(fused.graph, nodes=tuple(dict.fromkeys([*fused.graph.nodes, *fused.nodes])))
+        expected = expected_from(results, replace(case, graph=graph)) | expected
     unchecked: list[str] = []
     for group in plan.groups:
         if (key := key_of(group)) is None or key not in expected:

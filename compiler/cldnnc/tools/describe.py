@@ -22,15 +22,6 @@ def compared(golden: Golden) -> dict[str, Expected]:
     return golden.outputs | {name: probe.expected for name, probe in golden.probes.items()}
 
 
-def steps(plan: Plan) -> tuple[Launch, ...]:
-    """The launches that groups and blocks count."""
-    return plan.stepwise or plan.launches
-
-
-def weight_blobs(plan: Plan) -> set[int]:
-    return {place.index for launch in plan.launches for place in launch.arguments if place.space == "weight"}
-
-
 def describe(bundle: Container) -> Data:
     contents = bundle.contents
     return {
@@ -49,17 +40,15 @@ def _plan(plan: Plan, contents: Contents) -> Data:
     }
     return {
         "label": plan_label(plan),
-        "target": plan.target,
-        "precision": plan.precision,
-        "dims": plan.dims,
+        **_members(plan, "target", "precision", "dims"),
         "needs": asdict(plan.needs),
         "inputs": {name: _port(port) for name, port in plan.inputs.items()},
         "outputs": {name: _port(port) for name, port in plan.outputs.items()},
         "launches": len(plan.launches),
-        "steps": len(steps(plan)),
+        "steps": len(plan.steps),
         "arena_bytes": plan.arena_bytes,
         "arena_lower_bound": plan.arena_lower_bound,
-        "weight_bytes": sum(contents.blobs[index].nbytes for index in weight_blobs(plan)),
+        "weight_bytes": sum(contents.blobs[index].nbytes for index in plan.weight_blobs),
         "state_bytes": sum(state.size for state in plan.states),
         "flops": sum(group.flops for group in plan.groups),
         "golden": golden,
@@ -71,56 +60,42 @@ def _plan(plan: Plan, contents: Contents) -> Data:
 def _port(port: Port) -> Data:
     data: Data = {"shape": list(port.shape), "data_type": port.data_type, "format": port.format}
     if port.padded_dims:
-        value = port.pad_value
-        data |= {
-            "padded_dims": list(port.padded_dims),
-            "pad_value": value if math.isfinite(value) else str(value),
-        }
+        data["padded_dims"] = list(port.padded_dims)
+        data["pad_value"] = port.pad_value if math.isfinite(port.pad_value) else str(port.pad_value)
     if port.length is not None:
         data["trimmed_axis"] = port.length.axis
     return data
 
 
 def _group(group: Group, plan: Plan) -> Data:
-    result = group.result
     return {
         "layers": list(group.layers),
         "operation": group.operation,
-        "result": result
-        and {
-            "name": result.name,
-            "shape": result.shape,
-            "data_type": result.data_type,
-            "format": result.format,
-        },
+        "result": group.result and _members(group.result, "name", "shape", "data_type", "format"),
         "flops": group.flops,
         "bytes_moved": group.bytes_moved,
         "notes": list(group.notes),
         "first_step": group.first_launch,
-        "kernels": [
-            {
-                "name": launch.kernel,
-                "program": launch.program,
-                "template": launch.template,
-                "parameters": launch.parameters,
-                "global_size": launch.global_size,
-                "local_size": launch.local_size,
-                "most_groups": launch.most_groups,
-            }
-            for launch in steps(plan)[group.first_launch : group.end_launch]
-        ],
+        "kernels": list(map(_kernel, plan.steps[group.first_launch : group.end_launch])),
     }
+
+
+def _kernel(launch: Launch) -> Data:
+    keys = ("program", "template", "parameters", "global_size", "local_size", "most_groups")
+    return {"name": launch.kernel} | _members(launch, *keys)
+
+
+def _members(record: object, *keys: str) -> Data:
+    return {key: getattr(record, key) for key in keys}
 
 
 def as_text(data: Data) -> str:
     lines = [
         f"format {data['format_version']}, {size_text(data['file_bytes'])}, sha256 {data['digest']}",
         f"targets: {', '.join(data['targets'])}",
-        *(
-            f"metadata {key}: {value[:100]}{'...' * (len(value) > 100)}"
-            for key, value in data["metadata"].items()
-        ),
     ]
+    for key, value in data["metadata"].items():
+        lines.append(f"metadata {key}: {value[:100]}{'...' * (len(value) > 100)}")
     for plan in data["plans"]:
         lines += ["", f"plan {plan['label']}, precision {plan['precision']}"]
         lines += [f"  {line}".rstrip() for line in (*_summary(plan), "", *_launch_table(plan))]

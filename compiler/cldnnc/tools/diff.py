@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cldnnc.common.text import layers_text, printable, variant_text
-from cldnnc.tools.describe import compared, describe, plan_label, port_text, steps, weight_blobs
+from cldnnc.tools.describe import Data, compared, describe, plan_label, port_text
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
 from cldnnrt.format import Group, Launch, Place, Plan
@@ -27,7 +27,7 @@ _MOST_PADDING = 127  # bytes between weights that share a blob
 class _Side:
     bundle: Container
     plan: Plan
-    facts: dict[str, Any]  # as `inspect --json` has them
+    facts: Data  # as `inspect --json` has them
 
     def groups(self) -> dict[tuple[object, ...], Group]:
         """By their layers, and a count among those with the same."""
@@ -39,12 +39,10 @@ class _Side:
         return keyed
 
     def launches(self, group: Group) -> tuple[Launch, ...]:
-        return steps(self.plan)[group.first_launch : group.end_launch]
+        return self.plan.steps[group.first_launch : group.end_launch]
 
     def variant(self, group: Group) -> str:
-        variants = ", ".join(
-            variant_text(launch.template, launch.parameters) for launch in self.launches(group)
-        )
+        variants = ", ".join(variant_text(x.template, x.parameters) for x in self.launches(group))
         return f"{variants} into {group.result.data_type} {group.result.format}" if group.result else variants
 
     def source(self, group: Group) -> str:
@@ -67,7 +65,7 @@ class _Side:
     @cached_property
     def _weight_starts(self) -> dict[int, set[int]]:
         starts = defaultdict(set)
-        for place in _weight_places(launch for plan in self.bundle.contents.plans for launch in steps(plan)):
+        for place in _weight_places(launch for plan in self.bundle.contents.plans for launch in plan.steps):
             starts[place.index].add(place.offset)
         return starts
 
@@ -80,20 +78,13 @@ def diff(old: Container, new: Container, with_sources: bool = False) -> Changes:
     if old.digest == new.digest:
         return {}
     before, after = _sides(old), _sides(new)
-    gone, come = (
-        [name for name in before if name not in after],
-        [name for name in after if name not in before],
-    )
+    gone = [name for name in before if name not in after]
+    come = [name for name in after if name not in before]
     pairs = {name: name for name in before if name in after} | dict(zip(gone, come, strict=False))
-    plans = [f"removed {name}" for name in gone[len(come) :]] + [
-        f"added {name}" for name in come[len(gone) :]
-    ]
-    changes = {
-        "bundle": {
-            "plans": plans,
-            "metadata": list(_compare(old.contents.metadata, new.contents.metadata, repr)),
-        }
-    }
+    plans = [f"removed {name}" for name in gone[len(come) :]]
+    plans += [f"added {name}" for name in come[len(gone) :]]
+    metadata = _compare(old.contents.metadata, new.contents.metadata, repr)
+    changes = {"bundle": {"plans": plans, "metadata": list(metadata)}}
     for first, second in pairs.items():
         title = f"plan {first}" if first == second else f"plan {first} -> {second}"
         changes[title] = _plan_changes(before[first], after[second], with_sources)
@@ -130,9 +121,7 @@ def _sides(bundle: Container) -> dict[str, _Side]:
     return {plan_label(plan): _Side(bundle, plan, facts) for plan, facts in pairs}
 
 
-def _compare(
-    old: Mapping[str, Any], new: Mapping[str, Any], show: Callable[[Any], str] = str
-) -> Iterator[str]:
+def _compare(old: Data, new: Data, show: Callable[[Any], str] = str) -> Iterator[str]:
     for name in dict.fromkeys([*old, *new]):
         if name not in new:
             yield f"removed {name}: {show(old[name])}"
@@ -143,8 +132,8 @@ def _compare(
 
 
 def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[str]]:
-    def compare(read: Callable[[_Side], Mapping[str, Any]], show: Callable[[Any], str] = str) -> list[str]:
-        return list(_compare(read(old), read(new), show))
+    def compare(read: Callable[[_Side], Data]) -> list[str]:
+        return list(_compare(read(old), read(new)))
 
     def facts(*keys: str) -> list[str]:
         return compare(lambda side: {key: side.facts[key] for key in keys})
@@ -168,9 +157,8 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
         for line in _source_changes(_title(second), old.source(first), new.source(second), with_sources)
     ]
     if not (launches or memory or kernels):  # each of which changes them too
-        kernels += _source_changes(
-            "persistent launches", old.joined_source(), new.joined_source(), with_sources
-        )
+        sources = old.joined_source(), new.joined_source()
+        kernels += _source_changes("persistent launches", *sources, with_sources)
     return {
         "interface": facts("precision") + compare(_ports) + compare(lambda side: side.facts["needs"]),
         "launches": launches,
@@ -191,14 +179,13 @@ def _ports(side: _Side) -> dict[str, str]:
 
 
 def _addresses(plan: Plan) -> list[int]:
-    places = (place for launch in steps(plan) for place in launch.arguments if place.space == "arena")
+    places = (place for launch in plan.steps for place in launch.arguments if place.space == "arena")
     return [plan.blocks[place.index].offset + place.offset for place in places]
 
 
 def _states(side: _Side) -> dict[str, str]:
-    return {
-        f"state {s.name}": side.hash_of(s.initial) for s in side.plan.states if not s.name.startswith("#")
-    }
+    own = (state for state in side.plan.states if not state.name.startswith("#"))
+    return {f"state {state.name}": side.hash_of(state.initial) for state in own}
 
 
 def _goldens(side: _Side) -> dict[str, str]:
@@ -221,7 +208,7 @@ def _source_changes(title: str, old: str, new: str, with_sources: bool) -> Itera
 
 
 def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -> list[str]:
-    hashes = [set(map(side.hash_of, weight_blobs(side.plan))) for side in (old, new)]
+    hashes = [set(map(side.hash_of, side.plan.weight_blobs)) for side in (old, new)]
     added = len(hashes[1] - hashes[0])
     lines = [f"{added} of {len(hashes[1])} blobs are new"] if added else []
     for first, second in common:

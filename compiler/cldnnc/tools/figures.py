@@ -10,7 +10,6 @@ from statistics import fmean
 
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.common.text import scaled, shape_text, size_text
-from cldnnc.tools.describe import steps
 from cldnnrt.format import Block, Group, Plan
 
 BOX_WIDTH, BOX_HEIGHT = 150, 34
@@ -100,7 +99,7 @@ def _boxes(plan: Plan) -> Iterator[GraphBox]:
 
 def _blocks_of(group: Group, plan: Plan) -> tuple[list[int], list[int]]:
     uses: Counter[int] = Counter()
-    for launch in steps(plan)[group.first_launch : group.end_launch]:
+    for launch in plan.steps[group.first_launch : group.end_launch]:
         uses |= Counter(place.index for place in launch.arguments if place.space == "arena")
     born = [block for block in uses if plan.blocks[block].first_step >= group.first_launch]
     written = [group.result.block] if group.result else born
@@ -119,7 +118,7 @@ def _edge(source: GraphBox, target: GraphBox, rows: Mapping[float, Sequence[Grap
 
 
 def arena_figure(plan: Plan) -> ArenaFigure:
-    count, size = max(len(steps(plan)), 1), max(plan.arena_bytes, 1)
+    count, size = max(len(plan.steps), 1), max(plan.arena_bytes, 1)
     across, up = PLOT_WIDTH / count, PLOT_HEIGHT / size
     rectangles = [
         (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,30 @@ from cldnnc.common.log import log
 from cldnnc.goldens.tolerances import Reference, reference_outputs
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.ir.graph import Graph, Output
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import FORMATS, Digit, Layout
 from cldnnc.reference.expressions import positions
+from cldnnc.tools.loading import Inputs
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
 from cldnnrt.format import DTYPES, Group, Plan, Result
 
 Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
+
+
+@dataclass(frozen=True)
+class Case:
+    """A plan on the device, with the unoptimised model that it stands for."""
+
+    model: cldnnrt.Model
+    plan: Plan
+    graph: Graph
+    inputs: Inputs
+    onnx_file: Path | None = None
+
+    def ask_onnx_runtime(self, names: Iterable[str], given: Mapping[str, Array]) -> dict[str, Array]:
+        path = self.onnx_file
+        return ask_onnx_runtime(path, self.graph, self.inputs, dict.fromkeys(names), given) if path else {}
 
 
 def key_of(group: Group) -> Key | None:
@@ -32,7 +48,7 @@ def layers_of(group: Group) -> str:
     return " + ".join(map(repr, group.layers))
 
 
-def device_results(model: cldnnrt.Model, plan: Plan, inputs: Mapping[str, Array]) -> dict[Key, Array]:
+def device_results(model: cldnnrt.Model, plan: Plan, inputs: Inputs) -> dict[Key, Array]:
     """`model` runs `plan` with a launch for each kernel."""
     results = {}
     for number, group in enumerate(plan.groups):
@@ -43,9 +59,8 @@ def device_results(model: cldnnrt.Model, plan: Plan, inputs: Mapping[str, Array]
             block, dtype = debug.read_block(model, result.block), DTYPES[result.data_type]
             point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
             at = positions(layout.address(result.whole_shape, point), result.shape)
-            results[result.name, result.shape] = np.asarray(
-                np.frombuffer(block, dtype, len(block) // dtype.itemsize)[at]
-            )
+            elements = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
+            results[result.name, result.shape] = np.asarray(elements[at])
     return results
 
 
@@ -58,15 +73,9 @@ def _layout(result: Result) -> Layout | None:
     return Layout(result.format, tuple(digits))
 
 
-def expected_from(
-    results: Mapping[Key, Array],
-    graph: Graph,
-    nodes: Iterable[Node],
-    inputs: Mapping[str, Array],
-    precision: str,
-) -> dict[Key | str, Reference]:
+def expected_from(results: Mapping[Key, Array], case: Case) -> dict[Key | str, Reference]:
     """What `results` should be, and the outputs by name, where every node reads `results` themselves."""
-    nodes = list(nodes)
+    graph, nodes = case.graph, case.graph.nodes
     tensors = {(node.output.name, node.output.shape): node.output for node in nodes}
     cuts = {key: tensors[key] for key in results if key in tensors}
     given = {tensor: Tensor(tensor.name, tensor.shape, tensor.dtype) for tensor in cuts.values()}
@@ -77,23 +86,18 @@ def expected_from(
         outputs=graph.outputs | {name: Output(cuts[key]) for name, key in names.items()},
     ).with_nodes(node.reading(given) for node in nodes)
     log.debug("computing every layer's result")
-    expected = reference_outputs(
-        cut, {**inputs, **{name: results[key] for name, key in names.items()}}, precision
-    )
+    inputs = {**case.inputs, **{name: results[key] for name, key in names.items()}}
+    expected = reference_outputs(cut, inputs, case.plan.precision)
     return {names.get(name, name): item for name, item in expected.items()}
 
 
-def expected_by_onnx_runtime(
-    results: Mapping[Key, Array], graph: Graph, inputs: Mapping[str, Array], precision: str, path: Path
-) -> dict[Key | str, Reference] | None:
+def expected_by_onnx_runtime(results: Mapping[Key, Array], case: Case) -> dict[Key | str, Reference] | None:
     """The same for the tensors that the ONNX file has. The reference gives only the tolerances."""
-    whole = ask_onnx_runtime(path, graph, inputs, dict.fromkeys(name for name, _ in results), {}) or {}
-    shared = {
-        key: values for key, values in results.items() if key[0] in whole and whole[key[0]].shape == key[1]
-    }
-    expected = expected_from(shared, graph, graph.nodes, inputs, precision)
+    whole = case.ask_onnx_runtime([name for name, _ in results], {})
+    shared = {key: x for key, x in results.items() if key[0] in whole and whole[key[0]].shape == key[1]}
+    expected = expected_from(shared, case)
     given = {key[0]: values.astype(whole[key[0]].dtype) for key, values in shared.items() if key in expected}
-    if not (answers := ask_onnx_runtime(path, graph, inputs, dict.fromkeys([*given, *graph.outputs]), given)):
+    if not (answers := case.ask_onnx_runtime([*given, *case.graph.outputs], given)):
         return None
     return {
         key: replace(item, values=answers[key if isinstance(key, str) else key[0]])

@@ -22,10 +22,10 @@ _INTEGER_PRODUCTS = {"MatMulInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearC
 
 def ask_onnx_runtime(
     path: Path, graph: Graph, inputs: Mapping[str, Array], names: Iterable[str], given: Mapping[str, Array]
-) -> dict[str, Array] | None:
-    """Those of `names` that the model has. Nodes read `given` in place of what the model computes."""
+) -> dict[str, Array]:
+    """Those of `names` that it can give. Nodes read `given` in place of what the model computes."""
     if importlib.util.find_spec("onnxruntime") is None:
-        return None
+        return {}
     import onnx
     import onnxruntime
 
@@ -48,7 +48,7 @@ def ask_onnx_runtime(
         return dict(zip(wanted, session.run(wanted, taken), strict=True)) if wanted else {}
     except Exception as error:  # its errors have no common base
         log.warning("ONNX Runtime cannot run the model, so the reference stands in: %s", error)
-        return None
+        return {}
 
 
 def _cut(model: onnx.ModelProto, given: Mapping[str, Array]) -> dict[str, Array]:

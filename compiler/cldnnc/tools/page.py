@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-import jinja2
 from pydantic import BaseModel, Field
 
-from cldnnc.backend.codegen.environment import TEMPLATE_FOLDERS
+from cldnnc.backend.codegen.environment import environment
 from cldnnc.common import text
 from cldnnc.errors import CompileError
 from cldnnc.tools import describe, figures
@@ -43,25 +42,15 @@ def render_page(bundle: Container, title: str, profile_file: Path | None) -> str
     data = describe.describe(bundle)
     sources: dict[str, int] = {}
     for plan, facts in zip(bundle.contents.plans, data["plans"], strict=True):
-        seconds = profile and profile.seconds(plan)
-        facts["seconds"] = seconds
+        facts["seconds"] = seconds = profile and profile.seconds(plan)
         facts["graph"], facts["arena"] = figures.graph_figure(plan), figures.arena_figure(plan)
         facts["roofline"] = seconds and figures.roofline(plan.groups, seconds)
         facts["sources"] = [
-            sources.setdefault(kernel_source(bundle.contents, launch), len(sources))
-            for launch in describe.steps(plan)
+            sources.setdefault(kernel_source(bundle.contents, launch), len(sources)) for launch in plan.steps
         ]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(text=text, describe=describe, figures=figures)
-    return environment.get_template("page/page.html.j2").render(
-        title=title, bundle=data, sources=sources, device=profile and profile.device
-    )
+    modules = {"text": text, "describe": describe, "figures": figures}
+    template = environment().overlay(autoescape=True).get_template("page/page.html.j2", globals=modules)
+    return template.render(title=title, bundle=data, sources=sources, device=profile and profile.device)
 
 
 def _read_profile(path: Path, bundle: Container) -> _Profile:

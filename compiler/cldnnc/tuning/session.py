@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cldnnc.api.lowering import lower
 from cldnnc.api.request import Request
-from cldnnc.api.tuning_file import Choice, Tuning, empty_tuning, read_tuning
+from cldnnc.api.tuning_file import Choice, Tuning, read_tuning
 from cldnnc.backend.kernels.context import Candidate
 from cldnnc.backend.kernels.selection import find_choice
 from cldnnc.common.log import log
@@ -52,7 +52,7 @@ def tune_model(request: Request, path: Path, budget: float, device: str | None) 
 
 def _resumed(path: Path, device: str) -> Tuning:
     if not path.is_file() or not path.stat().st_size:
-        return empty_tuning(device)
+        return Tuning(format="cldnn-tuning", version=1, device=device, choices={})
     tuning = read_tuning(path)
     if tuning.device != device:
         raise CompileError(f"{path} was tuned on {tuning.device}, not on {device}; write to another file")
@@ -131,6 +131,5 @@ def _gain(tasks: Sequence[TuningTask], tuning: Tuning) -> str:
     known = [(task.count, tuning.choices[task.key]) for task in tasks if task.key in tuning.choices]
     before = sum(count * choice.untuned_seconds for count, choice in known)
     after = sum(count * choice.seconds for count, choice in known)
-    return (
-        f"{len(known)} of {len(tasks)} distinct layers tuned, from {time_text(before)} to {time_text(after)}"
-    )
+    times = f"from {time_text(before)} to {time_text(after)}"
+    return f"{len(known)} of {len(tasks)} distinct layers tuned, {times}"

@@ -50,9 +50,7 @@ class Trial:
         context, pool = self._context, Pool()
         work = [Dispatch(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
         kernels = [kernel for item in work for kernel in item.kernels]
-        boundary = Boundary(
-            self._roots, (), lambda root: root.data is None and not isinstance(root, FaultSlot)
-        )
+        boundary = Boundary(self._roots, (), lambda t: t.data is None and not isinstance(t, FaultSlot))
         arena = plan_arena(kernels, boundary, context.storage, reuse=False)
         # A persistent kernel runs one tile on each unit at a time, and so favours other variants.
         plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, context, pool).plan({}, apart=True)

@@ -144,6 +144,10 @@ static cldnn_status fill(cldnn_model *model, const char *path, const void *data,
 
 static cldnn_status load(const char *path, const void *data, size_t size, const cldnn_options *given,
                          cldnn_model **result) {
+    error_clear();
+    if (result) *result = NULL;
+    if (!(path || data) || !result)
+        return error_raise(CLDNN_INPUT_ERROR, "the bundle and the result must not be NULL");
     cldnn_model *model = calloc(1, sizeof *model);
     if (!model) return error_out_of_memory();
     cldnn_status status = fill(model, path, data, size, given);
@@ -155,21 +159,12 @@ static cldnn_status load(const char *path, const void *data, size_t size, const 
     return status;
 }
 
-static cldnn_status start_load(const void *source, cldnn_model **model) {
-    error_clear();
-    if (model) *model = NULL;
-    return source && model ? CLDNN_OK
-                           : error_raise(CLDNN_INPUT_ERROR, "the bundle and the result must not be NULL");
-}
-
 cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
                                cldnn_model **model) {
-    TRY(start_load(data, model));
     return load(NULL, data, size, options, model);
 }
 
 cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model) {
-    TRY(start_load(path, model));
     return load(path, NULL, 0, options, model);
 }
 

@@ -4,8 +4,8 @@
 
 #include "tensor.h"
 
-#define MAX_COUNT \
-    ((uint64_t)1 << 40) /* of bytes in an arena, elements in a tensor and work-items in a launch */
+/* Of bytes in an arena, elements in a tensor and work-items in a launch. */
+#define MAX_COUNT ((uint64_t)1 << 40)
 #define MAX_ARENA_SLACK ((size_t)1 << 20)
 #define MAX_ZEROED_STATE ((size_t)1 << 30)
 
@@ -16,12 +16,12 @@ size_t port_find(const port *ports, size_t count, const char *name) {
     return NONE;
 }
 
-/* The product of `sizes`, which must stay within the limit even with its zeros left out. */
 void port_describe(const port *declared, cldnn_tensor *tensor) {
     *tensor = (cldnn_tensor){declared->name, declared->type, declared->rank, {0}, NULL, declared->bytes};
     memcpy(tensor->shape, declared->shape, declared->rank * sizeof *declared->shape);
 }
 
+/* The product of `sizes`, which must stay within the limit even with its zeros left out. */
 static size_t bounded_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
     uint64_t product = 1;
     bool is_empty = false;
@@ -152,8 +152,7 @@ static void read_launch(bundle *contents, node map, const plan *owner, launch *r
     UNTIL_FAULT(reader, axis, local_count) {
         tree_require(reader, group[axis] > 0 && whole[axis] % group[axis] == 0, "local_size");
     }
-    node most = tree_field(map, "most_groups");
-    result->most_groups = most ? tree_count(reader, most, "most_groups") : 0;
+    result->most_groups = optional_count(reader, map, "most_groups");
     if (result->most_groups && !reader->fault) {
         bool can_grow = local_count == 1 && group[0] == 1 && whole[0] <= result->most_groups;
         tree_require(reader, can_grow && result->most_groups <= MAX_COUNT, "most_groups");

@@ -47,11 +47,8 @@ def type_name(dtype: DType, width: int = 1) -> str:
 def literal(constant: Expr) -> str:
     assert isinstance(constant, Const)
     dtype = constant.dtype
-    return str(
-        spelling().literal(
-            dtype, str(dtype.numpy.type(constant.value) if dtype.is_float else int(constant.value))
-        )
-    )
+    number = dtype.numpy.type(constant.value) if dtype.is_float else int(constant.value)
+    return str(spelling().literal(dtype, str(number)))
 
 
 def _is_lane(atom: Atom) -> bool:
@@ -74,12 +71,7 @@ def _is_long(index: Index) -> bool:
 
 class AccessorBody:
     def __init__(
-        self,
-        locate: Locate,
-        width: int,
-        results: Sequence[Value],
-        is_gpu: bool,
-        divides_exactly: bool,
+        self, locate: Locate, width: int, results: Sequence[Value], is_gpu: bool, divides_exactly: bool
     ) -> None:
         self.statements: list[str] = []
         self.long_variables: set[str] = set()
@@ -108,10 +100,8 @@ class AccessorBody:
             self.statements.append(self._c.store(tensor.dtype, self._width, pointer, aligned, value))
             return
         for lane in range(self._width):
-            pointer = self._pointer(buffer, address, lane)
-            self.statements.append(
-                self._c.store(tensor.dtype, 1, pointer, False, self._c.component(value, lane))
-            )
+            pointer, element = self._pointer(buffer, address, lane), self._c.component(value, lane)
+            self.statements.append(self._c.store(tensor.dtype, 1, pointer, False, element))
 
     def pointer(self, load: Load) -> str:
         buffer, address = self._locate(load.tensor, load.indices, False)
@@ -143,9 +133,8 @@ class AccessorBody:
 
     def _spell(self, expr: Apply, arguments: list[Value], width: int) -> str:
         if expr.function == "where":
-            return str(
-                self._c.where(expr.dtype, arguments[0], *(self._spread(a, width) for a in arguments[1:]))
-            )
+            choices = (self._spread(argument, width) for argument in arguments[1:])
+            return str(self._c.where(expr.dtype, arguments[0], *choices))
         if expr.function == "cast":
             return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0]))
         function, last = expr.function, expr.arguments[-1]
@@ -172,9 +161,8 @@ class AccessorBody:
             return read(start, self._width)
         if picks := self._picks(load):
             pieces = {piece: self._piece(load, piece) for piece in dict.fromkeys(piece for piece, _ in picks)}
-            return self._join(
-                [Value(self._c.component(pieces[piece], at), load.dtype) for piece, at in picks]
-            )
+            elements = [Value(self._c.component(pieces[piece], at), load.dtype) for piece, at in picks]
+            return self._join(elements)
         return self._join([read(address, 1, lane) for lane in range(self._width)])
 
     def _picks(self, load: Load) -> list[tuple[Piece, int]] | None:
@@ -226,9 +214,8 @@ class AccessorBody:
         if isinstance(atom, Lookup):
             value = self._values[atom.value]
             wide = value.dtype.size == 8 or value.dtype is DType.u32 or atom.extent > INT_MAX
-            text = self._c.confine(
-                self._c.component(value, lane) if value.width > 1 else value, atom.extent, wide
-            )
+            element = self._c.component(value, lane) if value.width > 1 else value
+            text = self._c.confine(element, atom.extent, wide)
         elif isinstance(atom, Clamped):
             text = self._c.confine(self._index(atom.of, lane), atom.extent, _is_long(atom.of))
         else:
@@ -261,9 +248,9 @@ def _lookups(address: Index) -> list[Expr]:
 def _under_reciprocal_root(expr: Apply) -> Expr | None:
     first, last = expr.arguments[0], expr.arguments[-1]
     is_reciprocal = expr.function == "div" and isinstance(first, Const) and first.value == 1
-    return (
-        last.arguments[0] if is_reciprocal and isinstance(last, Apply) and last.function == "sqrt" else None
-    )
+    if is_reciprocal and isinstance(last, Apply) and last.function == "sqrt":
+        return last.arguments[0]
+    return None
 
 
 def _is_inexact(divisor: Expr) -> bool:

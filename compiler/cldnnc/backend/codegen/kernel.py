@@ -118,9 +118,8 @@ class KernelBuilder:
     ) -> Accessor:
         """Returns `value`. `at_output` promises a call per stored vector, before it and with its indices."""
         body = self._body(width, results, at_output)
-        return self._define(
-            name, body, parameters, results, type_name(value.dtype, width), body.vector(value).text
-        )
+        result = body.vector(value).text
+        return self._define(name, body, parameters, results, type_name(value.dtype, width), result)
 
     def writer(
         self,

@@ -62,12 +62,10 @@ def gather_programs(work: Iterable[tuple[Kernel, Sequence[str]]], target: Target
     for kernel, layers in work:
         if kernel.source not in named and not kernel.custom_launch:
             named[kernel.source] = kernel_name(len(named), layers), kernel
-    found = {}
+    found, most = {}, _KERNELS_PER_PTX_PROGRAM if target.ptx else _KERNELS_PER_PROGRAM
     for registers in sorted({kernel.registers for _, kernel in named.values()}):
         pending = (item for item in named.values() if item[1].registers == registers)
-        while kernels := dict(
-            islice(pending, _KERNELS_PER_PTX_PROGRAM if target.ptx else _KERNELS_PER_PROGRAM)
-        ):
+        while kernels := dict(islice(pending, most)):
             local_bytes = max(kernel.local_bytes for kernel in kernels.values())
             program = render_program("program", kernels, target, local_bytes, registers)
             starts = [program.source.index(kernel.named(name)) for name, kernel in kernels.items()]

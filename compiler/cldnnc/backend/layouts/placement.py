@@ -53,9 +53,8 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
                 cause = why_fixed(tensor, whole) if tensor else "is a view or a constant"
                 if tensor is None or cause:
                     note = f"{repr(tensor.name) if tensor else 'a part'} is copied into the concatenation"
-                    tensor = Tensor(
-                        f"{whole.name}#{start}", part.shape, whole.dtype, None, whole.may_overflow
-                    )
+                    name = f"{whole.name}#{start}"
+                    tensor = Tensor(name, part.shape, whole.dtype, None, whole.may_overflow)
                     copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
                     copy = copy.noting(tensor, f"{note}, since it {cause}")
                 _alias(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)
@@ -98,7 +97,6 @@ def _adopt_neighbours(concat: ops.Concat, whole: Tensor, storage: Storage) -> bo
     if len(windows) > 1:
         return False
     ((root, corner),) = windows
-    _alias(
-        whole, root, [index + start for index, start in zip(axes(whole.shape), corner, strict=True)], storage
-    )
+    point = [index + start for index, start in zip(axes(whole.shape), corner, strict=True)]
+    _alias(whole, root, point, storage)
     return True

@@ -21,9 +21,8 @@ class Ports:
 
 def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
     """Adds the copies after which each result is written by a node, and each port is in logical order."""
-    layouts = {
-        tensor: plain(tensor.rank) for tensor in (*graph.inputs.values(), *(s.tensor for s in graph.states))
-    }
+    given = (*graph.inputs.values(), *(state.tensor for state in graph.states))
+    layouts = {tensor: plain(tensor.rank) for tensor in given}
     formatted: dict[Tensor, Tensor] = {}
     before: list[Node] = []
     after: list[Node] = []
@@ -59,6 +58,5 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
     probes = {name: own(tensor) for name, tensor in graph.probes.items()}
     nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))
-    return replace(graph, outputs=outputs, states=states, probes=probes, nodes=nodes), Ports(
-        layouts, formatted
-    )
+    graph = replace(graph, outputs=outputs, states=states, probes=probes, nodes=nodes)
+    return graph, Ports(layouts, formatted)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.dispatches import Dispatch
@@ -53,11 +54,8 @@ def schedule(dispatches: Sequence[Dispatch], boundary: Boundary, storage: Storag
 
     def numbered(item: Dispatch, written: bool) -> tuple[int, ...]:
         own = set() if written else set(item.roots(True))
-        return tuple(
-            dict.fromkeys(
-                numbers[root] for root in item.roots(written) if root in numbers and root not in own
-            )
-        )
+        used = dict.fromkeys(item.roots(written))
+        return tuple(numbers[root] for root in used if root in numbers and root not in own)
 
     steps = [Step(numbered(item, False), numbered(item, True), item.after) for item in dispatches]
     keep = {numbers[root] for root in boundary.outputs if root in numbers}
@@ -77,9 +75,8 @@ def plan_arena(
     rows = [(life.first, life.end, life.size) for life in lives]
     is_large = any(life.size >= _LARGE_BLOCK_BYTES for life in lives)
     # A user's kernel may take a pointer to OpenCL's widest vector, which is as long as a cache line.
-    alignment = (
-        _CACHE_LINE_BYTES if is_large or any(kernel.custom_launch for kernel in kernels) else _VECTOR_BYTES
-    )
+    has_custom = any(kernel.custom_launch for kernel in kernels)
+    alignment = _CACHE_LINE_BYTES if is_large or has_custom else _VECTOR_BYTES
     offsets = pack(rows, alignment)
     check_no_overlap(rows, offsets)
     blocks = tuple(
@@ -113,9 +110,7 @@ def _owners(
     kernels: Sequence[Kernel], lives: dict[Tensor, _Lifetime], ports: set[Tensor]
 ) -> dict[Tensor, Tensor]:
     """For each result that is computed in place, the first root of the block that it takes over."""
-    writes = Counter(
-        argument.tensor for kernel in kernels for argument in kernel.arguments if argument.written
-    )
+    writes = Counter(item.tensor for kernel in kernels for item in kernel.arguments if item.written)
 
     def can_overwrite(source: Tensor, output: Tensor, step: int) -> bool:
         # A port's block may be swapped for the caller's own buffer, so it holds nothing else.
@@ -143,14 +138,11 @@ def check_memory_limit(arena: Arena, other_bytes: int, limit: int) -> None:
     for block in arena.blocks:
         change[block.first_step] += block.size
         change[block.end_step] -= block.size
-    alive, peak, peak_step = 0, -1, 0
-    for step in sorted(change):
-        alive += change[step]
-        if alive > peak:
-            peak, peak_step = alive, step
-    blocks = sorted(
-        (b for b in arena.blocks if b.first_step <= peak_step < b.end_step), key=lambda b: -b.size
-    )
+    steps = sorted(change)
+    alive = list(accumulate(change[step] for step in steps))
+    peak_step = steps[alive.index(max(alive))] if steps else 0
+    blocks = [block for block in arena.blocks if block.first_step <= peak_step < block.end_step]
+    blocks.sort(key=lambda block: -block.size)
     listing = "".join(f"\n  {block.size:>15,}  {block.name!r}" for block in blocks[:20])
     more = f"\n  and {len(blocks) - 20} smaller ones" if len(blocks) > 20 else ""
     raise CompileError(

@@ -48,21 +48,16 @@ class Assembler:
 
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._context.target, self._context.options
-        kernels = [kernel for item in self._dispatches for kernel in item.kernels]
-        for item in self._dispatches:
-            for kernel in item.kernels:
-                Footprint.of(kernel).require_fit(target, item.node.own_layers)
-        programs = gather_programs(
-            ((k, item.node.own_layers) for item in self._dispatches for k in item.kernels), target
-        )
+        named = [(kernel, item.node.own_layers) for item in self._dispatches for kernel in item.kernels]
+        for kernel, layers in named:
+            Footprint.of(kernel).require_fit(target, layers)
+        kernels, programs = [kernel for kernel, _ in named], gather_programs(named, target)
         in_model_order = sorted(self._dispatches, key=lambda item: item.position)
         self._places.add_weights(
             (root for item in in_model_order for root in item.roots()),
             in_slabs=target.guarantees_progress and options.persistent and options.optimize,
         )
-        uses_f64 = any(
-            "cl_khr_fp64" in program.source for program in {found.program for found in programs.values()}
-        )
+        uses_f64 = any("cl_khr_fp64" in each.source for each in {x.program for x in programs.values()})
         needs = bundle.Needs(
             work_group_size=max((kernel.group_size for kernel in kernels), default=1),
             # NVIDIA reports the limit on `__local` arguments; the capability stands for that on arrays.
@@ -99,11 +94,9 @@ class Assembler:
         return replace(place, offset=place.offset + argument.offset)
 
     def _launch(self, programs: Mapping[str, EntryPoint], kernel: Kernel, backwards: bool) -> bundle.Launch:
-        if custom_launch := kernel.custom_launch:
-            entry = EntryPoint(
-                bundle.Program(kernel.source + "\n", custom_launch.options), custom_launch.name
-            )
-            global_size, local_size = custom_launch.global_size, custom_launch.local_size
+        if custom := kernel.custom_launch:
+            entry = EntryPoint(bundle.Program(kernel.source + "\n", custom.options), custom.name)
+            global_size, local_size = custom.global_size, custom.local_size
         else:
             entry = programs[kernel.source]
             further = (1,) if backwards else ()
