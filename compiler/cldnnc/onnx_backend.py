@@ -5,8 +5,6 @@ such as Reshape's second, are compiled in as constants, and other values compile
 module's `prepare`, `run_model`, `run_node`, `is_compatible` and `supports_device` are `CldnncBackend`'s.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks of `cldnnc.compile`'s arguments. Each returns a clean value or raises CompileError."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """`cldnnc.compile`: reads a model, and builds a plan for each target and set of dimensions."""
 
-from __future__ import annotations
-
 import gc
 import json
 import os

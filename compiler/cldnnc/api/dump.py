@@ -1,7 +1,5 @@
 """Writes a graph as text, before the passes and after each."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable

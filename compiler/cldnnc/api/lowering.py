@@ -1,7 +1,5 @@
 """Reads a request's model, checks the names that the request uses, and lowers a graph for each plan."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

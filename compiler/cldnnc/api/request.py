@@ -1,7 +1,5 @@
 """The arguments of a compile, checked once and frozen. Names in them are checked when the model is read."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Hands the user's samples to the plans that they fit, and makes the self-test of each plan."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The tuning file: the fastest variant of each layer that has been measured."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Literal

@@ -1,7 +1,5 @@
 """What a compile takes from a tuning file, so that a file that does nothing is not passed over in silence."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from cldnnc.api.tuning_file import read_tuning

@@ -1,7 +1,5 @@
 """The result of a compile."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """A bundle without its persistent kernels, in which each fused group can be timed and stopped after."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Writes the file that `cldnnrt.container` reads."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import os

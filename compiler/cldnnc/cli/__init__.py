@@ -1,7 +1,5 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

@@ -1,7 +1,5 @@
 """Flags that several commands take, and the reading of their values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar

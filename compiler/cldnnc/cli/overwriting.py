@@ -1,7 +1,5 @@
 """Keeps a slip of the hand from destroying a file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

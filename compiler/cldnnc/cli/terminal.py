@@ -1,7 +1,5 @@
 """Messages on stderr. Progress shows on a terminal only."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import warnings

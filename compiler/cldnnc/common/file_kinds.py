@@ -1,7 +1,5 @@
 """Tells what a file holds."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from enum import Enum

@@ -1,7 +1,5 @@
 """Finds the name that a user may have meant."""
 
-from __future__ import annotations
-
 import difflib
 import heapq
 from collections.abc import Iterable

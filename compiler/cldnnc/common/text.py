@@ -1,7 +1,5 @@
 """Text for terminals. Names from a model or a bundle may hold anything."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 _MOST_LAYERS = 6  # that are named in one line

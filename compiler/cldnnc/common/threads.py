@@ -1,7 +1,5 @@
 """Work on many weights at once. numpy and zlib let go of the interpreter while they pass over one."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

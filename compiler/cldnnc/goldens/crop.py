@@ -3,8 +3,6 @@
 Nothing is assumed of the model. The ranges of each load's indices show which part of its tensor is read.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """What a sample shows of a graph: the values that a device must give, and which are beyond half precision."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Random inputs on which a graph computes something worth checking."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from functools import partial

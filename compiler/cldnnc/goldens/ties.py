@@ -4,8 +4,6 @@ A few trials would miss a tie by chance. So each node that decides something is 
 its inputs pushed both ways by more than any trial has moved them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """How far a correct device may be from the reference, judged by the spread of the trials."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Mapping

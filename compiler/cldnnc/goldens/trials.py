@@ -4,8 +4,6 @@ No fixed tolerance suits both a well-behaved output and a softmax of large logit
 coarsely than a device does, and how far they spread shows how the graph amplifies rounding.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Compares a bundle, run as it is, with the model that it was compiled from."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Times a bundle as a whole and layer by layer."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path

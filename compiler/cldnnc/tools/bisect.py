@@ -1,7 +1,5 @@
 """Finds the first fused group whose result on the device differs from the model's."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A result beside what it should be: whether it is within its tolerance, and how far off it is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """What `inspect` says about a bundle, as JSON data and as text. Needs no device."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """What changed between two bundles."""
 
-from __future__ import annotations
-
 import difflib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """The worst elements of outputs that do not match, for a failing test to show."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

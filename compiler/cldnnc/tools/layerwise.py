@@ -1,7 +1,5 @@
 """Judges each fused group from the device's own inputs to it, so that rounding does not add up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Puts a bundle on a device for the tools that time or bisect it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`inspect --html`: one page that needs no other file."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

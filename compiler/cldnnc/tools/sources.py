@@ -1,7 +1,5 @@
 """A bundle's OpenCL C: whole programs, and single kernels."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

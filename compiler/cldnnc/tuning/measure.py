@@ -1,7 +1,5 @@
 """Times and checks the variants of a network's layers."""
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import os

@@ -1,7 +1,5 @@
 """`cldnnc tune`: spends a budget on the layers that take the most time, a few variants each round."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs several variants of one node side by side, in a bundle of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -4,8 +4,6 @@ The variable named `lane` runs over a vector. What does not depend on it stays s
 one by one become vector loads, those near a vector become shuffles, and any other is gathered lane by lane.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """Loads the jinja2 templates."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Builds one kernel: accessors generated from expressions, and a tile template that calls them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """Names kernels after their layers and gathers them into programs. Equal kernels stand once."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise

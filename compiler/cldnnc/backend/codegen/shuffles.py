@@ -3,8 +3,6 @@
 They are put together from the whole vectors around them, which neighbouring loads then share.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cldnnc.ir.expr import Load

@@ -1,7 +1,5 @@
 """Weights in the form that a kernel reads, as a value that numpy or a launch can turn into bytes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Hashable

@@ -1,7 +1,5 @@
 """Lets producers write straight into the concatenation or view that they feed, which then needs no launch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """Gives every input, output and state update a buffer that the runtime can rely on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from cldnnc.ir.expr import Tensor

@@ -1,7 +1,5 @@
 """Chooses layouts for the whole graph. Tensors that meet element by element share the cheapest one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

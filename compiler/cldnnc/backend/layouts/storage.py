@@ -1,7 +1,5 @@
 """From an element of a tensor to a position in a buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """From ordered launches to blocks of the arena: lifetimes, work in place, and checked offsets."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace

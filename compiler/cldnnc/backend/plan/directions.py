@@ -1,7 +1,5 @@
 """Lets a launch on a GPU start where the last pass over its source ended, which the cache still holds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from cldnnc.backend.codegen.kernel import Kernel

@@ -1,7 +1,5 @@
 """Numbers and words the faults that a plan's kernels can find in a run's data."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Joins each sequence of launch-bound kernels of a plan into a persistent kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

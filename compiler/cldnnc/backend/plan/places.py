@@ -1,7 +1,5 @@
 """Where each root tensor of a plan lies: in the arena, in a blob of weights or in a state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 

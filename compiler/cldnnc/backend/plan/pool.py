@@ -1,7 +1,5 @@
 """The blobs and programs of a bundle. Equal ones are stored once, whichever plan brings them."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Collection, Iterable
 

@@ -1,7 +1,5 @@
 """Decides whether a plan is bound by launches, and orders it so that parallel branches overlap."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import groupby
 from typing import get_args

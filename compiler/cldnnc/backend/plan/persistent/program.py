@@ -1,7 +1,5 @@
 """Renders one persistent kernel from the tile functions of its members."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
