@@ -1,7 +1,5 @@
 """The choices that hold for every plan of one compile."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal

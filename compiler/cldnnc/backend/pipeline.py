@@ -1,7 +1,5 @@
 """The way of a graph to a plan, step by step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 

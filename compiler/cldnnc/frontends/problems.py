@@ -1,7 +1,5 @@
 """Collects what is wrong with a model, so that one message can say all of it."""
 
-from __future__ import annotations
-
 from cldnnc.errors import CompileError
 
 _MOST_PROBLEMS = 100

@@ -1,7 +1,5 @@
 """Finds the front end for a model."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping

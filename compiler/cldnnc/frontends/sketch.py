@@ -8,8 +8,6 @@ Where rounds differ, a sketch can only estimate them. Its stand-ins may then hav
 decides nothing but that a model has too many operations.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """What the caller fixes about a model before it is lowered, and how an input's shape follows from it."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

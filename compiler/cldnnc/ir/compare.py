@@ -1,7 +1,5 @@
 """Compares expressions by their structure, where they themselves compare by identity."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result

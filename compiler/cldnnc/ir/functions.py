@@ -1,7 +1,5 @@
 """Scalar functions for building expressions. Any name in `expr.FLOAT_FUNCTIONS` also works with `apply`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import reduce
 

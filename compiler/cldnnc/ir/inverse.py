@@ -1,7 +1,5 @@
 """Inverts the index maps that visit every element once: chains of reshapes and permutations."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.ir.dtypes import Shape

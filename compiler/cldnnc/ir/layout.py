@@ -1,7 +1,5 @@
 """Memory formats as data: a layout maps logical indices to a position in memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Checks the rules that every pass must keep."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import fields
 

@@ -1,7 +1,5 @@
 """The optimiser: a list of passes, each from a graph to a graph with the same results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Splits maps of very many tensors, as OpenCL guarantees a kernel only 1 KB of arguments."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cldnnc.ir import ops

@@ -1,7 +1,5 @@
 """Forms attention from a matmul, a softmax and a matmul, so that the scores need not reach memory."""
 
-from __future__ import annotations
-
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure

@@ -1,7 +1,5 @@
 """Computes equal maps once. Exporters repeat some, such as an attention mask, for every layer."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from cldnnc.ir.compare import structure

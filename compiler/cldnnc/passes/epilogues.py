@@ -1,7 +1,5 @@
 """Fuses elementwise work into the store of the operation that it follows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

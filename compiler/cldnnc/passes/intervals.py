@@ -1,7 +1,5 @@
 """The least and the greatest value that expressions can take. NaN is left out of account."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from weakref import WeakKeyDictionary

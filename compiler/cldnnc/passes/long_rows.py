@@ -1,7 +1,5 @@
 """Reads a few very long rows of a softmax once for both maximum and sum, by taking both in chunks."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

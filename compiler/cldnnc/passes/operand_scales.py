@@ -1,7 +1,5 @@
 """Moves a constant factor from a matmul's operand to its result, so that the operand stays a view."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cldnnc.ir import ops

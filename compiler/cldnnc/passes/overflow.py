@@ -1,7 +1,5 @@
 """Proves of most half tensors that they cannot overflow, so that their stores need no check."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Mapping
 

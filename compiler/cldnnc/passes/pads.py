@@ -1,7 +1,5 @@
 """Turns an explicit padding with zeros into the padding of the convolution that reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Stores f32 tensors as f16 where that saves time or space and loses nothing that the result needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

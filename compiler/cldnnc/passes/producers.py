@@ -1,7 +1,5 @@
 """Fuses producers into the loads of their consumers, from the outputs back, so that diamonds close."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Container, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Forms row operations: softmax and the normalisations, however an exporter has spelled them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Replaces costly scalar functions with cheaper ones of the same meaning."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

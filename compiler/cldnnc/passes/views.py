@@ -1,7 +1,5 @@
 """Lets consumers read through reshapes, permutations, crops, rolls and broadcasts."""
 
-from __future__ import annotations
-
 from cldnnc.ir.expr import Const, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.ops import Map

@@ -1,7 +1,5 @@
 """Folds batch norm, scale and bias into the weights of a convolution or matmul, leaving one sum."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

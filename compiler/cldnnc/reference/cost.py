@@ -1,7 +1,5 @@
 """Bounds what the compiler evaluates itself, since a tiny model can ask for terabytes of constants."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.common import limits

@@ -1,7 +1,5 @@
 """Evaluates an expression at every point of a grid at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """Runs a whole graph."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 

@@ -1,7 +1,5 @@
 """The core operations in numpy."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cldnnc.errors import CompileError

@@ -1,7 +1,5 @@
 """Follows the changes that padding makes, from where they arise to the model's results."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 from typing import NamedTuple
 

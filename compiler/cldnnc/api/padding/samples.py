@@ -1,7 +1,5 @@
 """Short inputs on which padding is likely to show."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

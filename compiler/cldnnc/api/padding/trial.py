@@ -4,8 +4,6 @@ A shorter input runs through the model at its own size, and padded. Equal output
 detector finds nothing in noise. So `twins` compares every tensor, and `effects` follows each change.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, product

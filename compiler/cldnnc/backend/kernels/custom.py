@@ -1,7 +1,5 @@
 """A user's own kernel: a program to itself, with copies to and from row-major order where needed."""
 
-from __future__ import annotations
-
 import math
 import re
 

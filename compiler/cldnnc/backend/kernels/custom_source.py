@@ -1,7 +1,5 @@
 """Finds a user's kernel in its source: its parameters, and the work-group size that it requires."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import re

@@ -1,7 +1,5 @@
 """The kernel of a map, and the staging of operands in the form that another kernel needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from cldnnc.backend.codegen.kernel import Kernel, Point

@@ -1,7 +1,5 @@
 """Convolutions and matrix products in one form, from which the tuned kernels of CPUs and GPUs are made."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

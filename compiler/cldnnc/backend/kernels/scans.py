@@ -1,7 +1,5 @@
 """The kernels of a running fold. Long lines are split into stretches, whose totals are scanned first."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.backend.codegen.body import literal

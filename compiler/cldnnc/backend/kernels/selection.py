@@ -1,7 +1,5 @@
 """Chooses the kernels of each node: the tuned candidate of least cost, or else the simple kernel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

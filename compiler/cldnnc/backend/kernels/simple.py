@@ -1,7 +1,5 @@
 """The one kernel of each core operation that is always right: the fallback, and the oracle on a device."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import singledispatch

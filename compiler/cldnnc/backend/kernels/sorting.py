@@ -1,7 +1,5 @@
 """The kernels of a stable merge sort. For a top-k, each run keeps only its first k keys."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

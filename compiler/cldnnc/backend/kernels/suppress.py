@@ -1,7 +1,5 @@
 """The kernel of non-maximum suppression."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.backend.codegen.body import literal

@@ -1,7 +1,5 @@
 """Attention as the three operations that define it, with the scores in scratch memory."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cldnnc.ir import functions as fn

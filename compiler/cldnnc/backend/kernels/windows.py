@@ -1,7 +1,5 @@
 """Small windows that slide along the lanes of a vector, such as LRN across blocked features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Guesses what share of a tensor is not zero. It only steers the choice of kernels, never a result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 

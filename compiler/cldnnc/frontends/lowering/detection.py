@@ -1,7 +1,5 @@
 """Boxes: their overlap, non-maximum suppression, and packing the survivors into rows of a fixed number."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Means and lengths of integers, which are exact wherever the result fits the type."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cldnnc.ir import functions as fn

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from cldnnc.frontends.builder import Builder, broadcast_load, broadcast_shape
 from cldnnc.frontends.lowering.views import permute, reshape
 from cldnnc.ir import functions as fn

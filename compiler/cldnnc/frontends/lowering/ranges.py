@@ -4,8 +4,6 @@ A fold has a fixed number of steps, so it would have to visit the whole axis for
 holds the folds of runs of 1, r and r * r cells from every start, and a few of those make up any range.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

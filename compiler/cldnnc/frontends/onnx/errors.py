@@ -1,7 +1,5 @@
 """Why an ONNX node, or a whole model, cannot be lowered."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cldnnc.errors import CompileError

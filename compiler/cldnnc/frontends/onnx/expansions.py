@@ -1,7 +1,5 @@
 """Lets a sketch count a call of a function that it has already expanded for inputs of the same kind."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """How often a node will run its subgraph, so that a model can be measured before it is unrolled."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cldnnc.common import limits

@@ -1,7 +1,5 @@
 """What an operator means in a given opset, and whether a node keeps to that."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Refuses a file that is too large, without parsing it and without the onnx package."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress

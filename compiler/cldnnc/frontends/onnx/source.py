@@ -1,7 +1,5 @@
 """An ONNX model as a source of graphs: its inputs, its outputs and the message when it cannot be compiled."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """ONNX's element types and stored tensors. External data is mapped from its file, never copied."""
 
-from __future__ import annotations
-
 import copy
 import math
 import mmap

@@ -4,8 +4,6 @@ NonZero and NonMaxSuppression give a bounded buffer and a count. An operator tha
 that axis one by one can run on the whole buffer, and its result is trimmed to the same count.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The types of parameters. They take what people type: `2.0`, `ReLU`, one number for a whole list."""
 
-from __future__ import annotations
-
 import os
 from typing import Annotated, Any, Literal, TypeVar
 

@@ -1,7 +1,5 @@
 """Checks a topology's primitives and wiring, and lowers what is sound, so that shape errors show too."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Checks and adjustments that several primitives apply to their inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TypeVar
 

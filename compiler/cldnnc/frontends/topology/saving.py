@@ -1,7 +1,5 @@
 """Writes a topology's JSON file and its weights."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection, Mapping

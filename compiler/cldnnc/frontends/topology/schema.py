@@ -1,7 +1,5 @@
 """The JSON schema of a topology, for editors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """Refuses a topology that is too large, by counting it before the slow work of parsing or checking it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A topology that has been read, and can be lowered for several sets of dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import deepcopy
 from os import PathLike

@@ -1,7 +1,5 @@
 """A network as a list of primitives."""
 
-from __future__ import annotations
-
 from os import PathLike
 from pathlib import Path
 from typing import Any

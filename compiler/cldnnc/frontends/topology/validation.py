@@ -1,7 +1,5 @@
 """Words pydantic's findings, and unknown keywords, in the topology's terms."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Collection, Iterator

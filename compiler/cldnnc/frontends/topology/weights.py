@@ -1,7 +1,5 @@
 """Constants: reading them from files, and bringing them to their declared type and shape."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Callable, Collection, Sequence

@@ -1,7 +1,5 @@
 """Attention in one kernel. Vectors run along the queries, so that the softmax needs no sum across lanes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

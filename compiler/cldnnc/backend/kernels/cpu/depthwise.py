@@ -1,7 +1,5 @@
 """Depthwise convolution over one or two axes. A tile copies a padded band of one block of features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

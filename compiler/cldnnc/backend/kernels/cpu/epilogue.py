@@ -1,7 +1,5 @@
 """The epilogue of a product's strip: the fused operations, and the store."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

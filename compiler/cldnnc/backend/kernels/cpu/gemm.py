@@ -4,8 +4,6 @@ The source is read where it lies if its addresses allow that. Otherwise each til
 earlier launch stages all of it with its padding.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

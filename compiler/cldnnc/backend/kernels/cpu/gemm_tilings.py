@@ -1,7 +1,5 @@
 """Chooses how a product is divided into tiles, and its sums into chunks that stay in the caches."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product

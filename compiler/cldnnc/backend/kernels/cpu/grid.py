@@ -4,8 +4,6 @@ The number of cores is not known at compile time. So a tile only bounds what a w
 the runtime may launch a work-group for each core instead, and each takes an equal stretch of the tiles.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The loops over the terms of a sum, as `tiles/cpu_strip.cl.j2` runs them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A model of a CPU core, for choosing tiles. Costs are cycles, and only their ratios matter."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable, Iterable

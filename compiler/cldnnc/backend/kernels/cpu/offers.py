@@ -1,7 +1,5 @@
 """Kernels for CPUs: work-groups of one work-item, which keeps a tile of sums in vector registers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ One row at a time, each element that is not zero meets a wide panel of weights i
 a load for every multiply-add, so a source with no zeros is about a fifth slower than in `gemm`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Winograd's minimal filtering along one axis, by Toom-Cook interpolation at points of opposite sign."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property

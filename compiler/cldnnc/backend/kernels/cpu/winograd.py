@@ -4,8 +4,6 @@ A row is a patch of outputs. Each of its positions has a matrix product of its o
 source of its rows itself, or, where many tiles would repeat that, finds it done by an earlier launch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Any

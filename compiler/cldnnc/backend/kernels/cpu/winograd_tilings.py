@@ -1,7 +1,5 @@
 """Chooses the patches of a Winograd convolution, and how they are divided into tiles."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 They are nanoseconds, fitted to measured variants of real layers as `benchmarks/gpu_prices.py` does it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple

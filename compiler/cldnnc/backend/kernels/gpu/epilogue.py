@@ -1,7 +1,5 @@
 """The epilogue of a product's tile: the fused operations, or the store of one share of a split sum."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The operands of tensor cores: rows that can be copied in aligned chunks of 16 bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

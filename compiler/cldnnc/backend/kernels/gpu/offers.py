@@ -1,7 +1,5 @@
 """Kernels for GPUs: products in tiles, on tensor cores where the precision allows, attention and strips."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

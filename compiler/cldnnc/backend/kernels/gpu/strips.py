@@ -1,7 +1,5 @@
 """Depthwise convolution and pooling in strips: neighbouring windows of one work-item share their loads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Convolution and matmul on tensor cores, for throughput: large tiles, copied ahead through local memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Convolution and matmul on tensor cores, for latency: small tiles, whose sum the warps share among them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial

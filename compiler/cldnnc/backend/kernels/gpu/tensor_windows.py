@@ -1,7 +1,5 @@
 """Convolutions of stride 1 on Hopper, whose taps share one copy of the source and so halve the traffic."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

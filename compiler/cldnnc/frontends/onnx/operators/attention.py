@@ -1,7 +1,5 @@
 """Attention, in the textbook form that the fusion passes look for."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape

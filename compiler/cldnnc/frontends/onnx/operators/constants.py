@@ -1,7 +1,5 @@
 """Operators whose results follow from shapes and attributes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

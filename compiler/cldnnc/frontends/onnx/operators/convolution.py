@@ -1,7 +1,5 @@
 """Convolutions, and the window attributes that pooling shares with them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

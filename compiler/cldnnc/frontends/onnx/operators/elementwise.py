@@ -1,7 +1,5 @@
 """Arithmetic, comparisons, logic, activations and casts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Learns from one iteration of a Loop or Scan what the others would be, so that a sketch can skip them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeVar

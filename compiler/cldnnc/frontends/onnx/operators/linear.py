@@ -1,7 +1,5 @@
 """Matrix products and Einsum."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

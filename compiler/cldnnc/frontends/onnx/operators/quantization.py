@@ -1,7 +1,5 @@
 """Quantisation. Products read their 8-bit operands as they are stored, and sum in i32."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cldnnc.common.arithmetic import ceil_div

@@ -1,7 +1,5 @@
 """Reductions, running sums and rankings."""
 
-from __future__ import annotations
-
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir.dtypes import DType

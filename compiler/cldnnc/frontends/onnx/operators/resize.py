@@ -1,7 +1,5 @@
 """Resize. The cells that each output reads, and their weights, are tabulated for each axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sequences inside a graph, as exporters write them for Python's lists. Positions must be constants."""
 
-from __future__ import annotations
-
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.recurrence import check_steps
 from cldnnc.frontends.onnx.registry import Call, TensorList, operator

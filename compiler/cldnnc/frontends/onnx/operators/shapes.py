@@ -1,7 +1,5 @@
 """Views: operators that move elements to places known at compile time."""
 
-from __future__ import annotations
-
 import math
 
 from cldnnc.common.arithmetic import ceil_div

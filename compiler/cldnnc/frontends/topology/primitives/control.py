@@ -1,7 +1,5 @@
 """Primitives that hold a program of their own: another topology, or a kernel."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """Finding positions, and reading at them."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Inputs, constants and formats."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Elementwise work."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Literal

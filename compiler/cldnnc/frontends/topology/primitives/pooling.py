@@ -1,7 +1,5 @@
 """Pooling, unpooling and upsampling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Convolutions and matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

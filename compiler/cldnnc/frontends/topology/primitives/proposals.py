@@ -1,7 +1,5 @@
 """Faster R-CNN's region proposals."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal
 

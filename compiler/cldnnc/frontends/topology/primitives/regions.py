@@ -1,7 +1,5 @@
 """Pooling regions of interest."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Moving elements without changing them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal, Self
 

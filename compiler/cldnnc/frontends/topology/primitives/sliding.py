@@ -1,7 +1,5 @@
 """The parameters that convolution and pooling share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The single-shot detector's anchors and results."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Annotated, Literal

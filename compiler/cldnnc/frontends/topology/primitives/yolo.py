@@ -1,7 +1,5 @@
 """The layers of YOLO v2 and v3."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, Point
