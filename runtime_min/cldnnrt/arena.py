@@ -30,23 +30,6 @@ class Arena:
         self.holder: object = None  # the upload whose tensors are in the arena
         self._overdue: cl.Event | None = None
 
-    @contextmanager
-    def turn(self, doing: str, seconds: float | None = None) -> Iterator[float | None]:
-        """Exclusive use of the arena. Gives the moment, on the monotonic clock, at which `seconds` end."""
-        deadline = None if seconds is None else time.monotonic() + seconds
-        driver.refuse_after_fork()
-        if not self.lock.acquire(timeout=-1 if seconds is None else min(max(0, seconds), 1e6)):
-            raise DeviceError("the timeout expired while another thread was using the device")
-        try:
-            if self._is_overdue():
-                raise DeviceError("the device is still busy with a run that timed out or was interrupted")
-            yield deadline
-        except cl.Error as error:
-            self.holder = None
-            raise driver.device_error(error, doing) from None
-        finally:
-            self.lock.release()
-
     def growth(self, sizes: list[int]) -> list[int]:
         """The buffers that a new user with these sizes would need."""
         held = [part.buffer.size for part in self.parts]
@@ -55,7 +38,7 @@ class Arena:
     def fit(self, *newcomers: list[int]) -> None:
         """Takes the size that the largest user needs, and keeps what has been uploaded."""
         sizes = largest([*self.demands.values(), *newcomers])
-        if sizes and self._is_overdue():
+        if sizes and self.is_overdue():
             return
         parts = []
         for size, old in zip_longest(sizes, self.parts[: len(sizes)]):
@@ -83,7 +66,7 @@ class Arena:
         self._overdue = cl.enqueue_marker(self.queue)
         self.queue.flush()
         started = time.monotonic()
-        while self._is_overdue():
+        while self.is_overdue():
             if (now := time.monotonic()) >= deadline:
                 raise DeviceError("the timeout expired before the device finished")
             time.sleep(min((now - started) / 16, deadline - now, 0.005))
@@ -96,7 +79,39 @@ class Arena:
             cl.enqueue_copy(self.queue, new.buffer, b"\0")
         return new
 
-    def _is_overdue(self) -> bool:
+    def is_overdue(self) -> bool:
         if self._overdue and self._overdue.command_execution_status <= 0:
             self._overdue = None
         return self._overdue is not None
+
+
+class Turn:
+    """Exclusive use of the arena. Gives the moment, on the monotonic clock, at which `seconds` end.
+
+    As a generator, it would add a microsecond to every run.
+    """
+
+    def __init__(self, arena: Arena, doing: str, seconds: float | None = None) -> None:
+        self._arena, self._doing, self._seconds = arena, doing, seconds
+
+    def __enter__(self) -> float | None:
+        arena, seconds = self._arena, self._seconds
+        deadline = None if seconds is None else time.monotonic() + seconds
+        driver.refuse_after_fork()
+        if not arena.lock.acquire(True, -1 if seconds is None else min(max(0, seconds), 1e6)):
+            raise DeviceError("the timeout expired while another thread was using the device")
+        try:
+            if arena.is_overdue():
+                raise DeviceError("the device is still busy with a run that timed out or was interrupted")
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        return deadline
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, cl.Error):
+                self._arena.holder = None
+                raise driver.device_error(error, self._doing) from None
+        finally:
+            self._arena.lock.release()

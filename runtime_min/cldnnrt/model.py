@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from . import devices, driver, selftest, targets
-from .arena import Arena
+from .arena import Arena, Turn
 from .container import Container, Source
 from .errors import Error
 from .fallback import Fallback
@@ -102,7 +102,7 @@ class Engine(AbstractContextManager["Engine"]):
         self.close()
 
     def _load(self, container: Container, verify: bool | None, timeout: float | None) -> Model:
-        with self._arena.turn("loading the model"):
+        with Turn(self._arena, "loading the model"):
             if self._closed:
                 raise Error("the engine is closed")
             return Model(self, Fallback(container, self._arena, verify), timeout)
@@ -171,7 +171,7 @@ class Model(AbstractContextManager["Model"]):
 
     def warmup(self) -> None:
         """Builds, tests and runs every plan, since some drivers compile at a first launch. Keeps state."""
-        with self._arena.turn("warming up"):
+        with Turn(self._arena, "warming up"):
             while not all(map(self._make_ready, range(len(self.signatures)))):
                 pass  # another target has taken over
             for index, (inputs, _) in enumerate(self.signatures):
@@ -181,13 +181,13 @@ class Model(AbstractContextManager["Model"]):
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
-        with self._arena.turn("filling the cache"):
+        with Turn(self._arena, "filling the cache"):
             self.warmup()
             self._open().programs.store_all()
 
     def self_test(self) -> selftest.Report:
         """Runs the goldens of every plan from the initial state, and returns a `Report`. Keeps state."""
-        with self._arena.turn("running the self-test"):
+        with Turn(self._arena, "running the self-test"):
             return selftest.run(self._open())
 
     def reset(self) -> None:
@@ -220,8 +220,8 @@ class Model(AbstractContextManager["Model"]):
     def __repr__(self) -> str:
         return f"<{'' if self._fallback else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
 
-    def _turn(self, timeout: float | None = None) -> AbstractContextManager[float | None]:
-        return self._arena.turn("running the model", self.timeout if timeout is None else timeout)
+    def _turn(self, timeout: float | None = None) -> Turn:
+        return Turn(self._arena, "running the model", self.timeout if timeout is None else timeout)
 
     def _targets(self) -> Fallback:
         if self._fallback is None:

@@ -86,12 +86,11 @@ class Run:
 
     def execute(self, deadline: float | None) -> None:
         """Launches and waits. A fault in the data raises now, since the results may never be asked for."""
-        if self._has_launched:
+        if is_repeated := self._has_launched:
             self._restore_inputs()
-        may_fault = self.plan.faults and (not self._has_launched or self._has_states)
         start = time.monotonic()
         self.launch(deadline)
-        if not may_fault:
+        if not (may_fault := self.plan.faults and (not is_repeated or self._has_states)):
             self._wait()
         if may_fault or time.monotonic() - start > _TOO_SOON_TO_GIVE_UP:  # a read costs as much as a launch
             self.finish()

@@ -60,6 +60,7 @@ class Transfers:
 
     def __init__(self, queue: cl.CommandQueue, pinned: int) -> None:
         self._queue = queue
+        self._watched: list[cl.Event] = []
         self._pinned = np.empty(0, np.uint8)
         if pinned:
             buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, pinned)
@@ -111,11 +112,17 @@ class Transfers:
     def watch(self, events: list[cl.Event]) -> None:
         """Adds commands whose failure `finish` must report."""
         self._events += events
+        self._watched = events  # and the last ones are released now, while the device is busy
 
     def finish(self) -> None:
-        self._queue.finish()
-        if self._events:
+        if not self._events:
+            self._queue.finish()
+            return
+        try:
             cl.wait_for_events(self._events)  # raises if one failed, which finishing the queue does not
+        except cl.Error:
+            self._queue.finish()
+            raise
         for data, staged in self._arrivals:
             data[:] = staged
         self.forget()
