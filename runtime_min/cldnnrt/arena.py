@@ -28,7 +28,7 @@ class Arena:
         self.generation = 0  # changes with the buffers, which kernels must then be given again
         self.demands: WeakKeyDictionary[object, list[int]] = WeakKeyDictionary()  # buffer sizes, by user
         self.holder: object = None  # the upload whose tensors are in the arena
-        self._overdue: cl.Event | None = None
+        self.overdue: cl.Event | None = None
 
     def growth(self, sizes: list[int]) -> list[int]:
         """The buffers that a new user with these sizes would need."""
@@ -63,7 +63,7 @@ class Arena:
 
     def wait(self, deadline: float) -> None:
         """Waits for the queue until `deadline` or Ctrl-C. OpenCL cannot cancel what has not finished."""
-        self._overdue = cl.enqueue_marker(self.queue)
+        self.overdue = cl.enqueue_marker(self.queue)
         self.queue.flush()
         started = time.monotonic()
         while self.is_overdue():
@@ -80,9 +80,9 @@ class Arena:
         return new
 
     def is_overdue(self) -> bool:
-        if self._overdue and self._overdue.command_execution_status <= 0:
-            self._overdue = None
-        return self._overdue is not None
+        if self.overdue and self.overdue.command_execution_status <= 0:
+            self.overdue = None
+        return self.overdue is not None
 
 
 class Turn:
@@ -101,7 +101,7 @@ class Turn:
         if not arena.lock.acquire(True, -1 if seconds is None else min(max(0, seconds), 1e6)):
             raise DeviceError("the timeout expired while another thread was using the device")
         try:
-            if arena.is_overdue():
+            if arena.overdue and arena.is_overdue():
                 raise DeviceError("the device is still busy with a run that timed out or was interrupted")
         except BaseException as error:
             self.__exit__(None, error, None)

@@ -36,7 +36,7 @@ def forked() -> bool:
 
 def refuse_after_fork() -> None:
     """Call before taking a lock, which a thread of the parent may have held."""
-    if forked():
+    if _opened_by not in (None, os.getpid()):  # as `forked`, without a call in every run
         raise DeviceError(
             "OpenCL was in use before this process was forked, and does not survive a fork; "
             "start workers with multiprocessing's 'spawn' method, or fork before loading any model"

@@ -260,8 +260,8 @@ class Model(AbstractContextManager["Model"]):
         return self._run
 
     def _uploaded(self) -> Run:
-        holder = self._open().arena.holder
-        if self._run is None or holder is not self._run.token:
+        if self._run is None or self._arena.holder is not self._run.token:
+            self._open()  # or it says that the model is closed
             raise Error("call upload() first, and again if another model or a failed run has used the arena")
         return self._run
 

@@ -58,21 +58,24 @@ class Run:
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
         instance, queue = self.instance, self.instance.arena.queue
         calls, skipped = instance.calls(self.index), self.skipped
-        for name in out or ():
-            skipped = skipped | _conversion(self.plan.outputs[name])
+        if out:
+            skipped = skipped.union(*(_conversion(self.plan.outputs[name]) for name in out))
         if skipped:
             calls = [call for number, call in enumerate(calls) if number not in skipped]
-        self._check_files()
+        if instance.files_in_use:
+            self._check_files()
         if (brief_runs := instance.brief_runs.get(self.index)) is None:
             instance.programs.require_launchable(self.plan)
         self._has_launched, self._is_checked = True, False
         self._started = time.monotonic() if deadline is None else None
         try:
             # A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any.
-            watched = 0 if brief_runs is None or instance.programs.is_pocl else -1
-            for call in calls[:watched]:
-                cl.enqueue_nd_range_kernel(queue, *call)
-            instance.transfers.watch([cl.enqueue_nd_range_kernel(queue, *call) for call in calls[watched:]])
+            watches_all, events = brief_runs is None or instance.programs.is_pocl, []
+            for call in calls:
+                events.append(cl.enqueue_nd_range_kernel(queue, *call))
+                if not watches_all:
+                    del events[:-1]
+            instance.transfers.watch(events)
             if deadline is not None or (brief_runs or 0) < _BRIEF_RUNS:
                 # Before any read is queued, since a queued read cannot be abandoned.
                 instance.arena.wait(inf if deadline is None else deadline)
