@@ -119,7 +119,8 @@ class Transfers:
             self._queue.finish()
             return
         try:
-            cl.wait_for_events(self._events)  # raises if one failed, which finishing the queue does not
+            # Raises if one failed, which finishing the queue does not. Last first, or PoCL wakes for each.
+            cl.wait_for_events(self._events[::-1])
         except cl.Error:
             self._queue.finish()
             raise
