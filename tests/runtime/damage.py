@@ -43,7 +43,9 @@ def rich_bundle():
 
 
 def unpack(data):
-    header, *rest, _checksum = msgpack.Unpacker(io.BytesIO(data))
+    """Also with damage in the fields that the C loader skips."""
+    unpacker = msgpack.Unpacker(io.BytesIO(data), unicode_errors="replace", strict_map_key=False)
+    header, *rest, _checksum = unpacker
     return header, [item for item in rest if item is not None]
 
 

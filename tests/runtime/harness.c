@@ -25,13 +25,14 @@ static cldnn_model *load(const char *path, const cldnn_options *options) {
 }
 
 /* Prints the status of each bundle in a file of sizes and bundles. Exact allocations show any overrun. */
-static void load_each(const char *path) {
+static void load_all(const char *path, size_t no_verify) {
+    const cldnn_options options = {.struct_size = sizeof options, .no_verify = no_verify};
     FILE *file = fopen(path, "rb");
     for (unsigned size; fread(&size, sizeof size, 1, file) == 1;) {
         void *data = malloc(size);
         EXPECT(fread(data, 1, size, file) == size);
         cldnn_model *model;
-        cldnn_status status = cldnn_load_memory(data, size, NULL, &model);
+        cldnn_status status = cldnn_load_memory(data, size, &options, &model);
         EXPECT(status == CLDNN_OK ? model != NULL : !model && *cldnn_error());
         printf("%d\n", status);
         cldnn_free(model);
@@ -39,6 +40,10 @@ static void load_each(const char *path) {
     }
     fclose(file);
 }
+
+static void load_each(const char *path) { load_all(path, 0); }
+
+static void load_each_untested(const char *path) { load_all(path, 1); }
 
 static void *run_squares(void *model) {
     for (int round = 0; round < 1000; round++) {
@@ -190,7 +195,8 @@ int main(int count, char **words) {
         void (*run)(const char *);
     } scenarios[] = {{"load_each", load_each}, {"threads", threads}, {"misuse", misuse},
                      {"state", state},         {"stalls", stalls},   {"verify", verify},
-                     {"in_place", in_place},   {"faults", faults},   {"first_use", first_use}};
+                     {"in_place", in_place},   {"faults", faults},   {"first_use", first_use},
+                     {"load_each_untested", load_each_untested}};
     for (size_t index = 0; count == 3 && index < sizeof scenarios / sizeof *scenarios; index++) {
         if (strcmp(words[1], scenarios[index].name) != 0) continue;
         scenarios[index].run(words[2]);

@@ -38,9 +38,9 @@ def save(tmp_path):
 
 @pytest.fixture
 def statuses(checked, save):
-    def load_each(many):
+    def load_each(many, command="load_each"):
         packed = b"".join(struct.pack("I", len(data)) + data for data in many)
-        result = checked.sanitized("harness", "load_each", save(packed))
+        result = checked.sanitized("harness", command, save(packed))
         assert result.returncode == 0, result.stderr
         return [int(line) for line in result.stdout.split()]
 
@@ -137,9 +137,18 @@ def test_fields_out_of_range_are_refused(statuses):
 @pytest.mark.parametrize("count", [150, pytest.param(3000, marks=pytest.mark.slow)])
 def test_changed_headers_load_or_are_refused(c, statuses, save, count):
     assert c.example(save(RICH), "--prepare").returncode == 0  # cached binaries make each load quick
-    results = statuses(damage.header_changes(RICH, count))
+    changed = list(damage.header_changes(RICH, count))
+    results = statuses(changed, "load_each_untested")
     assert len(results) == count
-    assert {OK, BUNDLE_ERROR} <= set(results) <= {OK, BUNDLE_ERROR, DEVICE_ERROR, SELF_TEST_ERROR}
+    assert {OK, BUNDLE_ERROR} <= set(results) <= {OK, BUNDLE_ERROR, DEVICE_ERROR}
+
+    # A launch is code, like its kernel: one of a false size writes where it likes once a self-test runs it.
+    def launches(data):
+        return [plan["launches"] for plan in damage.unpack(data)[0]["plans"]]
+
+    loaded = [data for data, status in zip(changed, results, strict=True) if status == OK]
+    tested = statuses(data for data in loaded if launches(data) == launches(RICH))
+    assert {OK} <= set(tested) <= {OK, SELF_TEST_ERROR}
 
 
 BROKEN = bundles.with_program(bundles.square_plan(target="broken"), 1)
