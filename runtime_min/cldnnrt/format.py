@@ -13,10 +13,10 @@ DTYPES = {"bool": np.dtype(bool)} | {name: np.dtype(f"{name[0]}{int(name[1:]) //
 
 @dataclass(frozen=True)
 class Place:
-    """A position in device memory: `offset` bytes into an arena block, a weight blob or a state."""
+    """A position in device memory: `offset` bytes into an arena block, weights or a state."""
 
-    space: Literal["arena", "weight", "state"]
-    index: int  # into Plan.blocks, the bundle's blobs or Plan.states
+    space: Literal["arena", "weight", "packed", "state"]
+    index: int  # into Plan.blocks, the bundle's blobs, Plan.packed or Plan.states
     offset: int = 0
 
 
@@ -94,6 +94,20 @@ class Launch:
     # The kernel shares its work evenly among any number of work-groups of one, up to this.
     most_groups: int = 0
     source_range: tuple[int, int] | None = None  # for tools: the kernel's own characters in the program
+    cycles: int = 0  # roughly, on one core, from which a native plan's threads are dealt; 0 if unknown
+
+
+@dataclass(frozen=True)
+class Image:
+    """A plan's kernels and their scheduler as machine code, which imports nothing and runs at any address."""
+
+    architecture: str
+    features: tuple[str, ...]  # that the processor must have
+    blob: int
+    entry: int  # offsets into the blob
+    windows_entry: int
+    kernels: tuple[int, ...]  # for each of the plan's `launches`, then each of its `packing`
+    scratch_bytes: int  # for each thread
 
 
 @dataclass(frozen=True)
@@ -184,6 +198,14 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class BlobEntry:
+    """Identifies a blob, so that equal weights can be found without reading them."""
+
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Plan:
     """The model compiled for one target and one set of input shapes."""
 
@@ -206,6 +228,12 @@ class Plan:
     golden: Golden | None = None
     # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
     stepwise: tuple[Launch, ...] = ()
+    # Weights that are made at load, and the launches that make them from blobs. Each writes to one of them.
+    packed: tuple[BlobEntry, ...] = ()
+    packing: tuple[Launch, ...] = ()
+    # Best first. A plan with images is native: it runs from one of them, and never through a driver.
+    images: tuple[Image, ...] = ()
+    commit: int | None = None  # from this launch on the model's states change, so a run is not stopped
 
     @property
     def steps(self) -> tuple[Launch, ...]:
@@ -215,14 +243,6 @@ class Plan:
     @property
     def weight_blobs(self) -> set[int]:
         return {at.index for launch in self.launches for at in launch.arguments if at.space == "weight"}
-
-
-@dataclass(frozen=True)
-class BlobEntry:
-    """Identifies a blob, so that equal weights can be found without reading them."""
-
-    size: int
-    sha256: str
 
 
 @dataclass(frozen=True)
