@@ -33,7 +33,7 @@ LAYERS = {
         codegen
         kernels
         memory
-        plan
+        plan native
         pipeline
     """,
 }

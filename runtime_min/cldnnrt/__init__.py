@@ -1,4 +1,4 @@
-"""Runs bundles made by cldnnc on an OpenCL device."""
+"""Runs bundles made by cldnnc on the processor, or on an OpenCL device."""
 
 # ruff: noqa: E402
 from . import interrupts
@@ -18,7 +18,7 @@ __all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model
 
 
 def __getattr__(name: str) -> object:
-    """OpenCL is imported on first use, so that the compiler can write bundles without it."""
+    """The runtime is imported on first use, so that the compiler can write bundles without it."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(".model", __name__), name)

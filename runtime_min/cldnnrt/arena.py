@@ -1,17 +1,16 @@
-"""The scratch memory and queue that models take turns in."""
+"""The scratch memory that models take turns in, and their way to the device."""
 
-import threading
 import time
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import pyopencl as cl
-
-from . import driver
+from .container import Container
 from .errors import DeviceError
-from .memory import Allocation, Pool
+from .memory import Allocation, Buffer, Pool
 
 
 def largest(demands: Iterable[list[int]]) -> list[int]:
@@ -19,16 +18,25 @@ def largest(demands: Iterable[list[int]]) -> list[int]:
     return [max(1, *sizes) for sizes in zip_longest(*demands, fillvalue=0)]
 
 
-class Arena:
+def nap(started: float, deadline: float) -> None:
+    """Sleeps for a small share of the time that a wait has taken so far."""
+    if (now := time.monotonic()) >= deadline:
+        raise DeviceError("the timeout expired before the device finished")
+    time.sleep(min((now - started) / 16, deadline - now, 0.005))
+
+
+class Arena(ABC):
+    queue: Any = None  # a driver's
+    context: Any = None
+    is_lost = False  # in a fork, after which even freeing it could hang
+
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.queue = cl.CommandQueue(pool.context, pool.device.handle)
-        self.lock = threading.RLock()
         self.parts: list[Allocation] = []
         self.generation = 0  # changes with the buffers, which kernels must then be given again
-        self.demands: WeakKeyDictionary[object, list[int]] = WeakKeyDictionary()  # buffer sizes, by user
+        self.demands: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()  # buffer sizes, by user
         self.holder: object = None  # the upload whose tensors are in the arena
-        self.overdue: cl.Event | None = None
+        self.overdue: Any = None  # a run that timed out or was interrupted, and may not have ended
 
     def growth(self, sizes: list[int]) -> list[int]:
         """The buffers that a new user with these sizes would need."""
@@ -50,68 +58,63 @@ class Arena:
     @contextmanager
     def borrowed(self, sizes: list[int]) -> Iterator[None]:
         """Puts back what an upload has in the first `sizes` bytes of the buffers, if the block succeeds."""
-        holder = self.holder
-        saved = [
-            (part, bytearray(size)) for part, size in zip(self.parts, sizes, strict=False) if holder and size
-        ]
-        for part, data in saved:
-            cl.enqueue_copy(self.queue, data, part.buffer)
+        holder, used = self.holder, zip(self.parts, sizes, strict=False)
+        saved = [(part, self.read(part.buffer, size)) for part, size in used if holder and size]
         yield
         for part, data in saved:
-            cl.enqueue_copy(self.queue, part.buffer, data)
+            self.write(part.buffer, data)
         self.holder = holder
-
-    def wait(self, deadline: float) -> None:
-        """Waits for the queue until `deadline` or Ctrl-C. OpenCL cannot cancel what has not finished."""
-        self.overdue = cl.enqueue_marker(self.queue)
-        self.queue.flush()
-        started = time.monotonic()
-        while self.is_overdue():
-            if (now := time.monotonic()) >= deadline:
-                raise DeviceError("the timeout expired before the device finished")
-            time.sleep(min((now - started) / 16, deadline - now, 0.005))
 
     def _replace(self, old: Allocation | None, size: int) -> Allocation:
         new = self.pool.allocate(size)
         if old and self.holder:
-            cl.enqueue_copy(self.queue, new.buffer, old.buffer, byte_count=min(old.buffer.size, size)).wait()
+            self.copy(new.buffer, old.buffer, min(old.buffer.size, size))
         else:  # drivers allocate on first use, and a lack of memory should show now
-            cl.enqueue_copy(self.queue, new.buffer, b"\0")
+            self.write(new.buffer, b"\0")
         return new
 
-    def is_overdue(self) -> bool:
-        if self.overdue and self.overdue.command_execution_status <= 0:
-            self.overdue = None
-        return self.overdue is not None
+    def require_ready(self) -> None:
+        if self.is_overdue():
+            raise DeviceError("the device is still busy with a run that timed out or was interrupted")
 
-
-class Turn:
-    """Exclusive use of the arena. Gives the moment, on the monotonic clock, at which `seconds` end.
-
-    As a generator, it would add a microsecond to every run.
-    """
-
-    def __init__(self, arena: Arena, doing: str, seconds: float | None = None) -> None:
-        self._arena, self._doing, self._seconds = arena, doing, seconds
-
-    def __enter__(self) -> float | None:
-        arena, seconds = self._arena, self._seconds
-        deadline = None if seconds is None else time.monotonic() + seconds
-        driver.refuse_after_fork()
-        if not arena.lock.acquire(True, -1 if seconds is None else min(max(0, seconds), 1e6)):
-            raise DeviceError("the timeout expired while another thread was using the device")
+    @contextmanager
+    def using(self, doing: str) -> Iterator[None]:
         try:
-            if arena.overdue and arena.is_overdue():
-                raise DeviceError("the device is still busy with a run that timed out or was interrupted")
-        except BaseException as error:
-            self.__exit__(None, error, None)
+            yield
+        except Exception as error:
+            if failure := self.failure(error, doing):
+                raise failure from None
             raise
-        return deadline
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            if isinstance(error, cl.Error):
-                self._arena.holder = None
-                raise driver.device_error(error, self._doing) from None
-        finally:
-            self._arena.lock.release()
+    @property
+    def has_lasting_states(self) -> bool:
+        """Whether a model in it has state that a forked process would go on from."""
+        return False
+
+    @abstractmethod
+    def after_fork(self, was_in_use: bool) -> None:
+        """Called in the child."""
+
+    def failure(self, error: BaseException, doing: str) -> DeviceError | None:
+        """What to raise instead of `error`, if that is a driver's."""
+        return None
+
+    @abstractmethod
+    def clone(self) -> "Arena":
+        """An empty one in the same pool."""
+
+    @abstractmethod
+    def is_overdue(self) -> bool: ...
+
+    @abstractmethod
+    def load_blobs(self, container: Container, indices: Sequence[int]) -> list[Allocation]:
+        """A CPU reads a read-only file in place; another could be overwritten."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, size: int) -> bytearray: ...
+
+    @abstractmethod
+    def write(self, buffer: Buffer, data: bytes | bytearray | memoryview, offset: int = 0) -> None: ...
+
+    @abstractmethod
+    def copy(self, target: Buffer, source: Buffer, size: int) -> None: ...

@@ -5,18 +5,21 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from . import driver
-from .devices import Device
+from .device import Device
 from .files import replacing
 
 _SEAL_BYTES = 32
+
+
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
 
 
 class Entry:
     """The file for `key` on this device and driver."""
 
     def __init__(self, device: Device, *key: object) -> None:
-        self.folder = Path(os.environ.get("CLDNN_CACHE_DIR") or driver.user_cache_folder() / "cldnn")
+        self.folder = Path(os.environ.get("CLDNN_CACHE_DIR") or user_cache_folder() / "cldnn")
         self.key = sha256(repr((device.name, device.platform, device.driver_version, key)).encode()).digest()
 
     def fetch(self) -> bytes | None:

@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-d", "--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
+    add("--threads", type=int, metavar="N", help="the most threads on a CPU (default: one for each core)")
     add("--self-test", action="store_true", help="run the bundle's goldens on the device")
     add("--no-verify", action="store_true", help="skip the self-test that a plan runs when it is first built")
     add("--prepare", action="store_true", help="build every kernel and fill the cache")
@@ -55,9 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     verify = False if options.no_verify or options.self_test else None  # --self-test gives its own report
     try:
-        with load(
-            options.bundle, options.device, digest=options.digest, verify=verify, timeout=options.timeout
-        ) as model:
+        given = {key: getattr(options, key) for key in ("digest", "timeout", "threads")}
+        with load(options.bundle, options.device, verify=verify, **given) as model:
             if options.prepare:
                 model.prepare()
                 print(f"Prepared {model.target} for {model.device}", file=sys.stderr)

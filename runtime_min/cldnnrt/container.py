@@ -6,17 +6,17 @@ import mmap
 import os
 import struct
 import weakref
-import zlib
 from collections.abc import Iterable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import msgpack
 
-from . import codec, validate
+from . import checksum, codec, validate
 from .errors import BundleError
 from .format import FORMAT_VERSION, MAGIC, Contents, Header
+from .threads import in_parts
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -26,6 +26,7 @@ _ALIGNMENT = 64
 _TAGGED_U32 = struct.Struct(">BI")
 _NIL, _BIN32, _UINT32 = b"\xc0", 0xC6, 0xCE
 _PIECE_BYTES = 4 << 20
+_MOST_READERS = 8  # more would only wait for memory
 _WRITABLE = 0o222
 _NOT_MSGPACK = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
@@ -37,14 +38,15 @@ def blob_prefix(position: int, size: int) -> bytes:
 
 def trailer(pieces: Iterable[bytes | memoryview]) -> bytes:
     """The checksum that ends a file of `pieces`."""
-    return _TAGGED_U32.pack(_UINT32, reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0))
+    return _TAGGED_U32.pack(_UINT32, checksum.of(pieces))
 
 
 class Container:
     """A checked bundle, whose blobs are views of the mapped file. `digest` is the SHA-256 it must have."""
 
-    def __init__(self, source: Source, digest: str | None = None) -> None:
+    def __init__(self, source: Source, digest: str | None = None, threads: int = 1) -> None:
         self.name, self.path = "the bundle", None
+        self.threads = min(threads, _MOST_READERS)
         self.is_read_only = False  # a file that is not meant to change under its mapping
         self.data: bytes | mmap.mmap
         if isinstance(source, str | os.PathLike):
@@ -79,9 +81,13 @@ class Container:
         for first in range(start, start + size, _PIECE_BYTES):
             last = min(first + _PIECE_BYTES, start + size)
             yield first - start, memoryview(self.data)[first:last]
-            if isinstance(self.data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                page = first - first % mmap.PAGESIZE
-                self.data.madvise(mmap.MADV_DONTNEED, page, last - page)
+            self.release(first, last)
+
+    def release(self, start: int, end: int) -> None:
+        """Lets a range leave memory until it is read again."""
+        if isinstance(self.data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            page = start - start % mmap.PAGESIZE
+            self.data.madvise(mmap.MADV_DONTNEED, page, end - page)
 
     def check_unchanged(self) -> None:
         """Call before a late read: a file that is overwritten in place changes under its mapping."""
@@ -104,8 +110,14 @@ class Container:
             raise BundleError(f"cannot read {self.name}: {error.strerror}") from None
 
     def _is_intact(self) -> bool:
-        pieces = self.pieces(0, len(self.data) - _TAGGED_U32.size)
-        return trailer(piece for _, piece in pieces) == self._trailer
+        end = len(self.data) - _TAGGED_U32.size
+
+        def part_sum(part: slice) -> tuple[int, int]:
+            start, stop = (min(edge * _PIECE_BYTES, end) for edge in (part.start, part.stop))
+            return checksum.of(piece for _, piece in self.pieces(start, stop - start)), stop - start
+
+        sums = in_parts(part_sum, [_PIECE_BYTES] * -(-end // _PIECE_BYTES), self.threads)
+        return _TAGGED_U32.pack(_UINT32, checksum.joined(sums)) == self._trailer
 
     def _check_identity(self) -> None:
         """Reads the first two entries of the header, which every format version keeps."""

@@ -1,82 +1,92 @@
-"""The machine's OpenCL devices as plain facts, and those that a caller's request stands for."""
+"""The machine's devices, and those that a caller's request stands for."""
 
 import os
-from contextlib import suppress
-from functools import cache
+import sys
+from typing import TYPE_CHECKING, TypeAlias
 
-import pyopencl as cl
-
-from . import driver
+from .device import Device
 from .errors import DeviceError
+from .native.processor import processor
 
-NO_DEVICE = (
-    "no OpenCL device was found. Install your GPU vendor's driver, or one for the CPU: "
+if TYPE_CHECKING:
+    from pyopencl import Context
+
+Request: TypeAlias = "str | int | Device | Context | None"
+DRIVER_ADVICE = (
+    "That needs pyopencl and a driver: your GPU vendor's, or for the CPU "
     "`pip install pocl-binary-distribution` or `apt install pocl-opencl-icd`"
 )
-_KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU, "other": cl.device_type.ALL}  # best first
-
-
-class Device:
-    def __init__(self, handle: cl.Device) -> None:
-        self.handle = handle
-        self.name, self.platform = handle.name.strip(), handle.platform.name.strip()
-        self.driver_version = f"{handle.driver_version} / {handle.platform.version}"
-        self.kind = next(kind for kind, bits in _KINDS.items() if handle.type & bits)
-        self.compute_units, self.max_work_group_size = handle.max_compute_units, handle.max_work_group_size
-        # PoCL 3 reports the 16 lanes of Zen 4, but compiles for Zen 3.
-        self.vector_width = 8 if "znver3" in handle.version else handle.native_vector_width_float
-        self.local_memory, self.global_memory = handle.local_mem_size, handle.global_mem_size
-        self.max_allocation = handle.max_mem_alloc_size
-        self.shares_host_memory = bool(handle.get_info(cl.device_info.HOST_UNIFIED_MEMORY))
-        self.extensions = frozenset(handle.extensions.split())
-        self.has_64_bit_integers = "EMBEDDED" not in handle.profile or "cles_khr_int64" in self.extensions
-        # Both only on NVIDIA's own driver. PoCL's CUDA device has the extension too.
-        self.compute_capability = self.nvidia_release = None  # as major * 10 + minor, and as 580
-        if self.platform == "NVIDIA CUDA" and "cl_nv_device_attribute_query" in self.extensions:
-            major, minor = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
-            self.compute_capability = 10 * major + minor
-            release = handle.driver_version.partition(".")[0]
-            self.nvidia_release = int(release) if release.isdecimal() else None
-
-    def __repr__(self) -> str:
-        return f"{self.name} ({self.kind}, {self.platform})"
-
-
-Request = str | int | Device | cl.Context | None
-_describe = cache(Device)  # so that two models' devices compare equal
+_KINDS = ("gpu", "cpu", "other")  # best first
 
 
 def list_devices() -> list[Device]:
-    """Every device, in the order of device indices: discrete GPUs, integrated GPUs, then the rest."""
-    found: list[Device] = []
-    for platform in driver.platforms():
-        with suppress(cl.Error):  # a driver without its hardware must not hide the others
-            found += [_describe(handle) for handle in platform.get_devices() if handle.available]
-    rank = list(_KINDS).index
-    return sorted(found, key=lambda each: (rank(each.kind), each.shares_host_memory, -each.compute_units))
+    """In the order of device indices: discrete GPUs, integrated GPUs, the processor, then the rest."""
+    try:
+        from .opencl.devices import driver_devices
+    except ImportError:
+        return [processor()]
+
+    def rank(each: Device) -> tuple[int, ...]:
+        return _KINDS.index(each.kind), not each.is_native, each.shares_host_memory, -each.compute_units
+
+    return sorted([processor(), *driver_devices()], key=rank)
 
 
-def matching(request: Request = None) -> list[Device]:
-    """The devices, best first, that `request` stands for, or CLDNN_DEVICE without one. Never empty."""
-    found = list_devices()
-    if isinstance(request, Device | cl.Context):
-        return [request if isinstance(request, Device) else _describe(request.devices[0])]
-    if not found:
-        raise DeviceError(NO_DEVICE)
-    asked = os.environ.get("CLDNN_DEVICE", "") if request is None else str(request)
-    wanted = asked.strip().lower()
-    if wanted.isdecimal() and len(wanted) <= 2:  # a longer number, such as 4090, is part of a name
-        matches = found[int(wanted) : int(wanted) + 1]
-    elif wanted in ("cpu", "gpu"):
-        matches = [each for each in found if each.kind == wanted]
-    else:
-        matches = [each for each in found if wanted in each.name.lower() or wanted in each.platform.lower()]
-    if not matches:
-        origin = " (from CLDNN_DEVICE)" if request is None else ""
-        listing = "".join(f"\n  {index}: {each}" for index, each in enumerate(found))
-        raise DeviceError(f"no device matches {asked!r}{origin}. This machine has:{listing}")
-    return matches
+class Search:
+    """What `request` stands for, or CLDNN_DEVICE without one."""
+
+    def __init__(self, request: Request = None) -> None:
+        opencl = sys.modules.get("pyopencl")  # whoever holds a context has imported it
+        self.context = request if opencl and isinstance(request, opencl.Context) else None
+        self.given = request if isinstance(request, Device) else None
+        if self.context:
+            from .opencl.devices import describe
+
+            self.given = describe(self.context.devices[0])
+        self._asked = os.environ.get("CLDNN_DEVICE", "") if request is None else str(request)
+        self._origin = " (from CLDNN_DEVICE)" if request is None else ""
+        self._wanted = self._asked.strip().lower()
+
+    @property
+    def allows_processor(self) -> bool:
+        """Whether that is known without opening OpenCL."""
+        return self.given.is_native if self.given else self._is_named(processor())
+
+    @property
+    def wants_processor(self) -> bool:
+        """Whether it plainly stands for no GPU."""
+        return self.allows_processor and (bool(self.given) or self._wanted in ("cpu", "native"))
+
+    def devices(self) -> list[Device]:
+        """Best first, and never empty. The processor and a driver's device for it stand for each other."""
+        if self.given and not self.given.is_native:
+            return [self.given, processor()] if self.given.kind == "cpu" else [self.given]
+        found = list_devices()
+        if self.given:
+            matches = [self.given]
+        elif self._is_index:
+            matches = found[int(self._wanted) : int(self._wanted) + 1]
+        else:
+            matches = list(filter(self._is_named, found))
+        if not matches:
+            listing = "".join(f"\n  {index}: {each}" for index, each in enumerate(found))
+            raise DeviceError(f"no device matches {self._asked!r}{self._origin}. This machine has:{listing}")
+        if cpus := [each for each in matches if each.kind == "cpu"]:
+            matches += [each for each in found if each.kind == "cpu"] if cpus[-1].is_native else [processor()]
+        return [each for each in found if each in matches]
+
+    def best(self) -> Device:
+        return processor() if self.wants_processor else self.devices()[0]
+
+    @property
+    def _is_index(self) -> bool:
+        return self._wanted.isdecimal() and len(self._wanted) <= 2  # a longer number, as 4090, is in a name
+
+    def _is_named(self, device: Device) -> bool:
+        if self._wanted in ("cpu", "gpu"):
+            return device.kind == self._wanted
+        return not self._is_index and any(self._wanted in x.lower() for x in (device.name, device.platform))
 
 
 def best(request: Request = None) -> Device:
-    return matching(request)[0]
+    return Search(request).best()

@@ -58,6 +58,8 @@ def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[
 
 def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Plan, context: object) -> None:
     for name, array in arrays.items():
+        if context is None:
+            raise InputError(f"{name!r} is given as a device array, but a native model works on numpy arrays")
         if name not in ports:
             raise InputError(f"unknown output {name!r}. The model gives {list(ports)}")
         wanted = describe(ports[name], plan)

@@ -1,78 +1,96 @@
-"""A model's memory and kernels on the device. Callers hold the arena's turn."""
+"""A model's memory and kernels on the device. Callers hold the workspace's turn."""
 
-import struct
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
 
-import pyopencl as cl
+import numpy as np
+from numpy.typing import NDArray
 
 from .arena import Arena, largest
 from .container import Container
-from .format import Plan
-from .launches import Call, make_call
-from .memory import Address, lay_out
-from .programs import Programs
-from .transfer import Transfers, pinned_bytes
+from .format import BlobEntry, Launch, Place, Plan
+from .memory import Address, Allocation, lay_out
 
 States = dict[tuple[str, int], Any]  # by name and size, which is how plans share them
 
 
-class Instance:
-    """Allocates everything that any of `plans` needs, so that no run does. Kernels are built on first use."""
+class Transfers(Protocol):
+    """Copies between the caller's arrays and the device. They are complete once the instance has waited."""
 
-    def __init__(
-        self, container: Container, plans: list[Plan], programs: Programs, arena: Arena, initial: States
-    ) -> None:
+    def write(self, address: Address, array: NDArray[Any]) -> None: ...
+
+    def read(self, address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
+
+    def copy(self, address: Address, array: Any, *, to_array: bool) -> None: ...
+
+    def forget(self) -> None: ...
+
+
+class Instance(ABC):
+    """Allocates everything that any of `plans` needs, so that no run does."""
+
+    transfers: Transfers
+
+    def __init__(self, container: Container, plans: list[Plan], arena: Arena, initial: States) -> None:
         """A clone is given its original's `initial` states, since the file may have changed by now."""
-        self.container, self.plans, self.programs, self.arena = container, plans, programs, arena
-        pool, blobs = arena.pool, container.contents.blobs
-        weights = sorted({index for plan in plans for index in plan.weight_blobs})
+        self.container, self.plans, self.arena = container, plans, arena
+        pool, blobs, entries = arena.pool, container.contents.blobs, container.blob_entries
+        stored = {entries[at]: at for at in sorted({at for plan in plans for at in plan.weight_blobs})}
+        packed = dict.fromkeys(entry for plan in plans for entry in plan.packed)
         states = {(state.name, state.size): state.initial for plan in plans for state in plan.states}
         layouts = (lay_out(plan, pool.device.max_allocation) for plan in plans)
         self.sizes, self._places = zip(*layouts, strict=True)  # for each plan, of the arena's buffers
         demand = largest(self.sizes)
-        needed = arena.growth(demand) + [size for _, size in states]
-        pool.require_room(needed, (container.blob_entries[index] for index in weights))
-        self._weights = {index: pool.weight(container, index, arena.queue) for index in weights}
+        pool.require_room(arena.growth(demand) + [size for _, size in states], [*stored, *packed])
+        self._weights = pool.shared([*stored, *packed])
+        missing = {entry: at for entry, at in stored.items() if entry not in self._weights}
+        self._weights.update(zip(missing, arena.load_blobs(container, [*missing.values()]), strict=True))
+        self._make_packed([entry for entry in packed if entry not in self._weights])
+        pool.share(self._weights)
         self.files_in_use = {weight.file for weight in self._weights.values() if weight.file}
         self.initial = initial or {
             key: bytes(key[1] if blob is None else blobs[blob]) for key, blob in states.items()
         }
         self._states = {key: pool.allocate(key[1]) for key in states}
         self.reset()
-        pinned = 0 if pool.device.shares_host_memory else max(map(pinned_bytes, plans))
-        self.transfers = Transfers(arena.queue, pinned)
-        self._calls: dict[int, list[Call]] = {}
         self._generations: dict[int, int] = {}  # of the arena, when a plan's arguments were set
-        self.brief_runs: dict[int, int] = {}  # for each plan that has run, how many in a row were brief
         self._overwritten: dict[int, set[int]] = {}
         self.has_stopped_early = False  # which leaves the kernels' own states half way
         arena.fit(demand)
         arena.demands[self] = demand
 
     def close(self) -> None:
-        del self._calls, self._weights, self._states, self.transfers, self.programs
+        del self._weights, self._states, self.transfers
         del self.arena.demands[self]
         self.arena.fit()
 
     def address(self, plan: int, index: int, space: str = "arena") -> Address:
-        if space == "weight":
-            return self._weights[index].buffer, 0
+        if space == "arena":
+            part, offset = self._places[plan][index]
+            return self.arena.parts[part].buffer, offset
         if space == "state":
             state = self.plans[plan].states[index]
             return self._states[state.name, state.size].buffer, 0
-        part, offset = self._places[plan][index]
-        return self.arena.parts[part].buffer, offset
+        entries = self.container.blob_entries if space == "weight" else self.plans[plan].packed
+        return self._weights[entries[index]].buffer, 0
 
-    def calls(self, plan: int) -> list[Call]:
-        """The plan's kernels in order, with their arguments set."""
-        if plan not in self._calls:
-            launches, device = self.plans[plan].launches, self.arena.pool.device
-            built = self.programs.built(self.plans[plan])
-            self._calls[plan] = [make_call(launch, built[launch.program], device) for launch in launches]
+    def arguments(self, plan: int, launch: Launch, sources: Mapping[int, Any] | None = None) -> list[Address]:
+        """A packing launch finds its blobs in `sources`."""
+
+        def address(place: Place) -> Address:
+            if sources is not None and place.space == "weight":
+                return sources[place.index], place.offset
+            buffer, start = self.address(plan, place.index, place.space)
+            return buffer, start + place.offset
+
+        return list(map(address, launch.arguments))
+
+    def build(self, plan: int) -> None:
+        """Makes the plan's kernels ready, with their arguments set."""
         if self._generations.get(plan) != self.arena.generation:
-            self._set_arguments(plan)
+            self._bind(plan)
             self._generations[plan] = self.arena.generation
-        return self._calls[plan]
 
     def overwritten(self, index: int) -> set[int]:
         """The blocks of a plan's inputs whose place a run gives to other tensors."""
@@ -84,14 +102,12 @@ class Instance:
 
     def read_states(self) -> States:
         """The model's states, without the kernels' own."""
-        values = {key: bytearray(key[1] or 1) for key in self._states if not key[0].startswith("#")}
-        for key, value in values.items():
-            cl.enqueue_copy(self.arena.queue, value, self._states[key].buffer)
-        return values
+        own = (key for key in self._states if not key[0].startswith("#"))
+        return {key: self.arena.read(self._states[key].buffer, key[1] or 1) for key in own}
 
     def write_states(self, values: States) -> None:
         for key, value in values.items():
-            cl.enqueue_copy(self.arena.queue, self._states[key].buffer, value or b"\0")
+            self.arena.write(self._states[key].buffer, value or b"\0")
 
     def reset(self, prefix: str = "") -> None:
         """Gives the states whose names start with `prefix` their initial values."""
@@ -103,12 +119,41 @@ class Instance:
             self.reset("#")
             self.has_stopped_early = False
 
-    def _set_arguments(self, plan: int) -> None:
-        for (kernel, _, _), launch in zip(self._calls[plan], self.plans[plan].launches, strict=True):
-            for position, place in enumerate(launch.arguments):
-                buffer, start = self.address(plan, place.index, place.space)
-                kernel.set_arg(2 * position, buffer)
-                kernel.set_arg(2 * position + 1, struct.pack("=Q", start + place.offset))
+    def _make_packed(self, entries: Sequence[BlobEntry]) -> None:
+        made: list[Allocation] = self.arena.pool.new_weights([entry.size for entry in entries])
+        self._weights.update(zip(entries, made, strict=True))
+        left = set(entries)
+        for index, plan in enumerate(self.plans):
+            targets = [
+                {plan.packed[x.index] for x in each.arguments if x.space == "packed"} for each in plan.packing
+            ]
+            if numbers := [number for number, written in enumerate(targets) if written <= left]:
+                self._pack(index, numbers)
+            left -= set(plan.packed)
+
+    def store_programs(self) -> None:  # noqa: B027 (only a driver has any)
+        """Caches what has been built so far, for later processes."""
+
+    @abstractmethod
+    def clone(self, arena: Any) -> "Instance": ...
+
+    @abstractmethod
+    def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
+        """Starts the launches that are not `skipped`. With a deadline, it waits for them too."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    @abstractmethod
+    def launch_times(self, plan: int) -> list[float]:
+        """Runs the plan, and gives the seconds of each launch."""
+
+    @abstractmethod
+    def _bind(self, plan: int) -> None: ...
+
+    @abstractmethod
+    def _pack(self, plan: int, numbers: Sequence[int]) -> None:
+        """Runs those launches of the plan's `packing`, and waits."""
 
 
 def _is_reused(index: int, plan: Plan) -> bool:

@@ -1,17 +1,18 @@
 """Device memory: counted allocations, shared weights, and how an arena divides into buffers."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakValueDictionary
 
-import pyopencl as cl
-
 from .container import Container
-from .devices import Device
+from .device import Device
 from .errors import DeviceError
 from .format import BlobEntry, Plan
 
-Address = tuple[cl.Buffer, int]
+Buffer = Any  # a driver's, or an array of bytes; either has a `size`
+Address = tuple[Buffer, int]
 _KEPT_ALIGNMENT = 128
 
 
@@ -19,15 +20,15 @@ _KEPT_ALIGNMENT = 128
 class Allocation:
     """A buffer, freed when its last user drops it."""
 
-    buffer: cl.Buffer
+    buffer: Buffer
     file: Container | None = None  # whose mapping it lies in
 
 
-class Pool:
-    """The allocations of one engine."""
+class Pool(ABC):
+    """The allocations of one engine on one device."""
 
-    def __init__(self, device: Device, context: cl.Context) -> None:
-        self.device, self.context = device, context
+    def __init__(self, device: Device) -> None:
+        self.device = device
         self._live: WeakValueDictionary[object, Allocation] = WeakValueDictionary()  # weights by content
 
     @property
@@ -45,22 +46,20 @@ class Pool:
                 raise DeviceError(f"out of memory: {subject} takes {needed:,} bytes, and {limit:,} would fit")
 
     def allocate(self, size: int) -> Allocation:
-        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size or 1)  # OpenCL has no empty buffer
-        return self._live.setdefault(object(), Allocation(buffer))
+        return self._live.setdefault(object(), Allocation(self.new_buffer(size or 1)))
 
-    def weight(self, container: Container, index: int, queue: cl.CommandQueue) -> Allocation:
-        """The blob on the device. A CPU reads a read-only file in place; another could be overwritten."""
-        entry = container.blob_entries[index]
-        if shared := self._live.get(entry):
-            return shared
-        if self.device.kind == "cpu" and container.is_read_only and entry.size:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-            buffer = cl.Buffer(self.context, flags, hostbuf=container.contents.blobs[index])
-            return self._live.setdefault(entry, Allocation(buffer, container))
-        buffer = cl.Buffer(self.context, cl.mem_flags.READ_ONLY, entry.size or 1)
-        for offset, piece in container.pieces(container.blob_starts[index], entry.size):
-            cl.enqueue_copy(queue, buffer, piece, dst_offset=offset)
-        return self._live.setdefault(entry, Allocation(buffer))
+    def shared(self, entries: Iterable[BlobEntry]) -> dict[BlobEntry, Allocation]:
+        """Those that some model has on the device already."""
+        return {entry: found for entry in entries if (found := self._live.get(entry))}
+
+    def share(self, weights: dict[BlobEntry, Allocation]) -> None:
+        self._live.update(weights)  # type: ignore[arg-type]
+
+    def new_weights(self, sizes: Sequence[int]) -> list[Allocation]:
+        return [Allocation(self.new_buffer(size or 1)) for size in sizes]
+
+    @abstractmethod
+    def new_buffer(self, size: int) -> Buffer: ...
 
 
 def lay_out(plan: Plan, limit: int) -> tuple[list[int], dict[int, tuple[int, int]]]:

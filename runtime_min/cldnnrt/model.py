@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from numbers import Integral
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import numpy as np
-import pyopencl as cl
 
-from . import devices, driver, selftest, targets
-from .arena import Arena, Turn
+from . import devices, selftest, targets
 from .container import Container, Source
+from .device import Device
 from .errors import Error
 from .fallback import Fallback
 from .inputs import check_on_device, select, signature
 from .instance import Instance
-from .memory import Pool
+from .native.cores import usable_cores
+from .native.team import MAX_THREADS
+from .rerun import Rerun
 from .run import Arrays, Run, aside
+from .workspace import Turn, Workspace
 
 Results = dict[str, Any]
 
@@ -33,6 +35,7 @@ def load(
     digest: str | None = None,
     verify: bool | None = None,
     timeout: float | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Loads a bundle on an engine of its own, and returns a `Model`.
 
@@ -43,38 +46,34 @@ def load(
         verify: by default, a plan with goldens tests itself when it is first built. False tests nothing.
             True tests now every plan that has not passed before, and refuses one without goldens.
         timeout: the seconds that each run may take, without the building and testing of its plan.
+        threads: the most threads of a native model. By default, the cores that the process may use.
     """
-    container = Container(source, digest)
-    best, _ = targets.choose(container.contents, devices.matching(device))
-    engine = Engine(device if isinstance(device, cl.Context) else best)
-    engine._reopen = _loader(device, best)
-    return engine._load(container, verify, timeout)
-
-
-def _loader(request: devices.Request, found: devices.Device) -> partial[Model]:
-    """How another process finds a device for the same request."""
-    return partial(load, device=request if isinstance(request, str | int | None) else found.name)
+    engine = Engine.__new__(Engine)  # whose device the bundle decides
+    engine._set_up(device)
+    model = engine.load(source, digest=digest, verify=verify, timeout=timeout, threads=threads)
+    engine._device = model.device
+    return model
 
 
 class Engine(AbstractContextManager["Engine"]):
     """A device, named as for `load`, whose models share one arena and equal weights, and take turns."""
 
+    _device: Device | None
+
     def __init__(self, device: devices.Request = None) -> None:
-        with driver.using("opening it"):
-            self.device = devices.best(device)
-            handle = self.device.handle
-            self.context = device if isinstance(device, cl.Context) else driver.shared_context(handle)
-            self._arena = Arena(Pool(self.device, self.context))
-        self._reopen = _loader(device, self.device)
-        self._models: WeakSet[Model] = WeakSet()
-        self._models_lock = threading.Lock()
-        self._closed = False
-        driver.owners.add(self)
+        self._set_up(device)
+        self._device = self._search.best()
+
+    @property
+    def device(self) -> Device:
+        """The device that it takes first."""
+        assert self._device
+        return self._device
 
     @property
     def device_bytes(self) -> int:
-        """The device memory of all its models and their clones, without the driver's own."""
-        return self._arena.pool.bytes_held
+        """The device memory of all its models and their clones, without the driver's own or threads'."""
+        return sum(arena.pool.bytes_held for arena in self._workspace.arenas.values())
 
     def load(
         self,
@@ -83,29 +82,42 @@ class Engine(AbstractContextManager["Engine"]):
         digest: str | None = None,
         verify: bool | None = None,
         timeout: float | None = None,
+        threads: int | None = None,
     ) -> Model:
         """Loads a bundle on this engine. The arguments are those of `cldnnrt.load`."""
-        return self._load(Container(source, digest), verify, timeout)
+        if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
+            raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+        threads = threads and int(threads)
+        container = Container(source, digest, threads or usable_cores())
+        choices = partial(targets.choices, container.contents, self._search, self._device)
+        with Turn(self._workspace, "loading the model"):
+            if self._closed:
+                raise Error("the engine is closed")
+            return Model(self, Fallback(container, choices, self._workspace, verify, threads), timeout)
 
     def close(self) -> None:
         """Closes every model of the engine, as the end of a `with` block does."""
         self._closed = True
-        if not driver.forked():
-            with self._arena.lock, self._models_lock:  # a load that is under way finishes first
-                models = list(self._models)
-            for model in models:
-                model.close()
-            with driver.using("closing the engine"), self._arena.lock:
-                self._arena.fit()  # drops the share of models that were never closed
+        with self._workspace.lock:  # a load that is under way finishes first
+            models = [model for reference in self._models.valuerefs() if (model := reference())]
+        for model in models:
+            model.close()
+        with Turn(self._workspace, "closing the engine"):
+            for arena in self._workspace.arenas.values():
+                if not arena.is_lost:
+                    arena.fit()  # drops the share of models that were never closed
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _load(self, container: Container, verify: bool | None, timeout: float | None) -> Model:
-        with Turn(self._arena, "loading the model"):
-            if self._closed:
-                raise Error("the engine is closed")
-            return Model(self, Fallback(container, self._arena, verify), timeout)
+    def _set_up(self, request: devices.Request) -> None:
+        self._search = devices.Search(request)
+        self._device = None
+        # How another process finds a device for the same request.
+        self._request = self._search.given.name if self._search.given else request
+        self._workspace = Workspace(self._search.context)
+        self._models: WeakValueDictionary[object, Model] = WeakValueDictionary()
+        self._closed = False
 
 
 class Model(AbstractContextManager["Model"]):
@@ -117,21 +129,18 @@ class Model(AbstractContextManager["Model"]):
         signatures: the pair of inputs and outputs for every plan.
         metadata: text by key, from the source model.
         target, device: the name of the target in use, and the device that runs it.
-        queue: the `pyopencl.CommandQueue` to make device arrays on.
+        queue: the `pyopencl.CommandQueue` to make device arrays on; None if the model is native.
     """
 
     def __init__(self, engine: Engine, fallback: Fallback, timeout: float | None) -> None:
-        self.engine, self.device, self.timeout = engine, engine.device, timeout
-        self._arena = fallback.instance.arena
-        self.queue = self._arena.queue  # to make device arrays on
+        self.engine, self.timeout, self._workspace = engine, timeout, fallback.workspace
         self.metadata = dict(fallback.instance.container.contents.metadata)
         self._fallback: Fallback | None = fallback
         self._run: Run | None = None
+        self._rerun: Rerun | None = None
         self._seconds_building = 0.0  # which no timeout counts
         self._describe_target()
-        driver.owners.add(self)
-        with engine._models_lock:
-            engine._models.add(self)
+        engine._models[object()] = self
 
     @property
     def digest(self) -> str:
@@ -145,10 +154,15 @@ class Model(AbstractContextManager["Model"]):
         replaces that of `load`.
         """
         with self._turn(timeout) as deadline:
-            before = self._seconds_building
+            if self._rerun and not out and (results := self._rerun(inputs, deadline)) is not None:
+                return results
+            before, last = self._seconds_building, self._run
             run = self._start(inputs, out or {})
             run.launch(deadline and deadline + self._seconds_building - before, out)
-            return run.results(out or {})
+            results = run.results(out or {})
+            if last and last.index == run.index and Rerun.can_follow(run):
+                self._rerun = Rerun(run)
+            return results
 
     def upload(self, inputs: Arrays) -> None:
         """Copies the inputs to the device, and picks the plan that fits them."""
@@ -158,6 +172,7 @@ class Model(AbstractContextManager["Model"]):
     def execute(self, *, timeout: float | None = None) -> None:
         """Runs the uploaded inputs and waits. It may be repeated, though `download` may then refuse."""
         with self._turn(timeout) as deadline:
+            self._rerun = None
             self._uploaded().execute(deadline)
 
     def download(self, *, out: Arrays | None = None) -> Results:
@@ -165,13 +180,13 @@ class Model(AbstractContextManager["Model"]):
         with self._turn():
             if not (run := self._uploaded()).executed:
                 raise Error("call execute() before download()")
-            check_on_device(out or {}, run.plan.outputs, run.plan, self.engine.context)
+            check_on_device(out or {}, run.plan.outputs, run.plan, self._arena.context)
             run.instance.transfers.forget()
             return run.results(out or {})
 
     def warmup(self) -> None:
         """Builds, tests and runs every plan, since some drivers compile at a first launch. Keeps state."""
-        with Turn(self._arena, "warming up"):
+        with self._task("warming up"):
             while not all(map(self._make_ready, range(len(self.signatures)))):
                 pass  # another target has taken over
             for index, (inputs, _) in enumerate(self.signatures):
@@ -181,13 +196,13 @@ class Model(AbstractContextManager["Model"]):
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
-        with Turn(self._arena, "filling the cache"):
+        with self._task("filling the cache"):
             self.warmup()
-            self._open().programs.store_all()
+            self._open().store_programs()
 
     def self_test(self) -> selftest.Report:
         """Runs the goldens of every plan from the initial state, and returns a `Report`. Keeps state."""
-        with Turn(self._arena, "running the self-test"):
+        with self._task("running the self-test"):
             return selftest.run(self._open())
 
     def reset(self) -> None:
@@ -197,31 +212,41 @@ class Model(AbstractContextManager["Model"]):
 
     def clone(self) -> Model:
         """A model that shares these weights, with its own arena and queue, in the initial state."""
-        with driver.using("cloning the model"), self._arena.lock:
+        with Turn(self._workspace, "cloning the model"):
             return Model(self.engine, self._targets().clone(), self.timeout)
 
     def close(self) -> None:
         """Frees the device memory that only this model uses, as the end of a `with` block does."""
-        if not driver.forked():
-            with driver.using("closing the model"), self._arena.lock:
-                fallback, self._fallback, self._run = self._fallback, None, None
-                if fallback:
-                    fallback.instance.close()
+        with Turn(self._workspace, "closing the model"):
+            if self._fallback and not self._arena.is_lost:
+                fallback, self._fallback, self._run, self._rerun = self._fallback, None, None, None
+                fallback.instance.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels as the bundle's path, or its bytes, and digest. The receiver opens its own device."""
-        container = self._open().container
-        options = {"digest": self.digest, "verify": self._targets().verify, "timeout": self.timeout}
-        return _arrive, (partial(self.engine._reopen, container.path or container.data, **options),)
+        container, own = self._open().container, self._targets()
+        source, device = container.path or container.data, self.engine._request
+        options = {
+            "digest": self.digest,
+            "verify": own.verify,
+            "timeout": self.timeout,
+            "threads": own.threads,
+        }
+        return _arrive, (partial(load, source, device, **options),)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<{'' if self._fallback else 'closed '}cldnnrt.Model for {self.target} on {self.device}>"
 
     def _turn(self, timeout: float | None = None) -> Turn:
-        return Turn(self._arena, "running the model", self.timeout if timeout is None else timeout)
+        return Turn(
+            self._workspace, "running the model", self.timeout if timeout is None else timeout, self._arena
+        )
+
+    def _task(self, doing: str) -> Turn:
+        return Turn(self._workspace, doing, None, self._arena)
 
     def _targets(self) -> Fallback:
         if self._fallback is None:
@@ -232,7 +257,8 @@ class Model(AbstractContextManager["Model"]):
         return self._targets().instance
 
     def _describe_target(self) -> None:
-        plans = self._open().plans
+        plans, self._arena = self._open().plans, self._open().arena
+        self.device, self.queue = self._arena.pool.device, self._arena.queue
         self.target, self.signatures = plans[0].target, [signature(plan) for plan in plans]
         self.inputs, self.outputs = self.signatures[0]
 
@@ -242,20 +268,20 @@ class Model(AbstractContextManager["Model"]):
             return True
         start = time.monotonic()
         if not (is_ready := fallback.make_ready(index)):
-            self._run = None
+            self._run = self._rerun = None
             self._describe_target()
         self._seconds_building += time.monotonic() - start
         return is_ready
 
     def _start(self, inputs: Arrays, out: Arrays) -> Run:
-        instance = self._open()
+        instance, self._rerun = self._open(), None
         index, arrays, dims = select(instance.plans, inputs)
         if not self._make_ready(index):
             return self._start(inputs, out)
         plan = instance.plans[index]
         on_device = {name: array for name, array in arrays.items() if not isinstance(array, np.ndarray)}
-        check_on_device(on_device, plan.inputs, plan, self.engine.context)
-        check_on_device(out, plan.outputs, plan, self.engine.context)
+        check_on_device(on_device, plan.inputs, plan, self._arena.context)
+        check_on_device(out, plan.outputs, plan, self._arena.context)
         self._run = Run(instance, index, arrays, dims)
         return self._run
 

@@ -1,4 +1,4 @@
-"""One set of inputs on its way through a plan. Callers hold the arena's turn."""
+"""One set of inputs on its way through a plan. Callers hold the workspace's turn."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -8,17 +8,14 @@ from math import inf
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
-from . import driver
 from .errors import DeviceError, Error, InputError, RangeError
 from .format import DTYPES, Port
 from .instance import Instance
+from .threads import keep_for_ever
 
 Arrays = Mapping[str, Any]
 _TOO_SOON_TO_GIVE_UP = 0.01  # seconds, far fewer than a kernel waits for another
-# The driver's own wait is the quickest, but deaf to Ctrl-C. A plan earns it with a few brief runs in a row.
-_BRIEF_SECONDS, _BRIEF_RUNS = 0.5, 3
 
 
 class Run:
@@ -31,10 +28,9 @@ class Run:
         self.executed = False
         self.ignores_faults = False  # where the data is not the caller's
         self._is_checked = False  # whether the status has been read since the last launch
-        self._started: float | None = None  # of a launch that has yet to be timed
         self._inputs: dict[int, Any] = {}  # the blocks that were filled, and what `keep_inputs` found there
         self._has_launched = self._is_garbage = False
-        instance.calls(index)
+        instance.build(index)
         instance.arena.holder = None
         instance.transfers.forget()
         instance.recover()
@@ -56,34 +52,19 @@ class Run:
         self._wait()
 
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
-        instance, queue = self.instance, self.instance.arena.queue
-        calls, skipped = instance.calls(self.index), self.skipped
+        instance, skipped = self.instance, self.skipped
+        instance.build(self.index)
         if out:
             skipped = skipped.union(*(_conversion(self.plan.outputs[name]) for name in out))
-        if skipped:
-            calls = [call for number, call in enumerate(calls) if number not in skipped]
         if instance.files_in_use:
-            self._check_files()
-        if (brief_runs := instance.brief_runs.get(self.index)) is None:
-            instance.programs.require_launchable(self.plan)
+            self.check_files()
         self._has_launched, self._is_checked = True, False
-        self._started = time.monotonic() if deadline is None else None
         try:
-            # A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any.
-            watches_all, events = brief_runs is None or instance.programs.is_pocl, []
-            for call in calls:
-                events.append(cl.enqueue_nd_range_kernel(queue, *call))
-                if not watches_all:
-                    del events[:-1]
-            instance.transfers.watch(events)
-            if deadline is not None or (brief_runs or 0) < _BRIEF_RUNS:
-                # Before any read is queued, since a queued read cannot be abandoned.
-                instance.arena.wait(inf if deadline is None else deadline)
-                self._wait()
-                instance.brief_runs.setdefault(self.index, 0)
+            instance.launch(self.index, skipped, deadline)
         except BaseException:
             self._discard()
-            driver.keep_for_ever(instance.files_in_use)  # the run goes on reading their mappings
+            if instance.arena.overdue:
+                keep_for_ever(instance.files_in_use)  # the run goes on reading their mappings
             raise
         self.executed = skipped == self.skipped  # else some outputs were never put in logical order
 
@@ -120,7 +101,7 @@ class Run:
             if port.length:
                 lengths[name] = self.read(port.length.block, (), "i64")
         self.finish()
-        self._check_files()
+        self.check_files()
         if lengths or self.dims:
             for name, port in self.plan.outputs.items():
                 results[name] = self._trim(results[name], port, int(lengths.get(name, 0)))
@@ -150,14 +131,10 @@ class Run:
 
     def _wait(self) -> None:
         try:
-            self.instance.transfers.finish()
-        except cl.Error as error:
+            self.instance.wait()
+        except DeviceError:
             self._discard()
-            failure = driver.device_error(error, "running the model")
-            raise DeviceError(f"{failure}.{self.instance.programs.explain_failure()}") from None
-        if self._started is not None:
-            counts, is_brief = self.instance.brief_runs, time.monotonic() - self._started < _BRIEF_SECONDS
-            counts[self.index], self._started = counts.get(self.index, 0) + 1 if is_brief else 0, None
+            raise
 
     def _check_status(self, gave_up: int, number: int = 0) -> None:
         if gave_up:
@@ -199,7 +176,7 @@ class Run:
             raise InputError(f"an output in the format {port.format} cannot be trimmed on the device")
         return array[tuple(map(slice, shape))]
 
-    def _check_files(self) -> None:
+    def check_files(self) -> None:
         for file in self.instance.files_in_use:
             file.check_unchanged()
 

@@ -9,7 +9,7 @@ import numpy as np
 from . import cache
 from .compare import mismatch
 from .container import Container
-from .devices import Device
+from .device import Device
 from .errors import BundleError, DeviceError
 from .format import DTYPES, Expected, Golden, Plan
 from .instance import Instance

@@ -3,38 +3,108 @@
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from .devices import Device
+from .device import Device
+from .devices import DRIVER_ADVICE, Search
 from .errors import DeviceError
-from .format import Contents, Needs, Plan
+from .format import Contents, Image, Needs, Plan
+from .native.processor import processor
 
 Target = list[Plan]  # the plans compiled for one target, one for each set of input shapes
+Choice = tuple[Device, Target]
 
 
-def choose(contents: Contents, devices: Sequence[Device]) -> tuple[Device, list[Target]]:
-    """The first device that the bundle was made for, else the first that can run it, and its targets."""
+def choices(contents: Contents, search: Search, only: Device | None = None) -> Iterator[Choice]:
+    """Best first, perhaps with repeats. OpenCL is opened only once a plan wants it.
+
+    With `only`, the processor is the one other device that may be taken, natively or through a driver.
+    """
+    is_native = [bool(plan.images) for plan in contents.plans]
+    if all(is_native) and search.allows_processor:
+        yield from choose(contents, [processor()])
+        return
+    if search.given or search.wants_processor:
+        yield from _fitting(contents, [search.given or processor()])
+    devices = search.devices()
+    if only:
+        devices = [
+            each for each in devices if each is only or each.is_native or each.kind == only.kind == "cpu"
+        ]
+    yield from choose(contents, devices)
+
+
+def choose(contents: Contents, devices: Sequence[Device]) -> list[Choice]:
+    """The targets of the first device that the bundle was made for, else of the first that can run it.
+
+    Native targets stand in for a GPU's, and a CPU's driver for them.
+    """
+    if not (fitting := _fitting(contents, devices)):
+        raise DeviceError(f"no target of this bundle can run here:{_reasons(contents, devices)}")
+    best = fitting[0][0]
+    own = [(device, plans) for device, plans in fitting if device is best]
+    if best.is_native:
+        return own + [
+            (device, plans) for device, plans in fitting if device.kind == "cpu" and device is not best
+        ]
+    return own + [(device, plans) for device, plans in fitting if device.is_native]
+
+
+def _by_name(contents: Contents) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for plan in contents.plans:
         targets.setdefault(plan.target, []).append(plan)
-    choices, listing = [], ""
+    return targets
+
+
+def _fitting(contents: Contents, devices: Sequence[Device]) -> list[Choice]:
+    targets, widths = _by_name(contents).values(), {plan.needs.vector_width for plan in contents.plans}
+    fitting = [(device, plans) for device in devices for plans in targets if not _lacks(plans, device)]
+    return sorted(fitting, key=lambda choice: _rank(choice[1][0].needs, choice[0], widths))
+
+
+def _rank(needs: Needs, device: Device, widths: set[int]) -> int:
+    """A GPU, the processor, any other device, and last a device with a target that was made for another."""
+    is_other_width = needs.vector_width not in (0, device.vector_width) and device.vector_width in widths
+    if needs.prefers not in ("any", device.kind):
+        return 3
+    if device.is_native:
+        return int(is_other_width)
+    return 3 if is_other_width else 2 * (device.kind != "gpu")
+
+
+def _reasons(contents: Contents, devices: Sequence[Device]) -> str:
+    lines, has_driver = [], not all(device.is_native for device in devices)
     for device in devices:
-        for name, plans in targets.items():
-            if lacks := dict.fromkeys(lack for plan in plans for lack in unmet(plan.needs, device)):
-                listing += f"\n  target {name!r} on {device}: {'; '.join(lacks)}"
-            else:
-                choices.append((device, plans))
-    if not choices:
-        if any(device.has_64_bit_integers for device in devices):
-            listing += "\nA bundle for --target generic runs anywhere"
-        raise DeviceError(f"no target of this bundle can run here:{listing}")
-    widths = {plan.needs.vector_width for plan in contents.plans}
-    choices.sort(key=lambda choice: _is_second_best(choice[1][0].needs, choice[0], widths))
-    best = choices[0][0]
-    return best, [plans for device, plans in choices if device is best]
+        for name, plans in _by_name(contents).items():
+            if not (has_driver and device.is_native and not plans[0].images):
+                lines.append(f"target {name!r} on {device}: {'; '.join(_lacks(plans, device))}")
+    text = "".join(f"\n  {line}" for line in lines)
+    if not has_driver and not all(plan.images for plan in contents.plans):
+        text += f"\nNo OpenCL device was found. {DRIVER_ADVICE}"
+    if any(device.has_64_bit_integers for device in devices):
+        text += "\nA bundle for --target portable runs anywhere"
+    return text
 
 
-def _is_second_best(needs: Needs, device: Device, widths: set[int]) -> bool:
-    is_other_width = needs.vector_width not in (0, device.vector_width)
-    return needs.prefers not in ("any", device.kind) or (is_other_width and device.vector_width in widths)
+def _lacks(plans: Target, device: Device) -> list[str]:
+    return list(dict.fromkeys(lack for plan in plans for lack in _plan_lacks(plan, device)))
+
+
+def _plan_lacks(plan: Plan, device: Device) -> Iterator[str]:
+    if not plan.images:
+        yield from ["needs an OpenCL driver"] if device.is_native else unmet(plan.needs, device)
+    elif not device.is_native:
+        yield "is machine code for a CPU"
+    elif not image_for(plan, device):
+        least = plan.images[-1]
+        if least.architecture != device.architecture:
+            yield f"is machine code for {least.architecture!r}, and the processor is {device.architecture}"
+        else:
+            yield f"needs {sorted(set(least.features) - device.features)}, which the processor lacks"
+
+
+def image_for(plan: Plan, device: Device) -> Image | None:
+    own = (image for image in plan.images if image.architecture == device.architecture)
+    return next((image for image in own if device.features.issuperset(image.features)), None)
 
 
 def unmet(needs: Needs, device: Device) -> Iterator[str]:

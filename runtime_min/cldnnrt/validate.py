@@ -11,7 +11,7 @@ from .format import DTYPES, Contents, Expected, Golden, Launch, Plan, Port
 MAX_RANK = 32
 MAX_COUNT = 1 << 40  # of bytes in an arena, elements in a tensor and work-items in a launch
 MAX_ARENA_SLACK = 1 << 20
-MAX_ZEROED_STATE = 1 << 30
+MAX_ZEROED_STATE = MAX_SCRATCH = 1 << 30
 
 Sizes = dict[int, int]  # of blocks, states or blobs, by index
 
@@ -24,6 +24,9 @@ def check(contents: Contents) -> None:
     """Raises BundleError, naming the first thing that is out of range."""
     if len({(tuple(plan.inputs), tuple(plan.outputs)) for plan in contents.plans}) != 1:
         raise BundleError("it has no plan, or its plans name different inputs or outputs")
+    kinds = {(plan.target, bool(plan.images)) for plan in contents.plans}
+    if len(kinds) != len(dict(kinds)):
+        raise BundleError("only some plans of a target have machine code")
     blobs = {index: blob.nbytes for index, blob in enumerate(contents.blobs)}
     for number, plan in enumerate(contents.plans):
         for holds, fault in _conditions(plan, blobs, contents):
@@ -35,7 +38,8 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
     """Each may rely on those before it."""
     blocks = {index: block.size for index, block in enumerate(plan.blocks)}
     states = {index: state.size for index, state in enumerate(plan.states)}
-    spaces = {"arena": blocks, "state": states, "weight": blobs}
+    packed = {index: entry.size for index, entry in enumerate(plan.packed)}
+    spaces = {"arena": blocks, "state": states, "weight": blobs, "packed": packed}
     end = max((block.offset + block.size for block in plan.blocks), default=0)
     yield end <= plan.arena_bytes, "a block ends outside the arena"
     yield plan.arena_bytes <= min(end + MAX_ARENA_SLACK, MAX_COUNT), "the arena is too large for its blocks"
@@ -51,12 +55,22 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         yield plan.status is not None and states[plan.status] >= 8, "the status has no word for the faults"
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         yield _port_fits(port, blocks, len(plan.launches)), f"{name!r} does not fit its block"
-    for number, launch in enumerate((*plan.launches, *plan.stepwise)):
+    for number, launch in enumerate((*plan.launches, *plan.stepwise, *plan.packing)):
         yield launch.program < len(contents.programs), f"launch {number} names a missing program"
         yield launch.kernel.isidentifier(), f"launch {number} names no kernel"
         yield _has_valid_range(launch), f"launch {number} has impossible work sizes"
         inside = all(place.offset <= spaces[place.space].get(place.index, -1) for place in launch.arguments)
         yield inside, f"launch {number} has an argument outside its memory"
+    for number, launch in enumerate(plan.packing):
+        others = [place.space for place in launch.arguments if place.space != "weight"]
+        yield others == ["packed"], f"packing launch {number} does not make one weight from blobs"
+    yield (plan.commit or 0) <= len(plan.launches), "the commit names a missing launch"
+    for image in plan.images:
+        yield len(image.kernels) == len(plan.launches) + len(plan.packing), "an image has other kernels"
+        last = max(image.entry, image.windows_entry, *image.kernels)
+        yield last < blobs.get(image.blob, 0), "an image has an entry outside its blob"
+        is_sound = 0 < image.scratch_bytes <= MAX_SCRATCH and not image.scratch_bytes % 64
+        yield is_sound, "an image has an impossible scratch"
     for number, group in enumerate(plan.groups):
         launches_exist = group.first_launch <= group.end_launch <= len(plan.steps)
         yield launches_exist, f"group {number} names a missing launch"

@@ -15,6 +15,7 @@ from cldnnc.api.padding.trial import require_padding_ignored
 from cldnnc.api.request import Arrays, Request, checked_request
 from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
+from cldnnc.backend.targets import Target
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
@@ -61,7 +62,8 @@ def compile(
 
     Args:
         source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.
-        target: a name or several, best first. "auto" is this machine's best device.
+        target: a name or several, best first. "auto" is this machine's best device, and "portable" is
+            every target, with the weights stored once.
         precision: "native", "tf32", or "f16" for half storage with f32 sums.
         dims: sizes of named dimensions, as in `{"batch": [1, 8]}`; each combination gets a plan.
         shapes: whole shapes of inputs.
@@ -100,30 +102,35 @@ def _build(request: Request) -> Bundle:
         options = replace(options, tuning=tuned.choices)
 
     # The back end takes a while to import, which a model that is refused need not wait for.
+    from cldnnc.api.machine_code import with_machine_code
     from cldnnc.backend.pipeline import build_plan, lay_out
     from cldnnc.backend.plan.pool import Pool
 
-    pool, plans, kept = Pool(), [], set[str]()
-    for chosen in request.targets:
-        for graph, interface, test in zip(graphs, ports, tests, strict=True):
-            name = plan_name(chosen.name, interface.dims)
-            log.debug("compiling for %s", name)
-            after_pass = start_dump(request.dump, name, graph) if request.dump else None
-            laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
-            if tuned:
-                tuned.note(laid_out)
-            plan = build_plan(laid_out, interface.dims, pool, test.stored(pool.blob))
-            plans.append(with_padding(plan, interface))
-            kept.update(laid_out.graph.beyond_half.values())
-    if tuned:
-        tuned.warn()
-
-    if listing := "".join(f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)):
-        log.warning("kept in f32, since they overflow or underflow f16 on the sample inputs:%s", listing)
-    metadata = dict(graphs[0].metadata)
+    metadata, kept = dict(graphs[0].metadata), set[str]()
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
-    return Bundle(Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata), kept)
+
+    def build(targets: Sequence[Target]) -> Contents:
+        pool, plans = Pool(), []
+        for chosen in targets:
+            for graph, interface, test in zip(graphs, ports, tests, strict=True):
+                name = plan_name(chosen.name, interface.dims)
+                log.debug("compiling for %s", name)
+                after_pass = start_dump(request.dump, name, graph) if request.dump else None
+                laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
+                if tuned:
+                    tuned.note(laid_out)
+                plan = build_plan(laid_out, interface.dims, pool, test.stored(pool.blob))
+                plans.append(with_padding(plan, interface))
+                kept.update(laid_out.graph.beyond_half.values())
+        return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
+
+    contents = with_machine_code(build, request.targets)
+    if tuned:
+        tuned.warn()
+    if listing := "".join(f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)):
+        log.warning("kept in f32, since they overflow or underflow f16 on the sample inputs:%s", listing)
+    return Bundle(contents, kept)
 
 
 def _with_findings(graph: Graph, test: SelfTest, peaks: Mapping[str, float]) -> Graph:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cldnnc.api import arguments
 from cldnnc.backend.options import Options
-from cldnnc.backend.targets import Target, find_target
+from cldnnc.backend.targets import PORTABLE, Target, find_target
 from cldnnc.common.log import log
 from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Specialization
@@ -53,6 +53,7 @@ def checked_request(
         keep_f32=arguments.names("keep_f32", keep_f32),
         persistent=bool(persistent),
         several_plans=len(specs) > 1,
+        packs_at_load=any(map(_is_portable, arguments.names("target", target))),
         max_memory=None if max_memory is None else arguments.byte_count(max_memory),
     )
     request = Request(
@@ -74,16 +75,23 @@ def checked_request(
     return request
 
 
+def _is_portable(name: str) -> bool:
+    return name.strip().lower() == "portable"
+
+
 def _targets(target: object) -> tuple[Target, ...]:
     found: dict[Target, None] = {}
     for name in arguments.names("target", target):
+        if _is_portable(name):
+            found |= dict.fromkeys(PORTABLE)
+            continue
         found[chosen := find_target(name)] = None
         if name.strip().lower() == "auto":
             log.info("target auto: took %s", chosen.name)
     if not found:
         raise CompileError("the list of targets is empty")
     for earlier, later in itertools.pairwise(found):
-        if earlier.fits_any_device:
+        if earlier.fits_any_device and later.kind == "gpu":
             log.warning("list %s last: it runs anywhere, so it is taken before %s", earlier.name, later.name)
     return tuple(found)
 

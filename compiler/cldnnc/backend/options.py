@@ -17,6 +17,7 @@ class Options:
     keep_f32: tuple[str, ...] = ()  # shell patterns over the names of layers and tensors
     persistent: bool = True
     several_plans: bool = False  # for each target; they should then pack their weights alike
+    packs_at_load: bool = False  # the bundle then holds the weights as the model has them
     max_memory: int | None = None
     # The template (under "template") and parameters to take, by the key of a kernel choice.
     tuning: Mapping[str, Parameters] = field(default_factory=dict)

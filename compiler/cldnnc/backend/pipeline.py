@@ -89,7 +89,7 @@ def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: G
         plan = replace(plan, golden=replace(golden, probes=probes))
     if context.options.max_memory is not None:
         other_bytes = sum(pool.blobs[blob].nbytes for blob in plan.weight_blobs)
-        other_bytes += sum(state.size for state in plan.states)
+        other_bytes += sum(state.size for state in plan.states) + sum(entry.size for entry in plan.packed)
         check_memory_limit(arena, other_bytes, context.options.max_memory)
     return plan
 

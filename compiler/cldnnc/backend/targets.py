@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +10,20 @@ from cldnnc.errors import CompileError
 from cldnnrt.format import Needs
 
 if TYPE_CHECKING:
-    from cldnnrt.devices import Device
+    from cldnnrt.device import Device
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    architecture: str
+    features: tuple[str, ...] = ()  # as clang and the runtimes name them
+
+
+_X86 = InstructionSet("x86-64")
+_X86_AVX2 = InstructionSet(
+    "x86-64", ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
+)
+_X86_AVX512 = InstructionSet("x86-64", (*_X86_AVX2.features, "avx512f", "avx512vl", "avx512bw", "avx512dq"))
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,8 @@ class Target:
     constant_memory: int = 64 << 10
     argument_bytes: int = 1024
     least_driver: int = 0  # NVIDIA's release from which `auto` takes it
+    # That a CPU's kernels are built for: its own, and then those of older processors.
+    instruction_sets: tuple[InstructionSet, ...] = ()
 
     # The rest only steers choices, so rough figures do. The first five are a large GPU's by default.
     clock_hz: float = 1.7e9
@@ -47,7 +61,7 @@ class Target:
     # Of a CPU's core.
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
-    stack_bytes: int = 384 << 10  # for a tile's arrays, on the stack of a driver's thread
+    stack_bytes: int = 384 << 10  # for a tile's arrays, in its thread's scratch
     memory_cycles_per_byte: float = 0.3
     l3_cycles_per_byte: float = 0.03  # what is not hidden of a read from the shared cache
     ports: int = 2  # multiply-adds, and loads, that start in one cycle
@@ -64,7 +78,7 @@ class Target:
 
 _AVX2 = Target(
     "cpu-avx2", "cpu", 8, 16, group_size=1, local_memory=0, compute_units=16, feature_block=16,
-    clock_hz=3e9, cache_line=64, launch_seconds=1e5 / 3e9,
+    clock_hz=3e9, cache_line=64, launch_seconds=1e5 / 3e9, instruction_sets=(_X86_AVX2, _X86),
 )  # fmt: skip
 _SM80 = Target(
     "nvidia-sm80", "gpu", 4, 255, group_size=256, local_memory=48 << 10, compute_units=132,
@@ -76,8 +90,20 @@ TARGETS = {
     for target in (
         Target("generic", "gpu", 4, 128, group_size=64, local_memory=16 << 10, compute_units=128),
         _AVX2,
-        replace(_AVX2, name="cpu-avx512", vector_width=16, vector_registers=32),
-        replace(_AVX2, name="cpu-neon", vector_width=4, vector_registers=32),
+        replace(
+            _AVX2,
+            name="cpu-avx512",
+            vector_width=16,
+            vector_registers=32,
+            instruction_sets=(_X86_AVX512, _X86_AVX2, _X86),
+        ),
+        replace(
+            _AVX2,
+            name="cpu-neon",
+            vector_width=4,
+            vector_registers=32,
+            instruction_sets=(InstructionSet("aarch64"),),
+        ),
         _SM80,
         replace(
             _SM80,
@@ -90,6 +116,9 @@ TARGETS = {
     )
 }
 
+_BEST_FIRST = ("nvidia-sm90", "nvidia-sm80", "cpu-avx512", "cpu-avx2", "cpu-neon", "generic")
+PORTABLE = tuple(TARGETS[name] for name in _BEST_FIRST)
+
 
 def find_target(name: str | Target) -> Target:
     if isinstance(name, Target):
@@ -98,8 +127,9 @@ def find_target(name: str | Target) -> Target:
     if key == "auto":
         return _local_target()
     if key not in TARGETS:
-        advice = f" Did you mean {match!r}?" if (match := nearest(key, TARGETS)) else ""
-        raise CompileError(f"unknown target {name!r}; the targets are auto, {', '.join(TARGETS)}.{advice}")
+        names = ("auto", "portable", *TARGETS)
+        advice = f" Did you mean {match!r}?" if (match := nearest(key, names)) else ""
+        raise CompileError(f"unknown target {name!r}; the targets are {', '.join(names)}.{advice}")
     return TARGETS[key]
 
 
@@ -108,19 +138,16 @@ def _local_target() -> Target:
     from cldnnrt import DeviceError, devices  # a named target needs no OpenCL
 
     try:
-        device = devices.best()
+        return target_for(devices.best())
     except DeviceError as error:
-        if devices.list_devices():
-            raise CompileError(str(error)) from None
-        return TARGETS["generic"]
-    return target_for(device)
+        raise CompileError(str(error)) from None
 
 
 def target_for(device: Device) -> Target:
-    if device.kind == "cpu":
-        is_wide = device.vector_width == 16
-        is_arm = platform.machine().lower() in ("aarch64", "arm64")
-        return TARGETS["cpu-neon" if is_arm else "cpu-avx512" if is_wide else "cpu-avx2"]
+    if device.is_native:
+        widths = (target for target in TARGETS.values() if target.vector_width == device.vector_width)
+        own = (x for x in widths if any(y.architecture == device.architecture for y in x.instruction_sets))
+        return next(own, TARGETS["generic"])
     from cldnnrt.targets import unmet
 
     for target in reversed(TARGETS.values()):

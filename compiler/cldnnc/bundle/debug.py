@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-import pyopencl as cl
-
 from cldnnrt.container import Container
 from cldnnrt.format import Plan
 from cldnnrt.model import Model
@@ -27,14 +25,8 @@ def launch_times(model: Model, repeats: int = 10) -> list[float]:
     with model._turn():
         run = model._uploaded()
         run.ignores_faults = True  # repeats read what is left of the inputs
-        calls = run.instance.calls(run.index)
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        queue = cl.CommandQueue(model.engine.context, model.device.handle, profiling)
-        rounds = []
-        for _ in range(1 + repeats):  # the first may include compiling
-            events = [cl.enqueue_nd_range_kernel(queue, *call) for call in calls]
-            queue.finish()
-            rounds.append([1e-9 * (event.profile.end - event.profile.start) for event in events])
+        run.instance.build(run.index)
+        rounds = [run.instance.launch_times(run.index) for _ in range(1 + repeats)]  # the first may compile
         run.finish()
         return [median(times) for times in zip(*rounds[1:], strict=True)]
 
@@ -44,9 +36,8 @@ def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int, first_la
     with model._turn():
         run = model._start(inputs, {})
         run.ignores_faults = True
-        for number, call in enumerate(run.instance.calls(run.index)):
-            if first_launch <= number < end_launch and number not in run.skipped:
-                cl.enqueue_nd_range_kernel(model.queue, *call)
+        skipped = {*range(first_launch), *range(end_launch, len(run.plan.launches)), *run.skipped}
+        run.instance.launch(run.index, skipped, None)
         run.finish()
         run.instance.has_stopped_early = True
 
@@ -68,5 +59,5 @@ def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
         for buffer in (part.buffer for part in arena.parts):
             poison = memoryview(b"\xff" * min(buffer.size, _POISON_BYTES))
             for start in range(0, buffer.size, _POISON_BYTES):
-                cl.enqueue_copy(model.queue, buffer, poison[: buffer.size - start], dst_offset=start)
+                arena.write(buffer, poison[: buffer.size - start], start)
         return model.run(inputs)

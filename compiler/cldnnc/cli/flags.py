@@ -24,8 +24,11 @@ Device = Annotated[
     str | None,
     Option("--device", "-d", metavar="D", help="Part of a name, an index, cpu or gpu. Default: the best."),
 ]
+Threads = Annotated[
+    int | None, Option(metavar="N", min=1, help="The most threads on a CPU. Default: one for each core.")
+]
 InputFiles = Annotated[Texts, repeated("--input -i", "FILE", "An .npz, or NAME=file.npy.")]
-_TARGETS = "auto (default), generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90."
+_TARGETS = "auto (default), portable, generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90."
 Targets = Annotated[Texts, repeated("--target -t", "T", _TARGETS)]
 Precision = Annotated[
     str, Option("--precision", metavar="P", help="native, tf32, or f16 (half storage, f32 sums).")

@@ -28,6 +28,7 @@ def run(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", min=0, help="Fail if a run takes longer.")
     ] = None,
+    threads: flags.Threads = None,
     no_verify: Annotated[
         bool, Option("--no-verify", help="Skip the self-test that a plan runs when it is first built.")
     ] = False,
@@ -37,7 +38,7 @@ def run(
 
     require_writable(output, FileKind.ARRAYS, [bundle, *(inputs or ())])
     options: dict[str, Any] = {"digest": digest, "verify": False if no_verify else None, "timeout": timeout}
-    with reporting("building the kernels and running"), cldnnrt.load(bundle, device, **options) as model:
+    with reporting("running"), cldnnrt.load(bundle, device, threads=threads, **options) as model:
         cli.run(model, inputs or (), output)
 
 
@@ -50,6 +51,7 @@ def bench(
     as_json: flags.Json = False,
     inputs: flags.InputFiles = None,
     device: flags.Device = None,
+    threads: flags.Threads = None,
     runs: Annotated[int | None, Option(metavar="N", min=1, help="How many runs to time.")] = None,
     seconds: Annotated[
         float, Option(metavar="S", min=0, help="How long to time a plan, without --runs.")
@@ -62,27 +64,27 @@ def bench(
 
     require_writable(trace, FileKind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
-        data = tool.bench(bundle, device, read_inputs(bundle, inputs), runs, seconds, profile or bool(trace))
+        given = read_inputs(bundle, inputs)
+        data = tool.bench(bundle, device, given, runs, seconds, profile or bool(trace), threads)
     if trace:
         flags.write_text(trace, json.dumps(tool.trace(data)))
     print(json.dumps(data, indent=2) if as_json else tool.as_text(data, with_layers=profile))
 
 
 def devices(as_json: flags.Json = False) -> None:
-    """List this machine's OpenCL devices, best first."""
+    """List this machine's devices, best first."""
     from cldnnc.backend.targets import target_for
-    from cldnnrt.devices import NO_DEVICE, list_devices
+    from cldnnrt.devices import list_devices
 
     keys = ("name", "kind", "platform", "driver_version", "compute_units", "global_memory")
     found, rows = [], []
     for index, each in enumerate(list_devices()):
         target, driver = target_for(each).name, f"{each.platform} {each.driver_version.partition(' / ')[0]}"
+        driver = "none needed" if each.is_native else driver
         found.append({"index": index, "target": target, **{key: getattr(each, key) for key in keys}})
         memory = size_text(each.global_memory)
         rows.append((index, each.name, each.kind, target, each.compute_units, memory, driver))
     if as_json:
         print(json.dumps(found, indent=2))
-    elif found:
+    else:
         print("\n".join(table(("#", "device", "kind", "target", "units", "memory", "driver"), rows)))
-    if not found:
-        raise cldnnrt.DeviceError(NO_DEVICE)

@@ -20,10 +20,16 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def bench(
-    path: Path, device: str | None, inputs: Inputs | None, runs: int | None, seconds: float, profile: bool
+    path: Path,
+    device: str | None,
+    inputs: Inputs | None,
+    runs: int | None,
+    seconds: float,
+    profile: bool,
+    threads: int | None = None,
 ) -> Data:
     log.debug("building the kernels")
-    with cldnnrt.load(path, device) as model:
+    with cldnnrt.load(path, device, threads=threads) as model:
         plans = []
         for plan, arrays in plans_to_run(model, inputs):
             arrays = any_inputs(plan) if arrays is None else arrays

@@ -13,10 +13,13 @@ from cldnnc.api.lowering import LoweredModel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.selection import candidates, choice_key
 from cldnnc.backend.pipeline import lay_out
+from cldnnc.backend.targets import Target
 from cldnnc.common.log import log
 from cldnnc.ir.graph import Node
 from cldnnc.tuning.trial import Outcome, Trial
-from cldnnrt import devices
+from cldnnrt.device import Device
+from cldnnrt.devices import Search
+from cldnnrt.native.processor import processor
 
 # Beyond this estimate for a layer's best variant, the simple kernel is too slow to be worth timing.
 _SMALL_LAYER_SECONDS = 2e-5
@@ -57,12 +60,19 @@ def tuning_tasks(lowered: LoweredModel) -> list[TuningTask]:
     return sorted(tunable, key=lambda task: -task.count * task.candidates[0].seconds)
 
 
-def batch_size(device: devices.Device) -> int:
+def device_for(target: Target, chosen: Device) -> Device:
+    """The processor for its own targets, and otherwise a driver's device."""
+    if target.instruction_sets:
+        return processor()
+    return next((each for each in Search(chosen).devices() if not each.is_native), chosen)
+
+
+def batch_size(device: Device) -> int:
     return 4 if device.kind == "cpu" else 8
 
 
 def measure(
-    batches: Sequence[Batch], device: devices.Device, deadline: float
+    batches: Sequence[Batch], device: Device, deadline: float
 ) -> Iterator[tuple[TuningTask, list[Measurement]]]:
     """Measures each batch, until the deadline.
 
@@ -76,10 +86,16 @@ def measure(
             wave = [(task, part, Trial(task.node, task.context)) for task, part in batches[first:][:together]]
             bundles = [trial.bundle(part) for _, part, trial in wave]
             if together > 1:  # all end before any timing; a failure shows again below
-                wait([builders.submit(_build, bundle, device.name) for bundle in bundles])
+                driven = (
+                    x
+                    for x, (task, *_) in zip(bundles, wave, strict=True)
+                    if task.context.target.kind != "cpu"
+                )
+                wait([builders.submit(_build, bundle, device.name) for bundle in driven])
             while wave:
                 task, part, trial = wave.pop(0)
-                yield task, list(zip(part, _outcomes(trial, part, device, bundles.pop(0)), strict=True))
+                outcomes = _outcomes(trial, part, device_for(task.context.target, device), bundles.pop(0))
+                yield task, list(zip(part, outcomes, strict=True))
                 if time.monotonic() >= deadline:
                     return
 
@@ -88,9 +104,7 @@ def _build(bundle: bytes, device: str) -> None:
     cldnnrt.load(bundle, device, verify=False).close()
 
 
-def _outcomes(
-    trial: Trial, part: Sequence[Candidate], device: devices.Device, bundle: bytes | None
-) -> list[Outcome]:
+def _outcomes(trial: Trial, part: Sequence[Candidate], device: Device, bundle: bytes | None) -> list[Outcome]:
     try:
         with cldnnrt.load(bundle or trial.bundle(part), device, verify=False) as loaded:
             return trial.run(loaded)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cldnnc.api.lowering import lower
@@ -9,11 +10,21 @@ from cldnnc.api.request import Request
 from cldnnc.api.tuning_file import Choice, Tuning, read_tuning
 from cldnnc.backend.kernels.context import Candidate
 from cldnnc.backend.kernels.selection import find_choice
+from cldnnc.backend.targets import Target
 from cldnnc.common.log import log
 from cldnnc.common.text import time_text, variant_text
 from cldnnc.errors import CompileError
-from cldnnc.tuning.measure import Batch, Measurement, TuningTask, batch_size, measure, tuning_tasks
+from cldnnc.tuning.measure import (
+    Batch,
+    Measurement,
+    TuningTask,
+    batch_size,
+    device_for,
+    measure,
+    tuning_tasks,
+)
 from cldnnrt import devices
+from cldnnrt.device import Device
 
 # A variant has to be this much faster to be taken, since timings are noisy.
 _MARGIN = 0.98
@@ -23,12 +34,15 @@ _LAUNCH_SECONDS = 3e-6  # which a device's own timer leaves out
 def tune_model(request: Request, path: Path, budget: float, device: str | None) -> str:
     """Writes the file after each measurement, so that an interrupted run can go on. Returns a summary."""
     deadline, chosen = time.monotonic() + budget, devices.best(device)
-    tuning = _resumed(path, chosen.name)
-    lowered = lower(request)
-    for target in lowered.request.targets:
-        lowest, highest = target.compute_capability or (0, 0)
-        if target.ptx and not lowest <= (chosen.compute_capability or 0) <= highest:
-            raise CompileError(f"{chosen} cannot run {target.name}; tune on a device of that target")
+    tuning = _resumed(path, chosen.name, chosen.is_native)
+    runnable = tuple(target for target in request.targets if _can_run(device_for(target, chosen), target))
+    if not request.options.packs_at_load and (others := set(request.targets) - set(runnable)):
+        name = min(target.name for target in others)
+        raise CompileError(f"{chosen} cannot run {name}; tune on a device of that target")
+    # Of a portable bundle, a machine tunes the target that it would take.
+    targets = runnable[:1] if request.options.packs_at_load else runnable
+    options = replace(request.options, packs_at_load=False)
+    lowered = lower(replace(request, targets=targets, options=options))
     tasks = tuning_tasks(lowered)
     _forget_stale(tasks, tuning)
     tried = {key: choice.tried for key, choice in tuning.choices.items()}
@@ -48,11 +62,20 @@ def tune_model(request: Request, path: Path, budget: float, device: str | None) 
     return f"{_gain(tasks, tuning)} on {chosen.name}\n{measured} variants measured; {outlook}"
 
 
-def _resumed(path: Path, device: str) -> Tuning:
+def _can_run(device: Device, target: Target) -> bool:
+    if target.instruction_sets:
+        own = target.instruction_sets[0]
+        return own.architecture == device.architecture and device.features.issuperset(own.features)
+    lowest, highest = target.compute_capability or (0, 999)
+    return not device.is_native and lowest <= (device.compute_capability or 0) <= highest
+
+
+def _resumed(path: Path, device: str, is_cpu: bool) -> Tuning:
     if not path.is_file() or not path.stat().st_size:
         return Tuning(format="cldnn-tuning", version=1, device=device, choices={})
     tuning = read_tuning(path)
-    if tuning.device != device:
+    # A driver's name for a processor holds the processor's own.
+    if tuning.device != device and not (is_cpu and device in " ".join(tuning.device.split())):
         raise CompileError(f"{path} was tuned on {tuning.device}, not on {device}; write to another file")
     log.info("resuming from %s, which holds %d layers", path, len(tuning.choices))
     return tuning

@@ -13,6 +13,7 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch
 from cldnnc.backend.layouts.ports import Ports
 from cldnnc.backend.memory.arena import Boundary, plan_arena
+from cldnnc.backend.native.images import with_images
 from cldnnc.backend.plan.assemble import Assembler
 from cldnnc.backend.plan.pool import Pool
 from cldnnc.bundle import debug, writer
@@ -57,7 +58,9 @@ class Trial:
             for number, root in enumerate(self._roots)
         }
         plans = (replace(plan, inputs=inputs),)
-        return writer.to_bytes(Contents(plans, tuple(pool.programs), tuple(pool.blobs)))
+        contents = Contents(plans, tuple(pool.programs), tuple(pool.blobs))
+        own = replace(context.target, instruction_sets=context.target.instruction_sets[:1])
+        return writer.to_bytes(with_images(contents, [own]))
 
     def run(self, model: cldnnrt.Model) -> list[Outcome]:
         """The outcome of each candidate in a loaded `bundle`."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
 from cldnnc.backend.layouts.packing import Packing
@@ -32,6 +32,8 @@ class KernelContext:
     persistent: frozenset[Node] = frozenset()
     fragility: Fragility = field(default_factory=Fragility)
     densities: Mapping[Tensor, float] = field(default_factory=dict)  # see `zeros`
+    # How each packed constant was made, where a launch at load is to make it again.
+    packings: WeakKeyDictionary[Tensor, Packing] = field(default_factory=WeakKeyDictionary)
     _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
 
     def for_node(self, node: Node) -> KernelContext:
@@ -46,7 +48,10 @@ class KernelContext:
     def packed(self, packing: Packing) -> Tensor:
         """All weights are packed here, and only once if layers share them, as a recurrence's steps do."""
         key = packing.key
-        return self._packed.get(key) or self._packed.setdefault(key, packing.apply())
+        packed = self._packed.get(key) or self._packed.setdefault(key, packing.apply())
+        if self.options.packs_at_load:
+            self.packings[packed] = packing
+        return packed
 
     def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""

@@ -82,6 +82,8 @@ def choose_dispatches(
         add(node)
     # A state changes last of all: once everything has read its old value, and only if no fault was found.
     checking = [item.position for item in dispatches if item.fault_slots]
+    # A CPU's run can also be stopped at any launch before that.
+    earlier = range(len(dispatches)) if context.target.kind == "cpu" else checking
     for state in states:
         if state.update is not None and state.update.size:
             tensor, point = state.tensor, axes(state.tensor.shape)
@@ -89,5 +91,5 @@ def choose_dispatches(
             if checking:
                 value = fn.where(fn.equal(FaultSlot()[()], 0), value, tensor[point])
             node = Node(ops.Map(tensor.shape), value, tensor, (tensor.name,))
-            add(node.noting(tensor, "state changes only once everything has read its old value"), checking)
+            add(node.noting(tensor, "state changes only once everything has read its old value"), earlier)
     return dispatches

@@ -6,17 +6,19 @@ from functools import partial
 from itertools import accumulate
 
 from cldnnc.backend.codegen.footprint import Footprint
-from cldnnc.backend.codegen.kernel import Argument, Kernel
-from cldnnc.backend.codegen.programs import EntryPoint, gather_programs
+from cldnnc.backend.codegen.programs import gather_programs
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch
 from cldnnc.backend.layouts.ports import Ports
 from cldnnc.backend.memory.arena import Arena
+from cldnnc.backend.plan.cycles import launch_cycles
 from cldnnc.backend.plan.directions import runs_backwards
 from cldnnc.backend.plan.faults import faults_of
 from cldnnc.backend.plan.joining import join_launches
+from cldnnc.backend.plan.launches import launch_of
+from cldnnc.backend.plan.packed import PackedWeights
 from cldnnc.backend.plan.places import Places
-from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, Pool
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
@@ -24,6 +26,7 @@ from cldnnc.ir.layout import plain
 from cldnnrt import format as bundle
 
 _MOST_NOTES = 4
+_SHARED_SLAB_MEMBER_BYTES = 64 << 10  # other targets must load the whole slab of a weight that they read
 
 
 class Assembler:
@@ -51,10 +54,13 @@ class Assembler:
             Footprint.of(kernel).require_fit(target, layers)
         kernels, programs = [kernel for kernel, _ in named], gather_programs(named, target)
         in_model_order = sorted(self._dispatches, key=lambda item: item.position)
-        self._places.add_weights(
-            (root for item in in_model_order for root in item.roots()),
-            in_slabs=target.guarantees_progress and options.persistent and options.optimize,
-        )
+        roots = [root for item in in_model_order for root in item.roots()]
+        in_slabs = target.guarantees_progress and options.persistent and options.optimize
+        packed = PackedWeights(roots, self._context, self._pool, in_slabs)
+        slab_limit = _SHARED_SLAB_MEMBER_BYTES if options.packs_at_load else MAX_SLAB_BYTES // 2
+        self._places.add_weights(roots, packed.places, slab_limit if in_slabs else 0)
+        launch = partial(launch_of, programs=programs, pool=self._pool, place_of=self._places.of)
+        directions = zip(kernels, runs_backwards(kernels, target), strict=True)
         uses_f64 = any("cl_khr_fp64" in each.source for each in {x.program for x in programs.values()})
         needs = bundle.Needs(
             work_group_size=max((kernel.group_size for kernel in kernels), default=1),
@@ -79,37 +85,31 @@ class Assembler:
             arena_bytes=self._arena.size,
             arena_lower_bound=self._arena.lower_bound,
             blocks=self._arena.blocks,
-            launches=tuple(map(partial(self._launch, programs), kernels, runs_backwards(kernels, target))),
+            launches=tuple(launch(kernel, backwards=backwards) for kernel, backwards in directions),
             groups=tuple(map(self._group, self._dispatches, self._first_launches)),
             status=self._places.status().index if self._faults else None,
             faults=tuple(self._faults.values()),
             states=tuple(self._places.states),
+            packed=packed.entries,
+            packing=packed.launches,
         )
+        if target.kind == "cpu":
+            return self._for_threads(plan)
         return join_launches(plan, self._dispatches, self._context, self._places, apart)
 
-    def _pointed_at(self, argument: Argument) -> bundle.Place:
-        place = self._places.of(argument.tensor)
-        return replace(place, offset=place.offset + argument.offset)
-
-    def _launch(self, programs: Mapping[str, EntryPoint], kernel: Kernel, backwards: bool) -> bundle.Launch:
-        if custom := kernel.custom_launch:
-            entry = EntryPoint(bundle.Program(kernel.source + "\n", custom.options), custom.name)
-            global_size, local_size = custom.global_size, custom.local_size
-        else:
-            entry = programs[kernel.source]
-            further = (1,) if backwards else ()
-            local_size = (kernel.group_size, *further)
-            global_size = (kernel.tiles * kernel.group_size, *further)
-        return bundle.Launch(
-            self._pool.program(entry.program),
-            entry.name,
-            global_size,
-            local_size,
-            tuple(map(self._pointed_at, kernel.arguments)),
-            kernel.template,
-            kernel.parameters,
-            kernel.most_groups,
-            entry.source_range,
+    def _for_threads(self, plan: bundle.Plan) -> bundle.Plan:
+        """Adds what the native scheduler goes by."""
+        cycles = (
+            count
+            for item, group in zip(self._dispatches, plan.groups, strict=True)
+            for count in launch_cycles(item, group.bytes_moved, self._context)
+        )
+        states = {state.tensor for state in self._graph.states}
+        updates = zip(self._dispatches, self._first_launches, strict=False)
+        return replace(
+            plan,
+            launches=tuple(replace(each, cycles=n) for each, n in zip(plan.launches, cycles, strict=True)),
+            commit=next((first for item, first in updates if item.node.output in states), None),
         )
 
     def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:

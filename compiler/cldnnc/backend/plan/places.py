@@ -1,6 +1,6 @@
 """Where each root tensor of a plan lies: in the arena, in a blob of weights or in a state."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,9 +33,10 @@ class Places:
         words = np.array([0, 0, *self._fault_numbers.values()], np.uint32)
         return self.kernel_state(self._status, self.pool.blob(words))
 
-    def add_weights(self, roots: Iterable[Tensor], in_slabs: bool) -> None:
-        arrays = {root: root.data for root in roots if root.data is not None}
-        self._known.update(zip(arrays, self.pool.weights(arrays.values(), in_slabs), strict=True))
+    def add_weights(self, roots: Iterable[Tensor], packed: Mapping[Tensor, Place], slab_limit: int) -> None:
+        arrays = {root: root.data for root in roots if root.data is not None and root not in packed}
+        self._known.update(zip(arrays, self.pool.weights(arrays.values(), slab_limit), strict=True))
+        self._known.update(packed)
 
     def model_state(self, tensor: Tensor, initial: int | None) -> Place:
         """`initial` is a blob. The user's name is escaped, since a leading # marks a kernel's own state."""

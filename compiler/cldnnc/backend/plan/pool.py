@@ -2,17 +2,18 @@
 
 import zlib
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from cldnnc.common.arithmetic import round_up
 from cldnnc.common.threads import side_by_side
 from cldnnc.ir.dtypes import Array
-from cldnnrt.format import Place, Program
+from cldnnrt.format import BlobEntry, Launch, Place, Program
 
-_SLAB_ALIGNMENT = 128
+SLAB_ALIGNMENT = 128
 _WEIGHTS_PER_SLAB = 24  # on average
-_MAX_SLAB_BYTES = 64 << 20
+MAX_SLAB_BYTES = 64 << 20
 
 
 class _Bytes:
@@ -29,10 +30,19 @@ class _Bytes:
         return isinstance(other, _Bytes) and np.array_equal(self.data, other.data)
 
 
+@dataclass(frozen=True, eq=False)
+class PackedBuffer:
+    """Weights that are made at load, with the launches that make them."""
+
+    entry: BlobEntry
+    launches: tuple[Launch, ...]
+
+
 class Pool:
     def __init__(self) -> None:
         self.blobs: list[memoryview] = []
         self.programs: dict[Program, int] = {}
+        self.packed: dict[str, tuple[PackedBuffer, int]] = {}  # each weight's buffer and offset
         self._alone: dict[_Bytes, Place] = {}
         self._in_slabs: dict[_Bytes, Place] = {}
 
@@ -40,10 +50,10 @@ class Pool:
         """The number of the blob that holds just `values`."""
         return self._blob(_Bytes(values)).index
 
-    def weights(self, arrays: Iterable[Array], in_slabs: bool) -> list[Place]:
+    def weights(self, arrays: Iterable[Array], slab_limit: int) -> list[Place]:
+        """Those of up to `slab_limit` bytes go into slabs."""
         keys = side_by_side(_Bytes, arrays)
-        if in_slabs:
-            self._add_slabs(keys)
+        self._add_slabs(key for key in keys if 0 < slab_limit >= key.data.size)
         return [self._in_slabs.get(key) or self._blob(key) for key in keys]
 
     def program(self, program: Program) -> int:
@@ -63,20 +73,19 @@ class Pool:
         slab: dict[_Bytes, None] = {}
         size = 0
         for key in keys:
-            if size + key.data.size > _MAX_SLAB_BYTES:
+            if size + key.data.size > MAX_SLAB_BYTES:
                 self._add_slab(slab)
                 slab, size = {}, 0
-            is_new = key not in slab and key not in self._in_slabs and key not in self._alone
-            if is_new and key.data.size <= _MAX_SLAB_BYTES // 2:
+            if key not in slab and key not in self._in_slabs and key not in self._alone:
                 slab[key] = None
-                size = size + key.data.size if key.checksum % _WEIGHTS_PER_SLAB else _MAX_SLAB_BYTES
+                size = size + key.data.size if key.checksum % _WEIGHTS_PER_SLAB else MAX_SLAB_BYTES
         self._add_slab(slab)
 
     def _add_slab(self, members: Collection[_Bytes]) -> None:
         parts, end = [], 0
         for key in members:
-            parts += [np.zeros(-end % _SLAB_ALIGNMENT, np.uint8), key.data]
-            start = round_up(end, _SLAB_ALIGNMENT)
+            parts += [np.zeros(-end % SLAB_ALIGNMENT, np.uint8), key.data]
+            start = round_up(end, SLAB_ALIGNMENT)
             self._in_slabs[key], end = Place("weight", len(self.blobs), start), start + key.data.size
         if members:
             slab = np.concatenate(parts)

@@ -14,8 +14,8 @@ from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
-from .errors import DeviceError
-from .format import Launch
+from ..errors import DeviceError
+from ..format import Launch
 
 PLATFORM = "Portable Computing Language"
 _BUILD_BYTES = 2 << 20  # every build writes the preprocessed source, even one that is in the cache

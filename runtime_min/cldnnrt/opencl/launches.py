@@ -5,9 +5,9 @@ from math import prod
 
 import pyopencl as cl
 
-from .devices import Device
-from .errors import BundleError, DeviceError
-from .format import Launch
+from ..device import Device
+from ..errors import BundleError, DeviceError
+from ..format import Launch
 from .programs import Built
 
 Call = tuple[cl.Kernel, tuple[int, ...], tuple[int, ...] | None]

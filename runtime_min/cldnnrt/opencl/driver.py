@@ -1,27 +1,22 @@
 """The way into OpenCL: its errors as DeviceError, and a guard against using it after a fork."""
 
-import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from weakref import WeakSet
 
 import pyopencl as cl
 
+from ..cache import user_cache_folder
+from ..errors import DeviceError
+from ..threads import keep_for_ever
 from . import pocl
-from .errors import DeviceError
 
 _CODES = cl.status_code
 _OUT_OF_MEMORY = (_CODES.MEM_OBJECT_ALLOCATION_FAILURE, _CODES.OUT_OF_HOST_MEMORY, _CODES.INVALID_BUFFER_SIZE)
 _opened_by: int | None = None
 owners: WeakSet[object] = WeakSet()  # what holds OpenCL objects
-
-
-def keep_for_ever(value: object) -> None:
-    """Not even the interpreter's exit frees it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 if hasattr(os, "register_at_fork"):
@@ -35,8 +30,7 @@ def forked() -> bool:
 
 
 def refuse_after_fork() -> None:
-    """Call before taking a lock, which a thread of the parent may have held."""
-    if _opened_by not in (None, os.getpid()):  # as `forked`, without a call in every run
+    if forked():
         raise DeviceError(
             "OpenCL was in use before this process was forked, and does not survive a fork; "
             "start workers with multiprocessing's 'spawn' method, or fork before loading any model"
@@ -55,10 +49,6 @@ def using(doing: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         raise device_error(error, doing) from None
-
-
-def user_cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
 
 
 def platforms() -> list[cl.Platform]:

@@ -9,11 +9,10 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from .driver import keep_for_ever
-from .format import Plan
-from .memory import Address
-from .threads import in_threads
-from .validate import byte_size
+from ..format import Plan
+from ..memory import Address
+from ..threads import in_threads, keep_for_ever
+from ..validate import byte_size
 
 Bytes = NDArray[np.uint8]
 _PIECE_BYTES = 2 << 20  # one piece crosses the bus while the host copies the next
@@ -55,7 +54,7 @@ class _Mapping:
                 self._queue.flush()  # until then, the driver may keep the buffer
 
 
-class Transfers:
+class QueuedTransfers:
     """Copies go through `pinned` bytes of page-locked memory, which a discrete GPU reads much faster."""
 
     def __init__(self, queue: cl.CommandQueue, pinned: int) -> None:

@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -10,11 +11,12 @@ from functools import partial
 import pyopencl as cl
 from pyopencl._cl import _Program
 
-from . import cache, pocl
-from .devices import Device
-from .errors import DeviceError, Error
-from .format import Plan, Program
-from .threads import in_threads
+from .. import cache
+from ..device import Device
+from ..errors import DeviceError, Error
+from ..format import Launch, Program
+from ..threads import in_threads
+from . import pocl
 
 Built = _Program  # the bare class: pyopencl's wrapper adds build options and a cache of its own
 _BUILDERS = ThreadPoolExecutor()
@@ -31,22 +33,22 @@ class Programs:
         self.is_pocl = device.platform == pocl.PLATFORM
         self._links = self.is_pocl and device.kind == "cpu"  # each kernel, at its first launch
 
-    def built(self, plan: Plan) -> dict[int, Built]:
-        """The plan's programs by index, each built once."""
+    def built(self, launches: Sequence[Launch]) -> dict[int, Built]:
+        """Their programs by index, each built once."""
         each = partial(in_threads, _BUILDERS) if self._device.compute_capability else map
         with self._lock:
-            missing = sorted({launch.program for launch in plan.launches} - self._built.keys())
+            missing = sorted({launch.program for launch in launches} - self._built.keys())
             sources = [self._sources[index] for index in missing]
             self._built.update(zip(missing, each(self._build, sources), strict=True))
         return self._built
 
-    def require_launchable(self, plan: Plan) -> None:
-        """Call before a plan's first launch, at which PoCL compiles what its cache lacks."""
+    def require_launchable(self, launches: Sequence[Launch]) -> None:
+        """Call before their first run, at which PoCL compiles what its cache lacks."""
         version = self._device.driver_version
-        if self._links and pocl.obstacle(version, len({launch.kernel for launch in plan.launches})):
+        if self._links and pocl.obstacle(version, len({launch.kernel for launch in launches})):
             missing = 0
-            for index in {launch.program for launch in plan.launches}:
-                own = (launch for launch in plan.launches if launch.program == index)
+            for index in {launch.program for launch in launches}:
+                own = (launch for launch in launches if launch.program == index)
                 missing += pocl.count_uncompiled(own, self._built_at[self._sources[index]])
             if missing:
                 pocl.require_compiler(version, missing)

@@ -1,0 +1,1 @@
+"""Builds the kernels of CPU targets to machine code."""

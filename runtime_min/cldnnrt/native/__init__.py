@@ -1,0 +1,1 @@
+"""Runs plans from their own machine code, with no driver."""

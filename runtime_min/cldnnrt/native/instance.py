@@ -1,0 +1,172 @@
+"""A model that runs from its bundle's machine code."""
+
+import time
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arena import Arena, nap
+from ..container import Container
+from ..errors import DeviceError, InputError
+from ..format import Image, Launch, Plan
+from ..instance import Instance, States
+from ..memory import Address
+from ..targets import image_for
+from . import system
+from .cores import usable_cores
+from .team import FINISHED, IDLE, MAX_THREADS, RESUME, STOP, STOPPED, Job, Team
+
+Code = list[tuple[Image, system.Bytes]]  # for each plan
+_CYCLES_PER_THREAD = 300_000  # less work does not pay for waking one
+_SLICE_MICROSECONDS = 500_000  # at most, between two looks at Ctrl-C
+_GRACE_SECONDS = 0.1  # for a tile that may never end
+
+
+class DirectTransfers:
+    def write(self, address: Address, array: NDArray[Any]) -> None:
+        view(address, array.shape, array.dtype)[...] = array
+
+    def read(self, address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return view(address, shape, dtype).copy()
+
+    def copy(self, address: Address, array: Any, *, to_array: bool) -> None:
+        raise InputError("a native model takes no device arrays")
+
+    def forget(self) -> None:
+        pass
+
+
+def view(address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, *address)
+
+
+class NativeInstance(Instance):
+    def __init__(
+        self, container: Container, plans: list[Plan], code: Code, threads: int, arena: Arena, initial: States
+    ) -> None:
+        self._code, self._threads = code, min(threads, MAX_THREADS)
+        self._jobs: dict[int, Job] = {}
+        work = (each for plan in plans for each in (plan.launches, plan.packing))
+        seats = max(self._staff(launches)[1] for launches in work)
+        self.team = Team(code[0][1], code[0][0], seats, max(image.scratch_bytes for image, _ in code))
+        self.transfers = DirectTransfers()
+        super().__init__(container, plans, arena, initial)
+
+    @staticmethod
+    def of(container: Container, plans: list[Plan], arena: Arena, threads: int | None) -> "NativeInstance":
+        threads = threads or usable_cores()
+        images = [image for plan in plans if (image := image_for(plan, arena.pool.device))]
+        copies = {x.blob: system.load_code(container.contents.blobs[x.blob]) for x in set(images)}
+        container.check_unchanged()
+        return NativeInstance(container, plans, [(x, copies[x.blob]) for x in images], threads, arena, {})
+
+    def clone(self, arena: Arena) -> "NativeInstance":
+        return NativeInstance(self.container, self.plans, self._code, self._threads, arena, self.initial)
+
+    def close(self) -> None:
+        self.arena.is_overdue()
+        if self.arena.overdue is not self.team:
+            self.team.close()
+        del self.team, self._code, self._jobs
+        super().close()
+
+    def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
+        job = self._jobs[plan]
+        if skipped:
+            steps = np.delete(job.steps, list(skipped), 0)
+            job = job._replace(steps=steps, commit=len(steps))
+        self._run(job, deadline)
+
+    def wait(self) -> None:
+        pass
+
+    def launch_times(self, plan: int) -> list[float]:
+        trace = self.trace(plan)
+        ends = np.zeros(len(self.plans[plan].launches))
+        np.maximum.at(ends, trace[:, 0].astype(int), trace[:, 3])
+        return [float(seconds) for seconds in np.diff(ends, prepend=0)]
+
+    def trace(self, plan: int, capacity: int = 1 << 14) -> NDArray[np.float64]:
+        """Runs the plan, and gives each ticket's launch, its number, and the seconds to its start and end."""
+        records = np.zeros((capacity, 4), np.uint64)
+        self.team.trace_into(records)
+        try:
+            start = time.perf_counter()
+            self.launch(plan, (), None)
+            seconds = time.perf_counter() - start
+        finally:
+            self.team.trace_into(None)
+        if records[-1, 3]:
+            return self.trace(plan, 8 * capacity)
+        records = records[records[:, 3] > 0]
+        ticks = records[:, 2:] - (records[:, 2].min() if len(records) else 0)
+        return np.hstack([records[:, :2], ticks * (seconds / ticks.max(initial=1))])
+
+    def _bind(self, plan: int) -> None:
+        launches, commit = self.plans[plan].launches, self.plans[plan].commit
+        job = self._job(plan, range(len(launches)), [self.arguments(plan, launch) for launch in launches])
+        self._jobs[plan] = job if commit is None else job._replace(commit=commit)
+
+    def _pack(self, plan: int, numbers: Sequence[int]) -> None:
+        own, blobs = self.plans[plan], self.container.contents.blobs
+        sources = {index: np.frombuffer(blob, np.uint8) for index, blob in enumerate(blobs)}
+        arguments = [self.arguments(plan, own.packing[number], sources) for number in numbers]
+        self._run(self._job(plan, [len(own.launches) + number for number in numbers], arguments), None)
+        self.container.release(0, len(self.container.data))
+
+    def _job(self, plan: int, numbers: Sequence[int], arguments: Sequence[Sequence[Address]]) -> Job:
+        """`numbers` count the plan's launches, and then its packing."""
+        (image, code), every = self._code[plan], (*self.plans[plan].launches, *self.plans[plan].packing)
+        launches = [every[number] for number in numbers]
+        table = np.array(
+            [system.address_of(buffer) + at for own in arguments for buffer, at in own], np.uint64
+        )
+        tables = accumulate((8 * len(own) for own in arguments), initial=system.address_of(table))
+        kernels = (system.address_of(code) + image.kernels[number] for number in numbers)
+        records = [
+            (kernel, own, prod(each.global_size) // prod(each.local_size), each.most_groups, each.cycles)
+            for kernel, own, each in zip(kernels, tables, launches, strict=False)
+        ]
+        return Job(np.array(records, np.uint64), table, len(records), *self._staff(launches))
+
+    def _staff(self, launches: Sequence[Launch]) -> tuple[int, int]:
+        """The threads that share the work, and the seats that they need."""
+        if not all(launch.cycles for launch in launches):
+            return self._threads, self._threads + 1
+        threads = max(1, min(self._threads, sum(launch.cycles for launch in launches) // _CYCLES_PER_THREAD))
+        return threads, threads
+
+    def _run(self, job: Job, deadline: float | None) -> None:
+        try:
+            outcome = self.team.start(job, _SLICE_MICROSECONDS if deadline is None else _slice(deadline))
+            if outcome != FINISHED:
+                self._resume(outcome, inf if deadline is None else deadline)
+        except BaseException as error:
+            # A run that has gone on to change the model's state counts, though it ended late.
+            if self._stop(job) != FINISHED or not isinstance(error, DeviceError):
+                raise
+
+    def _resume(self, outcome: int, deadline: float) -> None:
+        started = time.monotonic()
+        while outcome != FINISHED:
+            if outcome == IDLE or time.monotonic() >= deadline:
+                nap(started, deadline)
+            outcome = self.team.ask(RESUME, _slice(deadline))
+
+    def _stop(self, job: Job) -> int:
+        """Leaves the arena overdue if a user's kernel does not end, or Ctrl-C comes again."""
+        self.team.keep((self._code, self._weights, self._states, self.arena.parts, self.container))
+        self.arena.overdue, started = self.team, time.monotonic()
+        while (outcome := self.team.ask(STOP, 1000)) > STOPPED:
+            if job.seats > job.threads and time.monotonic() - started > _GRACE_SECONDS:
+                break
+        self.arena.is_overdue()
+        return outcome
+
+
+def _slice(deadline: float) -> int:
+    return int(min(max(0, 1e6 * (deadline - time.monotonic())), _SLICE_MICROSECONDS))

@@ -1,0 +1,1 @@
+"""Runs plans through an OpenCL driver. Only this package imports pyopencl."""

@@ -1,0 +1,52 @@
+"""A native run again with new arrays. Checking them afresh would take longer than a small model does."""
+
+from typing import Any
+
+import numpy as np
+
+from .format import DTYPES, Port
+from .native.instance import view
+from .run import Run
+
+
+class Rerun:
+    """Follows a `run` that has succeeded on host arrays of its plan's whole shapes."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._arena, self._generation = run, run.instance.arena, run.instance.arena.generation
+
+        def views(ports: dict[str, Port]) -> list[tuple[str, Any]]:
+            return [
+                (name, view(run.instance.address(run.index, port.block), port.shape, DTYPES[port.data_type]))
+                for name, port in ports.items()
+            ]
+
+        plan = run.plan
+        self._inputs, self._outputs = views(plan.inputs), views(plan.outputs)
+        status = None if plan.status is None else run.instance.address(run.index, plan.status, "state")
+        self._status = status and memoryview(status[0])[:8].cast("I")
+
+    @staticmethod
+    def can_follow(run: Run) -> bool:
+        ports = (*run.plan.inputs.values(), *run.plan.outputs.values())
+        return bool(run.plan.images) and not any(port.length or port.padded_dims for port in ports)
+
+    def __call__(self, inputs: Any, deadline: float | None) -> dict[str, Any] | None:
+        """None if the arrays or the arena are not as they were."""
+        run, arena = self._run, self._arena
+        is_intact = arena.holder is run.token and arena.generation == self._generation
+        if not (is_intact and type(inputs) is dict and len(inputs) == len(self._inputs)):
+            return None
+        for name, place in self._inputs:
+            array = inputs.get(name)
+            if type(array) is not np.ndarray or array.shape != place.shape or array.dtype != place.dtype:
+                return None
+        for name, place in self._inputs:
+            place[...] = inputs[name]
+        run.launch(deadline)
+        if self._status and any(self._status):
+            run.finish()
+        results = {name: place.copy() for name, place in self._outputs}
+        if run.instance.files_in_use:
+            run.check_files()
+        return results
