@@ -24,8 +24,7 @@ def binary_of(source):
     return cl.Program(cl.Context([device.handle]), source).build("-w", cache_dir=False).binaries[0]
 
 
-@pytest.mark.parametrize("target", ["cpu-avx2", "generic"])
-def test_no_wide_vector_reaches_the_drivers_library(target):
+def test_no_wide_vector_reaches_the_drivers_library():
     net, outputs = Net(), {}
     a, b = (net.image(64, name=name, dtype=DType.f16) for name in "ab")
     for dtype in (DType.f32, DType.f64, DType.i32, DType.i64):
@@ -34,7 +33,7 @@ def test_no_wide_vector_reaches_the_drivers_library(target):
             for function in functions_of(dtype).values()
         ]
         outputs[dtype.name] = table(net, rows, a, b, DType.i16)
-    (program,) = Container(compiled(net.finish(outputs), target, optimize=False)).contents.programs
+    (program,) = Container(compiled(net.finish(outputs), "generic", optimize=False)).contents.programs
     binary = binary_of(program.source)
     assert b"_cl_logDv" in binary
     assert not WIDE.findall(binary)

@@ -134,7 +134,7 @@ class AccessorBody:
             choices = (self._spread(argument, width) for argument in arguments[1:])
             return str(self._c.where(expr.dtype, arguments[0], *choices))
         if expr.function == "cast":
-            return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0]))
+            return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0], self._is_gpu))
         function, last = expr.function, expr.arguments[-1]
         if self._is_gpu and (radicand := _under_reciprocal_root(expr)) is not None:
             return str(self._c.apply("rsqrt", expr.dtype, width, self._values[radicand]))
@@ -142,7 +142,8 @@ class AccessorBody:
             function = "exact_div"
         operands = [self._spread(argument, width) for argument in arguments]
         is_number = isinstance(last, Const) and last.value == last.value
-        return str(self._c.apply(function, arguments[0].dtype, width, *operands, b_is_number=is_number))
+        facts = {"b_is_number": is_number, "for_driver": self._is_gpu}
+        return str(self._c.apply(function, arguments[0].dtype, width, *operands, **facts))
 
     def _load(self, load: Load) -> Value:
         buffer, address = self._locate(load.tensor, load.indices, False)
@@ -224,7 +225,7 @@ class AccessorBody:
     def _spread(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value
-        return Value(f"({self._c.spread(value, width)})", value.dtype, width)
+        return Value(f"({self._c.spread(value, width, self._is_gpu)})", value.dtype, width)
 
     def _join(self, parts: list[Value]) -> Value:
         dtype, width = parts[0].dtype, len(parts)
