@@ -11,7 +11,9 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import timeit
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -63,9 +65,20 @@ def layers() -> Iterator[Layer]:
         yield pooling("average", 3, 1, *settings)
 
 
+def host_copy_seconds(threads: int, repeats: int) -> float:
+    source, target = (np.array_split(np.ones(BYTES, np.uint8), threads) for _ in range(2))
+    with ThreadPoolExecutor(threads) as pool:
+        return median(
+            timeit.repeat(lambda: list(pool.map(np.copyto, target, source)), repeat=repeats, number=1)
+        )
+
+
 def copy_seconds(engine: cldnnrt.Engine, repeats: int) -> float:
-    queue = cl.CommandQueue(engine.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    source, target = (cl.Buffer(engine.context, cl.mem_flags.READ_WRITE, BYTES) for _ in range(2))
+    if engine.device.is_native:
+        return host_copy_seconds(engine.device.compute_units, repeats)
+    context = cl.Context([engine.device.handle])
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    source, target = (cl.Buffer(context, cl.mem_flags.READ_WRITE, BYTES) for _ in range(2))
     cl.enqueue_fill_buffer(queue, source, np.uint8(1), 0, BYTES)
     events = [cl.enqueue_copy(queue, target, source) for _ in range(1 + repeats)]
     queue.finish()

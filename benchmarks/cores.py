@@ -1,89 +1,77 @@
-"""How evenly a CPU bundle's work falls on any number of cores, measured on one of them, as Markdown.
+"""A simulation of the ticket schedule on many cores, from times measured on one, as Markdown.
 
-Each launch is cut as for that many cores, and each core's share is timed alone. A launch takes as long as its
-slowest share. That shows uneven and repeated work, but not the waking of threads or the sharing of memory.
+The scheduler cuts each launch as for that many threads, and one thread runs and times every ticket. The
+tickets are then replayed on that many cores. That shows uneven and repeated work, and charges a fixed time
+for each launch that is shared. It does not show the sharing of caches and memory.
 `python benchmarks/cores.py resnet50 minilm --cores 2 3 16`
 """
 
 from __future__ import annotations
 
 import argparse
-import os
-from dataclasses import replace
+import heapq
+from collections import deque
 from itertools import pairwise
+from typing import Any
 
 import models
 import numpy as np
-import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc.bundle import writer
-from cldnnrt import container, devices
-from cldnnrt.launches import Call, spread
+from cldnnc.backend.targets import target_for
+from cldnnrt import devices
 
 REPEATS = 9
-# So that a launch can run a part of the work-groups, and say how many there are in all.
-EDITS = {"get_group_id(0)": "get_global_id(0)", "get_num_groups(0)": "get_global_offset(1)"}
+HANDOVER_SECONDS = 2e-6  # assumed: from one launch's last ticket until all cores know of the next
 
 
-def load_in_parts(bundle: bytes) -> cldnnrt.Model:
-    contents = container.Container(bundle).contents
-    programs = contents.programs
-    for old, new in EDITS.items():
-        programs = tuple(replace(program, source=program.source.replace(old, new)) for program in programs)
-    return cldnnrt.load(writer.to_bytes(replace(contents, programs=programs)), "cpu", verify=False)
+def replay(tickets: Any, cores: int) -> float:
+    """The seconds of one launch. A core draws from the front of its share, then from the back of others."""
+    count = min(cores, len(tickets))
+    edges = [len(tickets) * core // count for core in range(count + 1)]
+    shares, free = [deque(tickets[a:b]) for a, b in pairwise(edges)], [(0.0, core) for core in range(count)]
+    for _ in tickets:
+        now, core = free[0]
+        share = next(filter(None, shares[core:] + shares[:core]))
+        heapq.heapreplace(free, (now + (share.popleft() if share is shares[core] else share.pop()), core))
+    return max(free)[0] + HANDOVER_SECONDS * (count > 1)
 
 
-def run_shares(queue: cl.CommandQueue, call: Call, groups: int, cores: int) -> list[float]:
-    """The seconds of each core's share of `groups` work-groups."""
-    edges = sorted({groups * core // cores for core in range(cores + 1)})
-    events = [
-        cl.enqueue_nd_range_kernel(queue, call[0], (end - first, 1), (1, 1), (first, groups))
-        for first, end in pairwise(edges)
-    ]
-    queue.finish()
-    return [1e-9 * (event.profile.end - event.profile.start) for event in events]
+def timed(bundle: bytes, inputs: dict[str, Any], counts: list[int]) -> list[list[Any]]:
+    """For each count of cores and each launch, the median seconds of its tickets."""
+    with cldnnrt.Engine("cpu") as engine:
+        expected = engine.load(bundle).run(inputs)["output"]
+        loaded = [engine.load(bundle, verify=False, threads=cores) for cores in counts]
 
-
-def efficiencies(name: str, target: str, counts: list[int]) -> list[float]:
-    """For each count of cores: one core's time, over that many times theirs."""
-    bundle, inputs = cldnnc.compile(models.export(name), target).to_bytes(), models.example_inputs(name)
-    with cldnnrt.load(bundle, "cpu") as whole:
-        expected = whole.run(inputs)["output"]
-    with load_in_parts(bundle) as model:
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        queue = cl.CommandQueue(model.engine.context, model.device.handle, profiling)
-        instance = model._open()
-
-        def run(cores: int) -> list[list[float]]:
+        def trace(model: cldnnrt.Model) -> Any:
             model.upload(inputs)
-            work = zip(instance.calls(0), instance.plans[0].launches, strict=True)
-            times = [run_shares(queue, call, spread(launch, cores)[0], cores) for call, launch in work]
+            instance = model._open()
+            instance._jobs[0] = instance._jobs[0]._replace(seats=1)  # so that no worker starts
+            records = instance.trace(0)
             np.testing.assert_array_equal(model._uploaded().results({})["output"], expected)
-            return times
+            return records[np.lexsort((records[:, 1], records[:, 0]))]
 
-        rounds = [[run(cores) for cores in (1, *counts)] for _ in range(REPEATS)]
-    single, *shared = (
-        sum(np.median(launch, axis=0).max() for launch in zip(*runs, strict=True))
-        for runs in zip(*rounds, strict=True)
-    )
-    return [single / (cores * seconds) for cores, seconds in zip(counts, shared, strict=True)]
+        rounds = [list(map(trace, loaded)) for _ in range(REPEATS)]
+    launches = []
+    for traces in zip(*rounds, strict=True):
+        seconds = np.median([records[:, 3] - records[:, 2] for records in traces], axis=0)
+        launches.append(np.split(seconds, np.flatnonzero(np.diff(traces[0][:, 0])) + 1))
+    return launches
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=list(models.DEFAULT_SIZES))
-    parser.add_argument("--cores", type=int, nargs="+", default=[2, 3, 4, 6, 12, 16, 24, 48])
-    parser.add_argument("--target", default="cpu-avx2")
-    chosen = parser.parse_args()
-    os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"
-    if devices.best("cpu").compute_units > 1:
-        parser.error("this needs a driver that can be held to one thread, such as PoCL")
+    parser.add_argument("--cores", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
+    chosen, target = parser.parse_args(), target_for(devices.best("cpu")).name
+    print("Simulated speed-up over one core\n")
     print(f"| Cores | {' | '.join(map(str, chosen.cores))} |\n|---{'|--:' * len(chosen.cores)}|")
     for name in chosen.names:
-        shares = efficiencies(name, chosen.target, chosen.cores)
-        print(f"| {name} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
+        bundle, counts = cldnnc.compile(models.export(name), target).to_bytes(), [1, *chosen.cores]
+        found = zip(counts, timed(bundle, models.example_inputs(name), counts), strict=True)
+        single, *shared = (sum(replay(tickets, cores) for tickets in launches) for cores, launches in found)
+        print(f"| {name} | {' | '.join(f'{single / seconds:.1f}' for seconds in shared)} |", flush=True)
 
 
 if __name__ == "__main__":

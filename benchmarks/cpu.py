@@ -1,16 +1,13 @@
-"""Times cldnnc, ONNX Runtime and OpenVINO on the CPU, from host array to host array, and prints Markdown.
+"""Times cldnnc and ONNX Runtime on the CPU, from host array to host array, and prints Markdown.
 
 The contestants take turns in one process, on all the cores that it may use, and their outputs are checked.
-`python benchmarks/cpu.py resnet50 minilm --batch 1 8 --f16 --start-up`
+`python benchmarks/cpu.py resnet50 minilm --batch 1 8 --f16 --openvino`
 """
 
 from __future__ import annotations
 
 import argparse
-import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,12 +17,10 @@ from typing import Any
 import models
 import numpy as np
 import onnxruntime
-import pyopencl as cl
 
 import cldnnc
 import cldnnrt
-from cldnnc.backend.codegen.environment import render
-from cldnnc.backend.targets import find_target
+from cldnnc.backend.targets import target_for
 from cldnnc.bundle import debug
 from cldnnrt import devices
 
@@ -33,12 +28,6 @@ Run = Callable[[], Any]
 PEER = "ONNX Runtime"
 TOLERANCES = {"cldnnc": 1e-4, "cldnnc f16": 1e-2, "OpenVINO": 1e-4, PEER: 0.0}
 TURN_SECONDS = 0.25
-FIRST_RESULT = """
-import sys, time, numpy, cldnnrt
-model = cldnnrt.load(sys.argv[1], "cpu")
-model.run(dict(numpy.load(sys.argv[2])))
-print(time.time())
-"""
 
 
 def onnx_runtime(path: Path, inputs: dict[str, Any], threads: int) -> Run:
@@ -82,26 +71,15 @@ def turn(run: Run) -> float:
     return median(times)
 
 
-def peak_flops(device: devices.Device, target: str) -> float:
-    width, chains, rounds, groups = (
-        find_target(target).vector_width,
-        12,
-        1 << 18,
-        32 * device.handle.max_compute_units,
-    )
-    queue = cl.CommandQueue(cl.Context([device.handle]))
-    source = render("probes/fma_peak", width=width, chains=chains, rounds=rounds)
-    kernel = cl.Kernel(cl.Program(queue.context, source).build(), "fma_peak")
-    values = np.full((2 + groups, width), 0.5, np.float32)
-    buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    seconds = min(turn(lambda: kernel(queue, (groups,), (1,), buffer).wait()) for _ in range(3))
-    return 2 * width * chains * rounds * groups / seconds
+def sides(chosen: argparse.Namespace) -> list[str]:
+    return ["cldnnc", PEER, *["OpenVINO"] * chosen.openvino]
 
 
-def compare(name: str, batch: int, chosen: argparse.Namespace, threads: int, peak: float) -> list[str]:
+def compare(name: str, batch: int, chosen: argparse.Namespace, threads: int) -> list[str]:
     """The cells of one row of the table."""
     path, inputs = models.export(name, batch, chosen.size), models.example_inputs(name, batch, chosen.size)
-    runs = {PEER: onnx_runtime(path, inputs, threads), "OpenVINO": open_vino(path, inputs, threads)}
+    runs = {PEER: onnx_runtime(path, inputs, threads)}
+    runs |= {"OpenVINO": open_vino(path, inputs, threads)} if chosen.openvino else {}
     with cldnnrt.Engine("cpu") as engine:
         for label, precision in {"cldnnc": "native", **({"cldnnc f16": "f16"} if chosen.f16 else {})}.items():
             model = engine.load(cldnnc.compile(path, chosen.target, precision).to_bytes())
@@ -121,23 +99,9 @@ def compare(name: str, batch: int, chosen: argparse.Namespace, threads: int, pea
         return f"{median(times[label] / times[other] for times in rounds):.2f}"
 
     seconds = {label: median(times[label] for times in rounds) for label in runs}
-    cells = [name, str(batch), *(f"{1e3 * seconds[label]:.1f}" for label in ("cldnnc", PEER, "OpenVINO"))]
-    cells += [ratio("cldnnc", PEER), f"{flops / seconds['cldnnc'] / peak:.0%}", f"{errors['cldnnc']:.0e}"]
+    cells = [name, str(batch), *(f"{1e3 * seconds[label]:.1f}" for label in sides(chosen))]
+    cells += [ratio("cldnnc", PEER), f"{flops / seconds['cldnnc'] / 1e9:.0f}", f"{errors['cldnnc']:.0e}"]
     return cells + ([ratio("cldnnc f16", "cldnnc"), f"{errors['cldnnc f16']:.0e}"] if chosen.f16 else [])
-
-
-def start_up(name: str, chosen: argparse.Namespace) -> tuple[float, float]:
-    """Seconds from starting Python to the first result, with empty kernel caches and with full ones."""
-    with tempfile.TemporaryDirectory() as folder:
-        bundle, inputs = Path(folder, "model.pkg"), Path(folder, "inputs.npz")
-        cldnnc.compile(models.export(name, 1, chosen.size), chosen.target).save(bundle)
-        np.savez(inputs, **models.example_inputs(name, 1, chosen.size))
-        caches = {"POCL_CACHE_DIR": f"{folder}/pocl", "CLDNN_CACHE_DIR": f"{folder}/cldnn"}
-        times = []
-        for _ in range(4):
-            start, command = time.time(), [sys.executable, "-c", FIRST_RESULT, bundle, inputs]
-            times.append(float(subprocess.check_output(command, env=os.environ | caches)) - start)
-    return times[0], median(times[1:])
 
 
 def main() -> None:
@@ -147,24 +111,27 @@ def main() -> None:
     parser.add_argument("--size", type=int, help="the side of the image, or the number of tokens")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--f16", action="store_true", help="also time --precision f16")
-    parser.add_argument("--start-up", action="store_true", help="also time a new process to its first result")
+    parser.add_argument("--openvino", action="store_true", help="also time OpenVINO")
     chosen = parser.parse_args()
     if unknown := set(chosen.names) - set(models.DEFAULT_SIZES):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
-    os.environ.setdefault("CLDNN_DEVICE", "cpu")
-    device, chosen.target = devices.best(), find_target("auto").name
-    threads, peak = device.handle.max_compute_units, peak_flops(device, chosen.target)
-    print(f"{device.name}, driver {device.driver_version}, {chosen.target}, {threads} threads")
-    print(f"Peak of multiply-adds: {peak / 1e9:.0f} GFLOP/s\n")
-    head = ["Model", "Batch", "cldnnc, ms", f"{PEER}, ms", "OpenVINO, ms", f"Over {PEER}", "Of peak", "Error"]
+    device = devices.best("cpu")
+    chosen.target, threads = target_for(device).name, device.compute_units
+    print(f"{device.name}, {chosen.target}, {threads} threads\n")
+    head = [
+        "Model",
+        "Batch",
+        *(f"{label}, ms" for label in sides(chosen)),
+        f"Over {PEER}",
+        "GFLOP/s",
+        "Error",
+    ]
     head += ["f16 over f32", "f16 error"] if chosen.f16 else []
     print(f"| {' | '.join(head)} |\n{'|---' * len(head)}|")
     names = chosen.names or list(models.DEFAULT_SIZES)
     for batch in chosen.batch:
         for name in names:
-            print(f"| {' | '.join(compare(name, batch, chosen, threads, peak))} |", flush=True)
-    for name in names if chosen.start_up else ():
-        print("\n{}: first result after {:.1f} s cold, {:.2f} s warm".format(name, *start_up(name, chosen)))
+            print(f"| {' | '.join(compare(name, batch, chosen, threads))} |", flush=True)
 
 
 if __name__ == "__main__":
