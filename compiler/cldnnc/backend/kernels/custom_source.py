@@ -67,6 +67,12 @@ def has_requirements(source: str) -> bool:
     return bool(re.search(r"reqd_\w+_size", _COMMENT_OR_TEXT.sub(_blank, source)))
 
 
+def includes_files(source: str) -> bool:
+    """Whether a preprocessor might open a file for it."""
+    text = _COMMENT_OR_TEXT.sub(" ", re.sub(r"\\[^\S\n]*\n", "", re.sub(r"\r\n?", "\n", source)))
+    return bool(re.search(r"(#|%:)\s*(include|import|embed)|__has_(include|embed)", text))
+
+
 def _blank(found: re.Match[str]) -> str:
     return re.sub(r"[^\n]", " ", found[0])
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from cldnnc.backend.codegen.environment import environment, render
 from cldnnc.backend.native import toolchain
+from cldnnc.backend.native.custom import custom_entry, custom_object
 from cldnnc.backend.native.elf import ObjectFile
 from cldnnc.backend.native.linker import link
-from cldnnc.backend.native.toolchain import NativeError
 from cldnnc.backend.targets import InstructionSet, Target
 from cldnnc.common.arithmetic import round_up
 from cldnnrt.format import Contents, Image, Launch, Plan, Program
@@ -65,12 +65,16 @@ def _instruction_sets(target: Target, targets: Sequence[Target]) -> tuple[Instru
 
 def _object(program: Program, launches: Sequence[Launch], instruction_set: InstructionSet) -> ObjectFile:
     if launches[0].template == "custom":
-        raise NativeError("custom kernels need a driver")
+        return custom_object(program, launches, instruction_set, _scheduler(instruction_set.architecture))
     kernels = {launch.kernel: len(launch.arguments) for launch in launches}
     source = render(
         "native/entries", source=program.source, kernels=kernels, uses=program.source.__contains__
     )
     return ObjectFile(toolchain.compile_object(source, instruction_set, (*toolchain.OPENCL, "-O2")))
+
+
+def _entry(launch: Launch) -> str:
+    return custom_entry(launch) if launch.template == "custom" else f"{launch.kernel}_entry"
 
 
 @cache
@@ -93,6 +97,6 @@ def _link(
         0,
         scheduler["enter"],
         scheduler["enter_from_windows"],
-        tuple(functions[launch.program][f"{launch.kernel}_entry"] for launch in launches),
+        tuple(functions[launch.program][_entry(launch)] for launch in launches),
         round_up(stack_bytes + _SIGNAL_BYTES, _PAGE_BYTES),
     )

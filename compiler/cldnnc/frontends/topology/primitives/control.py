@@ -99,6 +99,17 @@ class CustomGpuPrimitive(Primitive):
     `global_size` defaults to the result's number of elements, and `local_size` to the kernel's
     `reqd_work_group_size`, or else the driver's choice. The kernel keeps its attributes.
     The kernel must write every element of the result and nothing else. The numpy reference cannot run it.
+
+    For `cpu-*` targets the kernel is built to machine code as OpenCL C 1.2, and work-groups are of one unless
+    a size is given. If it cannot be, the compile takes `generic` instead, which needs an OpenCL driver, and
+    says why. That is so if the kernel, or a function that it calls:
+
+    - has a barrier, `__local` memory, `asm`, recursion or arithmetic in `half`;
+    - includes a file, or has a build option other than `-D`, `-U`, `-I`, `-w`, `-Werror`, `-g` and `-cl-*`;
+    - calls `printf`, an image function, `upsample`, `mad_sat`, `tgamma`, `lgamma`, `remainder`, `remquo`,
+      `rootn`, `nextafter`, `nan`, `logb`, `ilogb`, `maxmag`, `minmag`, or `sinpi` and its kin.
+
+    There, the `native_` and `half_` functions are as exact as the plain ones, and fast math changes nothing.
     """
 
     type: Literal["custom_gpu_primitive"] = "custom_gpu_primitive"
