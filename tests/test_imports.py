@@ -89,14 +89,18 @@ def test_python_has_no_import_circle(package):
 def test_c_has_no_circle():
     """A source and its header are one module. It uses those that it includes, or calls a function of."""
     texts = defaultdict(str)
-    for path in (ROOT / "runtime_min/c/src").iterdir():
-        name = path.stem.removesuffix("_posix")
+    folder = ROOT / "runtime_min/c/src"
+    for path in folder.rglob("*.[ch]"):
+        name = re.sub(r"(_posix|_windows)?\.[ch]$", "", path.relative_to(folder).as_posix())
         texts[name] += re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
     definition = re.compile(r"^(?!static|typedef|#)\w[^;{}()]*?(\w+)\([^;{}]*\) \{", re.MULTILINE)
     owners = {function: name for name, text in texts.items() for function in definition.findall(text)}
     assert "cldnn_run" in owners
     uses = {
-        name: {*re.findall(r'#include "(\w+)\.h"', text), *map(owners.get, re.findall(r"(\w+)\(", text))}
+        name: {
+            *re.findall(r'#include "([\w/]+)\.h"', text),
+            *map(owners.get, re.findall(r"(?<![.>\w])(\w+)\(", text)),
+        }
         - {name, None}
         for name, text in texts.items()
     }

@@ -1,41 +1,52 @@
 cmake_minimum_required(VERSION 3.16)
 project(cldnnrt VERSION 0.1.0 LANGUAGES C)
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
 
 option(BUILD_SHARED_LIBS "Build a shared library" ON)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+if(MSVC)
+  message(FATAL_ERROR "cldnnrt builds with GCC or Clang; on Windows, use mingw-w64")
+endif()
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
-if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-  add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
-endif()
-
-find_package(OpenCL REQUIRED)
-find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-# msgpack-c was renamed in version 6.
-find_path(MSGPACK_INCLUDE_DIR msgpack.h)
-find_library(MSGPACK_ARCHIVE NAMES libmsgpack-c.a libmsgpackc.a msgpack-c msgpackc)
-find_library(MSGPACK_SHARED NAMES msgpack-c msgpackc)
-if(NOT MSGPACK_INCLUDE_DIR OR NOT MSGPACK_SHARED)
-  message(FATAL_ERROR "Could NOT find msgpack-c; install libmsgpack-dev or msgpack-devel")
-endif()
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+# The time goes into kernels, so -O3 would only make the library larger.
+string(REPLACE -O3 -O2 CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
 
 set(SOURCES
-  src/bundle.c src/cache.c src/describe.c src/device.c src/error.c src/inputs.c src/instance.c
-  src/model.c src/plan.c src/pocl_posix.c src/program.c
-  src/run.c src/selftest.c src/system_posix.c src/tensor.c src/tree.c)
+  bundle.c cache.c choice.c crc.c describe.c error.c inputs.c instance.c launches.c model.c msgpack.c plan.c
+  processor.c run.c selftest.c tensor.c tree.c zone.c
+  native/backend.c native/memory.c native/team.c
+  opencl/api.c opencl/backend.c opencl/devices.c opencl/memory.c opencl/packing.c opencl/program.c
+  opencl/queue.c)
+if(WIN32)
+  list(APPEND SOURCES
+    opencl/pocl_windows.c system/files_windows.c system/pages_windows.c system/threads_windows.c)
+  add_compile_definitions(__USE_MINGW_ANSI_STDIO=1 _WIN32_WINNT=0x0602)
+  add_link_options(-static) # of the compiler's own libraries
+  set(SYSTEM_LIBRARIES "")
+else()
+  list(APPEND SOURCES
+    opencl/pocl_posix.c system/cgroup_posix.c system/files_posix.c system/pages_posix.c
+    system/threads_posix.c)
+  # Parts of the C library, in the systems that keep them apart.
+  set(SYSTEM_LIBRARIES m pthread ${CMAKE_DL_LIBS})
+endif()
+list(TRANSFORM SOURCES PREPEND src/)
+
 add_library(cldnnrt_objects OBJECT ${SOURCES})
 set_target_properties(cldnnrt_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(cldnnrt_objects PUBLIC include PRIVATE ${MSGPACK_INCLUDE_DIR})
-target_link_libraries(cldnnrt_objects PUBLIC OpenCL::OpenCL Threads::Threads ZLIB::ZLIB $<$<BOOL:${UNIX}>:m>)
+target_include_directories(cldnnrt_objects PUBLIC include PRIVATE src)
+target_compile_definitions(cldnnrt_objects PRIVATE $<$<BOOL:${BUILD_SHARED_LIBS}>:CLDNN_EXPORTS>)
 
-# A packaged archive is not always position independent, so the library uses the shared msgpack-c.
-add_library(cldnnrt)
-target_link_libraries(cldnnrt PRIVATE cldnnrt_objects ${MSGPACK_SHARED})
-target_include_directories(cldnnrt INTERFACE include)
+add_library(cldnnrt $<TARGET_OBJECTS:cldnnrt_objects>)
+add_library(cldnnrt::cldnnrt ALIAS cldnnrt)
+target_link_libraries(cldnnrt PRIVATE ${SYSTEM_LIBRARIES})
+target_include_directories(cldnnrt INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_target_properties(cldnnrt PROPERTIES SOVERSION 0 PUBLIC_HEADER include/cldnnrt.h)
 if(NOT BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   # An archive hides nothing by itself, and the internal names could clash with a program's.
@@ -46,10 +57,23 @@ if(NOT BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
     COMMAND ${CMAKE_AR} rcs $<TARGET_FILE:cldnnrt> cldnnrt.o)
 endif()
 
-# One file that needs only the OpenCL loader and zlib.
+# One file, with the library inside it.
 add_executable(cldnn-run example/run.c)
-target_link_libraries(cldnn-run PRIVATE cldnnrt_objects ${MSGPACK_ARCHIVE})
+target_link_libraries(cldnn-run PRIVATE cldnnrt_objects ${SYSTEM_LIBRARIES})
+target_link_options(cldnn-run PRIVATE $<$<BOOL:${WIN32}>:-municode>)
 set_target_properties(cldnn-run PROPERTIES C_STANDARD 11) # for timespec_get
 
-include(GNUInstallDirs)
-install(TARGETS cldnnrt cldnn-run)
+set(PACKAGE_FOLDER ${CMAKE_INSTALL_LIBDIR}/cmake/cldnnrt)
+install(TARGETS cldnn-run)
+install(TARGETS cldnnrt EXPORT cldnnrt INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT cldnnrt NAMESPACE cldnnrt:: FILE cldnnrtConfig.cmake DESTINATION ${PACKAGE_FOLDER})
+write_basic_package_version_file(cldnnrtConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/cldnnrtConfigVersion.cmake DESTINATION ${PACKAGE_FOLDER})
+
+file(RELATIVE_PATH INCLUDE_FROM_LIBRARY ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(NOT BUILD_SHARED_LIBS)
+  list(TRANSFORM SYSTEM_LIBRARIES PREPEND -l OUTPUT_VARIABLE ARCHIVE_FLAGS)
+  list(JOIN ARCHIVE_FLAGS " " ARCHIVE_FLAGS)
+endif()
+configure_file(cldnnrt.pc.in cldnnrt.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/cldnnrt.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -12,7 +12,8 @@ import pytest
 
 from cldnnrt import devices
 
-SOURCE = Path(__file__).resolve().parents[2] / "runtime_min" / "c"
+HERE = Path(__file__).resolve().parent
+SOURCE = HERE.parents[1] / "runtime_min" / "c"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -32,16 +33,42 @@ def succeed(*command):
     return result
 
 
+def require(*programs):
+    if missing := [name for name in programs if not shutil.which(name)]:
+        unavailable(f"it needs {' and '.join(missing)}")
+
+
+def build(folder, *options):
+    """Returns the compiler's warnings."""
+    succeed("cmake", "-S", SOURCE, "-B", folder, *options)
+    return succeed("cmake", "--build", folder).stderr
+
+
+def posix_sources():
+    return [path for path in sorted(SOURCE.glob("src/**/*.c")) if not path.stem.endswith("_windows")]
+
+
+def run_example(program, folder, bundle, inputs, names, *flags):
+    """The raw outputs of `program`, which calls cldnn-run, for each of `names`."""
+    arguments = []
+    for number, (name, array) in enumerate(inputs.items()):
+        path = folder / f"input{number}"
+        path.write_bytes(array.tobytes())
+        arguments += ["-i", f"{name}={path}", "--shape", f"{name}={'x'.join(map(str, np.shape(array)))}"]
+    paths = {name: folder / f"output{number}" for number, name in enumerate(names)}
+    for name, path in paths.items():
+        path.unlink(missing_ok=True)
+        arguments += ["-o", f"{name}={path}"]
+    result = program(bundle, *arguments, *flags)
+    assert result.returncode == 0, result.stderr
+    return {name: path.read_bytes() for name, path in paths.items()}
+
+
 class CRuntime:
     def __init__(self, folder):
         self.folder = folder
-        if not shutil.which("cmake") or not shutil.which("cc"):
-            unavailable("it needs cmake and a C compiler")
-        configured = call("cmake", "-S", SOURCE, "-B", folder)
-        if "Could NOT find" in configured.stderr:
-            unavailable(f"it needs ocl-icd-opencl-dev, libmsgpack-dev and zlib1g-dev: {configured.stderr}")
-        assert configured.returncode == 0, configured.stderr
-        self.warnings = succeed("cmake", "--build", folder).stderr
+        require("cmake", "cc")
+        self.warnings = build(folder)
         self.environment = {}
         # The system's loader does not know the driver that pip installs beside pyopencl.
         wheel_drivers = list((Path(pyopencl.__file__).parent / ".libs").glob("libpocl*.so"))
@@ -49,54 +76,30 @@ class CRuntime:
             self.environment["OCL_ICD_VENDORS"] = str(wheel_drivers[0])
 
     def example(self, *arguments, **environment):
-        return call(self.folder / "cldnn-run", *arguments, **self.environment, **environment)
+        return call(self.folder / "cldnn-run", *arguments, **self.environment | environment)
 
-    def run(self, bundle, inputs, names, *, sanitized=False, **environment):
-        """The raw outputs of the example program, for each of `names`."""
-        arguments = []
-        for number, (name, array) in enumerate(inputs.items()):
-            path = self.folder / f"input{number}"
-            path.write_bytes(array.tobytes())
-            arguments += ["-i", f"{name}={path}", "--shape", f"{name}={'x'.join(map(str, np.shape(array)))}"]
-        paths = {name: self.folder / f"output{number}" for number, name in enumerate(names)}
-        for name, path in paths.items():
-            arguments += ["-o", f"{name}={path}"]
+    def run(self, bundle, inputs, names, *flags, sanitized=False, **environment):
         program = partial(self.sanitized, "example") if sanitized else self.example
-        result = program(bundle, *arguments, **environment)
-        assert result.returncode == 0, result.stderr
-        return {name: path.read_bytes() for name, path in paths.items()}
+        return run_example(partial(program, **environment), self.folder, bundle, inputs, names, *flags)
 
     def build_sanitized(self):
         """The harness, and the example again, with the library under sanitizers."""
+        if (self.folder / "sanitized-example").exists():
+            return
         probe = self.folder / "probe.c"
-        probe.write_text("int main(void) { return 0; }\n")
+        probe.write_text("#include <CL/cl_icd.h>\nint main(void) { return 0; }\n")
         if call("cc", *SANITIZERS, probe, "-o", self.folder / "probe").returncode:
-            unavailable("the C compiler has no AddressSanitizer")
-        cache = dict(
-            line.partition("=")[::2] for line in (self.folder / "CMakeCache.txt").read_text().splitlines()
-        )
-        includes = (SOURCE / "include", cache["MSGPACK_INCLUDE_DIR:PATH"], cache["OpenCL_INCLUDE_DIR:PATH"])
-        flags = [
-            "-g",
-            *SANITIZERS,
-            "-DclGetDeviceInfo=pretended_device_info",
-            "-DclGetPlatformInfo=pretended_platform_info",
-            *(f"-I{path}" for path in includes),
-        ]
-        libraries = [
-            cache["MSGPACK_SHARED:FILEPATH"],
-            cache["OpenCL_LIBRARY:FILEPATH"],
-            "-lz",
-            "-lm",
-            "-pthread",
-        ]
-        here, library = Path(__file__).parent, self.folder / "sanitized.o"
-        succeed("cc", *flags, "-r", "-nostdlib", *SOURCE.glob("src/*.c"), here / "pretend.c", "-o", library)
-        for name, main in (("harness", here / "harness.c"), ("example", SOURCE / "example" / "run.c")):
-            succeed("cc", *flags, main, library, *libraries, "-o", self.folder / f"sanitized-{name}")
+            unavailable("it needs AddressSanitizer and ocl-icd-opencl-dev")
+        flags = ["-g", *SANITIZERS, f"-I{SOURCE / 'include'}", f"-I{SOURCE / 'src'}"]
+        library = self.folder / "sanitized.o"
+        succeed("cc", *flags, "-r", "-nostdlib", *posix_sources(), HERE / "pretend.c", "-o", library)
+        mains = {name: HERE / f"{name}.c" for name in ("harness",)}
+        for name, main in (mains | {"example": SOURCE / "example" / "run.c"}).items():
+            program = self.folder / f"sanitized-{name}"
+            succeed("cc", *flags, main, library, "-rdynamic", "-lm", "-ldl", "-pthread", "-o", program)
 
     def sanitized(self, program, *arguments, **environment):
         # Drivers leak, and NVIDIA's needs the shadow gap. An allocation over the limit is an error.
         options = "detect_leaks=0:protect_shadow_gap=0:max_allocation_size_mb=256"
         path = self.folder / f"sanitized-{program}"
-        return call(path, *arguments, **self.environment, ASAN_OPTIONS=options, **environment)
+        return call(path, *arguments, **self.environment | {"ASAN_OPTIONS": options} | environment)

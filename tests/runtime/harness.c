@@ -74,7 +74,7 @@ static void misuse(const char *path) {
     EXPECT_ERROR(cldnn_load(path, &newer.known, &model), CLDNN_INPUT_ERROR, "newer");
     newer.later = 0;
     cldnn_free(load(path, &newer.known));
-    cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0, 0};
+    cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0, 0, 0};
     model = load(path, &older);
     EXPECT(!strcmp(cldnn_metadata(model, "labels"), "cat,dog") && !cldnn_metadata(model, "absent"));
 

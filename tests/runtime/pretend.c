@@ -1,10 +1,11 @@
-#undef clGetDeviceInfo
-#undef clGetPlatformInfo
+/* In front of the OpenCL loader, so that a CPU can stand in for another device. */
 #define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
+#include <CL/cl_icd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define DRIVER(object) (*(cl_icd_dispatch **)(object))
 
 /* Answers with the text in `variable`, if that is set. */
 static int pretend(const char *variable, size_t size, void *value, size_t *used) {
@@ -14,15 +15,13 @@ static int pretend(const char *variable, size_t size, void *value, size_t *used)
     return text != NULL;
 }
 
-/* The library is compiled to call these, so that a CPU can stand in for another device. */
-cl_int pretended_platform_info(cl_platform_id platform, cl_platform_info key, size_t size, void *value,
-                               size_t *used) {
+cl_int clGetPlatformInfo(cl_platform_id platform, cl_platform_info key, size_t size, void *value,
+                         size_t *used) {
     if (key == CL_PLATFORM_NAME && pretend("PRETEND_PLATFORM", size, value, used)) return CL_SUCCESS;
-    return clGetPlatformInfo(platform, key, size, value, used);
+    return DRIVER(platform)->clGetPlatformInfo(platform, key, size, value, used);
 }
 
-cl_int pretended_device_info(cl_device_id device, cl_device_info key, size_t size, void *value,
-                             size_t *used) {
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info key, size_t size, void *value, size_t *used) {
     if (key == CL_DEVICE_PROFILE && pretend("PRETEND_PROFILE", size, value, used)) return CL_SUCCESS;
     if (key == CL_DRIVER_VERSION && pretend("PRETEND_DRIVER", size, value, used)) return CL_SUCCESS;
     if (key == CL_DEVICE_EXTENSIONS && pretend("PRETEND_EXTENSIONS", size, value, used)) return CL_SUCCESS;
@@ -30,8 +29,9 @@ cl_int pretended_device_info(cl_device_id device, cl_device_info key, size_t siz
         *(cl_uint *)value = key == 0x4000 ? 9 : 0;
         return CL_SUCCESS;
     }
-    cl_int code = clGetDeviceInfo(device, key, size, value, used);
+    cl_int code = DRIVER(device)->clGetDeviceInfo(device, key, size, value, used);
     if (getenv("PRETEND_DISCRETE") && key == CL_DEVICE_HOST_UNIFIED_MEMORY) *(cl_bool *)value = CL_FALSE;
     if (getenv("PRETEND_DISCRETE") && key == CL_DEVICE_MAX_MEM_ALLOC_SIZE) *(cl_ulong *)value = 4096;
+    if (getenv("PRETEND_GPU") && key == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
     return code;
 }

@@ -8,9 +8,14 @@
 #include <string.h>
 #include <time.h>
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 static const char usage[] =
     "usage: cldnn-run BUNDLE [-i NAME=FILE]... [-o NAME=FILE]... [--shape NAME=1x3x224x224]...\n"
     "                 [--plan N] [--device D] [--self-test] [--no-verify] [--prepare] [--time RUNS]\n"
+    "                 [--threads N]\n"
     "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0) unless --shape\n"
     "gives others. With --time, inputs without a file are zeros.\n";
 
@@ -34,12 +39,38 @@ static void *zeros(size_t count, size_t size) {
     return memory;
 }
 
+#ifdef _WIN32
+static FILE *open_file(const char *path, const char *mode) {
+    int length = MultiByteToWideChar(CP_UTF8, 0, path, -1, NULL, 0);
+    wchar_t *wide = zeros((size_t)length, sizeof *wide);
+    MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, length);
+    FILE *file = _wfopen(wide, *mode == 'r' ? L"rb" : L"wb");
+    free(wide);
+    return file;
+}
+
+static double milliseconds(void) {
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return 1e3 * (double)ticks.QuadPart / (double)rate.QuadPart;
+}
+#else
+#define open_file fopen
+
+static double milliseconds(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+#endif
+
 static bool is_switch(const char *word) {
     return !strcmp(word, "--self-test") || !strcmp(word, "--no-verify") || !strcmp(word, "--prepare");
 }
 
 static bool is_valid(arguments given) {
-    static const char *const options[] = {"-i", "-o", "--shape", "--plan", "--device", "--time"};
+    static const char *const options[] = {"-i", "-o", "--shape", "--plan", "--device", "--time", "--threads"};
     for (int index = 2; index < given.count; index++) {
         if (is_switch(given.words[index])) continue;
         bool known = false;
@@ -107,7 +138,7 @@ static void read_input(arguments given, cldnn_tensor *tensor) {
     tensor->data = zeros(tensor->capacity, 1);
     if (!path && find(given, "--time", NULL)) return;
     if (!path) fail(tensor->name, "this input needs a file; give it with -i NAME=FILE");
-    FILE *file = fopen(path, "rb");
+    FILE *file = open_file(path, "rb");
     if (!file) fail(path, strerror(errno));
     if (fread(tensor->data, 1, tensor->capacity + 1, file) != tensor->capacity) {
         fprintf(stderr, "error: %s: input %s takes exactly %zu bytes\n", path, tensor->name,
@@ -119,15 +150,9 @@ static void read_input(arguments given, cldnn_tensor *tensor) {
 
 static void write_output(const char *path, const cldnn_tensor *tensor) {
     size_t size = cldnn_tensor_bytes(tensor);
-    FILE *file = fopen(path, "wb");
+    FILE *file = open_file(path, "wb");
     if (!file || fwrite(tensor->data, 1, size, file) != size || fclose(file) != 0)
         fail(path, strerror(errno));
-}
-
-static double milliseconds(void) {
-    struct timespec now;
-    timespec_get(&now, TIME_UTC);
-    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
 }
 
 static int ascending(const void *one, const void *other) {
@@ -177,18 +202,19 @@ static void run(cldnn_model *model, arguments given) {
     free(inputs);
 }
 
-int main(int count, char **words) {
-    arguments given = {count, words};
+static int execute(arguments given) {
     if (!is_valid(given)) {
         fputs(usage, stderr);
         return 2;
     }
     cldnn_options options = CLDNN_OPTIONS_INIT;
     options.device = find(given, "--device", NULL);
+    options.threads = number(find(given, "--threads", NULL));
+    if (find(given, "--threads", NULL) && !options.threads) fail("--threads", "must be at least 1");
     bool prepare = find(given, "--prepare", NULL), self_test = find(given, "--self-test", NULL);
     options.no_verify = self_test || find(given, "--no-verify", NULL); /* --self-test gives its own report */
     cldnn_model *model;
-    check(cldnn_load(words[1], &options, &model));
+    check(cldnn_load(given.words[1], &options, &model));
     if (*cldnn_error()) fprintf(stderr, "warning: %s\n", cldnn_error());
     printf("%s on %s\n", cldnn_target(model), cldnn_device_name(model));
 
@@ -205,3 +231,18 @@ int main(int count, char **words) {
     cldnn_free(model);
     return 0;
 }
+
+#ifdef _WIN32
+/* The arguments of main would have lost what the system's code page lacks. */
+int wmain(int count, wchar_t **wide) {
+    char **words = zeros((size_t)count, sizeof *words);
+    for (int index = 0; index < count; index++) {
+        int size = WideCharToMultiByte(CP_UTF8, 0, wide[index], -1, NULL, 0, NULL, NULL);
+        words[index] = zeros((size_t)size, 1);
+        WideCharToMultiByte(CP_UTF8, 0, wide[index], -1, words[index], size, NULL, NULL);
+    }
+    return execute((arguments){count, words});
+}
+#else
+int main(int count, char **words) { return execute((arguments){count, words}); }
+#endif

@@ -1,4 +1,5 @@
-/* Runs bundles made by cldnnc on an OpenCL device. A bundle holds code: trust it as you would a program. */
+/* Runs bundles made by cldnnc on the CPU or an OpenCL device.
+ * A bundle holds code: trust it as you would a program. Paths and all other text are UTF-8. */
 #ifndef CLDNNRT_H
 #define CLDNNRT_H
 
@@ -8,13 +9,16 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(CLDNN_EXPORTS)
+#define CLDNN_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define CLDNN_API __attribute__((visibility("default")))
 #else
 #define CLDNN_API
 #endif
 
 #define CLDNN_MAX_RANK 32
+#define CLDNN_MAX_THREADS 1024
 
 typedef enum cldnn_status {
     CLDNN_OK = 0,
@@ -50,9 +54,11 @@ typedef struct cldnn_options {
      * target that gives a wrong answer gives way to the next. At most one of these may be other than zero. */
     size_t verify;    /* test every plan at every load, and refuse one without goldens */
     size_t no_verify; /* test nothing */
+    /* The most that work on a native plan; default the cores that affinity and CPU quotas allow. */
+    size_t threads;
 } cldnn_options;
 
-#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0, 0}
+#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0, 0, 0}
 
 /* Elements in logical row-major order, in `capacity` bytes of the caller's memory at `data`. */
 typedef struct cldnn_tensor {
@@ -64,14 +70,14 @@ typedef struct cldnn_tensor {
     size_t capacity;
 } cldnn_tensor;
 
-/* Safe to use from many threads, which take turns. Unusable after fork. */
+/* Safe to use from many threads, which take turns. It survives a fork if it is native. */
 typedef struct cldnn_model cldnn_model;
 
 /* Why this thread's last call failed. After a load that succeeded: why any targets were passed over. */
 CLDNN_API const char *cldnn_error(void);
 
 /* `options` may be NULL. The file may be deleted or replaced, and the memory freed, after the call.
- * On a CPU the weights of a read-only file are used in place, and runs fail once it is overwritten. */
+ * On a CPU the weights of a read-only file may be used in place. Runs then fail once it is overwritten. */
 CLDNN_API cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_model **model);
 CLDNN_API cldnn_status cldnn_load_memory(const void *data, size_t size, const cldnn_options *options,
                                          cldnn_model **model);
@@ -97,7 +103,8 @@ CLDNN_API const char *cldnn_type_name(cldnn_type type);
 
 /* Runs the plan that fits the inputs' shapes. Tensors are matched by name, and types are not converted.
  * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest.
- * After an input or range error the model stays usable, with its state as it was. */
+ * After an input or range error, or a timeout that stops a native plan, the model stays usable, with its
+ * state as it was. */
 CLDNN_API cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
                                  cldnn_tensor *outputs, size_t output_count);
 

@@ -2,11 +2,11 @@
 #include "bundle.h"
 
 #include <string.h>
-#include <zlib.h>
 
+#include "crc.h"
 #include "error.h"
 #include "plan.h"
-#include "system.h"
+#include "system/files.h"
 
 #define FORMAT_VERSION 2
 #define MAX_HEADER_BYTES ((size_t)256 << 20)
@@ -45,11 +45,11 @@ static cldnn_status check_sum(const char *name, const unsigned char *data, size_
         return error_raise(CLDNN_BUNDLE_ERROR, "%s is cut short or damaged: it does not end in a checksum",
                            name);
     }
-    uLong stored = 0, actual = 0;
+    uint32_t stored = 0, actual = 0;
     for (size_t byte = 1; byte < TAGGED_U32_BYTES; byte++) stored = stored << 8 | data[end + byte];
     for (size_t start = 0; start < end; start += PIECE_BYTES) {
         size_t length = end - start < PIECE_BYTES ? end - start : PIECE_BYTES;
-        actual = crc32(actual, data + start, (uInt)length);
+        actual = crc_update(actual, data + start, length);
         if (is_mapped) system_evict(data + start, length);
     }
     if (stored != actual)
@@ -60,11 +60,11 @@ static cldnn_status check_sum(const char *name, const unsigned char *data, size_
 static void read_blobs(bundle *contents, node header, const unsigned char *data, size_t position,
                        size_t end) {
     tree *reader = &contents->reader;
-    msgpack_object_array entries = tree_array_at(reader, header, "blobs");
-    contents->blob_count = entries.size;
-    contents->blobs = tree_allocate(reader, entries.size, sizeof(blob));
-    UNTIL_FAULT(reader, index, entries.size) {
-        size_t size = tree_count_at(reader, &entries.ptr[index], "size");
+    node_array listed = tree_array_at(reader, header, "blobs");
+    contents->blob_count = listed.size;
+    contents->blobs = tree_allocate(reader, listed.size, sizeof(blob));
+    UNTIL_FAULT(reader, index, listed.size) {
+        size_t size = tree_count_at(reader, &listed.items[index], "size");
         position = (position + TAGGED_U32_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         if (!tree_require(reader, position <= end && size <= end - position, "a blob's size")) return;
         contents->blobs[index] = (blob){data + position, size};
@@ -76,16 +76,14 @@ static void read_blobs(bundle *contents, node header, const unsigned char *data,
 static void read_program(tree *reader, node map, program *result) {
     result->source = tree_text_at(reader, map, "source");
     result->options = tree_field(map, "options") ? tree_text_at(reader, map, "options") : "";
-    msgpack_object_array pairs = tree_array_at(reader, map, "substitutions");
+    node_array pairs = tree_array_at(reader, map, "substitutions");
     result->substitution_count = pairs.size;
     result->substitutions = tree_allocate(reader, pairs.size, sizeof(text_pair));
     UNTIL_FAULT(reader, index, pairs.size) {
-        node pair = &pairs.ptr[index];
-        if (!tree_require(reader, pair->type == MSGPACK_OBJECT_ARRAY && pair->via.array.size == 2,
-                          "substitutions"))
-            return;
-        result->substitutions[index].first = tree_text(reader, &pair->via.array.ptr[0], "substitutions");
-        result->substitutions[index].second = tree_text(reader, &pair->via.array.ptr[1], "substitutions");
+        node pair = &pairs.items[index];
+        if (!tree_require(reader, pair->type == NODE_ARRAY && pair->size == 2, "substitutions")) return;
+        result->substitutions[index].first = tree_text(reader, &pair->as.items[0], "substitutions");
+        result->substitutions[index].second = tree_text(reader, &pair->as.items[1], "substitutions");
     }
 }
 
@@ -98,27 +96,27 @@ static bool have_same_names(const port *these, size_t these_count, const port *t
 
 static void read_header(bundle *contents, node header) {
     tree *reader = &contents->reader;
-    msgpack_object_map metadata = tree_map_at(reader, header, "metadata");
+    node_map metadata = tree_map_at(reader, header, "metadata");
     contents->metadata_count = metadata.size;
     contents->metadata = tree_allocate(reader, metadata.size, sizeof(text_pair));
     UNTIL_FAULT(reader, index, metadata.size) {
-        contents->metadata[index].first = tree_text(reader, &metadata.ptr[index].key, "metadata");
-        contents->metadata[index].second = tree_text(reader, &metadata.ptr[index].val, "metadata");
+        contents->metadata[index].first = tree_text(reader, &metadata.entries[index].key, "metadata");
+        contents->metadata[index].second = tree_text(reader, &metadata.entries[index].value, "metadata");
     }
 
-    msgpack_object_array programs = tree_array_at(reader, header, "programs");
+    node_array programs = tree_array_at(reader, header, "programs");
     contents->program_count = programs.size;
     contents->programs = tree_allocate(reader, programs.size, sizeof(program));
     UNTIL_FAULT(reader, index, programs.size)
-        read_program(reader, &programs.ptr[index], &contents->programs[index]);
+        read_program(reader, &programs.items[index], &contents->programs[index]);
 
-    msgpack_object_array plans = tree_array_at(reader, header, "plans");
+    node_array plans = tree_array_at(reader, header, "plans");
     tree_require(reader, plans.size > 0, "plans");
     contents->plan_count = plans.size;
     contents->plans = tree_allocate(reader, plans.size, sizeof(plan));
     UNTIL_FAULT(reader, index, plans.size) {
         plan *next = &contents->plans[index], *first = contents->plans;
-        plan_read(contents, &plans.ptr[index], next);
+        plan_read(contents, &plans.items[index], next);
         if (reader->fault) return;
         tree_require(
             reader,
@@ -128,30 +126,38 @@ static void read_header(bundle *contents, node header) {
     }
 }
 
+/* Unlike a second CRC, this tells headers apart whose first is the same. */
+static uint64_t hash(const unsigned char *data, size_t size) {
+    uint64_t sum = 0;
+    for (uint64_t word; size >= sizeof word; data += sizeof word, size -= sizeof word) {
+        memcpy(&word, data, sizeof word);
+        sum = (sum ^ sum >> 32 ^ word) * 0x9e3779b97f4a7c15u;
+    }
+    return sum;
+}
+
 cldnn_status bundle_read(bundle *contents, const char *name, const unsigned char *data, size_t size,
                          bool is_mapped) {
     TRY(check_identity(name, data, size));
     size_t end = size - TAGGED_U32_BYTES;
     TRY(check_sum(name, data, end, is_mapped));
     tree *reader = &contents->reader;
-    reader->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
-    if (!reader->zone) return error_out_of_memory();
     contents->is_mapped = is_mapped;
-    msgpack_object header;
-    size_t header_size = tree_unpack(reader, data, end < MAX_HEADER_BYTES ? end : MAX_HEADER_BYTES, &header);
-    if (header_size) {
+    zone nodes = {0};
+    object header;
+    size_t header_size = msgpack_read(data, end < MAX_HEADER_BYTES ? end : MAX_HEADER_BYTES, &nodes, &header);
+    if (tree_require(reader, header_size > 0, "the header's msgpack")) {
         read_blobs(contents, &header, data, header_size, end);
         read_header(contents, &header);
-        contents->fingerprint[0] = crc32(0, data, (uInt)header_size);
-        contents->fingerprint[1] = adler32(1, data, (uInt)header_size);
+        contents->fingerprint[0] = crc_update(0, data, header_size);
+        contents->fingerprint[1] = hash(data, header_size);
         memcpy(&contents->fingerprint[2], data + end, TAGGED_U32_BYTES);
         contents->fingerprint[3] = size;
     }
+    zone_free(&nodes);
     if (reader->fault)
         return error_raise(CLDNN_BUNDLE_ERROR, "%s is inconsistent in: %s", name, reader->fault);
     return CLDNN_OK;
 }
 
-void bundle_free(bundle *contents) {
-    if (contents->reader.zone) msgpack_zone_free(contents->reader.zone);
-}
+void bundle_free(bundle *contents) { zone_free(&contents->reader.memory); }

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
-#include "system.h"
+#include "crc.h"
+#include "system/files.h"
 
 void bytes_append(bytes *to, const void *data, size_t size) {
     if (to->failed || size == 0) return;
@@ -24,9 +24,7 @@ void bytes_append(bytes *to, const void *data, size_t size) {
 
 static void append_text(bytes *to, const char *text) { bytes_append(to, text, strlen(text) + 1); }
 
-static uint32_t checksum(const unsigned char *data, size_t size) {
-    return (uint32_t)crc32(0, data, (uInt)size);
-}
+static uint32_t checksum(const unsigned char *data, size_t size) { return crc_update(0, data, size); }
 
 static bytes device_key(const device *owner) {
     bytes key = {0};

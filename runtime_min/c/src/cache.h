@@ -3,6 +3,7 @@
 #define CLDNN_CACHE_H
 
 #include "device.h"
+#include "format.h"
 
 /* Bytes that grow. Start from zeros, and free `data`. */
 typedef struct bytes {

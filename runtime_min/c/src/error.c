@@ -4,10 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cl_api.h"
-#include "system.h"
-
-static THREAD_LOCAL char text[8192];
+static __thread char text[8192];
 
 const char *cldnn_error(void) { return text; }
 
@@ -51,10 +48,10 @@ cldnn_status error_out_of_memory(void) {
     return error_raise(CLDNN_DEVICE_ERROR, "the host is out of memory");
 }
 
-cldnn_status error_from_opencl(int code, const char *doing) {
-    if (code == CL_SUCCESS) return CLDNN_OK;
-    bool no_memory = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY ||
-                     code == CL_INVALID_BUFFER_SIZE;
-    return error_raise(CLDNN_DEVICE_ERROR, "the device %s while %s (OpenCL error %d)",
-                       no_memory ? "ran out of memory" : "failed or was lost", doing, code);
+cldnn_status error_timeout(void) {
+    return error_raise(CLDNN_DEVICE_ERROR, "the timeout expired before the device finished");
+}
+
+cldnn_status error_overdue(void) {
+    return error_raise(CLDNN_DEVICE_ERROR, "the device is still busy with a run whose timeout expired");
 }

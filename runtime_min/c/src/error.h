@@ -4,10 +4,10 @@
 
 #include "cldnnrt.h"
 
-#if defined(__GNUC__)
-#define PRINTF_LIKE(position) __attribute__((format(printf, position, position + 1)))
+#if defined(__MINGW32__) && !defined(__clang__)
+#define PRINTF_LIKE(position) __attribute__((format(gnu_printf, position, position + 1)))
 #else
-#define PRINTF_LIKE(position)
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, position + 1)))
 #endif
 
 #define TRY(call)                            \
@@ -26,8 +26,7 @@ void error_append(const char *format, ...) PRINTF_LIKE(1);
 void error_append_shape(size_t rank, const size_t *shape);
 
 cldnn_status error_out_of_memory(void);
-
-/* CLDNN_OK for CL_SUCCESS, and a device error for any other OpenCL code. */
-cldnn_status error_from_opencl(int code, const char *doing);
+cldnn_status error_timeout(void);
+cldnn_status error_overdue(void);
 
 #endif

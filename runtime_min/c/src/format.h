@@ -52,7 +52,7 @@ typedef struct data_fault {
     const char *message;
 } data_fault;
 
-typedef enum space { SPACE_ARENA, SPACE_WEIGHT, SPACE_STATE } space;
+typedef enum space { SPACE_ARENA, SPACE_WEIGHT, SPACE_PACKED, SPACE_STATE } space;
 
 typedef struct place {
     space space;
@@ -67,7 +67,22 @@ typedef struct launch {
     size_t most_groups;                     /* that may stand for the global size, or 0 */
     size_t argument_count;
     place *arguments;
+    size_t cycles;  /* 0 if unknown */
+    size_t written; /* the packed weight that a packing launch makes, or NONE */
 } launch;
+
+typedef struct packed_weight {
+    size_t size;
+    const char *sha256;
+} packed_weight;
+
+typedef struct image {
+    const char *architecture;
+    size_t feature_count;
+    const char **features;
+    size_t blob, entry, windows_entry, scratch_bytes;
+    const size_t *kernels; /* for the plan's launches, then for its packing */
+} image;
 
 typedef struct needs {
     size_t work_group_size, local_memory, vector_width;
@@ -89,6 +104,11 @@ typedef struct plan {
     size_t expected_count, fault_count; /* a plan without goldens expects nothing */
     expected *expected;
     data_fault *faults;
+    size_t packed_count, packing_count, image_count; /* a plan with images is native */
+    packed_weight *packed;
+    launch *packing;
+    image *images;
+    size_t commit; /* the number of launches, in a plan without one */
 } plan;
 
 typedef struct text_pair {

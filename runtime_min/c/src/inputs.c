@@ -12,6 +12,12 @@ const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs
     return NULL;
 }
 
+void inputs_copy(const port *input, const cldnn_tensor *given, void *to) {
+    if (cldnn_tensor_bytes(given) != input->bytes)
+        elements_fill(input->type, input->pad_value, to, input->bytes);
+    copy_corner(input->type, input->rank, to, input->shape, given->data, given->shape);
+}
+
 static const char *padded_dim(const port *declared, size_t axis) {
     return declared->padded_dims && declared->padded_dims[axis][0] ? declared->padded_dims[axis] : NULL;
 }

@@ -7,6 +7,9 @@
 cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, size_t count,
                            loaded_plan **chosen);
 
+/* Writes all the bytes of `input`: the caller's tensor, and any padding. */
+void inputs_copy(const port *input, const cldnn_tensor *given, void *to);
+
 /* These take one tensor for each of the plan's inputs, in any order. */
 const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name);
 /* Sets the type and shape of `output`, trimmed as the inputs are padded. */

@@ -1,68 +1,90 @@
-/* A loaded model: one target's plans, and their memory on the device. */
+/* A loaded model: one target's plans, what they share, and the backend that holds their memory. */
 #ifndef CLDNN_INSTANCE_H
 #define CLDNN_INSTANCE_H
 
 #include "device.h"
-#include "system.h"
-
-typedef struct arena_place {
-    size_t part, offset;
-} arena_place;
-
-typedef struct loaded_state {
-    const state *declared;
-    cl_mem buffer;
-} loaded_state;
+#include "format.h"
+#include "system/files.h"
+#include "system/threads.h"
 
 typedef struct loaded_plan {
     const plan *declared;
-    arena_place *blocks;
-    loaded_state **states;
-    cl_kernel *kernels; /* one for each launch, with its arguments set */
-    cl_event *events;   /* room for those of one run */
-    bool is_built, has_run;
-    bool needs_test; /* before its first use */
+    size_t *states, *packed; /* for each of its own, the index of the instance's */
+    size_t first_packed;     /* it makes the instance's from this one on; earlier plans make the others */
+    bool needs_test;         /* before its first use */
 } loaded_plan;
 
 /* All that depends on the target. Its arrays live in the bundle's zone. */
 typedef struct instance {
-    size_t plan_count, part_count, state_count;
+    size_t plan_count, state_count, packed_count;
     loaded_plan *plans;
-    size_t *part_sizes; /* the arena, in buffers that the device can allocate */
-    cl_mem *parts;
-    loaded_state *states;
-    cl_mem *weights;      /* for each blob; NULL where no launch uses it */
-    cl_program *programs; /* NULL until built */
-    double *built_at;
+    const state **states;
+    const packed_weight **packed;
+    bool *is_weight;        /* for each blob, whether a run reads it */
+    bool reads_in_place;    /* whether it does so in the bundle's file */
     bool has_stopped_early; /* which leaves the status set, or the kernels' other states half way */
-    /* Host memory for one run's inputs and outputs, which `pinned` holds on a discrete device. */
-    unsigned char *staging;
-    cl_mem pinned;
+    void *resources;        /* the backend's */
 } instance;
 
 struct cldnn_model {
     bundle contents;
     system_file file; /* stays mapped after the load if the weights are read in place */
     device device;
-    cl_context context;
-    cl_command_queue queue;
     instance loaded;
     char cache_folder[MAX_PATH_BYTES];
     double timeout;
-    cl_event overdue; /* the end of a run that timed out */
+    size_t threads;
     system_lock *lock;
 };
 
-/* Staging memory is a slot for the status, then one for each input, then for each output its length and
- * itself. */
-#define SLOT_ALIGNMENT 256
-size_t slots_bytes(const port *ports, size_t count);
+/* One run, whose tensors fit the plan. */
+typedef struct job {
+    const loaded_plan *which;
+    const cldnn_tensor *inputs;
+    cldnn_tensor *outputs;
+    size_t output_count;
+    double timeout;     /* or 0 */
+    uint32_t status[2]; /* the plan's status words when it ended */
+} job;
 
-size_t most_commands(const plan *declared);
-bool reads_in_place(const cldnn_model *model);
+/* Where a run has left an output, in host memory. */
+typedef struct output_data {
+    const void *elements; /* NULL if they are with the caller already */
+    const void *length;   /* if the port has one */
+} output_data;
+
+/* What differs between native plans and a driver's. */
+typedef struct backend {
+    /* With `explain`, the first unmet need joins the error text. */
+    bool (*can_run)(const device *candidate, const plan *declared, bool explain);
+    /* Sets `resources`: allocates all memory, and loads and packs the weights. */
+    cldnn_status (*create)(cldnn_model *model);
+    /* Also after `create` has failed. Returns false if it could not, and the model's memory must stay. */
+    bool (*destroy)(cldnn_model *model);
+    /* Fails while the model cannot be used: under a run that timed out, or after a fork. */
+    cldnn_status (*require_idle)(cldnn_model *model);
+    /* These two are NULL where there is nothing to build. The first is quick when it is repeated. */
+    cldnn_status (*build)(cldnn_model *model, const loaded_plan *which);
+    cldnn_status (*fill_cache)(cldnn_model *model);
+    cldnn_status (*run)(cldnn_model *model, job *work);
+    output_data (*locate)(const cldnn_model *model, const job *work, const port *source,
+                          const cldnn_tensor *output);
+    /* These copy at least one byte. A state is set to zeros without `from`. */
+    cldnn_status (*read_block)(cldnn_model *model, const loaded_plan *which, size_t index, void *to,
+                               size_t size);
+    cldnn_status (*read_state)(cldnn_model *model, size_t index, void *to);
+    cldnn_status (*write_state)(cldnn_model *model, size_t index, const void *from);
+} backend;
+
+/* On the model's device. Call instance_destroy whatever the result. */
 cldnn_status instance_create(cldnn_model *model, const char *target);
-void instance_destroy(cldnn_model *model);
+bool instance_destroy(cldnn_model *model);
+
 /* Gives the states whose names start with `prefix` their initial values. */
 cldnn_status states_reset(cldnn_model *model, const char *prefix);
+
+/* Whether a launch of the plan's packing has to run. */
+bool is_own_packing(const loaded_plan *which, const launch *call);
+size_t status_bytes(const plan *declared);
 
 #endif

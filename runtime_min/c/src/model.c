@@ -5,19 +5,11 @@
 
 #include "bundle.h"
 #include "cache.h"
+#include "choice.h"
 #include "error.h"
 #include "inputs.h"
-#include "pocl.h"
-#include "program.h"
 #include "run.h"
 #include "selftest.h"
-
-static cldnn_status refuse_after_fork(void) {
-    if (!system_forked()) return CLDNN_OK;
-    return error_raise(CLDNN_DEVICE_ERROR,
-                       "OpenCL was in use before this process was forked, and does not survive a "
-                       "fork; fork before loading any model");
-}
 
 /* Takes the struct of an older or newer header, unless it sets an option that this library lacks. */
 static cldnn_status read_options(const cldnn_options *given, cldnn_options *options) {
@@ -32,36 +24,36 @@ static cldnn_status read_options(const cldnn_options *given, cldnn_options *opti
     memcpy(options, given, given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
     if (options->verify && options->no_verify)
         return error_raise(CLDNN_INPUT_ERROR, "the options verify and no_verify exclude each other");
+    if (options->threads > CLDNN_MAX_THREADS)
+        return error_raise(CLDNN_INPUT_ERROR, "the option threads is at most %d", CLDNN_MAX_THREADS);
     return CLDNN_OK;
 }
 
-static cldnn_status open_device(cldnn_model *model, const cldnn_options *options) {
-    const char *folder = getenv("CLDNN_CACHE_DIR");
-    if (options->cache_dir || (folder && *folder)) {
-        snprintf(model->cache_folder, sizeof model->cache_folder, "%s",
-                 options->cache_dir ? options->cache_dir : folder);
+static void apply_options(cldnn_model *model, const cldnn_options *options) {
+    if (options->cache_dir) {
+        snprintf(model->cache_folder, sizeof model->cache_folder, "%s", options->cache_dir);
     } else {
-        system_cache_folder(model->cache_folder);
+        system_variable("CLDNN_CACHE_DIR", model->cache_folder);
+        if (!model->cache_folder[0]) system_cache_folder(model->cache_folder);
     }
     model->timeout = options->timeout;
-    TRY(refuse_after_fork());
-    system_lock_acquire(system_global_lock());
-    pocl_find_cache();
-    system_lock_release(system_global_lock());
-    TRY(device_choose(&model->contents, options->device, &model->device));
-    cl_int code;
-    model->context = clCreateContext(NULL, 1, &model->device.handle, NULL, NULL, &code);
-    if (code == CL_SUCCESS)
-        model->queue = clCreateCommandQueue(model->context, model->device.handle, 0, &code);
-    return error_from_opencl(code, "opening it");
+    model->threads = options->threads;
 }
 
+typedef struct loading {
+    cldnn_model *model;
+    const cldnn_options *options;
+} loading;
+
 /* With `has_successor`, every plan is tested now: after the load, the next target's weights are gone. */
-static cldnn_status try_target(cldnn_model *model, const char *target, const cldnn_options *options,
-                               bool has_successor) {
+static cldnn_status try_target(void *context, const device *on, const char *target, bool has_successor) {
+    cldnn_model *model = ((loading *)context)->model;
+    const cldnn_options *options = ((loading *)context)->options;
+    instance_destroy(model); /* of the target that failed before */
+    model->device = *on;
     TRY(instance_create(model, target));
     loaded_plan *plans = model->loaded.plans;
-    TRY(plan_build(model, plans));
+    TRY(plan_make_ready(model, plans));
     if (options->verify) return goldens_run(model);
     for (loaded_plan *which = plans; !options->no_verify && which < plans + model->loaded.plan_count;
          which++) {
@@ -71,24 +63,6 @@ static cldnn_status try_target(cldnn_model *model, const char *target, const cld
         if (which == plans || has_successor) TRY(plan_prove(model, which));
     }
     return CLDNN_OK;
-}
-
-static cldnn_status load_best_target(cldnn_model *model, const cldnn_options *options) {
-    size_t untried = 0;
-    for (size_t first = 0; first < model->contents.plan_count; first++)
-        untried += device_fit(&model->device, &model->contents, first) != FIT_NONE;
-    cldnn_status status = CLDNN_DEVICE_ERROR;
-    for (fit wanted = FIT_BEST; wanted != FIT_NONE; wanted--) {
-        for (size_t first = 0; first < model->contents.plan_count; first++) {
-            if (device_fit(&model->device, &model->contents, first) != wanted) continue;
-            const char *target = model->contents.plans[first].target;
-            status = try_target(model, target, options, --untried > 0);
-            if (status == CLDNN_OK || status == CLDNN_BUNDLE_ERROR) return status;
-            error_raise(status, "so target '%s' failed on %s", target, model->device.name);
-            instance_destroy(model);
-        }
-    }
-    return status;
 }
 
 static void mark_goldens(const plan *declared, bool *is_kept) {
@@ -135,10 +109,10 @@ static cldnn_status fill(cldnn_model *model, const char *path, const void *data,
         size = model->file.size;
     }
     TRY(bundle_read(&model->contents, path ? path : "the bundle", data, size, path != NULL));
-    TRY(open_device(model, &options));
-    TRY(load_best_target(model, &options));
+    apply_options(model, &options);
+    TRY(choose_target(&model->contents, options.device, try_target, &(loading){model, &options}));
     TRY(keep_blobs(model));
-    if (!reads_in_place(model)) system_unmap(&model->file);
+    if (!model->loaded.reads_in_place) system_unmap(&model->file);
     return CLDNN_OK;
 }
 
@@ -168,31 +142,13 @@ cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_mo
     return load(path, NULL, 0, options, model);
 }
 
-/* Whether a run that timed out is still on the device. OpenCL cannot cancel it. */
-static bool is_overdue(cldnn_model *model) {
-    if (!model->overdue) return false;
-    cl_int progress = CL_COMPLETE;
-    clGetEventInfo(model->overdue, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
-    if (progress > CL_COMPLETE) return true;
-    clReleaseEvent(model->overdue);
-    model->overdue = NULL;
-    return false;
-}
-
 void cldnn_free(cldnn_model *model) {
     if (!model) return;
-    /* After a fork, or under a run that may never end, releasing the driver's objects could hang. */
-    if (model->context && !system_forked() && !is_overdue(model)) {
-        instance_destroy(model);
-        if (model->queue) {
-            clFinish(model->queue);
-            clReleaseCommandQueue(model->queue);
-        }
-        clReleaseContext(model->context);
-    }
-    if (!model->overdue) system_unmap(&model->file);
-    bundle_free(&model->contents);
     system_lock_free(model->lock);
+    if (instance_destroy(model)) { /* otherwise a kernel that may never end still uses all this */
+        system_unmap(&model->file);
+        bundle_free(&model->contents);
+    }
     free(model);
 }
 
@@ -205,11 +161,9 @@ static cldnn_status model_leave(cldnn_model *model, cldnn_status status) {
 static cldnn_status model_enter(cldnn_model *model) {
     error_clear();
     if (!model) return error_raise(CLDNN_INPUT_ERROR, "the model is NULL");
-    TRY(refuse_after_fork()); /* before the lock, which a thread of the parent may have held */
     system_lock_acquire(model->lock);
-    if (!is_overdue(model)) return CLDNN_OK;
-    return model_leave(
-        model, error_raise(CLDNN_DEVICE_ERROR, "the device is still busy with a run whose timeout expired"));
+    cldnn_status status = model->device.backend->require_idle(model);
+    return status == CLDNN_OK ? status : model_leave(model, status);
 }
 
 cldnn_status cldnn_reset(cldnn_model *model) {
@@ -235,5 +189,6 @@ cldnn_status cldnn_self_test(cldnn_model *model) {
 cldnn_status cldnn_prepare(cldnn_model *model) {
     TRY(model_enter(model));
     cldnn_status status = plans_warm_up(model);
-    return model_leave(model, status == CLDNN_OK ? programs_store(model) : status);
+    const backend *own = model->device.backend;
+    return model_leave(model, status == CLDNN_OK && own->fill_cache ? own->fill_cache(model) : status);
 }

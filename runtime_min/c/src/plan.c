@@ -2,10 +2,9 @@
 
 #include <string.h>
 
+#include "launches.h"
 #include "tensor.h"
 
-/* Of bytes in an arena, elements in a tensor and work-items in a launch. */
-#define MAX_COUNT ((uint64_t)1 << 40)
 #define MAX_ARENA_SLACK ((size_t)1 << 20)
 #define MAX_ZEROED_STATE ((size_t)1 << 30)
 
@@ -21,35 +20,11 @@ void port_describe(const port *declared, cldnn_tensor *tensor) {
     memcpy(tensor->shape, declared->shape, declared->rank * sizeof *declared->shape);
 }
 
-/* The product of `sizes`, which must stay within the limit even with its zeros left out. */
-static size_t bounded_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
-    uint64_t product = 1;
-    bool is_empty = false;
-    UNTIL_FAULT(reader, index, count) {
-        is_empty |= sizes[index] == 0;
-        if (sizes[index] && tree_require(reader, sizes[index] <= MAX_COUNT / product, what))
-            product *= sizes[index];
-    }
-    return tree_require(reader, product <= SIZE_MAX / 16, what) && !is_empty ? (size_t)product : 0;
-}
-
 /* Returns the tensor's size in bytes. */
 static size_t read_shape(tree *reader, node map, cldnn_type type, size_t *rank, const size_t **shape) {
     *shape = tree_counts_at(reader, map, "shape", rank);
     tree_require(reader, *rank <= CLDNN_MAX_RANK, "shape");
-    return bounded_product(reader, *rank, *shape, "shape") * type_size(type);
-}
-
-static const char **read_texts(tree *reader, node map, const char *key, size_t *count) {
-    msgpack_object_array items = tree_array_at(reader, map, key);
-    const char **texts = items.size ? tree_allocate(reader, items.size, sizeof *texts) : NULL;
-    UNTIL_FAULT(reader, index, items.size) texts[index] = tree_text(reader, &items.ptr[index], key);
-    *count = items.size;
-    return texts;
-}
-
-static size_t optional_count(tree *reader, node map, const char *key) {
-    return tree_field(map, key) ? tree_count_at(reader, map, key) : 0;
+    return tree_product(reader, *rank, *shape, "shape") * type_size(type);
 }
 
 static size_t read_block_index(tree *reader, node map, const plan *owner, size_t bytes) {
@@ -68,11 +43,11 @@ static size_t read_blob_index(bundle *contents, node value, size_t bytes, const 
 }
 
 static void read_needs(tree *reader, node map, needs *result) {
-    tree_require(reader, map && map->type == MSGPACK_OBJECT_MAP, "needs");
-    result->work_group_size = optional_count(reader, map, "work_group_size");
-    result->local_memory = optional_count(reader, map, "local_memory");
-    result->vector_width = optional_count(reader, map, "vector_width");
-    result->extensions = read_texts(reader, map, "extensions", &result->extension_count);
+    tree_require(reader, map && map->type == NODE_MAP, "needs");
+    result->work_group_size = tree_optional_count_at(reader, map, "work_group_size");
+    result->local_memory = tree_optional_count_at(reader, map, "local_memory");
+    result->vector_width = tree_optional_count_at(reader, map, "vector_width");
+    result->extensions = tree_texts_at(reader, map, "extensions", &result->extension_count);
     result->prefers = tree_field(map, "prefers") ? tree_text_at(reader, map, "prefers") : "any";
     if (tree_field(map, "compute_capability")) {
         size_t length;
@@ -82,14 +57,14 @@ static void read_needs(tree *reader, node map, needs *result) {
 }
 
 static void read_blocks(tree *reader, node map, plan *result) {
-    msgpack_object_array items = tree_array_at(reader, map, "blocks");
-    result->block_count = items.size;
-    result->blocks = tree_allocate(reader, items.size, sizeof(block));
+    node_array listed = tree_array_at(reader, map, "blocks");
+    result->block_count = listed.size;
+    result->blocks = tree_allocate(reader, listed.size, sizeof(block));
     size_t end = 0;
-    UNTIL_FAULT(reader, index, items.size) {
+    UNTIL_FAULT(reader, index, listed.size) {
         block *next = &result->blocks[index];
-        next->offset = tree_count_at(reader, &items.ptr[index], "offset");
-        next->size = tree_count_at(reader, &items.ptr[index], "size");
+        next->offset = tree_count_at(reader, &listed.items[index], "offset");
+        next->size = tree_count_at(reader, &listed.items[index], "size");
         if (next->offset + next->size > end) end = next->offset + next->size;
     }
     size_t bytes = result->arena_bytes = tree_count_at(reader, map, "arena_bytes");
@@ -99,69 +74,22 @@ static void read_blocks(tree *reader, node map, plan *result) {
 
 static void read_states(bundle *contents, node map, plan *result) {
     tree *reader = &contents->reader;
-    msgpack_object_array items = tree_array_at(reader, map, "states");
-    result->state_count = items.size;
-    result->states = tree_allocate(reader, items.size, sizeof(state));
-    UNTIL_FAULT(reader, index, items.size) {
+    node_array listed = tree_array_at(reader, map, "states");
+    result->state_count = listed.size;
+    result->states = tree_allocate(reader, listed.size, sizeof(state));
+    UNTIL_FAULT(reader, index, listed.size) {
         state *next = &result->states[index];
-        node initial = tree_field(&items.ptr[index], "initial");
-        next->name = tree_text_at(reader, &items.ptr[index], "name");
-        next->size = tree_count_at(reader, &items.ptr[index], "size");
+        node initial = tree_field(&listed.items[index], "initial");
+        next->name = tree_text_at(reader, &listed.items[index], "name");
+        next->size = tree_count_at(reader, &listed.items[index], "size");
         next->initial = initial ? read_blob_index(contents, initial, next->size, "a state's blob") : NONE;
         tree_require(reader, initial || next->size <= MAX_ZEROED_STATE, "a state's size");
     }
-    result->status = tree_field(map, "status") ? tree_index_at(reader, map, "status", items.size) : NONE;
+    result->status = tree_field(map, "status") ? tree_index_at(reader, map, "status", listed.size) : NONE;
     if (!reader->fault && result->status != NONE) {
         const state *status = &result->states[result->status];
         tree_require(reader, status->size >= 4 && status->name[0] == '#', "status");
     }
-}
-
-static void read_place(bundle *contents, node map, const plan *owner, place *result) {
-    tree *reader = &contents->reader;
-    const char *name = tree_text_at(reader, map, "space");
-    size_t index = result->index = tree_count_at(reader, map, "index");
-    size_t offset = result->offset = optional_count(reader, map, "offset");
-    if (reader->fault) return;
-    bool inside = false;
-    if (strcmp(name, "arena") == 0) {
-        result->space = SPACE_ARENA;
-        inside = index < owner->block_count && offset <= owner->blocks[index].size;
-    } else if (strcmp(name, "weight") == 0) {
-        result->space = SPACE_WEIGHT;
-        inside = index < contents->blob_count && offset <= contents->blobs[index].size;
-    } else if (strcmp(name, "state") == 0) {
-        result->space = SPACE_STATE;
-        inside = index < owner->state_count && offset <= owner->states[index].size;
-    }
-    tree_require(reader, inside, "a launch's arguments");
-}
-
-static void read_launch(bundle *contents, node map, const plan *owner, launch *result) {
-    tree *reader = &contents->reader;
-    result->program = tree_index_at(reader, map, "program", contents->program_count);
-    result->kernel = tree_text_at(reader, map, "kernel");
-    size_t local_count;
-    const size_t *whole = result->global_size =
-        tree_counts_at(reader, map, "global_size", &result->dimensions);
-    const size_t *group = tree_counts_at(reader, map, "local_size", &local_count);
-    result->local_size = local_count ? group : NULL;
-    size_t items = bounded_product(reader, result->dimensions, whole, "global_size");
-    tree_require(reader, items > 0 && result->dimensions >= 1 && result->dimensions <= 3, "global_size");
-    tree_require(reader, local_count == 0 || local_count == result->dimensions, "local_size");
-    UNTIL_FAULT(reader, axis, local_count) {
-        tree_require(reader, group[axis] > 0 && whole[axis] % group[axis] == 0, "local_size");
-    }
-    result->most_groups = optional_count(reader, map, "most_groups");
-    if (result->most_groups && !reader->fault) {
-        bool can_grow = local_count == 1 && group[0] == 1 && whole[0] <= result->most_groups;
-        tree_require(reader, can_grow && result->most_groups <= MAX_COUNT, "most_groups");
-    }
-    msgpack_object_array places = tree_array_at(reader, map, "arguments");
-    result->argument_count = places.size;
-    result->arguments = tree_allocate(reader, places.size, sizeof(place));
-    UNTIL_FAULT(reader, index, places.size)
-        read_place(contents, &places.ptr[index], owner, &result->arguments[index]);
 }
 
 static void read_port(tree *reader, node map, const plan *owner, port *result) {
@@ -176,7 +104,7 @@ static void read_port(tree *reader, node map, const plan *owner, port *result) {
         tree_index_at(reader, formatted, "launch", owner->launch_count);
     }
     size_t padded_count;
-    result->padded_dims = read_texts(reader, map, "padded_dims", &padded_count);
+    result->padded_dims = tree_texts_at(reader, map, "padded_dims", &padded_count);
     tree_require(reader, padded_count == 0 || padded_count == result->rank, "padded_dims");
     node pad_value = tree_field(map, "pad_value");
     result->pad_value = pad_value ? tree_number(reader, pad_value, "pad_value") : 0;
@@ -184,13 +112,13 @@ static void read_port(tree *reader, node map, const plan *owner, port *result) {
 }
 
 static port *read_ports(tree *reader, node map, const char *key, const plan *owner, size_t *count) {
-    msgpack_object_map entries = tree_map_at(reader, map, key);
-    port *ports = tree_allocate(reader, entries.size, sizeof *ports);
-    UNTIL_FAULT(reader, index, entries.size) {
-        ports[index].name = tree_text(reader, &entries.ptr[index].key, key);
-        read_port(reader, &entries.ptr[index].val, owner, &ports[index]);
+    node_map listed = tree_map_at(reader, map, key);
+    port *ports = tree_allocate(reader, listed.size, sizeof *ports);
+    UNTIL_FAULT(reader, index, listed.size) {
+        ports[index].name = tree_text(reader, &listed.entries[index].key, key);
+        read_port(reader, &listed.entries[index].value, owner, &ports[index]);
     }
-    *count = entries.size;
+    *count = listed.size;
     return ports;
 }
 
@@ -232,23 +160,22 @@ static void read_goldens(bundle *contents, node map, plan *result) {
     tree *reader = &contents->reader;
     UNTIL_FAULT(reader, index, result->input_count)
         read_golden_input(contents, tree_field(map, "inputs"), &result->inputs[index]);
-    msgpack_object_map outputs = tree_map_at(reader, map, "outputs"),
-                       probes = tree_map_at(reader, map, "probes");
-    result->expected_count = (size_t)outputs.size + probes.size;
+    node_map outputs = tree_map_at(reader, map, "outputs"), probes = tree_map_at(reader, map, "probes");
+    result->expected_count = outputs.size + probes.size;
     result->expected = tree_allocate(reader, result->expected_count, sizeof(expected));
     UNTIL_FAULT(reader, index, outputs.size) {
         expected *next = &result->expected[index];
-        next->name = tree_text(reader, &outputs.ptr[index].key, "outputs");
+        next->name = tree_text(reader, &outputs.entries[index].key, "outputs");
         next->output = port_find(result->outputs, result->output_count, next->name);
         if (!tree_require(reader, next->output != NONE, "the names of the golden outputs")) return;
         next->type = result->outputs[next->output].type;
         next->block = NONE;
-        read_expected(contents, &outputs.ptr[index].val, next);
+        read_expected(contents, &outputs.entries[index].value, next);
     }
     UNTIL_FAULT(reader, index, probes.size) {
         expected *next = &result->expected[outputs.size + index];
-        node probe = &probes.ptr[index].val;
-        next->name = tree_text(reader, &probes.ptr[index].key, "probes");
+        node probe = &probes.entries[index].value;
+        next->name = tree_text(reader, &probes.entries[index].key, "probes");
         next->output = NONE;
         tree_require(reader, type_from_name(tree_text_at(reader, probe, "data_type"), &next->type),
                      "data_type");
@@ -258,15 +185,15 @@ static void read_goldens(bundle *contents, node map, plan *result) {
 }
 
 static void read_faults(tree *reader, node map, plan *result) {
-    msgpack_object_array items = tree_array_at(reader, map, "faults");
-    result->fault_count = items.size;
-    result->faults = tree_allocate(reader, items.size, sizeof(data_fault));
-    UNTIL_FAULT(reader, index, items.size) {
-        const char *kind = tree_text_at(reader, &items.ptr[index], "kind");
+    node_array listed = tree_array_at(reader, map, "faults");
+    result->fault_count = listed.size;
+    result->faults = tree_allocate(reader, listed.size, sizeof(data_fault));
+    UNTIL_FAULT(reader, index, listed.size) {
+        const char *kind = tree_text_at(reader, &listed.items[index], "kind");
         bool is_range = !strcmp(kind, "range");
         tree_require(reader, is_range || !strcmp(kind, "index"), "a fault's kind");
         result->faults[index].status = is_range ? CLDNN_RANGE_ERROR : CLDNN_INPUT_ERROR;
-        result->faults[index].message = tree_text_at(reader, &items.ptr[index], "message");
+        result->faults[index].message = tree_text_at(reader, &listed.items[index], "message");
         tree_require(reader, result->status != NONE && result->states[result->status].size >= 8, "status");
     }
 }
@@ -278,12 +205,7 @@ void plan_read(bundle *contents, node map, plan *result) {
     read_blocks(reader, map, result);
     read_states(contents, map, result);
     read_faults(reader, map, result);
-    tree_require(reader, tree_field(map, "launches") != NULL, "launches");
-    msgpack_object_array launches = tree_array_at(reader, map, "launches");
-    result->launch_count = launches.size;
-    result->launches = tree_allocate(reader, launches.size, sizeof(launch));
-    UNTIL_FAULT(reader, index, launches.size)
-        read_launch(contents, &launches.ptr[index], result, &result->launches[index]);
+    launches_read(contents, map, result);
     result->inputs = read_ports(reader, map, "inputs", result, &result->input_count);
     result->outputs = read_ports(reader, map, "outputs", result, &result->output_count);
     node golden = tree_field(map, "golden");

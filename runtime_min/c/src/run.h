@@ -1,8 +1,10 @@
-/* One run: the copies in, the launches and the copies out, with one wait at the end. */
+/* What a run does on any device: it checks the outputs' room and the status, and trims the results. */
 #ifndef CLDNN_RUN_H
 #define CLDNN_RUN_H
 
 #include "instance.h"
+
+cldnn_status plan_make_ready(cldnn_model *model, const loaded_plan *which);
 
 /* The caller holds the lock, and the tensors fit the plan. A run that `is_aside` is not the caller's: it has
  * no timeout, and ignores faults in the data. */

@@ -44,11 +44,10 @@ static cldnn_status compare_probe(cldnn_model *model, size_t plan_index, const e
                            probe->bytes};
     if (!actual.data) return error_out_of_memory();
     memcpy(actual.shape, probe->shape, probe->rank * sizeof *probe->shape);
-    arena_place at = model->loaded.plans[plan_index].blocks[probe->block];
-    cl_int code = !probe->bytes ? CL_SUCCESS
-                                : clEnqueueReadBuffer(model->queue, model->loaded.parts[at.part], CL_TRUE,
-                                                      at.offset, probe->bytes, actual.data, 0, NULL, NULL);
-    cldnn_status status = error_from_opencl(code, "running the self-test");
+    const loaded_plan *which = &model->loaded.plans[plan_index];
+    cldnn_status status = CLDNN_OK;
+    if (probe->bytes)
+        status = model->device.backend->read_block(model, which, probe->block, actual.data, probe->bytes);
     if (status == CLDNN_OK) status = compare(&actual, probe, model->contents.blobs, plan_index);
     free(actual.data);
     return status;
@@ -112,14 +111,11 @@ static cldnn_status run_plans(cldnn_model *model, size_t first, size_t end, bool
 
 /* The model's states, without the kernels' own. */
 static cldnn_status copy_states(cldnn_model *model, unsigned char *host, bool to_host) {
-    const instance *loaded = &model->loaded;
-    for (const loaded_state *each = loaded->states; each < loaded->states + loaded->state_count; each++) {
-        size_t size = each->declared->size;
-        if (size == 0 || each->declared->name[0] == '#') continue;
-        cl_int code =
-            to_host ? clEnqueueReadBuffer(model->queue, each->buffer, CL_TRUE, 0, size, host, 0, NULL, NULL)
-                    : clEnqueueWriteBuffer(model->queue, each->buffer, CL_TRUE, 0, size, host, 0, NULL, NULL);
-        TRY(error_from_opencl(code, "keeping the state"));
+    const backend *own = model->device.backend;
+    for (size_t index = 0; index < model->loaded.state_count; index++) {
+        size_t size = model->loaded.states[index]->size;
+        if (size == 0 || model->loaded.states[index]->name[0] == '#') continue;
+        TRY(to_host ? own->read_state(model, index, host) : own->write_state(model, index, host));
         host += size;
     }
     return CLDNN_OK;
@@ -128,7 +124,7 @@ static cldnn_status copy_states(cldnn_model *model, unsigned char *host, bool to
 static cldnn_status run_aside(cldnn_model *model, size_t first, size_t end, bool use_goldens) {
     size_t size = 1;
     for (size_t index = 0; index < model->loaded.state_count; index++)
-        size += model->loaded.states[index].declared->size;
+        size += model->loaded.states[index]->size;
     unsigned char *saved = malloc(size);
     if (!saved) return error_out_of_memory();
     cldnn_status status = copy_states(model, saved, true);

@@ -3,80 +3,38 @@
 #include <stdint.h>
 #include <string.h>
 
-/* msgpack-c allocates whatever an array's header claims, so the claims are first held against the bytes. */
-static bool lengths_are_real(const unsigned char *data, size_t size) {
-    /* For the tags 0xc0 to 0xdf: the bytes of the length field, and of any fixed payload. */
-    static const unsigned char length_bytes[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
-                                                   0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4};
-    static const unsigned char payload_bytes[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2, 4, 8,
-                                                    1, 2, 4, 8, 2, 3, 5, 9, 17, 0, 0, 0, 0, 0, 0, 0};
-    uint64_t position = 0;
-    for (uint64_t pending = 1; pending > 0; pending--) {
-        if (position + pending > size) return false;
-        unsigned tag = data[position++];
-        if (tag < 0x80 || tag >= 0xe0) continue; /* small integers */
-        uint64_t length = tag & (tag < 0xa0 ? 0x0f : 0x1f);
-        if (tag >= 0xc0) {
-            if (position + length_bytes[tag - 0xc0] > size) return false;
-            length = 0;
-            for (unsigned byte = 0; byte < length_bytes[tag - 0xc0]; byte++)
-                length = length << 8 | data[position++];
-            length += payload_bytes[tag - 0xc0];
-        }
-        if (tag < 0x90 || tag >= 0xde) {
-            pending += 2 * length; /* maps */
-        } else if (tag < 0xa0 || tag >= 0xdc) {
-            pending += length; /* arrays */
-        } else {
-            position += length;
-        }
-    }
-    return position <= size;
-}
-
-size_t tree_unpack(tree *reader, const unsigned char *data, size_t size, msgpack_object *root) {
-    size_t end = 0;
-    bool unpacked = lengths_are_real(data, size) &&
-                    msgpack_unpack((const char *)data, size, &end, reader->zone, root) > 0;
-    return tree_require(reader, unpacked, "the header's msgpack") ? end : 0;
-}
-
 bool tree_require(tree *reader, bool holds, const char *what) {
     if (!holds && !reader->fault) reader->fault = what;
     return !reader->fault;
 }
 
-static bool has_type(node value, msgpack_object_type type) { return value && value->type == type; }
+static bool has_type(node value, node_type type) { return value && value->type == type; }
 
 node tree_field(node map, const char *key) {
-    if (!has_type(map, MSGPACK_OBJECT_MAP)) return NULL;
+    if (!has_type(map, NODE_MAP)) return NULL;
     size_t length = strlen(key);
-    for (size_t index = 0; index < map->via.map.size; index++) {
-        const msgpack_object_kv *entry = &map->via.map.ptr[index];
-        if (entry->key.type == MSGPACK_OBJECT_STR && entry->key.via.str.size == length &&
-            memcmp(entry->key.via.str.ptr, key, length) == 0) {
-            return entry->val.type == MSGPACK_OBJECT_NIL ? NULL : &entry->val;
-        }
+    for (const map_entry *each = map->as.entries; each < map->as.entries + map->size; each++) {
+        if (each->key.type == NODE_TEXT && each->key.size == length &&
+            !memcmp(each->key.as.text, key, length))
+            return each->value.type == NODE_NIL ? NULL : &each->value;
     }
     return NULL;
 }
 
 size_t tree_count(tree *reader, node value, const char *what) {
-    bool fits = has_type(value, MSGPACK_OBJECT_POSITIVE_INTEGER) && value->via.u64 <= SIZE_MAX / 2;
-    return tree_require(reader, fits, what) ? (size_t)value->via.u64 : 0;
+    bool fits = has_type(value, NODE_COUNT) && value->as.count <= SIZE_MAX / 2;
+    return tree_require(reader, fits, what) ? (size_t)value->as.count : 0;
 }
 
 double tree_number(tree *reader, node value, const char *what) {
-    if (has_type(value, MSGPACK_OBJECT_POSITIVE_INTEGER)) return (double)value->via.u64;
-    if (has_type(value, MSGPACK_OBJECT_NEGATIVE_INTEGER)) return (double)value->via.i64;
-    bool is_float = has_type(value, MSGPACK_OBJECT_FLOAT64) || has_type(value, MSGPACK_OBJECT_FLOAT32);
-    return tree_require(reader, is_float, what) ? value->via.f64 : 0;
+    if (has_type(value, NODE_COUNT)) return (double)value->as.count;
+    return tree_require(reader, has_type(value, NODE_NUMBER), what) ? value->as.number : 0;
 }
 
 const char *tree_text(tree *reader, node value, const char *what) {
-    if (!tree_require(reader, has_type(value, MSGPACK_OBJECT_STR), what)) return "";
-    char *text = tree_allocate(reader, (size_t)value->via.str.size + 1, 1);
-    if (text && value->via.str.size) memcpy(text, value->via.str.ptr, value->via.str.size);
+    if (!tree_require(reader, has_type(value, NODE_TEXT), what)) return "";
+    char *text = tree_allocate(reader, (size_t)value->size + 1, 1);
+    if (text && value->size) memcpy(text, value->as.text, value->size);
     return text ? text : "";
 }
 
@@ -93,31 +51,54 @@ size_t tree_index_at(tree *reader, node map, const char *key, size_t limit) {
     return tree_require(reader, index < limit, key) ? index : 0;
 }
 
-msgpack_object_array tree_array_at(tree *reader, node map, const char *key) {
+node_array tree_array_at(tree *reader, node map, const char *key) {
     node value = tree_field(map, key);
-    if (value && tree_require(reader, value->type == MSGPACK_OBJECT_ARRAY, key)) return value->via.array;
-    return (msgpack_object_array){0, NULL};
+    if (value && tree_require(reader, value->type == NODE_ARRAY, key))
+        return (node_array){value->size, value->as.items};
+    return (node_array){0, NULL};
 }
 
-msgpack_object_map tree_map_at(tree *reader, node map, const char *key) {
+node_map tree_map_at(tree *reader, node map, const char *key) {
     node value = tree_field(map, key);
-    if (value && tree_require(reader, value->type == MSGPACK_OBJECT_MAP, key)) return value->via.map;
-    return (msgpack_object_map){0, NULL};
+    if (value && tree_require(reader, value->type == NODE_MAP, key))
+        return (node_map){value->size, value->as.entries};
+    return (node_map){0, NULL};
 }
 
 const size_t *tree_counts_at(tree *reader, node map, const char *key, size_t *length) {
     tree_require(reader, tree_field(map, key) != NULL, key);
-    msgpack_object_array items = tree_array_at(reader, map, key);
-    size_t *counts = tree_allocate(reader, items.size, sizeof *counts);
-    UNTIL_FAULT(reader, index, items.size) counts[index] = tree_count(reader, &items.ptr[index], key);
-    *length = reader->fault ? 0 : items.size;
+    node_array listed = tree_array_at(reader, map, key);
+    size_t *counts = tree_allocate(reader, listed.size, sizeof *counts);
+    UNTIL_FAULT(reader, index, listed.size) counts[index] = tree_count(reader, &listed.items[index], key);
+    *length = reader->fault ? 0 : listed.size;
     return counts;
+}
+
+const char **tree_texts_at(tree *reader, node map, const char *key, size_t *count) {
+    node_array listed = tree_array_at(reader, map, key);
+    const char **texts = listed.size ? tree_allocate(reader, listed.size, sizeof *texts) : NULL;
+    UNTIL_FAULT(reader, index, listed.size) texts[index] = tree_text(reader, &listed.items[index], key);
+    *count = listed.size;
+    return texts;
+}
+
+size_t tree_optional_count_at(tree *reader, node map, const char *key) {
+    return tree_field(map, key) ? tree_count_at(reader, map, key) : 0;
+}
+
+size_t tree_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
+    uint64_t product = 1;
+    bool is_empty = false;
+    UNTIL_FAULT(reader, index, count) {
+        is_empty |= sizes[index] == 0;
+        if (sizes[index] && tree_require(reader, sizes[index] <= MAX_COUNT / product, what))
+            product *= sizes[index];
+    }
+    return tree_require(reader, product <= SIZE_MAX / 16, what) && !is_empty ? (size_t)product : 0;
 }
 
 void *tree_allocate(tree *reader, size_t count, size_t size) {
     if (!tree_require(reader, count < SIZE_MAX / 2 / size, "an array's length")) return NULL;
-    /* msgpack-c may align to an int only. */
-    unsigned char *memory = msgpack_zone_malloc_no_align(reader->zone, count * size + sizeof(uint64_t));
-    if (!tree_require(reader, memory != NULL, "its size for this host's memory")) return NULL;
-    return memset(memory + -(uintptr_t)memory % sizeof(uint64_t), 0, count * size);
+    void *memory = zone_allocate(&reader->memory, count * size);
+    return tree_require(reader, memory != NULL, "its size for this host's memory") ? memory : NULL;
 }

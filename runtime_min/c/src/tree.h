@@ -3,18 +3,26 @@
 #ifndef CLDNN_TREE_H
 #define CLDNN_TREE_H
 
-#include <msgpack.h>
 #include <stdbool.h>
 
-typedef const msgpack_object *node;
+#include "msgpack.h"
+
+typedef const object *node;
+
+typedef struct node_array {
+    size_t size;
+    const object *items;
+} node_array;
+
+typedef struct node_map {
+    size_t size;
+    const map_entry *entries;
+} node_map;
 
 typedef struct tree {
-    msgpack_zone *zone;
+    zone memory;
     const char *fault; /* names the first thing that was wrong */
 } tree;
-
-/* Unpacks the object at the start of `data`, and returns its size in bytes, or 0. */
-size_t tree_unpack(tree *reader, const unsigned char *data, size_t size, msgpack_object *root);
 
 /* Notes `what` as the fault unless `holds`. Returns whether there has been no fault at all. */
 bool tree_require(tree *reader, bool holds, const char *what);
@@ -27,13 +35,22 @@ double tree_number(tree *reader, node value, const char *what);
 const char *tree_text(tree *reader, node value, const char *what);
 size_t tree_count_at(tree *reader, node map, const char *key);
 const char *tree_text_at(tree *reader, node map, const char *key);
+/* 0 when it is absent. */
+size_t tree_optional_count_at(tree *reader, node map, const char *key);
 /* A count that must be below `limit`. */
 size_t tree_index_at(tree *reader, node map, const char *key, size_t limit);
 
 /* An absent array or map is an empty one. */
-msgpack_object_array tree_array_at(tree *reader, node map, const char *key);
-msgpack_object_map tree_map_at(tree *reader, node map, const char *key);
+node_array tree_array_at(tree *reader, node map, const char *key);
+node_map tree_map_at(tree *reader, node map, const char *key);
 const size_t *tree_counts_at(tree *reader, node map, const char *key, size_t *length);
+/* NULL when there are none. */
+const char **tree_texts_at(tree *reader, node map, const char *key, size_t *count);
+
+/* Of bytes in an arena, elements in a tensor and work-items in a launch. */
+#define MAX_COUNT ((uint64_t)1 << 40)
+/* The product of `sizes`, which must stay within that limit even with its zeros left out. */
+size_t tree_product(tree *reader, size_t count, const size_t *sizes, const char *what);
 
 /* Zeroed memory. On failure NULL, with a fault. */
 void *tree_allocate(tree *reader, size_t count, size_t size);

@@ -12,8 +12,12 @@
 #include <unistd.h>
 
 #include "error.h"
-#include "pocl.h"
-#include "system.h"
+#include "opencl/pocl.h"
+#include "system/files.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
 
 /* Every build writes the preprocessed source, even one that is in the cache. */
 #define BUILD_BYTES ((size_t)2 << 20)
@@ -23,6 +27,7 @@
 
 /* Where its kernels are kept, and the folder that it is told of. */
 static char cache[MAX_PATH_BYTES], workplace[MAX_PATH_BYTES];
+static pid_t workplace_owner;
 
 /* An errno, or 0. Only an attempt sees quotas too. */
 static int lack_of_room(const char *folder, size_t size) {
@@ -33,7 +38,11 @@ static int lack_of_room(const char *folder, size_t size) {
     int failure = system_make_parents(path), file = mkstemp(path);
     if (file < 0) return failure && errno == ENOENT ? failure : errno;
     unlink(path);
+#ifdef __APPLE__
+    failure = EOPNOTSUPP;
+#else
     failure = posix_fallocate(file, 0, (off_t)size);
+#endif
     close(file);
     return failure == EOPNOTSUPP || failure == EINVAL ? 0 : failure;
 }
@@ -57,7 +66,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 static void remove_workplace(void) {
-    if (!system_forked()) nftw(workplace, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    if (getpid() == workplace_owner) nftw(workplace, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 /* So that what PoCL has compiled stays in use. */
@@ -100,6 +109,7 @@ void pocl_find_cache(void) {
         if (!parent || access(parent, W_OK) || lack_of_room(parent, 2 * BUILD_BYTES)) continue;
         if (!FORMAT_PATH(made, "%s/cldnn-pocl-XXXXXX", parent) || !mkdtemp(made)) continue;
         setenv("POCL_CACHE_DIR", strcpy(workplace, made), 1);
+        workplace_owner = getpid();
         atexit(remove_workplace);
         if (failure == ENOSPC || failure == EDQUOT) {
             link_cache();
@@ -190,9 +200,9 @@ static bool is_compiled(const char *folder, const launch *call) {
     return exists;
 }
 
-/* Whether no earlier launch of the plan has the same program, and with `by_kernel` the same kernel. */
-static bool is_first(const plan *declared, const launch *call, bool by_kernel) {
-    for (const launch *earlier = declared->launches; earlier < call; earlier++) {
+/* Whether no earlier launch has the same program, and with `by_kernel` the same kernel. */
+static bool is_first(const launch *calls, const launch *call, bool by_kernel) {
+    for (const launch *earlier = calls; earlier < call; earlier++) {
         if (earlier->program == call->program && (!by_kernel || !strcmp(earlier->kernel, call->kernel)))
             return false;
     }
@@ -200,7 +210,7 @@ static bool is_first(const plan *declared, const launch *call, bool by_kernel) {
 }
 
 /* Of one program's kernels. PoCL marks a program's folder in the cache each time that it builds it. */
-static size_t count_uncompiled(const plan *declared, size_t which, double built_at) {
+static size_t count_uncompiled(const launch *calls, size_t count, size_t which, double built_at) {
     size_t fewest = NONE;
     glob_t marks;
     find(workplace, "?\?/*/last_accessed", &marks);
@@ -210,25 +220,24 @@ static size_t count_uncompiled(const plan *declared, size_t which, double built_
         if (stat(path, &status) || seconds_of(status.st_mtim) < built_at - TICK_SECONDS) continue;
         *strrchr(path, '/') = '\0';
         size_t missing = 0;
-        for (const launch *call = declared->launches; call < declared->launches + declared->launch_count;
-             call++)
-            missing += call->program == which && is_first(declared, call, true) && !is_compiled(path, call);
+        for (const launch *call = calls; call < calls + count; call++)
+            missing += call->program == which && is_first(calls, call, true) && !is_compiled(path, call);
         if (missing < fewest) fewest = missing;
     }
     globfree(&marks);
     return fewest == NONE ? 0 : fewest;
 }
 
-cldnn_status pocl_require_launchable(const device *owner, const plan *declared, const double *built_at) {
+cldnn_status pocl_require_launchable(const device *owner, const launch *calls, size_t count,
+                                     const double *built_at) {
     if (!links_kernels(owner)) return CLDNN_OK;
-    const launch *end = declared->launches + declared->launch_count;
+    const launch *end = calls + count;
     size_t kernels = 0, missing = 0;
-    for (const launch *call = declared->launches; call < end; call++)
-        kernels += is_first(declared, call, true);
+    for (const launch *call = calls; call < end; call++) kernels += is_first(calls, call, true);
     if (!lack_of_room_for(kernels) && !would_abort_in_linking(owner)) return CLDNN_OK;
-    for (const launch *call = declared->launches; call < end; call++) {
-        if (is_first(declared, call, false))
-            missing += count_uncompiled(declared, call->program, built_at[call->program]);
+    for (const launch *call = calls; call < end; call++) {
+        if (is_first(calls, call, false))
+            missing += count_uncompiled(calls, count, call->program, built_at[call->program]);
     }
     return missing ? pocl_require_compiler(owner, missing) : CLDNN_OK;
 }

@@ -1,21 +1,21 @@
-#include "program.h"
+#include "opencl/program.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "cache.h"
 #include "error.h"
-#include "pocl.h"
+#include "opencl/pocl.h"
 #include "tensor.h"
 
 static bytes binary_of(cl_program built) {
     bytes binary = {0};
     size_t size = 0;
-    if (clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) != CL_SUCCESS || !size)
+    if (cl.GetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) != CL_SUCCESS || !size)
         return binary;
     binary.data = malloc(size);
     if (binary.data &&
-        clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary.data, &binary.data, NULL) == CL_SUCCESS) {
+        cl.GetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary.data, &binary.data, NULL) == CL_SUCCESS) {
         binary.size = binary.capacity = size;
     }
     return binary;
@@ -24,17 +24,17 @@ static bytes binary_of(cl_program built) {
 /* Call before `binary_of`, for which PoCL compiles every kernel. */
 static cldnn_status require_binary(const cldnn_model *model, cl_program built) {
     size_t kernels = 0;
-    clGetProgramInfo(built, CL_PROGRAM_NUM_KERNELS, sizeof kernels, &kernels, NULL);
+    cl.GetProgramInfo(built, CL_PROGRAM_NUM_KERNELS, sizeof kernels, &kernels, NULL);
     return pocl_require_compiler(&model->device, kernels);
 }
 
 static void report_build(const cldnn_model *model, cl_program built, cl_int code) {
     error_raise(CLDNN_DEVICE_ERROR, "the kernels do not build (OpenCL error %d).", code);
     size_t size = 0;
-    if (!built || clGetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, 0, NULL, &size))
+    if (!built || cl.GetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, 0, NULL, &size))
         return;
     char *log = calloc(size + 1, 1);
-    if (log && !clGetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, size, log, NULL)) {
+    if (log && !cl.GetProgramBuildInfo(built, model->device.handle, CL_PROGRAM_BUILD_LOG, size, log, NULL)) {
         error_append(" The driver's log:\n%.3000s", log);
     }
     free(log);
@@ -42,18 +42,19 @@ static void report_build(const cldnn_model *model, cl_program built, cl_int code
 
 /* Builds `binary`, or without one the source. Returns NULL on failure. */
 static cl_program compile(const cldnn_model *model, const program *source, const bytes *binary, bool report) {
-    const cl_device_id *handle = &model->device.handle;
+    const driver_model *driver = model->loaded.resources;
+    cl_device_id handle = model->device.handle;
     const char *text = source->source;
     const unsigned char *data = binary ? binary->data : NULL;
     cl_int code;
     cl_program built =
-        binary ? clCreateProgramWithBinary(model->context, 1, handle, &binary->size, &data, NULL, &code)
-               : clCreateProgramWithSource(model->context, 1, &text, NULL, &code);
-    if (code == CL_SUCCESS) code = clBuildProgram(built, 1, handle, source->options, NULL, NULL);
+        binary ? cl.CreateProgramWithBinary(driver->context, 1, &handle, &binary->size, &data, NULL, &code)
+               : cl.CreateProgramWithSource(driver->context, 1, &text, NULL, &code);
+    if (code == CL_SUCCESS) code = cl.BuildProgram(built, 1, &handle, source->options, NULL, NULL);
     if (code == CL_SUCCESS) return built;
     if (report) report_build(model, built, code);
     if (report) pocl_explain(&model->device);
-    if (built) clReleaseProgram(built);
+    if (built) cl.ReleaseProgram(built);
     return NULL;
 }
 
@@ -86,7 +87,7 @@ static cl_program from_source(const cldnn_model *model, const program *source) {
     if (!built || source->substitution_count == 0) return built;
     cldnn_status status = require_binary(model, built);
     bytes binary = status == CLDNN_OK ? binary_of(built) : (bytes){0};
-    clReleaseProgram(built);
+    cl.ReleaseProgram(built);
     for (size_t index = 0; index < source->substitution_count && status == CLDNN_OK; index++) {
         status = substitute(&binary, &source->substitutions[index]);
     }
@@ -117,8 +118,9 @@ static cl_program build(const cldnn_model *model, const program *source) {
 }
 
 cldnn_status programs_store(cldnn_model *model) {
+    const driver_model *driver = model->loaded.resources;
     for (size_t index = 0; index < model->contents.program_count && model->cache_folder[0]; index++) {
-        cl_program built = model->loaded.programs[index];
+        cl_program built = driver->programs[index];
         const program *source = &model->contents.programs[index];
         bytes cached = {0};
         bool is_needed = built && !cache_fetch(model->cache_folder, &model->device, source, &cached);
@@ -134,7 +136,7 @@ cldnn_status programs_store(cldnn_model *model) {
 
 static cldnn_status check_kernel(const cldnn_model *model, const launch *call, cl_kernel kernel) {
     cl_uint parameters = 0;
-    if (!kernel || clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof parameters, &parameters, NULL) ||
+    if (!kernel || cl.GetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof parameters, &parameters, NULL) ||
         parameters != 2 * call->argument_count) {
         return error_raise(CLDNN_BUNDLE_ERROR,
                            "the bundle launches '%s' with %zu arguments, which its program lacks",
@@ -143,49 +145,72 @@ static cldnn_status check_kernel(const cldnn_model *model, const launch *call, c
     /* NVIDIA reports 256 for kernels that run with more. */
     if (!call->local_size || model->device.compute_capability) return CLDNN_OK;
     size_t limit = 0, needed = shape_elements(call->dimensions, call->local_size);
-    clGetKernelWorkGroupInfo(kernel, model->device.handle, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit,
-                             NULL);
+    cl.GetKernelWorkGroupInfo(kernel, model->device.handle, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit,
+                              NULL);
     if (needed <= limit) return CLDNN_OK;
     return error_raise(CLDNN_DEVICE_ERROR,
                        "kernel '%s' needs work-groups of %zu, and as built for this device allows %zu",
                        call->kernel, needed, limit);
 }
 
-static cldnn_status set_arguments(const instance *loaded, const loaded_plan *which, const launch *call,
-                                  cl_kernel kernel) {
+cldnn_status kernel_bind(const cldnn_model *model, const loaded_plan *which, const launch *call,
+                         cl_kernel kernel) {
+    const driver_model *driver = model->loaded.resources;
     for (cl_uint position = 0; position < call->argument_count; position++) {
         const place *argument = &call->arguments[position];
         cl_ulong offset = argument->offset;
         cl_mem buffer;
         if (argument->space == SPACE_WEIGHT) {
-            buffer = loaded->weights[argument->index];
+            buffer = driver->weights[argument->index];
+        } else if (argument->space == SPACE_PACKED) {
+            buffer = driver->packed[which->packed[argument->index]];
         } else if (argument->space == SPACE_STATE) {
-            buffer = which->states[argument->index]->buffer;
+            buffer = driver->states[which->states[argument->index]];
         } else {
-            buffer = loaded->parts[which->blocks[argument->index].part];
-            offset += which->blocks[argument->index].offset;
+            arena_place at = driver_plan_of(model, which)->blocks[argument->index];
+            buffer = driver->parts[at.part];
+            offset += at.offset;
         }
-        TRY(error_from_opencl(clSetKernelArg(kernel, 2 * position, sizeof buffer, &buffer),
+        TRY(error_from_opencl(cl.SetKernelArg(kernel, 2 * position, sizeof buffer, &buffer),
                               "setting arguments"));
-        TRY(error_from_opencl(clSetKernelArg(kernel, 2 * position + 1, sizeof offset, &offset),
+        TRY(error_from_opencl(cl.SetKernelArg(kernel, 2 * position + 1, sizeof offset, &offset),
                               "setting arguments"));
     }
     return CLDNN_OK;
 }
 
-cldnn_status plan_build(cldnn_model *model, loaded_plan *which) {
-    for (size_t index = 0; index < which->declared->launch_count && !which->is_built; index++) {
-        const launch *call = &which->declared->launches[index];
-        cl_program *built = &model->loaded.programs[call->program];
-        if (!*built) {
-            model->loaded.built_at[call->program] = pocl_now();
-            *built = build(model, &model->contents.programs[call->program]);
-        }
-        if (!*built) return CLDNN_DEVICE_ERROR;
-        if (!which->kernels[index]) which->kernels[index] = clCreateKernel(*built, call->kernel, NULL);
-        TRY(check_kernel(model, call, which->kernels[index]));
-        TRY(set_arguments(&model->loaded, which, call, which->kernels[index]));
+cldnn_status kernel_build(cldnn_model *model, const launch *call, cl_kernel *kernel) {
+    driver_model *driver = model->loaded.resources;
+    cl_program *built = &driver->programs[call->program];
+    if (!*built) {
+        driver->built_at[call->program] = pocl_now();
+        *built = build(model, &model->contents.programs[call->program]);
     }
-    which->is_built = true;
+    if (!*built) return CLDNN_DEVICE_ERROR;
+    if (!*kernel) *kernel = cl.CreateKernel(*built, call->kernel, NULL);
+    return check_kernel(model, call, *kernel);
+}
+
+cldnn_status plan_build(cldnn_model *model, const loaded_plan *which) {
+    driver_plan *own = driver_plan_of(model, which);
+    for (size_t index = 0; index < which->declared->launch_count && !own->is_built; index++) {
+        const launch *call = &which->declared->launches[index];
+        TRY(kernel_build(model, call, &own->kernels[index]));
+        TRY(kernel_bind(model, which, call, own->kernels[index]));
+    }
+    own->is_built = true;
     return CLDNN_OK;
+}
+
+void programs_release(cldnn_model *model) {
+    const driver_model *driver = model->loaded.resources;
+    for (size_t which = 0; which < model->loaded.plan_count; which++) {
+        const cl_kernel *kernels = driver->plans[which].kernels;
+        for (size_t index = 0; index < model->loaded.plans[which].declared->launch_count; index++) {
+            if (kernels[index]) cl.ReleaseKernel(kernels[index]);
+        }
+    }
+    for (size_t index = 0; index < model->contents.program_count; index++) {
+        if (driver->programs[index]) cl.ReleaseProgram(driver->programs[index]);
+    }
 }

@@ -1,15 +1,10 @@
-/* All that C99 lacks. A port to another operating system replaces the two *_posix.c files. */
-#ifndef CLDNN_SYSTEM_H
-#define CLDNN_SYSTEM_H
+/* Files, libraries and the environment. All text is UTF-8. */
+#ifndef CLDNN_SYSTEM_FILES_H
+#define CLDNN_SYSTEM_FILES_H
 
 #include <stdbool.h>
 #include <stddef.h>
-
-#if defined(_MSC_VER)
-#define THREAD_LOCAL __declspec(thread)
-#else
-#define THREAD_LOCAL __thread
-#endif
+#include <stdint.h>
 
 #define MAX_PATH_BYTES 4096
 
@@ -17,8 +12,8 @@ typedef struct system_file {
     const unsigned char *data; /* NULL unless it is mapped */
     size_t size;
     bool is_read_only;
-    int handle;
-    double modified;
+    intptr_t handle;
+    uint64_t modified;
 } system_file;
 
 /* Maps a file for reading. Returns NULL, or why it cannot. */
@@ -31,26 +26,20 @@ void system_evict(const unsigned char *data, size_t size);
 
 /* Writes the runtime's folder in the user's cache, or "" if there is none, to MAX_PATH_BYTES at `folder`. */
 void system_cache_folder(char *folder);
-/* Makes the folders that `path` lies in. Returns 0, or the last errno. */
+/* Makes the folders that `path` lies in. Returns 0, or the system's last error code. */
 int system_make_parents(char *path);
 /* Writes a file atomically, and makes its folders. */
 bool system_replace_file(const char *path, const void *data, size_t size);
 
+/* Writes an environment variable, or "" if it is not set, to MAX_PATH_BYTES at `value`. */
+void system_variable(const char *name, char *value);
 /* Sets an environment variable that is not set yet. */
 void system_default_variable(const char *name, const char *value);
 
-typedef struct system_lock system_lock;
-system_lock *system_lock_new(void);
-void system_lock_free(system_lock *lock);
-void system_lock_acquire(system_lock *lock);
-void system_lock_release(system_lock *lock);
-/* Guards the search for devices, which drivers do not make safe for threads. */
-system_lock *system_global_lock(void);
-
-/* Whether the first call of this function was made in another process, which then forked. */
-bool system_forked(void);
-
-double system_seconds(void);
-void system_sleep(double seconds);
+typedef void (*system_function)(void);
+/* Opens a shared library for good. NULL if there is none. */
+void *system_open_library(const char *name);
+/* The function that a program linked with `library` would call, or NULL. `library` may be NULL. */
+system_function system_find_function(void *library, const char *name);
 
 #endif

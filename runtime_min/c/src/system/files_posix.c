@@ -1,8 +1,8 @@
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,9 +12,16 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "system.h"
+#include "system/files.h"
 
-static double seconds_of(struct timespec time) { return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec; }
+static uint64_t modified_at(const struct stat *status) {
+#ifdef __APPLE__
+    struct timespec time = status->st_mtimespec;
+#else
+    struct timespec time = status->st_mtim;
+#endif
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
 
 const char *system_map(const char *path, system_file *file) {
     int handle = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -25,7 +32,7 @@ const char *system_map(const char *path, system_file *file) {
         size_t size = (size_t)status.st_size;
         void *data = mmap(NULL, size, PROT_READ, MAP_SHARED, handle, 0);
         if (data != MAP_FAILED) {
-            *file = (system_file){data, size, !(status.st_mode & 0222), handle, seconds_of(status.st_mtim)};
+            *file = (system_file){data, size, !(status.st_mode & 0222), handle, modified_at(&status)};
             return NULL;
         }
         fault = strerror(errno);
@@ -37,20 +44,25 @@ const char *system_map(const char *path, system_file *file) {
 void system_unmap(system_file *file) {
     if (!file->data) return;
     munmap((void *)file->data, file->size);
-    close(file->handle);
+    close((int)file->handle);
     file->data = NULL;
 }
 
 bool system_changed(const system_file *file) {
     struct stat status;
     if (!file->data) return false;
-    return fstat(file->handle, &status) != 0 || (size_t)status.st_size != file->size ||
-           seconds_of(status.st_mtim) != file->modified;
+    return fstat((int)file->handle, &status) != 0 || (size_t)status.st_size != file->size ||
+           modified_at(&status) != file->modified;
 }
 
 void system_evict(const unsigned char *data, size_t size) {
     size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
     madvise((void *)(data - into_page), size + into_page, MADV_DONTNEED);
+}
+
+void system_variable(const char *name, char *value) {
+    const char *found = getenv(name);
+    snprintf(value, MAX_PATH_BYTES, "%s", found ? found : "");
 }
 
 void system_default_variable(const char *name, const char *value) { setenv(name, value, 0); }
@@ -108,47 +120,11 @@ bool system_replace_file(const char *path, const void *data, size_t size) {
     return written;
 }
 
-struct system_lock {
-    pthread_mutex_t mutex;
-};
+void *system_open_library(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
 
-system_lock *system_lock_new(void) {
-    system_lock *lock = malloc(sizeof *lock);
-    if (lock) pthread_mutex_init(&lock->mutex, NULL);
-    return lock;
-}
-
-void system_lock_free(system_lock *lock) {
-    if (lock) pthread_mutex_destroy(&lock->mutex);
-    free(lock);
-}
-
-void system_lock_acquire(system_lock *lock) { pthread_mutex_lock(&lock->mutex); }
-
-void system_lock_release(system_lock *lock) { pthread_mutex_unlock(&lock->mutex); }
-
-system_lock *system_global_lock(void) {
-    static system_lock lock = {PTHREAD_MUTEX_INITIALIZER};
-    return &lock;
-}
-
-static pid_t first_process;
-
-static void note_process(void) { first_process = getpid(); }
-
-bool system_forked(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, note_process);
-    return first_process != getpid();
-}
-
-double system_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return seconds_of(now);
-}
-
-void system_sleep(double seconds) {
-    struct timespec pause = {(time_t)seconds, (long)(1e9 * (seconds - (double)(time_t)seconds))};
-    nanosleep(&pause, NULL);
+/* The process's own comes first, so that tools which are preloaded, such as Oclgrind, see the calls. */
+system_function system_find_function(void *library, const char *name) {
+    void *address = dlsym(RTLD_DEFAULT, name);
+    if (!address && library) address = dlsym(library, name);
+    return (system_function)(uintptr_t)address;
 }

@@ -1,0 +1,189 @@
+#include "opencl/queue.h"
+
+#include <string.h>
+
+#include "error.h"
+#include "inputs.h"
+#include "opencl/pocl.h"
+#include "plan.h"
+
+/* The events of a run's commands. Finishing the queue does not tell whether they succeeded. */
+typedef struct watch {
+    cl_event *events;
+    size_t count, capacity;
+    bool is_for_all; /* otherwise for the last launch alone, since events are costly on a GPU */
+} watch;
+
+static cl_event *next_event(watch *commands, bool is_last_launch) {
+    if (!(commands->is_for_all || is_last_launch) || commands->count == commands->capacity) return NULL;
+    commands->events[commands->count] = NULL; /* and so it stays if the command is refused */
+    return &commands->events[commands->count++];
+}
+
+/* Releases the events, and returns the code of the first command that has failed. */
+static cl_int end_watch(const watch *commands) {
+    cl_int failure = CL_SUCCESS;
+    for (const cl_event *event = commands->events; event < commands->events + commands->count; event++) {
+        if (!*event) continue;
+        cl_int progress = CL_COMPLETE;
+        cl_int code =
+            cl.GetEventInfo(*event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
+        if (!failure) failure = code ? code : progress < 0 ? progress : CL_SUCCESS;
+        cl.ReleaseEvent(*event);
+    }
+    return failure;
+}
+
+typedef struct output_slot {
+    unsigned char *length, *elements;
+    bool is_staged; /* otherwise the elements go straight to the caller */
+} output_slot;
+
+static output_slot slot_of(const driver_model *driver, const plan *declared, const port *source,
+                           const cldnn_tensor *output) {
+    unsigned char *start = driver->staging + SLOT_ALIGNMENT +
+                           slots_bytes(declared->inputs, declared->input_count) +
+                           slots_bytes(declared->outputs, (size_t)(source - declared->outputs));
+    bool is_trimmed = source->length_block != NONE || cldnn_tensor_bytes(output) != source->bytes;
+    return (output_slot){start, start + SLOT_ALIGNMENT, driver->pinned || is_trimmed};
+}
+
+output_data queue_locate(const cldnn_model *model, const job *work, const port *source,
+                         const cldnn_tensor *output) {
+    output_slot slot = slot_of(model->loaded.resources, work->which->declared, source, output);
+    return (output_data){slot.is_staged ? slot.elements : NULL, slot.length};
+}
+
+static cl_int enqueue_inputs(const cldnn_model *model, const job *work, watch *commands) {
+    const driver_model *driver = model->loaded.resources;
+    const plan *declared = work->which->declared;
+    unsigned char *slot = driver->staging + SLOT_ALIGNMENT;
+    cl_int code = CL_SUCCESS;
+    for (const port *input = declared->inputs; !code && input < declared->inputs + declared->input_count;
+         input++) {
+        if (input->bytes == 0) continue;
+        const cldnn_tensor *given = inputs_find(declared, work->inputs, input->name);
+        bool is_padded = cldnn_tensor_bytes(given) != input->bytes;
+        /* After a timeout the call returns with copies perhaps still queued, so they must not read the
+         * caller's memory. */
+        bool is_staged = is_padded || driver->pinned || work->timeout > 0;
+        if (is_staged) inputs_copy(input, given, slot);
+        arena_place at = driver_plan_of(model, work->which)->blocks[input->block];
+        code = cl.EnqueueWriteBuffer(driver->queue, driver->parts[at.part], CL_FALSE, at.offset, input->bytes,
+                                     is_staged ? slot : given->data, 0, NULL, next_event(commands, false));
+        slot += slots_bytes(input, 1);
+    }
+    return code;
+}
+
+#define ENOUGH_PER_UNIT 16 /* work-groups, among which one more matters little */
+
+static cl_int enqueue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel,
+                             cl_event *event) {
+    const driver_model *driver = model->loaded.resources;
+    size_t units = model->device.compute_units ? model->device.compute_units : 1;
+    /* One work-group per unit, if the kernel allows it and its own would fall unevenly. */
+    bool is_uneven = call->global_size[0] % units && call->global_size[0] / units < ENOUGH_PER_UNIT;
+    size_t spread = !is_uneven ? 0 : units < call->most_groups ? units : call->most_groups;
+    return cl.EnqueueNDRangeKernel(driver->queue, kernel, (cl_uint)call->dimensions, NULL,
+                                   spread ? &spread : call->global_size, call->local_size, 0, NULL, event);
+}
+
+static cl_int enqueue_launches(const cldnn_model *model, const loaded_plan *which, watch *commands) {
+    const cl_kernel *kernels = driver_plan_of(model, which)->kernels;
+    size_t count = which->declared->launch_count;
+    cl_int code = CL_SUCCESS;
+    for (size_t index = 0; !code && index < count; index++) {
+        code = enqueue_launch(model, &which->declared->launches[index], kernels[index],
+                              next_event(commands, index + 1 == count));
+    }
+    return code;
+}
+
+/* Leaves `overdue` set if the queue is still busy after `timeout` seconds. */
+static cl_int wait_at_most(driver_model *driver, double timeout) {
+    cl_event marker;
+    cl_int code = cl.EnqueueMarkerWithWaitList(driver->queue, 0, NULL, &marker), progress = CL_QUEUED;
+    if (code) return code;
+    code = cl.Flush(driver->queue);
+    for (double started = system_seconds(); !code;) {
+        code = cl.GetEventInfo(marker, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
+        if (code || progress <= CL_COMPLETE) break;
+        double waited = system_seconds() - started;
+        if (waited >= timeout) {
+            driver->overdue = marker;
+            return CL_SUCCESS;
+        }
+        system_sleep(waited < 0.16 ? waited / 16 : 0.01);
+    }
+    cl.ReleaseEvent(marker);
+    return code;
+}
+
+static cl_int enqueue_read(const driver_model *driver, arena_place at, size_t bytes, void *to,
+                           watch *commands) {
+    if (bytes == 0) return CL_SUCCESS;
+    return cl.EnqueueReadBuffer(driver->queue, driver->parts[at.part], CL_FALSE, at.offset, bytes, to, 0,
+                                NULL, next_event(commands, false));
+}
+
+static cl_int enqueue_outputs(const cldnn_model *model, const job *work, watch *commands) {
+    const driver_model *driver = model->loaded.resources;
+    const plan *declared = work->which->declared;
+    const arena_place *blocks = driver_plan_of(model, work->which)->blocks;
+    cl_int code = CL_SUCCESS;
+    for (size_t index = 0; !code && index < work->output_count; index++) {
+        const cldnn_tensor *output = &work->outputs[index];
+        const port *source =
+            &declared->outputs[port_find(declared->outputs, declared->output_count, output->name)];
+        output_slot slot = slot_of(driver, declared, source, output);
+        code = enqueue_read(driver, blocks[source->block], source->bytes,
+                            slot.is_staged ? slot.elements : output->data, commands);
+        if (!code && source->length_block != NONE)
+            code = enqueue_read(driver, blocks[source->length_block], sizeof(int64_t), slot.length, commands);
+    }
+    if (code || declared->status == NONE) return code;
+    return cl.EnqueueReadBuffer(driver->queue, driver->states[work->which->states[declared->status]],
+                                CL_FALSE, 0, status_bytes(declared), driver->staging, 0, NULL,
+                                next_event(commands, false));
+}
+
+/* Waits also if `code` is a failure, since queued copies use the caller's memory. */
+static cldnn_status finish(const cldnn_model *model, cl_int code, const watch *commands, const char *doing) {
+    const driver_model *driver = model->loaded.resources;
+    cl_int finished = cl.Finish(driver->queue), executed = end_watch(commands);
+    if (!code) code = finished ? finished : executed;
+    cldnn_status status = error_from_opencl(code, doing);
+    if (status != CLDNN_OK) pocl_explain(&model->device);
+    return status;
+}
+
+cldnn_status queue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel, const char *doing) {
+    cl_event event;
+    watch commands = {&event, 0, 1, true};
+    return finish(model, enqueue_launch(model, call, kernel, next_event(&commands, true)), &commands, doing);
+}
+
+cldnn_status queue_run(cldnn_model *model, job *work) {
+    driver_model *driver = model->loaded.resources;
+    driver_plan *built = driver_plan_of(model, work->which);
+    const plan *declared = work->which->declared;
+    if (!built->has_run)
+        TRY(pocl_require_launchable(&model->device, declared->launches, declared->launch_count,
+                                    driver->built_at));
+    /* A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any. */
+    watch commands = {built->events, 0, most_commands(declared), !built->has_run || model->device.is_pocl};
+    cl_int code = enqueue_inputs(model, work, &commands);
+    if (!code) code = enqueue_launches(model, work->which, &commands);
+    /* A queued read could not be abandoned. */
+    if (!code && work->timeout > 0) code = wait_at_most(driver, work->timeout);
+    if (driver->overdue) {
+        end_watch(&commands);
+        return error_timeout();
+    }
+    if (!code) code = enqueue_outputs(model, work, &commands);
+    TRY(finish(model, code, &commands, "running the model"));
+    built->has_run = true;
+    memcpy(work->status, driver->staging, status_bytes(declared));
+    return CLDNN_OK;
+}
