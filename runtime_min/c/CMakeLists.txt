@@ -14,8 +14,10 @@ set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
-# The time goes into kernels, so -O3 would only make the library larger.
-string(REPLACE -O3 -O2 CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+# The time goes into kernels, and into the few files that loop over a model's data.
+string(REPLACE -O3 -Os CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+set_source_files_properties(src/crc.c src/msgpack.c src/native/memory.c src/tensor.c
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 set(SOURCES
   bundle.c cache.c choice.c crc.c describe.c error.c inputs.c instance.c launches.c model.c msgpack.c plan.c

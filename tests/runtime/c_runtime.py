@@ -1,6 +1,7 @@
 """Builds the C runtime, and runs its programs on the OpenCL driver that Python uses."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -84,8 +85,6 @@ class CRuntime:
 
     def build_sanitized(self):
         """The harness, and the example again, with the library under sanitizers."""
-        if (self.folder / "sanitized-example").exists():
-            return
         probe = self.folder / "probe.c"
         probe.write_text("#include <CL/cl_icd.h>\nint main(void) { return 0; }\n")
         if call("cc", *SANITIZERS, probe, "-o", self.folder / "probe").returncode:
@@ -93,10 +92,11 @@ class CRuntime:
         flags = ["-g", *SANITIZERS, f"-I{SOURCE / 'include'}", f"-I{SOURCE / 'src'}"]
         library = self.folder / "sanitized.o"
         succeed("cc", *flags, "-r", "-nostdlib", *posix_sources(), HERE / "pretend.c", "-o", library)
-        mains = {name: HERE / f"{name}.c" for name in ("harness",)}
+        mains = {name: HERE / f"{name}.c" for name in ("harness", "native_harness", "internals")}
         for name, main in (mains | {"example": SOURCE / "example" / "run.c"}).items():
-            program = self.folder / f"sanitized-{name}"
-            succeed("cc", *flags, main, library, "-rdynamic", "-lm", "-ldl", "-pthread", "-o", program)
+            wrapped = re.findall(r"__wrap_(\w+)", main.read_text())
+            linking = ["-rdynamic", "-lm", "-ldl", "-pthread", *(f"-Wl,--wrap={each}" for each in wrapped)]
+            succeed("cc", *flags, main, library, *linking, "-o", self.folder / f"sanitized-{name}")
 
     def sanitized(self, program, *arguments, **environment):
         # Drivers leak, and NVIDIA's needs the shadow gap. An allocation over the limit is an error.

@@ -1,28 +1,11 @@
 /* Drives the C runtime for test_c.py, which compiles both with sanitizers. */
 #define _DEFAULT_SOURCE
-#include <cldnnrt.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define EXPECT(condition)                                                              \
-    do {                                                                               \
-        if (!(condition)) {                                                            \
-            fprintf(stderr, "line %d: %s\n%s\n", __LINE__, #condition, cldnn_error()); \
-            exit(1);                                                                   \
-        }                                                                              \
-    } while (0)
-#define EXPECT_ERROR(call, status, text) EXPECT((call) == (status) && strstr(cldnn_error(), text))
-
-static cldnn_model *load(const char *path, const cldnn_options *options) {
-    cldnn_model *model;
-    EXPECT(cldnn_load(path, options, &model) == CLDNN_OK);
-    return model;
-}
+#include "expect.h"
 
 /* Prints the status of each bundle in a file of sizes and bundles. Exact allocations show any overrun. */
 static void load_all(const char *path, size_t no_verify) {
@@ -74,6 +57,8 @@ static void misuse(const char *path) {
     EXPECT_ERROR(cldnn_load(path, &newer.known, &model), CLDNN_INPUT_ERROR, "newer");
     newer.later = 0;
     cldnn_free(load(path, &newer.known));
+    newer.known.threads = CLDNN_MAX_THREADS + 1;
+    EXPECT_ERROR(cldnn_load(path, &newer.known, &model), CLDNN_INPUT_ERROR, "threads is at most 1024");
     cldnn_options older = {offsetof(cldnn_options, device), "never read", NULL, 0, 0, 0, 0};
     model = load(path, &older);
     EXPECT(!strcmp(cldnn_metadata(model, "labels"), "cat,dog") && !cldnn_metadata(model, "absent"));

@@ -35,3 +35,24 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info key, size_t size, voi
     if (getenv("PRETEND_GPU") && key == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
     return code;
 }
+
+/* With LOG_BUFFERS, these tell when buffers come and go. */
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *code) {
+    if (getenv("LOG_BUFFERS")) fprintf(stderr, "created %zu\n", size);
+    return DRIVER(context)->clCreateBuffer(context, flags, size, host, code);
+}
+
+cl_int clReleaseMemObject(cl_mem buffer) {
+    size_t size = 0;
+    DRIVER(buffer)->clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof size, &size, NULL);
+    if (getenv("LOG_BUFFERS")) fprintf(stderr, "released %zu\n", size);
+    return DRIVER(buffer)->clReleaseMemObject(buffer);
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
+                              const size_t *global, const size_t *local, cl_uint count, const cl_event *after,
+                              cl_event *event) {
+    if (getenv("LOG_BUFFERS")) fputs("launched\n", stderr);
+    return DRIVER(queue)->clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, count, after,
+                                                 event);
+}

@@ -1,6 +1,3 @@
-import shutil
-import struct
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +5,7 @@ import pytest
 
 import cldnnrt
 from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program
-from tests.runtime import bundles, c_runtime, damage, drivers
+from tests.runtime import bundles, c_bundles, damage, drivers
 from tests.support.devices import cpu_or_skip
 
 OK, BUNDLE_ERROR, DEVICE_ERROR, SELF_TEST_ERROR = 0, 1, 3, 4
@@ -19,54 +16,6 @@ PADDED = bundles.pack(*(bundles.square_plan(batch, padded=True) for batch in (5,
 
 def with_goldens(*plans, **options):
     return bundles.pack(*plans, blobs=bundles.COMPACT_BLOBS, **options)
-
-
-@pytest.fixture(scope="module")
-def checked(c):
-    c.build_sanitized()
-    return c
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(data):
-        (tmp_path / "model.pkg").write_bytes(data)
-        return tmp_path / "model.pkg"
-
-    return write
-
-
-@pytest.fixture
-def statuses(checked, save):
-    def load_each(many, command="load_each"):
-        packed = b"".join(struct.pack("I", len(data)) + data for data in many)
-        result = checked.sanitized("harness", command, save(packed))
-        assert result.returncode == 0, result.stderr
-        return [int(line) for line in result.stdout.split()]
-
-    return load_each
-
-
-def test_the_library_is_small_and_builds_without_warnings(c, tmp_path):
-    [library] = (path for path in c.folder.glob("libcldnnrt.*") if not path.is_symlink())
-    c_runtime.succeed("strip", "-x", "-o", tmp_path / "stripped", library)
-    assert (tmp_path / "stripped").stat().st_size < 100_000
-    assert "warning" not in c.warnings
-
-
-def test_the_header_and_library_work_from_cpp(c, tmp_path):
-    if not shutil.which("c++"):
-        c_runtime.unavailable("there is no C++ compiler")
-    source, program = tmp_path / "main.cpp", tmp_path / "main"
-    source.write_text(
-        "#include <cldnnrt.h>\n"
-        "int main() { cldnn_options options = CLDNN_OPTIONS_INIT; cldnn_model *model;\n"
-        '  return cldnn_load("absent", &options, &model) != CLDNN_BUNDLE_ERROR; }\n'
-    )
-    linking = [f"-L{c.folder}", f"-Wl,-rpath,{c.folder}", "-lcldnnrt"]
-    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    c_runtime.succeed("c++", *strict, f"-I{c_runtime.SOURCE / 'include'}", source, *linking, "-o", program)
-    c_runtime.succeed(program)
 
 
 def test_an_error_holds_no_control_characters(c):
@@ -117,6 +66,20 @@ SCENARIOS = {
     "stalls": bundles.pack(bundles.spin_plan()),
     "verify": with_goldens(bundles.faulty_plan(target="faulty"), RIGHT),
 }
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_machine_code_gives_the_drivers_bits(checked, save, case):
+    data, shape, data_type = CASES[case]
+    inputs = {"x": np.random.default_rng(0).normal(size=shape).astype(DTYPES[data_type])}
+    expected = cldnnrt.load(data).run(inputs)["y"].tobytes()
+    assert checked.run(save(c_bundles.native(data)), inputs, ["y"], sanitized=True)["y"] == expected
+
+
+@pytest.mark.parametrize("scenario", ["faults", "first_use", "threads", "state", "stalls", "verify"])
+def test_the_harness_with_machine_code(checked, save, scenario):
+    result = checked.sanitized("harness", scenario, save(c_bundles.native(SCENARIOS[scenario])))
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -184,16 +147,6 @@ def test_failures_are_explained(checked, save, data, arguments, message):
     result = checked.sanitized("example", save(data), *arguments.split())
     assert result.returncode == 1
     assert message in result.stderr and "Sanitizer" not in result.stderr
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names are hidden only in ELF archives")
-@pytest.mark.usefixtures("c")
-def test_a_static_library_defines_only_public_names(tmp_path):
-    c_runtime.succeed("cmake", "-S", c_runtime.SOURCE, "-B", tmp_path, "-DBUILD_SHARED_LIBS=OFF")
-    c_runtime.succeed("cmake", "--build", tmp_path, "--target", "cldnnrt")
-    listing = c_runtime.succeed("nm", "--extern-only", "--defined-only", tmp_path / "libcldnnrt.a").stdout
-    names = [line.split()[2] for line in listing.splitlines() if len(line.split()) == 3]
-    assert "cldnn_load" in names and all(name.startswith("cldnn_") for name in names)
 
 
 def test_c_takes_the_target_that_python_takes(c, save):

@@ -123,6 +123,11 @@ static void read_header(bundle *contents, node header) {
             have_same_names(next->inputs, next->input_count, first->inputs, first->input_count) &&
                 have_same_names(next->outputs, next->output_count, first->outputs, first->output_count),
             "the names of a plan's inputs and outputs");
+        for (const plan *earlier = first; earlier < next; earlier++) {
+            bool is_alike =
+                !earlier->image_count == !next->image_count || strcmp(earlier->target, next->target);
+            tree_require(reader, is_alike, "a target's images, which only some of its plans have");
+        }
     }
 }
 

@@ -100,6 +100,7 @@ static void read_image(bundle *contents, node map, const plan *owner, image *res
     UNTIL_FAULT(reader, index, count)
         tree_require(reader, result->kernels[index] < size, "an image's kernels");
     result->scratch_bytes = tree_index_at(reader, map, "scratch_bytes", MAX_SCRATCH_BYTES + 1);
+    tree_require(reader, result->scratch_bytes > 0 && result->scratch_bytes % 64 == 0, "scratch_bytes");
 }
 
 void launches_read(bundle *contents, node map, plan *result) {

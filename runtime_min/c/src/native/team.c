@@ -9,8 +9,7 @@
 #include "system/threads.h"
 
 #define CYCLES_PER_THREAD 300000
-#define GRACE_SECONDS 0.1               /* in which a stopped run's tiles end, unless one of them may never */
-#define SIGNAL_BYTES ((size_t)64 << 10) /* a handler of the program's may run on the caller's scratch */
+#define GRACE_SECONDS 0.1 /* in which a stopped run's tiles end, unless one of them may never */
 
 enum request { SERVE, START, RESUME, STOP, DISMISS };
 enum answer { FINISHED, STOPPED, PAUSED, IDLE };
@@ -124,7 +123,7 @@ cldnn_status team_new(uintptr_t entry, size_t scratch_bytes, size_t threads, tea
     team *crew = *result = calloc(1, sizeof *crew);
     if (!crew) return error_out_of_memory();
     crew->enter = (entry_point *)entry;
-    crew->scratch_bytes = scratch_bytes + -scratch_bytes % 64 + SIGNAL_BYTES;
+    crew->scratch_bytes = scratch_bytes;
     crew->asked = threads;
     return convene(crew);
 }
