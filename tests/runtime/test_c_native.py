@@ -10,11 +10,14 @@ import msgpack
 import numpy as np
 import pytest
 
+import cldnnc
+import cldnnrt
 from cldnnrt import devices
 from cldnnrt.format import Needs
 from cldnnrt.native.processor import processor
 from tests.runtime import bundles, c_runtime, damage
 from tests.runtime.c_bundles import TILES, churn_plan, churned, native, packing_bundle
+from tests.support.commands import dense_chain
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux")
 
@@ -139,6 +142,18 @@ def test_the_choice_of_target(checked, save, case):
     path = save(mixed(*plans))
     result = checked.sanitized("example", path, "--device", device, **machine)
     assert result.stdout.startswith(f"{taken} on "), result.stderr
+
+
+def test_a_portable_bundle_is_packed_for_either_kind_of_device(checked, save):
+    data = cldnnc.compile(dense_chain(1, 1, batch=32, features=72), "portable").to_bytes()
+    inputs = {"x": np.random.default_rng(0).normal(size=(32, 72)).astype(np.float32)}
+    with cldnnrt.load(data, "cpu") as model:
+        expected = {name: array.tobytes() for name, array in model.run(inputs).items()}
+        assert model.target.startswith("cpu-")
+    assert checked.run(save(data), inputs, expected, "--device", "cpu", sanitized=True) == expected
+    assert all(plan["packing"] for plan in damage.unpack(data)[0]["plans"])
+    result = checked.sanitized("example", save(data), "--self-test", PRETEND_GPU="1")
+    assert "self-test passed" in result.stdout and not result.stdout.startswith("cpu-"), result.stderr
 
 
 IMAGE = ("plans", 0, "images", 0)
