@@ -1,8 +1,10 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from cldnnc.backend.native import toolchain
 from cldnnrt import devices
 from tests.support.devices import cpu_or_skip
 from tests.support.gpu import stand_in_settings
@@ -12,13 +14,16 @@ DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=DEFAULT_CASES, help="folder of test cases from outside")
-    parser.addoption("--device", help="the OpenCL device to test on; the best one without it")
+    parser.addoption("--device", help="the device to test on; the best one without it")
     parser.addoption("--targets", default="auto,generic", help="the targets that `target` runs through")
 
 
 def pytest_configure(config):
     if device := config.getoption("--device"):
         os.environ["CLDNN_DEVICE"] = device
+    # A GPU machine may lack it. A skip is no Exception, so it also passes through the command line.
+    if not find_spec("ziglang") and os.environ.get("CLDNN_REQUIRE_NATIVE") != "1":
+        toolchain.compile_object = lambda *_: pytest.skip("the cpu-* targets need the package ziglang")
 
 
 def pytest_runtest_teardown():
@@ -34,10 +39,14 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def on_a_cpu(monkeypatch):
-    """For kernels whose private arrays are sized for a CPU's cache, and may not fit on a GPU."""
+    """Makes `auto` and `portable` take the processor, also beside a GPU."""
     if devices.best().kind != "cpu":
-        cpu_or_skip()
         monkeypatch.setenv("CLDNN_DEVICE", "cpu")
+
+
+@pytest.fixture
+def on_a_cpu_driver(on_a_cpu):
+    return cpu_or_skip()
 
 
 @pytest.fixture(scope="session")

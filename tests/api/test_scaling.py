@@ -11,9 +11,10 @@ import pytest
 from cldnnc import reference
 from cldnnc.api.compile import _rare_collections
 from cldnnc.backend.options import Options
+from cldnnc.bundle import writer
 from cldnnc.frontends.lowering import views
 from cldnnc.ir.expr import ShapeError
-from tests.support.graphs import bundle_bytes, check, random_inputs
+from tests.support.graphs import check, planned, random_inputs
 from tests.support.layers import Net
 from tests.support.simulation import Simulation
 
@@ -82,7 +83,7 @@ def seconds(shape, nodes, target):
     net = Net()
     graph = net.done(*shape(net, nodes))
     start = time.process_time()
-    bundle_bytes(graph, target, Options())
+    writer.to_bytes(planned(graph, target, Options()))
     return time.process_time() - start
 
 

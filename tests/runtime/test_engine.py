@@ -11,12 +11,12 @@ from threading import current_thread
 import numpy as np
 import pyopencl as cl
 import pytest
+from cldnnrt.programs import Programs
 
 import cldnnrt
 from cldnnc.bundle import debug, writer
 from cldnnrt import DeviceError, devices
 from cldnnrt.format import Block
-from cldnnrt.programs import Programs
 from tests.runtime import bundles
 from tests.support.devices import device_with
 

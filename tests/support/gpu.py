@@ -9,7 +9,7 @@ from cldnnc.backend.kernels.selection import candidates, choice_key
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import TARGETS, find_target
-from cldnnrt.devices import best
+from tests.support.devices import driver_device
 
 # Undone after each test, so that the kernels which users get are built as theirs are.
 stand_in_settings = pytest.MonkeyPatch()
@@ -19,7 +19,7 @@ def runnable(name):
     target, local = TARGETS[name], find_target("auto")
     if not target.ptx or (local.ptx and local.compute_capability >= target.compute_capability):
         return target
-    device = best()
+    device = driver_device()
     if device.platform == "Portable Computing Language" and int(device.driver_version.split(".")[0]) >= 7:
         # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
         stand_in_settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")

@@ -1,34 +1,57 @@
 """Compiles a lowered graph, runs it in a poisoned arena, and compares it with the numpy reference."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import cldnnrt
 from cldnnc import reference
+from cldnnc.api.machine_code import with_machine_code
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import build_plan, lay_out
 from cldnnc.backend.plan.pool import Pool
-from cldnnc.backend.targets import find_target
+from cldnnc.backend.targets import find_target, target_for
 from cldnnc.bundle import debug, writer
 from cldnnc.ir.verify import verify
 from cldnnrt import container
 from cldnnrt.format import Contents
+from cldnnrt.native.processor import processor
 
 TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3}
 
 
-def bundle_bytes(graph, target, options):
+def planned(graph, target, options):
+    """A bundle's contents, without machine code."""
     pool = Pool()
     plan = build_plan(lay_out(graph, find_target(target), options), {}, pool)
-    return writer.to_bytes(Contents((plan,), tuple(pool.programs), tuple(pool.blobs), graph.metadata))
+    return Contents((plan,), tuple(pool.programs), tuple(pool.blobs), graph.metadata)
+
+
+def for_this_processor(target):
+    """A CPU's target with its own tilings, built only for the best instruction set that runs here."""
+    own, here = target_for(processor()).instruction_sets, processor()
+    sets = (each for each in (*target.instruction_sets, *own) if each.architecture == here.architecture)
+    best = next(each for each in sets if here.features.issuperset(each.features))
+    return replace(target, instruction_sets=(best,))
+
+
+def _checked(**options):
+    return Options(after_pass=lambda _, result: verify(result), **options)
 
 
 def compiled(graph, target, **options):
-    chosen = Options(after_pass=lambda _, result: verify(result), **options)
-    return bundle_bytes(graph, target, chosen)
+    target = find_target(target)
+    targets = [for_this_processor(target) if target.instruction_sets else target]
+    return writer.to_bytes(with_machine_code(lambda own: planned(graph, *own, _checked(**options)), targets))
+
+
+def contents_of(graph, target, **options):
+    """As a runtime reads them, for tests that run nothing."""
+    return container.Container(writer.to_bytes(planned(graph, target, _checked(**options)))).contents
 
 
 def plan_of(graph, target, **options):
-    return container.Container(compiled(graph, target, **options)).contents.plans[0]
+    return contents_of(graph, target, **options).plans[0]
 
 
 def run(graph, target, inputs, **options):

@@ -4,6 +4,7 @@ oclgrind --data-races python -m tests.backend.kernels.oclgrind_samples generic [
 """
 
 import sys
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -137,6 +138,7 @@ def main(name, *only):
         if not only or sample.layer.__name__ in only:
             print(sample.layer.__name__, sample.template, file=sys.stderr, flush=True)
             graph, target, options = sample.settings(name)
+            target = replace(target, instruction_sets=())  # with no images, a driver builds the source
             check(graph, target, random_boxes(2, 70) if sample.layer is overlaps else None, **options)
 
 

@@ -12,7 +12,6 @@ from cldnnc.bundle import debug
 from cldnnc.frontends.lowering import linear, views, windows
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from tests.support.devices import device_with
 from tests.support.graphs import check, compiled, plan_of, random_inputs, run
 from tests.support.layers import Net
 
@@ -194,7 +193,7 @@ def test_attention(target, precision, length, width):
 
 
 @pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx512"])
-def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
+def test_any_number_of_threads_gives_the_same_bits(target):
     net = Net()
     x = net.bottleneck(net.conv(net.image(1, 3, 29, 27), 256, 3), 256)
     x = net.conv(net.relu(net.conv(x, 256, 3, groups=256)), 256)
@@ -205,13 +204,9 @@ def test_any_number_of_cores_gets_equal_shares_and_the_same_bits(target):
     }  # fmt: skip
 
     data, inputs, results = compiled(graph, target), random_inputs(graph), []
-    for cores in (1, 3, 7, 12, 50, 5000):
-        with cldnnrt.load(data, device_with(compute_units=cores)) as model:
+    for threads in (1, 3, 7, 12, 50, 1024):
+        with cldnnrt.load(data, threads=threads) as model:
             results.append(debug.run_poisoned(model, inputs))
-            calls = model._open().calls(0)
-            for launch, (_, (groups,), _) in zip(debug.current_plan(model).launches, calls, strict=True):
-                is_even = groups % cores == 0 or groups >= 16 * cores
-                assert is_even or groups == (launch.most_groups or launch.global_size[0])
         np.testing.assert_equal(results[-1], results[0])
 
 

@@ -9,9 +9,8 @@ from cldnnc import CompileError
 from cldnnc.backend.targets import TARGETS
 from cldnnc.frontends.lowering import linear, views
 from cldnnc.ir.dtypes import DType
-from cldnnrt import container
 from tests.support.gpu import pinned, runnable
-from tests.support.graphs import check, compiled
+from tests.support.graphs import check, compiled, contents_of
 from tests.support.layers import Net
 from tests.support.selection import custom
 
@@ -49,7 +48,7 @@ def constant_bytes(source):
 
 def measured(graph, target, **options):
     """The most local memory of any launch, each of which must fit."""
-    contents = container.Container(compiled(graph, target, **options)).contents
+    contents = contents_of(graph, target, **options)
     (plan,), most = contents.plans, 0
     for launch in (*plan.launches, *plan.stepwise):
         program = contents.programs[launch.program]

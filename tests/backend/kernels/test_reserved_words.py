@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from cldnnc.backend.targets import TARGETS
-from cldnnrt import container
 from tests.backend.kernels.oclgrind_samples import SAMPLES
 from tests.support.gpu import pinned, runnable
-from tests.support.graphs import compiled
+from tests.support.graphs import contents_of
 from tests.support.layers import Net
 
 TEMPLATES = Path(__file__).resolve().parents[3] / "templates"
@@ -47,7 +46,7 @@ def test_rendered_sources(name):
             graph = net.done(sample.layer(net))
             if sample.template:
                 options = pinned(graph, target, sample.template, **options)
-            for program in container.Container(compiled(graph, target, **options)).contents.programs:
+            for program in contents_of(graph, target, **options).programs:
                 assert not misused(program.source), sample
 
 

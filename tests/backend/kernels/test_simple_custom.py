@@ -8,8 +8,8 @@ import cldnnrt
 from cldnnc import CompileError
 from cldnnc.frontends.lowering import views
 from cldnnc.ir.layout import FORMATS
-from cldnnrt import container, devices
-from tests.support.graphs import compiled, random_inputs, run
+from tests.support.devices import driver_device
+from tests.support.graphs import compiled, contents_of, random_inputs, run
 from tests.support.layers import Net
 from tests.support.selection import custom
 
@@ -105,10 +105,8 @@ def test_a_required_size_supplies_the_local_size(head, options):
 
 def test_the_driver_sees_the_attributes_and_no_call_of_a_kernel():
     hints = "__attribute__((work_group_size_hint(8, 1, 1), vec_type_hint(float4)))"
-    contents = container.Container(
-        compiled(reversing(f"{hints} kernel {EIGHT} {SIGNATURE}"), "auto")
-    ).contents
-    (launch,), (program,), device = contents.plans[0].launches, contents.programs, devices.best().handle
+    contents = contents_of(reversing(f"{hints} kernel {EIGHT} {SIGNATURE}"), "generic")
+    (launch,), (program,), device = contents.plans[0].launches, contents.programs, driver_device().handle
     (kernel,) = cl.Program(cl.Context([device]), program.source).build(cache_dir=False).all_kernels()
     assert kernel.function_name == launch.kernel
     assert kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device) == [8, 1, 1]

@@ -14,7 +14,7 @@ from cldnnc.ir import index
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
 from cldnnrt import container
-from tests.support.graphs import check, compiled, random_inputs, run
+from tests.support.graphs import check, compiled, contents_of, plan_of, random_inputs, run
 from tests.support.layers import Net
 
 FORMULAS = {
@@ -125,7 +125,7 @@ def test_lrn_in_f16_on_blocked_features(features, axes, size, target):
     graph, values = net.done(y), (net.rng.standard_normal(x.shape) * 3000).astype(np.float16)
     expected = np.maximum(lrn_by_formula(values, axes, size), 0)
     np.testing.assert_allclose(run(graph, target, {"x": values})["y0"], expected, rtol=1e-3, atol=1e-6)
-    plan = container.Container(compiled(graph, target)).contents.plans[0]
+    plan = plan_of(graph, target)
     assert [group.result.format for group in plan.groups] == ["b_fs_yx_fsv16", "b_fs_yx_fsv16", "bfyx"]
 
 
@@ -143,7 +143,7 @@ def test_tensors_past_31_bits_are_indexed_in_64(name):
     net = Net()
     x = net.image(3, 30_000, 24_000, dtype=DType.u8)
     for result in (net.add(x, x), reductions.reduce(net, x, "max", [0, 1, 2], False), net.pool(x, "max", 2)):
-        (program, *_) = container.Container(compiled(net.done(result), name)).contents.programs
+        (program, *_) = contents_of(net.done(result), name).programs
         reads = [line for line in program.source.splitlines() if "t0 + (" in line]
         assert "(long)" in reads[0]
 
