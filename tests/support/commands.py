@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -28,7 +30,8 @@ class Finished:
 
 def cldnnc(*arguments, status=0):
     out, err = io.StringIO(), io.StringIO()
-    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
+    environment = patch.dict(os.environ)  # in which `tune --device` names the device for `auto`
+    with environment, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
         main([str(argument) for argument in arguments])
     finished = Finished(ending.value.code or 0, out.getvalue(), err.getvalue())
     assert finished.status == status, finished

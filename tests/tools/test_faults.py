@@ -9,6 +9,8 @@ import onnx
 import pytest
 
 import cldnnrt
+from cldnnc.backend.native.images import with_images
+from cldnnc.backend.targets import TARGETS
 from cldnnc.bundle import debug, writer
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.tools.bisect import first_divergence
@@ -61,7 +63,7 @@ def stop_a_loop_early(contents, layer):
     assert count == 1
     program = programs[launch.program]
     programs[launch.program] = replace(program, source=program.source.replace(source, faulty))
-    return replace(contents, programs=tuple(programs))
+    return with_images(replace(contents, programs=tuple(programs)), [TARGETS[plan.target]])
 
 
 def seed(path, fault, layer):

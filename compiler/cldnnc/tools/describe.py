@@ -7,7 +7,7 @@ from typing import Any
 
 from cldnnc.common.text import plan_name, printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
-from cldnnrt.format import Contents, Expected, Golden, Group, Launch, Plan, Port
+from cldnnrt.format import Contents, Expected, Golden, Group, Image, Launch, Plan, Port
 
 Data = dict[str, Any]
 
@@ -36,6 +36,7 @@ def _plan(plan: Plan, contents: Contents) -> Data:
     golden = plan.golden and {
         name: {"rtol": output.rtol, "atol": output.atol} for name, output in compared(plan.golden).items()
     }
+    packed_bytes = sum(entry.size for entry in plan.packed)
     return {
         "label": plan_label(plan),
         **_members(plan, "target", "precision", "dims"),
@@ -46,7 +47,10 @@ def _plan(plan: Plan, contents: Contents) -> Data:
         "steps": len(plan.steps),
         "arena_bytes": plan.arena_bytes,
         "arena_lower_bound": plan.arena_lower_bound,
-        "weight_bytes": sum(contents.blobs[index].nbytes for index in plan.weight_blobs),
+        "weight_bytes": sum(contents.blobs[index].nbytes for index in plan.weight_blobs) + packed_bytes,
+        "packed_bytes": packed_bytes,
+        "packing": len(plan.packing),
+        "images": [_image(image, contents) for image in plan.images],
         "state_bytes": sum(state.size for state in plan.states),
         "flops": sum(group.flops for group in plan.groups),
         "golden": golden,
@@ -63,6 +67,11 @@ def _port(port: Port) -> Data:
     if port.length is not None:
         data["trimmed_axis"] = port.length.axis
     return data
+
+
+def _image(image: Image, contents: Contents) -> Data:
+    size = contents.blobs[image.blob].nbytes
+    return _members(image, "architecture", "features") | {"bytes": size, "scratch_bytes": image.scratch_bytes}
 
 
 def _group(group: Group, plan: Plan) -> Data:
@@ -109,13 +118,23 @@ def port_text(port: Data) -> str:
     return text
 
 
+def instruction_set_text(image: Data) -> str:
+    return f"{image['architecture']} with {' '.join(image['features']) or 'no extensions'}"
+
+
+def image_text(image: Data) -> str:
+    return f"{image['bytes']:,} bytes, and {image['scratch_bytes']:,} of scratch for each thread"
+
+
 def _summary(plan: Data) -> Iterator[str]:
     for side in ("input", "output"):
         yield from (f"{side:<8} {name}: {port_text(port)}" for name, port in plan[f"{side}s"].items())
     arena, bound = plan["arena_bytes"], plan["arena_lower_bound"]
     excess = f"{arena / bound - 1:.1%} above" if arena > bound > 0 else "at"
     yield f"arena    {arena:,} bytes, {excess} the lower bound of {bound:,}"
-    yield f"weights  {plan['weight_bytes']:,} bytes"
+    packed = f", of which {plan['packing']} launches pack {plan['packed_bytes']:,} at load"
+    yield f"weights  {plan['weight_bytes']:,} bytes{packed if plan['packing'] else ''}"
+    yield from (f"code     {image_text(image)}: {instruction_set_text(image)}" for image in plan["images"])
     if plan["state_bytes"]:
         yield f"state    {plan['state_bytes']:,} bytes"
     joined = f", which run the {plan['steps']} steps below" if plan["steps"] != plan["launches"] else ""

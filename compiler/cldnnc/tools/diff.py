@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from cldnnc.common.text import layers_text, printable, variant_text
-from cldnnc.tools.describe import Data, compared, describe, plan_label, port_text
+from cldnnc.tools.describe import (
+    Data,
+    compared,
+    describe,
+    image_text,
+    instruction_set_text,
+    plan_label,
+    port_text,
+)
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
 from cldnnrt.format import Group, Launch, Place, Plan
@@ -39,23 +47,41 @@ class _Side:
     def launches(self, group: Group) -> tuple[Launch, ...]:
         return self.plan.steps[group.first_launch : group.end_launch]
 
+    def packing(self, group: Group) -> list[Launch]:
+        """The launches that make the group's packed weights at load."""
+        places = _places(self.launches(group), "packed")
+        return list({id(x): x for x in map(self._packer, places) if x}.values())
+
+    def _packer(self, place: Place) -> Launch | None:
+        """Of those that write to the same buffer, the last that starts at or before `place`."""
+        starts = self._packers[place.index]
+        return starts.get(max((at for at in starts if at <= place.offset), default=0))
+
+    @cached_property
+    def _packers(self) -> dict[int, dict[int, Launch]]:
+        packers = defaultdict[int, dict[int, Launch]](dict)
+        for launch in self.plan.packing:
+            for place in _places([launch], "packed"):
+                packers[place.index][place.offset] = launch
+        return packers
+
     def variant(self, group: Group) -> str:
         variants = ", ".join(variant_text(x.template, x.parameters) for x in self.launches(group))
         return f"{variants} into {group.result.data_type} {group.result.format}" if group.result else variants
 
     def source(self, group: Group) -> str:
         """Without the kernels' names, which count the kernels before them."""
-        contents = self.bundle.contents
-        return "".join(kernel_source(contents, x).replace(x.kernel, "KERNEL") for x in self.launches(group))
+        contents, launches = self.bundle.contents, (*self.packing(group), *self.launches(group))
+        return "".join(kernel_source(contents, x).replace(x.kernel, "KERNEL") for x in launches)
 
     def joined_source(self) -> str:
         joined = (launch for launch in self.plan.launches if launch.template == "persistent")
         return "".join(self.bundle.contents.programs[launch.program].source for launch in joined)
 
     def weights(self, group: Group) -> list[memoryview]:
-        """Weights may share a blob, so each ends where the next one begins."""
+        """As they are stored. Weights may share a blob, so each ends where the next one begins."""
         found = []
-        for place in _weight_places(self.launches(group)):
+        for place in _places((*self.packing(group), *self.launches(group)), "weight"):
             end = min((at for at in self._weight_starts[place.index] if at > place.offset), default=None)
             found.append(self.bundle.contents.blobs[place.index][place.offset : end])
         return found
@@ -63,9 +89,14 @@ class _Side:
     @cached_property
     def _weight_starts(self) -> dict[int, set[int]]:
         starts = defaultdict(set)
-        for place in _weight_places(launch for plan in self.bundle.contents.plans for launch in plan.steps):
+        launches = (launch for plan in self.bundle.contents.plans for launch in (*plan.steps, *plan.packing))
+        for place in _places(launches, "weight"):
             starts[place.index].add(place.offset)
         return starts
+
+    def weight_hashes(self) -> set[str]:
+        sources = {place.index for place in _places(self.plan.packing, "weight")}
+        return set(map(self.hash_of, self.plan.weight_blobs | sources))
 
     def hash_of(self, blob: int | None) -> str:
         return "zeros" if blob is None else self.bundle.blob_entries[blob].sha256[:12]
@@ -110,8 +141,8 @@ def _title(group: Group) -> str:
     return layers_text(group.layers) or group.operation
 
 
-def _weight_places(launches: Iterable[Launch]) -> Iterator[Place]:
-    return (place for launch in launches for place in launch.arguments if place.space == "weight")
+def _places(launches: Iterable[Launch], space: str) -> Iterator[Place]:
+    return (place for launch in launches for place in launch.arguments if place.space == space)
 
 
 def _sides(bundle: Container) -> dict[str, _Side]:
@@ -162,7 +193,10 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
         "launches": launches,
         "memory": memory,
         "kernels": kernels,
-        "weights": facts("weight_bytes") + _weight_changes(old, new, common) + compare(_states),
+        "machine code": compare(_images),
+        "weights": facts("weight_bytes", "packed_bytes")
+        + _weight_changes(old, new, common)
+        + compare(_states),
         "goldens": compare(_goldens),
     }
 
@@ -177,8 +211,14 @@ def _ports(side: _Side) -> dict[str, str]:
 
 
 def _addresses(plan: Plan) -> list[int]:
-    places = (place for launch in plan.steps for place in launch.arguments if place.space == "arena")
-    return [plan.blocks[place.index].offset + place.offset for place in places]
+    return [plan.blocks[place.index].offset + place.offset for place in _places(plan.steps, "arena")]
+
+
+def _images(side: _Side) -> dict[str, str]:
+    return {
+        instruction_set_text(facts): f"sha256 {side.hash_of(image.blob)}, {image_text(facts)}"
+        for image, facts in zip(side.plan.images, side.facts["images"], strict=True)
+    }
 
 
 def _states(side: _Side) -> dict[str, str]:
@@ -206,14 +246,16 @@ def _source_changes(title: str, old: str, new: str, with_sources: bool) -> Itera
 
 
 def _weight_changes(old: _Side, new: _Side, common: list[tuple[Group, Group]]) -> list[str]:
-    hashes = [set(map(side.hash_of, side.plan.weight_blobs)) for side in (old, new)]
+    hashes = old.weight_hashes(), new.weight_hashes()
     added = len(hashes[1] - hashes[0])
     lines = [f"{added} of {len(hashes[1])} blobs are new"] if added else []
     for first, second in common:
         before, after = old.weights(first), new.weights(second)
         sizes = [[blob.nbytes for blob in blobs] for blobs in (before, after)]
         gaps = (abs(one.nbytes - other.nbytes) for one, other in zip(before, after, strict=True))
-        if len(before) != len(after) or max(gaps, default=0) > _MOST_PADDING:
+        if bool(old.packing(first)) != bool(new.packing(second)):  # so their bytes lie in other orders
+            lines.append(f"{_title(second)}: {'now' if new.packing(second) else 'no longer'} packed at load")
+        elif len(before) != len(after) or max(gaps, default=0) > _MOST_PADDING:
             lines.append(f"{_title(second)}: tensors of {sizes[0]} -> {sizes[1]} bytes")
         elif count := sum(map(_differing_bytes, before, after)):
             lines.append(f"{_title(second)}: {count:,} of {sum(sizes[1]):,} bytes differ")

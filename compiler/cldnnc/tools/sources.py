@@ -17,7 +17,7 @@ def write_kernels(contents: Contents, folder: Path) -> list[Path]:
     targets = {
         launch.program: plan.target
         for plan in reversed(contents.plans)
-        for launch in (*plan.launches, *plan.stepwise)
+        for launch in (*plan.launches, *plan.stepwise, *plan.packing)
     }
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
