@@ -29,10 +29,9 @@ def planned(graph, target, options):
 
 def for_this_processor(target):
     """A CPU's target with its own tilings, built only for the best instruction set that runs here."""
-    own, here = target_for(processor()).instruction_sets, processor()
-    sets = (each for each in (*target.instruction_sets, *own) if each.architecture == here.architecture)
-    best = next(each for each in sets if here.features.issuperset(each.features))
-    return replace(target, instruction_sets=(best,))
+    here = processor()
+    sets = target.instruction_sets_for(here) or target_for(here).instruction_sets_for(here)
+    return replace(target, instruction_sets=sets[:1])
 
 
 def _checked(**options):

@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 from cldnnc.backend.kernels import selection as kernels
+from cldnnc.backend.targets import find_target, target_for
 from cldnnc.tuning import session
 from cldnnc.tuning.measure import measure, tuning_tasks
 from cldnnc.tuning.trial import Trial
 from cldnnrt import container, devices
+from cldnnrt.native.processor import processor
 from tests.support.commands import cldnnc, dense_chain, saved
+from tests.support.devices import device_with
 from tests.support.lowering import prepare
 
 
@@ -69,18 +72,19 @@ def test_real_variants_are_measured_and_right(model, target):
     assert estimates == sorted(estimates)
 
 
-def test_wrong_and_broken_variants_are_never_chosen(model, monkeypatch):
+def test_wrong_and_broken_variants_are_never_chosen(model, monkeypatch, target):
     offer_only(monkeypatch, idle, broken, sound, idle)
-    faults = [outcome.fault for _, outcome in measured(model, 4)]
+    faults = [outcome.fault for _, outcome in measured(model, 4, target)]
     assert [fault and fault.split()[0] for fault in faults] == ["differs", "does", None, "differs"]
-    assert "left out variant number=0 for 'first'" in cldnnc("tune", model, "-o", "t.json").err
+    model = (model, "--target", target)
+    assert "left out variant number=0 for 'first'" in cldnnc("tune", *model, "-o", "t.json").err
     (choice,) = read("t.json")["choices"].values()
     assert choice["parameters"] == {"number": 2}
-    cldnnc("compile", model, "-o", "untuned.pkg", "--golden", "random")
+    cldnnc("compile", *model, "-o", "untuned.pkg", "--golden", "random")
     cldnnc("verify", "untuned.pkg", status=1)
     assert (
         "warning"
-        not in cldnnc("compile", model, "-o", "m.pkg", "--golden", "random", "--tuning", "t.json").err
+        not in cldnnc("compile", *model, "-o", "m.pkg", "--golden", "random", "--tuning", "t.json").err
     )
     cldnnc("verify", "m.pkg")
 
@@ -181,3 +185,42 @@ def test_a_layer_of_a_persistent_kernel_is_timed_in_one():
     ]
     assert {launch.template for launch in plan.launches} == {"persistent"}
     assert len(plan.launches) == plan.groups[-1].end_launch
+
+
+@pytest.mark.parametrize("prefix", ["pthread-", "cpu-haswell-", "  "])
+def test_a_file_that_was_made_under_a_cpus_driver_resumes(model, monkeypatch, on_a_cpu, prefix):
+    file = tuned_and_edited(model, monkeypatch, tried=1)
+    saved(file, read(file) | {"device": prefix + processor().name})
+    assert "2 variants measured; none is left" in cldnnc("tune", model, "-o", file).out
+    saved(file, read(file) | {"device": f"{prefix}{processor().name} Plus"})
+    assert "was tuned on" in cldnnc("tune", model, "-o", file, status=1).err
+
+
+def test_a_portable_bundle_is_tuned_for_the_target_that_runs_here(model, monkeypatch):
+    offer_only(monkeypatch, idle, sound)
+    cldnnc("tune", model, "-o", "t.json", "--target", "portable")
+    (key,) = read("t.json")["choices"]
+    assert key.startswith(f"{find_target('auto').name} ")
+    assert (
+        "warning" not in cldnnc("compile", model, "-o", "m.pkg", "-t", "portable", "--tuning", "t.json").err
+    )
+    cldnnc("verify", "m.pkg")
+
+
+def test_a_cpus_target_is_tuned_on_the_processor_beside_a_gpu(model, monkeypatch):
+    offer_only(monkeypatch, sound)
+    monkeypatch.delenv("CLDNN_DEVICE", raising=False)
+    machine = [device_with(kind="gpu"), processor()]
+    monkeypatch.setattr(devices, "list_devices", lambda: machine)
+    command = ("tune", model, "-o", "t.json", "--target", target_for(processor()).name)
+    assert "cannot run cpu-" in cldnnc(*command, "--device", "gpu", status=1).err
+    assert "1 variants measured" in cldnnc(*command).out
+    assert read("t.json")["device"] == processor().name
+
+
+@pytest.mark.skipif(processor().architecture != "x86-64", reason="needs x86")
+def test_a_target_is_tuned_where_one_of_its_images_runs(model, monkeypatch, on_a_cpu):
+    offer_only(monkeypatch, sound)
+    cldnnc("tune", model, "-o", "t.json", "--target", "cpu-avx512")
+    assert [key.split()[0] for key in read("t.json")["choices"]] == ["cpu-avx512"]
+    assert "cannot run cpu-neon" in cldnnc("tune", model, "-o", "t.json", "-t", "cpu-neon", status=1).err

@@ -71,6 +71,11 @@ class Target:
     def ptx(self) -> bool:
         return self.compute_capability is not None
 
+    def instruction_sets_for(self, device: Device) -> tuple[InstructionSet, ...]:
+        """Those that the device runs, best first."""
+        own = (each for each in self.instruction_sets if each.architecture == device.architecture)
+        return tuple(each for each in own if device.features.issuperset(each.features))
+
     @property
     def fits_any_device(self) -> bool:
         return self.kind == "gpu" and not self.ptx

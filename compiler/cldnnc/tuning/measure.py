@@ -12,6 +12,7 @@ import cldnnrt
 from cldnnc.api.lowering import LoweredModel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.selection import candidates, choice_key
+from cldnnc.backend.native.toolchain import NativeError
 from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import Target
 from cldnnc.common.log import log
@@ -84,14 +85,12 @@ def measure(
             if time.monotonic() >= deadline:
                 return
             wave = [(task, part, Trial(task.node, task.context)) for task, part in batches[first:][:together]]
-            bundles = [trial.bundle(part) for _, part, trial in wave]
+            # Machine code is built in its turn, where a variant that does not build can be left out.
+            bundles = [
+                None if x.context.target.instruction_sets else trial.bundle(part) for x, part, trial in wave
+            ]
             if together > 1:  # all end before any timing; a failure shows again below
-                driven = (
-                    x
-                    for x, (task, *_) in zip(bundles, wave, strict=True)
-                    if task.context.target.kind != "cpu"
-                )
-                wait([builders.submit(_build, bundle, device.name) for bundle in driven])
+                wait([builders.submit(_build, bundle, device.name) for bundle in bundles if bundle])
             while wave:
                 task, part, trial = wave.pop(0)
                 outcomes = _outcomes(trial, part, device_for(task.context.target, device), bundles.pop(0))
@@ -108,8 +107,8 @@ def _outcomes(trial: Trial, part: Sequence[Candidate], device: Device, bundle: b
     try:
         with cldnnrt.load(bundle or trial.bundle(part), device, verify=False) as loaded:
             return trial.run(loaded)
-    except cldnnrt.DeviceError as error:
+    except (cldnnrt.DeviceError, NativeError) as error:
         if len(part) == 1:
             return [Outcome(math.inf, 0, f"does not run: {error}")]
-    # One variant that the driver refuses must not cost the others.
+    # One variant that a compiler refuses must not cost the others.
     return [outcome for alone in part for outcome in _outcomes(trial, [alone], device, None)]

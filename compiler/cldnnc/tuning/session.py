@@ -10,7 +10,7 @@ from cldnnc.api.request import Request
 from cldnnc.api.tuning_file import Choice, Tuning, read_tuning
 from cldnnc.backend.kernels.context import Candidate
 from cldnnc.backend.kernels.selection import find_choice
-from cldnnc.backend.targets import Target
+from cldnnc.backend.targets import Target, target_for
 from cldnnc.common.log import log
 from cldnnc.common.text import time_text, variant_text
 from cldnnc.errors import CompileError
@@ -33,14 +33,8 @@ _LAUNCH_SECONDS = 3e-6  # which a device's own timer leaves out
 
 def tune_model(request: Request, path: Path, budget: float, device: str | None) -> str:
     """Writes the file after each measurement, so that an interrupted run can go on. Returns a summary."""
-    deadline, chosen = time.monotonic() + budget, devices.best(device)
+    deadline, (chosen, targets) = time.monotonic() + budget, _device_and_targets(request, device)
     tuning = _resumed(path, chosen.name, chosen.is_native)
-    runnable = tuple(target for target in request.targets if _can_run(device_for(target, chosen), target))
-    if not request.options.packs_at_load and (others := set(request.targets) - set(runnable)):
-        name = min(target.name for target in others)
-        raise CompileError(f"{chosen} cannot run {name}; tune on a device of that target")
-    # Of a portable bundle, a machine tunes the target that it would take.
-    targets = runnable[:1] if request.options.packs_at_load else runnable
     options = replace(request.options, packs_at_load=False)
     lowered = lower(replace(request, targets=targets, options=options))
     tasks = tuning_tasks(lowered)
@@ -62,10 +56,25 @@ def tune_model(request: Request, path: Path, budget: float, device: str | None) 
     return f"{_gain(tasks, tuning)} on {chosen.name}\n{measured} variants measured; {outlook}"
 
 
+def _device_and_targets(request: Request, device: str | None) -> tuple[Device, tuple[Target, ...]]:
+    """Of a portable bundle, a machine tunes the target that it would take."""
+    found = devices.Search(device).devices()
+    chosen, allowed = found[0], [each for each in found if each.is_native or each is found[0]]
+    targets = (target_for(chosen),) if request.options.packs_at_load else request.targets
+    if all(target.instruction_sets for target in targets):
+        chosen = allowed[-1]  # the processor, though there is a GPU
+    for target in targets:
+        own = allowed[-1] if target.instruction_sets else device_for(target, chosen)
+        if not _can_run(own, target):
+            lacks_driver = own.is_native and target.fits_any_device
+            advice = f". {devices.DRIVER_ADVICE}" if lacks_driver else "; tune on a device of that target"
+            raise CompileError(f"{own} cannot run {target.name}{advice}")
+    return chosen, targets
+
+
 def _can_run(device: Device, target: Target) -> bool:
     if target.instruction_sets:
-        own = target.instruction_sets[0]
-        return own.architecture == device.architecture and device.features.issuperset(own.features)
+        return bool(target.instruction_sets_for(device))
     lowest, highest = target.compute_capability or (0, 999)
     return not device.is_native and lowest <= (device.compute_capability or 0) <= highest
 
@@ -74,8 +83,8 @@ def _resumed(path: Path, device: str, is_cpu: bool) -> Tuning:
     if not path.is_file() or not path.stat().st_size:
         return Tuning(format="cldnn-tuning", version=1, device=device, choices={})
     tuning = read_tuning(path)
-    # A driver's name for a processor holds the processor's own.
-    if tuning.device != device and not (is_cpu and device in " ".join(tuning.device.split())):
+    # A driver's name for a processor ends with the processor's own.
+    if tuning.device != device and not (is_cpu and " ".join(tuning.device.split()).endswith(device)):
         raise CompileError(f"{path} was tuned on {tuning.device}, not on {device}; write to another file")
     log.info("resuming from %s, which holds %d layers", path, len(tuning.choices))
     return tuning

@@ -24,6 +24,7 @@ from cldnnc.ir.index import axes
 from cldnnc.reference.expressions import positions
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Port
+from cldnnrt.native.processor import processor
 
 _TIMING_SECONDS = 0.15
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 25
@@ -59,7 +60,7 @@ class Trial:
         }
         plans = (replace(plan, inputs=inputs),)
         contents = Contents(plans, tuple(pool.programs), tuple(pool.blobs))
-        own = replace(context.target, instruction_sets=context.target.instruction_sets[:1])
+        own = replace(context.target, instruction_sets=context.target.instruction_sets_for(processor())[:1])
         return writer.to_bytes(with_images(contents, [own]))
 
     def run(self, model: cldnnrt.Model) -> list[Outcome]:
