@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 import cldnnrt
 from tests.docs.pages import BLOCK, PAGES
 from tests.support.commands import DIGITS, cldnnc
+from tests.support.devices import driver_target
 
 # Installs, builds, sweeps and benchmarks, which have checks of their own or take too long.
 ELSEWHERE = re.compile(r"(make|pip|apt|cmake) |build/c/|python (-m )?(benchmarks|tests)\b")
@@ -82,7 +83,8 @@ def run_python(text, page, folder):
         if "onnx_backend" in text:
             names["model"] = stand_in()
         elif "model.queue" in text:
-            names["model"] = stack.enter_context(cldnnrt.load("model.pkg"))
+            cldnnc("compile", "model.onnx", "-o", "driven.pkg", "--target", driver_target())
+            names["model"] = stack.enter_context(cldnnrt.load("driven.pkg"))
         exec(compile(text, f"an example in {page.name}", "exec"), names)
     if "def test_" in text:
         (folder / "test_example.py").write_text(text)

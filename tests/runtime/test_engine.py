@@ -11,14 +11,14 @@ from threading import current_thread
 import numpy as np
 import pyopencl as cl
 import pytest
-from cldnnrt.programs import Programs
 
 import cldnnrt
 from cldnnc.bundle import debug, writer
-from cldnnrt import DeviceError, devices
+from cldnnrt import DeviceError
 from cldnnrt.format import Block
+from cldnnrt.opencl.programs import Programs
 from tests.runtime import bundles
-from tests.support.devices import device_with
+from tests.support.devices import device_with, driver_device
 
 SQUARE = bundles.pack(bundles.square_plan())
 WIDE = bundles.pack(bundles.square_plan(10))
@@ -243,9 +243,9 @@ def test_a_model_travels_by_path_or_bytes_and_digest(python, tmp_path):
 
 @pytest.mark.parametrize("shares_host_memory", [True, False])
 def test_loads_leave_nothing_with_the_driver(monkeypatch, shares_host_memory):
-    monkeypatch.setattr(devices.best(), "shares_host_memory", shares_host_memory)
-    context = cl.Context([devices.best().handle])
-    if devices.best().platform != "Portable Computing Language":
+    monkeypatch.setattr(driver_device(), "shares_host_memory", shares_host_memory)
+    context = cl.Context([driver_device().handle])
+    if driver_device().platform != "Portable Computing Language":
         pytest.skip("needs PoCL, where every object counts as a reference to its context")
     for _ in range(20):
         with cldnnrt.load(SQUARE, context) as model:
@@ -302,7 +302,7 @@ def test_debug_tools_see_inside_a_run():
 
 
 @needs_proc
-@pytest.mark.usefixtures("on_a_cpu")
+@pytest.mark.usefixtures("on_a_cpu_driver")
 def test_a_cpu_reads_the_weights_of_a_read_only_file_in_place(tmp_path):
     def anonymous_bytes():
         return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])

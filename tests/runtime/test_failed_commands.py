@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cldnnrt import devices, pocl
+from cldnnrt.opencl import pocl
 from tests.runtime import bundles
 from tests.runtime.c_runtime import call, succeed
+from tests.support.devices import driver_device
 
 X = np.ones((1, 4), np.float32)
 
@@ -19,7 +20,7 @@ X = np.ones((1, 4), np.float32)
 @pytest.fixture(params=["python", "c"])
 def command(request, tmp_path, monkeypatch):
     """The words that run model.pkg in the present folder, and print its result or save it as y."""
-    if devices.best().platform != pocl.PLATFORM:
+    if driver_device().platform != pocl.PLATFORM:
         pytest.skip("needs PoCL")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "disk" / "pocl"))
@@ -77,7 +78,7 @@ def test_a_later_run_never_gives_the_result_of_the_one_before(c, python, failing
 
 
 def test_only_a_kernel_that_is_not_in_the_cache_needs_the_linker(command, tmp_path):
-    if shutil.which("ld", path="/usr/local/bin") or "debian" in devices.best().driver_version:
+    if shutil.which("ld", path="/usr/local/bin") or "debian" in driver_device().driver_version:
         pytest.skip("this driver finds the linker without the PATH")
     cause = "`ld`, which is not on the PATH"
     assert_refused(call(*command, PATH=str(tmp_path)), cause)

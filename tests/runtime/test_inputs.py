@@ -127,7 +127,7 @@ def test_an_output_is_trimmed_to_its_computed_length():
 
 def test_device_arrays_in_and_out():
     with cldnnrt.load(bundles.pack(bundles.square_plan())) as model:
-        rows = cl_array.to_device(cl.CommandQueue(model.engine.context), GRID[:, :4].copy())
+        rows = cl_array.to_device(cl.CommandQueue(model.queue.context), GRID[:, :4].copy())
         results = cl_array.to_device(model.queue, np.zeros((2, 4), np.float32))
         out = results[1:]
         assert model.run({"x": rows[2:3]}, out={"y": out})["y"] is out

@@ -11,7 +11,7 @@ SETTING = """
 import ctypes, gc, itertools, sys
 import numpy as np
 import cldnnrt.devices
-device = cldnnrt.devices.best()
+device = next(each for each in cldnnrt.devices.Search().devices() if not each.is_native)
 vars(device)["shares_host_memory"] = sys.argv[1] == "shared"
 calls_left = ctypes.c_int.in_dll(ctypes.CDLL(None), "calls_left")
 inputs = {"x": np.ones((4, 2), np.float32).T}

@@ -62,7 +62,7 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.usefixtures("on_a_cpu")
+@pytest.mark.usefixtures("on_a_cpu_driver")
 def test_ctrl_c_ends_a_run_that_would_not_end(python, tmp_path):
     (tmp_path / "model.pkg").write_bytes(bundles.pack(bundles.spin_plan(), programs=(ENDLESS,)))
     result = python("-c", CTRL_C_IN_A_RUN + PROGRAM)
@@ -87,7 +87,7 @@ sys.addaudithook(interrupt)
 """
 
 
-@pytest.mark.usefixtures("on_a_cpu")
+@pytest.mark.usefixtures("on_a_cpu_driver")
 @pytest.mark.parametrize("command", COMMANDS, ids=" ".join)
 @pytest.mark.parametrize("moment", ["concurrent.futures", "numpy", "pyopencl", "the run"])
 def test_ctrl_c_ends_a_command_without_a_word(python, tmp_path, command, moment):

@@ -8,10 +8,12 @@ import pytest
 
 import cldnnrt
 from cldnnc.bundle import writer
-from cldnnrt import DeviceError, cache, devices, programs, targets
-from cldnnrt.format import Needs, Program
+from cldnnrt import DeviceError, cache, devices, targets
+from cldnnrt.format import Needs, Port, Program
+from cldnnrt.opencl import driver, programs
+from cldnnrt.opencl.devices import describe
 from tests.runtime import bundles, drivers
-from tests.support.devices import device_with
+from tests.support.devices import device_with, driver_device
 
 SQUARE = bundles.pack(bundles.square_plan())
 ONES = {"x": [[1, 1, 1, 1]]}
@@ -19,9 +21,10 @@ SQUARES = [[1, 4, 9, 16]]
 
 
 def test_devices_are_requested_by_index_kind_or_name(monkeypatch):
-    best = devices.list_devices()[0]
+    found = devices.list_devices()
+    best = next(each for each in found if not each.is_native)
     monkeypatch.setenv("CLDNN_DEVICE", "no such thing")
-    for request in (0, "0", best.kind.upper(), best.name[1:].upper()):
+    for request in (0, "0", found.index(best), best.kind.upper(), best.name[1:].upper()):
         assert cldnnrt.load(SQUARE, request).device == best
     with pytest.raises(DeviceError, match=r"(?s)'no such thing' \(from CLDNN_DEVICE\).*0: "):
         cldnnrt.load(SQUARE)
@@ -30,7 +33,7 @@ def test_devices_are_requested_by_index_kind_or_name(monkeypatch):
 
 
 def test_with_no_device_the_message_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(devices.driver, "platforms", list)
+    monkeypatch.setattr(driver, "platforms", list)
     with pytest.raises(DeviceError, match="pip install pocl"):
         cldnnrt.load(SQUARE)
 
@@ -48,8 +51,9 @@ def test_the_device_and_target_follow_the_bundle():
 
     def choice(names, machine):
         plans = (bundles.square_plan(target=name, needs=needs[name]) for name in names)
-        device, order = targets.choose(bundles.contents(*plans), machine)
-        return device.kind, [plans[0].target for plans in order]
+        order = targets.choose(bundles.contents(*plans), machine)
+        (device,) = {device for device, _ in order}
+        return device.kind, [plans[0].target for _, plans in order]
 
     assert choice(needs, [gpu, cpu]) == ("gpu", ["sm80", "generic", "avx512", "avx2"])
     assert choice(needs, [cpu]) == ("cpu", ["generic", "avx2", "avx512"])
@@ -62,7 +66,7 @@ class Reporting(SimpleNamespace):
     """The best device's handle, but for the given facts."""
 
     def __getattr__(self, name):
-        return getattr(devices.best().handle, name)
+        return getattr(driver_device().handle, name)
 
 
 @pytest.mark.parametrize(("facts", "needs", "refusal"), drivers.CASES)
@@ -75,9 +79,9 @@ def test_drivers_that_cannot_run_a_target_are_refused(facts, needs, refusal):
         compute_capability_major_nv=9,
         compute_capability_minor_nv=0,
     )
-    device, contents = devices.Device(handle), bundles.contents(bundles.square_plan(needs=needs))
+    device, contents = describe.__wrapped__(handle), bundles.contents(bundles.square_plan(needs=needs))
     with pytest.raises(DeviceError, match=refusal) if refusal else nullcontext():
-        assert targets.choose(contents, [device])[0] is device
+        assert targets.choose(contents, [device])[0][0] is device
 
 
 def test_a_bundle_that_cannot_run_lists_needs_and_what_is_there():
@@ -103,6 +107,21 @@ def test_a_failed_build_moves_to_the_next_target_or_explains(program, message):
         model = cldnnrt.load(bundles.pack(broken, bundles.square_plan(), **both))
     assert (model.target, model.engine.device_bytes) == ("generic", 64)
     assert model.run(ONES)["y"].tolist() == SQUARES
+
+
+COUNTING = Program("""
+__kernel void count(__global char* x, ulong x_offset, __global char* y, ulong y_offset) {
+    if (get_group_id(0) == 0) *(__global int*)(y + y_offset) = get_num_groups(0);
+}""")
+
+
+@pytest.mark.parametrize(("units", "groups"), [(1, 10), (5, 10), (3, 3), (12, 12), (5000, 40)])
+def test_a_launch_that_can_be_spread_gives_a_drivers_cores_equal_shares(units, groups):
+    """As those of format 1's CPU plans can."""
+    launch = replace(bundles.launch("count", 10, bundles.arena(0), bundles.arena(1)), most_groups=40)
+    plan = bundles.plan([4, 4], {"x": Port((), "i32", "", 0)}, {"y": Port((), "i32", "", 1)}, (launch,))
+    with cldnnrt.load(bundles.pack(plan, programs=(COUNTING,)), device_with(compute_units=units)) as model:
+        assert model.run({"x": 0})["y"] == groups
 
 
 def test_substitutions_edit_the_binary():
@@ -151,7 +170,7 @@ def test_the_cache_is_used_and_survives_damage(cache_folder, monkeypatch):
 
 
 def test_the_cache_key_covers_source_options_device_and_driver():
-    device, program = devices.best(), bundles.PROGRAM
+    device, program = driver_device(), bundles.PROGRAM
     pairs = [
         (device, program),
         (device, replace(program, source="")),

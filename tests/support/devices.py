@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from cldnnc.backend.targets import target_for
 from cldnnrt import devices
 
 
@@ -10,6 +11,10 @@ def driver_device():
     found = [device for device in devices.Search().devices() if not device.is_native]
     assert found, devices.DRIVER_ADVICE
     return found[0]
+
+
+def driver_target():
+    return target_for(driver_device()).name
 
 
 def cpu_or_skip():
