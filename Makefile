@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv, an OpenCL driver for the CPU included.
+# Each target sets up what it needs in .venv. For the tests, that includes an OpenCL driver for the CPU.
 PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(shell \
 	$(name) -c 'import sys; sys.version_info >= (3, 11) and print("$(name)")' 2>/dev/null)) python3)
 PYTEST_FLAGS ?= -n 2
@@ -34,10 +34,10 @@ lint: test-tools
 	$(BIN)/mypy
 
 test-tools:
-	@$(SET_UP) test
+	@$(SET_UP) test cpu
 
 slow-tools:
-	@$(SET_UP) test models ray
+	@$(SET_UP) test cpu models ray
 
 clean:
 	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

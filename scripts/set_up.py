@@ -1,9 +1,10 @@
-"""Makes .venv with the project and the given extras, and finds an OpenCL driver on which a kernel builds.
+"""Makes .venv with the project and the given extras.
 
     python3 scripts/set_up.py [EXTRA]...
 
-PoCL's wheel comes first. It cannot build for a processor that is newer than its LLVM, and exists only for
-x86-64 Linux, so conda-forge's PoCL and then Debian's are tried after it.
+With `cpu`, which the tests need for the `generic` target, it also finds an OpenCL driver on which a kernel
+builds. PoCL's wheel comes first. It cannot build for a processor that is newer than its LLVM, and exists
+only for x86-64 Linux, so conda-forge's PoCL and then Debian's are tried after it.
 """
 
 import hashlib
@@ -35,7 +36,7 @@ except cldnnrt.DeviceError as error:
     sys.exit({DRIVER_FAILED})
 """
 
-ADVICE = """No OpenCL driver here can build a kernel. Install one, and run this again:
+ADVICE = """The tests need an OpenCL driver, and none here can build a kernel. Install one, and try again:
   - your GPU vendor's driver, or
   - PoCL from your system's packages (`sudo apt install pocl-opencl-icd`), or
   - micromamba or conda, with which this script installs a current PoCL into .venv."""
@@ -54,10 +55,11 @@ def install(extras: list[str]) -> None:
     if not (VENV / "bin" / "pip").exists() and not succeeds(sys.executable, "-m", "venv", VENV):
         sys.exit("Cannot make a virtual environment. On Debian and Ubuntu, install python3-venv.")
     state = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:12]
-    stamps = {extra: VENV / f".installed-{extra}-{state}" for extra in ("cpu", *extras)}
+    stamps = {extra: VENV / f".installed-{extra}-{state}" for extra in ("", *extras)}
     if missing := [extra for extra, stamp in stamps.items() if not stamp.exists()]:
-        print(f"Installing cldnnc[{','.join(missing)}] into {VENV.name}", flush=True)
-        if not pip("install", "--editable", f".[{','.join(missing)}]"):
+        suffix = f"[{','.join(filter(None, missing))}]" if any(missing) else ""
+        print(f"Installing cldnnc{suffix} into {VENV.name}", flush=True)
+        if not pip("install", "--editable", f".{suffix}"):
             sys.exit("pip could not install the project; its message is above.")
         for stamp in stamps.values():
             stamp.touch()
@@ -107,7 +109,9 @@ def from_debian() -> bool:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script is what meets an old Python)
         sys.exit("cldnnc needs Python 3.11 or newer; name one with `make PYTHON=python3.12 ...`.")
-    install(sys.argv[1:])
+    install(extras := sys.argv[1:])
+    if "cpu" not in extras:
+        return
     fallbacks = (without_the_wheel, from_conda_forge, from_debian)
     if not kernel_builds() and not any(fallback() and kernel_builds() for fallback in fallbacks):
         sys.exit(ADVICE)

@@ -22,6 +22,7 @@ HAS_POCL_WHEEL = any(importlib.metadata.distributions(name="pocl-binary-distribu
 
 def succeed(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["CLDNN_DEVICE"] = "cpu"
     finished = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
@@ -37,9 +38,12 @@ class Environment:
         return succeed(self.folder / "bin" / program, *arguments, cwd=self.folder)
 
     def install(self, name, source):
-        """With the driver that this suite runs on: the wheel, or what set-up put in its place."""
         self.run("pip", "uninstall", "--yes", name)
         self.run("pip", "install", "--no-compile", source)
+        assert not list(self.packages.glob("pocl*"))
+
+    def add_a_driver(self, name):
+        """The one that this suite runs on: the wheel, or what set-up put in its place."""
         if HAS_POCL_WHEEL:
             self.run("pip", "install", "--no-compile", f"{name}[cpu]")  # the installed one, so only its extra
         for entry in (Path(pyopencl.__file__).parent / ".libs").glob("conda-*.icd"):
@@ -74,7 +78,7 @@ def test_the_compiler_works_once_installed(project, environment, kind):
     source = f"git+{project.as_uri()}" if kind == "git" else next(project.glob(f"dist/*.{kind}")).as_uri()
     environment.install("cldnnc", source)
     environment.run("cldnnc", "compile", DIGITS / "topo.json", "-o", "m.pkg", "--golden", "random")
-    environment.run("cldnnc", "verify", "m.pkg")
+    assert "(cpu, native)" in environment.run("cldnnc", "verify", "m.pkg")
     environment.run("python", "-m", "cldnnc", "inspect", "m.pkg", "--html", "m.html")
     environment.assert_reads_the_digits("cldnnc", "run", "m.pkg")
     for pattern in ("cldnnc/py.typed", "cldnnrt/py.typed", "cldnnc-*.dist-info/licenses/LICENSE"):
@@ -82,11 +86,16 @@ def test_the_compiler_works_once_installed(project, environment, kind):
     assert not any((environment.packages / name).exists() for name in ("compiler", "templates", "tests"))
 
 
-def test_the_runtime_works_alone(project, tmp_path):
+def test_the_runtime_works_alone(project, tmp_path, on_a_cpu_driver):
     alone = Environment(tmp_path)
     alone.install("cldnnrt", (project / "runtime_min").as_uri())
-    assert not any((alone.packages / name).exists() for name in ("cldnnc", "jinja2", "onnx", "pydantic"))
+    assert not any(
+        (alone.packages / name).exists() for name in ("cldnnc", "jinja2", "onnx", "pydantic", "ziglang")
+    )
     for pattern in ("cldnnrt/py.typed", "cldnnrt-*.dist-info/licenses/LICENSE"):
         assert list(alone.packages.glob(pattern))
-    compile_model(DIGITS / "topo.json", golden="random").save(tmp_path / "m.pkg")
-    alone.assert_reads_the_digits("python", "-m", "cldnnrt", "m.pkg", "--self-test")
+    for target in ("portable", "generic"):
+        compile_model(DIGITS / "topo.json", target).save(tmp_path / f"{target}.pkg")
+    alone.assert_reads_the_digits("python", "-m", "cldnnrt", "portable.pkg", "--self-test")
+    alone.add_a_driver("cldnnrt")
+    alone.assert_reads_the_digits("python", "-m", "cldnnrt", "generic.pkg", "--self-test")

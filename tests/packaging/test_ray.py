@@ -24,7 +24,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 def test_two_workers_give_the_serial_results(tmp_path):
     pytest.importorskip("ray.data")
     bundle, inputs, outputs = (tmp_path / name for name in ("m.pkg", "in.npz", "out.npz"))
-    cldnnc.compile(DIGITS / "topo.json").save(bundle)
+    cldnnc.compile(DIGITS / "topo.json", "portable").save(bundle)
     images = np.random.default_rng(0).random((130, 1, 8, 8), np.float32)
     with cldnnrt.load(bundle) as model:
         serial = np.concatenate(
