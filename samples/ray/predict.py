@@ -1,6 +1,6 @@
 """Batch inference with Ray Data. Install the extra `[ray]`, then:
 
-    cldnnc compile samples/digits/topo.json -o digits.pkg --target cpu-avx2 --target generic
+    cldnnc compile samples/digits/topo.json -o digits.pkg --target portable
     python samples/ray/predict.py digits.pkg samples/digits/inputs.npz out.npz --workers 2
 
 The first axis of every input and output is the batch. Each worker opens its own device.
@@ -21,8 +21,8 @@ ROW = "#row"
 
 
 class Predictor:
-    def __init__(self, bundle: bytes | str, digest: str) -> None:
-        self.model = cldnnrt.load(bundle, digest=digest)
+    def __init__(self, bundle: bytes | str, digest: str, threads: int) -> None:
+        self.model = cldnnrt.load(bundle, digest=digest, threads=threads)
 
     def __call__(self, batch: Batch) -> Batch:
         """Pads the short last batch. A bundle compiled with `--pad batch` would do that itself."""
@@ -34,7 +34,7 @@ class Predictor:
         return {ROW: batch[ROW], **{name: values[:rows] for name, values in outputs.items()}}
 
 
-def predict(bundle: Path, inputs: Batch, workers: int = 2) -> Batch:
+def predict(bundle: Path, inputs: Batch, workers: int = 2, threads: int = 1) -> Batch:
     """The outputs for every row of `inputs`, in the same order."""
     with cldnnrt.load(bundle) as model:
         digest, names = model.digest, list(model.outputs)
@@ -46,10 +46,10 @@ def predict(bundle: Path, inputs: Batch, workers: int = 2) -> Batch:
     results = ray.data.from_items(rows, override_num_blocks=min(2 * workers, count)).map_batches(
         Predictor,
         # The bytes reach workers on any machine. Where they share a file system, a path will do.
-        fn_constructor_args=(bundle.read_bytes(), digest),
+        fn_constructor_args=(bundle.read_bytes(), digest, threads),
         batch_size=batch_size,
         compute=ray.data.ActorPoolStrategy(size=workers),
-        num_cpus=1,  # on a cluster with GPUs, add num_gpus=1
+        num_cpus=threads,  # on a cluster with GPUs, add num_gpus=1
     )
     batches = list(results.iter_batches(batch_size=None))
     order = np.argsort(np.concatenate([batch[ROW] for batch in batches]))
@@ -62,8 +62,12 @@ def main() -> None:
     parser.add_argument("inputs", type=Path)
     parser.add_argument("outputs", type=Path)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--threads", type=int, default=1, help="of each worker; Ray reserves as many cores")
     options = parser.parse_args()
-    np.savez(options.outputs, **predict(options.bundle, dict(np.load(options.inputs)), options.workers))
+    np.savez(
+        options.outputs,
+        **predict(options.bundle, dict(np.load(options.inputs)), options.workers, options.threads),
+    )
 
 
 if __name__ == "__main__":
