@@ -26,7 +26,9 @@ def network():
 def test_more_batch_sizes_add_no_weights(name, precision):
     def weight_bytes(batches):
         bundle = cldnnc.compile(network(), name, precision, dims={"batch": batches}, golden="none")
-        return sum(blob.nbytes for blob in container.Container(bundle.to_bytes()).contents.blobs)
+        contents = container.Container(bundle.to_bytes()).contents
+        code = {image.blob for plan in contents.plans for image in plan.images}
+        return sum(blob.nbytes for index, blob in enumerate(contents.blobs) if index not in code)
 
     assert weight_bytes([32, 8, 1]) == weight_bytes([1])
 
