@@ -50,7 +50,7 @@ class Formatted:
 
 @dataclass(frozen=True)
 class Length:
-    """An output's real size along `axis`, computed at run time: one i64 at the start of `block`."""
+    """Of format 1: an output's real size along `axis`, computed at run time: one i64 at the start of `block`."""
 
     axis: int
     block: int
@@ -66,9 +66,22 @@ class Port:
     block: int
     formatted: Formatted | None = None
     length: Length | None = None
-    # Per axis, the dimension along which a shorter input is padded and an output trimmed, or "".
+    # Of format 1: per axis, the dimension along which it is padded or trimmed, or "".
     padded_dims: tuple[str, ...] = ()
     pad_value: float = 0.0
+    # Per axis, the extent that gives its actual size, or None. `shape` is then the largest, and the elements
+    # lie without gaps. Extents count the plan's `ranges`, and then the i64 in its `found_extents`.
+    extents: tuple[int | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class Range:
+    """A size that the inputs' shapes give, from `low` to `high`."""
+
+    name: str
+    low: int
+    high: int
+    typical: int  # that the kernels are tuned for
 
 
 @dataclass(frozen=True)
@@ -234,6 +247,9 @@ class Plan:
     # Best first. A plan with images is native: it runs from one of them, and never through a driver.
     images: tuple[Image, ...] = ()
     commit: int | None = None  # from this launch on the model's states change, so a run is not stopped
+    ranges: tuple[Range, ...] = ()
+    given_extents: int | None = None  # a state, to which the runtime writes an i32 for each range
+    found_extents: int | None = None  # a block
 
     @property
     def steps(self) -> tuple[Launch, ...]:

@@ -35,7 +35,7 @@ def describe(port: Port, plan: Plan) -> Tensor:
 
 
 def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, int]]:
-    """The index of the plan to run, the arrays as it takes them, and the real sizes of padded dimensions."""
+    """The index of the plan to run, the arrays as it takes them, and the sizes of dimensions that vary."""
     names = plans[0].inputs
     if not isinstance(inputs, Mapping):
         raise InputError(f"inputs are a dict with the keys {list(names)}, not {type(inputs).__name__}")
@@ -77,6 +77,8 @@ def _on_device(value: object) -> bool:
 
 
 def _fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
+    if port.extents:  # an input's sizes are checked with the plan's choice, and an output's at its copy
+        return len(array.shape) == len(port.shape)
     return describe(port, plan).device_shape == ((array.size,) if port.formatted else array.shape)
 
 
@@ -91,6 +93,10 @@ def _fit(plan: Plan, arrays: dict[str, Any]) -> dict[str, int] | None:
     dims: dict[str, int] = {}
     for name, port in plan.inputs.items():
         array, on_host = arrays[name], isinstance(arrays[name], np.ndarray)
+        if port.extents:
+            if not _fit_ranges(plan, port, array.shape, dims):
+                return None
+            continue
         shape = port.shape if not on_host and _fits_on_device(array, port, plan) else array.shape
         if len(shape) != len(port.shape) or (shape != port.shape and not (port.padded_dims and on_host)):
             return None
@@ -100,11 +106,36 @@ def _fit(plan: Plan, arrays: dict[str, Any]) -> dict[str, int] | None:
     return dims
 
 
+def _fit_ranges(plan: Plan, port: Port, shape: tuple[int, ...], dims: dict[str, int]) -> bool:
+    if len(shape) != len(port.shape):
+        return False
+    for given, size, slot in zip(shape, port.shape, port.extents, strict=True):
+        own = None if slot is None else plan.ranges[slot]
+        if given != (dims.setdefault(own.name, given) if own else size):
+            return False
+        if own and not own.low <= given <= own.high:
+            return False
+    return True
+
+
+def shape_text(port: Port, plan: Plan) -> str:
+    """With the ranges of an input."""
+    if not port.extents:
+        return str(port.shape)
+    ranges = (None if slot is None else plan.ranges[slot] for slot in port.extents)
+    sizes = (
+        f"{x.name!r} in {x.low}..{x.high}" if x else str(n) for x, n in zip(ranges, port.shape, strict=True)
+    )
+    return f"({', '.join(sizes)})"
+
+
 def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
     given = ", ".join(f"{name!r} has shape {array.shape}" for name, array in arrays.items())
     lines = [f"input {given}, but the model is compiled for:"]
     for plan in plans:
-        lines.append("  " + ", ".join(f"{name!r} {port.shape}" for name, port in plan.inputs.items()))
+        lines.append(
+            "  " + ", ".join(f"{name!r} {shape_text(port, plan)}" for name, port in plan.inputs.items())
+        )
     if padded := sorted({repr(dim) for port in plans[0].inputs.values() for dim in port.padded_dims if dim}):
         lines.append(f"Host arrays may be shorter along {', '.join(padded)}, all by the same amount.")
     for name, array in arrays.items():
@@ -147,7 +178,7 @@ def _convert(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
 
 
 def _pad(array: NDArray[Any], port: Port) -> NDArray[Any]:
-    if array.shape == port.shape:
+    if array.shape == port.shape or port.extents:
         return array
     padded = np.full(port.shape, port.pad_value).astype(array.dtype)
     padded[tuple(map(slice, array.shape))] = array

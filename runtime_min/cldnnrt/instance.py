@@ -111,6 +111,7 @@ class Instance(ABC):
 
     def reset(self, prefix: str = "") -> None:
         """Gives the states whose names start with `prefix` their initial values."""
+        self.extents: list[int] | None = None  # that are on the device
         self.write_states({key: value for key, value in self.initial.items() if key[0].startswith(prefix)})
 
     def recover(self) -> None:

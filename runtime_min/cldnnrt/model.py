@@ -160,7 +160,7 @@ class Model(AbstractContextManager["Model"]):
             run = self._start(inputs, out or {})
             run.launch(deadline and deadline + self._seconds_building - before, out)
             results = run.results(out or {})
-            if last and last.index == run.index and Rerun.can_follow(run):
+            if last and (last.index, last.given) == (run.index, run.given) and Rerun.can_follow(run):
                 self._rerun = Rerun(run)
             return results
 

@@ -6,18 +6,24 @@ import numpy as np
 
 from .format import DTYPES, Port
 from .native.instance import view
-from .run import Run
+from .run import Run, actual_shape
 
 
 class Rerun:
-    """Follows a `run` that has succeeded on host arrays of its plan's whole shapes."""
+    """Follows a `run` that has succeeded on host arrays."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._arena, self._generation = run, run.instance.arena, run.instance.arena.generation
 
+        extents = run.given
+
         def views(ports: dict[str, Port]) -> list[tuple[str, Any]]:
+            shapes = {name: actual_shape(x, extents) if x.extents else x.shape for name, x in ports.items()}
             return [
-                (name, view(run.instance.address(run.index, port.block), port.shape, DTYPES[port.data_type]))
+                (
+                    name,
+                    view(run.instance.address(run.index, port.block), shapes[name], DTYPES[port.data_type]),
+                )
                 for name, port in ports.items()
             ]
 
@@ -28,8 +34,7 @@ class Rerun:
 
     @staticmethod
     def can_follow(run: Run) -> bool:
-        ports = (*run.plan.inputs.values(), *run.plan.outputs.values())
-        return bool(run.plan.images) and not any(port.length or port.padded_dims for port in ports)
+        return bool(run.plan.images) and run.plan.found_extents is None
 
     def __call__(self, inputs: Any, deadline: float | None) -> dict[str, Any] | None:
         """None if the arrays or the arena are not as they were."""

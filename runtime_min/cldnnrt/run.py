@@ -1,16 +1,17 @@
 """One set of inputs on its way through a plan. Callers hold the workspace's turn."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 
 from .errors import DeviceError, Error, InputError, RangeError
 from .format import DTYPES, Port
+from .inputs import select
 from .instance import Instance
 from .threads import keep_for_ever
 
@@ -19,7 +20,7 @@ _TOO_SOON_TO_GIVE_UP = 0.01  # seconds, far fewer than a kernel waits for anothe
 
 
 class Run:
-    """Queues the copies of checked `arrays`. `dims` are the real sizes of padded dimensions."""
+    """Queues the copies of checked `arrays`. `dims` are the real sizes of the dimensions that vary."""
 
     def __init__(self, instance: Instance, index: int, arrays: Arrays, dims: dict[str, int]) -> None:
         self.instance, self.index, self.dims = instance, index, dims
@@ -34,6 +35,7 @@ class Run:
         instance.arena.holder = None
         instance.transfers.forget()
         instance.recover()
+        self.given = [dims[each.name] for each in self.plan.ranges]
         for name, port in self.plan.inputs.items():
             if isinstance(arrays[name], np.ndarray):
                 instance.transfers.write(instance.address(index, port.block), arrays[name])
@@ -54,6 +56,10 @@ class Run:
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
         instance, skipped = self.instance, self.skipped
         instance.build(self.index)
+        if self.given and self.plan.given_extents is not None and self.given != instance.extents:
+            address = instance.address(self.index, self.plan.given_extents, "state")
+            instance.transfers.write(address, np.array(self.given, np.int32))
+            instance.extents = self.given
         if out:
             skipped = skipped.union(*(_conversion(self.plan.outputs[name]) for name in out))
         if instance.files_in_use:
@@ -91,9 +97,16 @@ class Run:
     def results(self, out: Arrays) -> dict[str, Any]:
         if self._is_garbage:
             raise Error("execute() was repeated, and its first run overwrote the inputs; upload() them again")
-        results, lengths = {}, {}
+        results, lengths, extents = {}, {}, self.extents()
         for name, port in self.plan.outputs.items():
-            if name in out:
+            if port.extents:
+                shape = actual_shape(port, extents)
+                results[name] = (
+                    self._fill(port, shape, out[name])
+                    if name in out
+                    else self.read(port.block, shape, port.data_type)
+                )
+            elif name in out:
                 self._copy(port, out[name], to_array=True)
                 results[name] = out[name]
             else:
@@ -102,10 +115,29 @@ class Run:
                 lengths[name] = self.read(port.length.block, (), "i64")
         self.finish()
         self.check_files()
-        if lengths or self.dims:
+        if lengths or (self.dims and not self.plan.ranges):
             for name, port in self.plan.outputs.items():
                 results[name] = self._trim(results[name], port, int(lengths.get(name, 0)))
         return results
+
+    def extents(self) -> list[int]:
+        """Of a run that has been launched."""
+        if (block := self.plan.found_extents) is None:
+            return self.given
+        found = self.read(block, (self.plan.blocks[block].size // 8,), "i64")
+        self.finish()
+        self._is_checked = True
+        return [*self.given, *found.tolist()]
+
+    def _fill(self, port: Port, shape: tuple[int, ...], array: Any) -> Any:
+        """The start of a device array with room for the result."""
+        if array.size < prod(shape):
+            raise InputError(
+                f"a device array of shape {array.shape} has no room for an output of shape {shape}"
+            )
+        start = array.reshape(array.size)[: prod(shape)].reshape(shape)
+        self._copy(port, start, to_array=True)
+        return start
 
     def read(self, index: int, shape: tuple[int, ...], data_type: str, space: str = "arena") -> Any:
         address = self.instance.address(self.index, index, space)
@@ -188,13 +220,20 @@ def aside(instance: Instance, index: int, arrays: Arrays) -> Iterator[Run]:
         saved = instance.read_states()
         try:
             instance.reset()
-            run = Run(instance, index, arrays, {})
+            run = Run(instance, index, arrays, select([instance.plans[index]], arrays)[2])
             run.ignores_faults = True
             run.launch(inf)
             yield run
             instance.recover()
         finally:
             instance.write_states(saved)
+
+
+def actual_shape(port: Port, extents: Sequence[int]) -> tuple[int, ...]:
+    shape = tuple(n if at is None else extents[at] for n, at in zip(port.shape, port.extents, strict=True))
+    if not all(0 <= own <= most for own, most in zip(shape, port.shape, strict=True)):
+        raise DeviceError(f"the device computed the shape {shape} for an output of at most {port.shape}")
+    return shape
 
 
 def _conversion(port: Port) -> set[int]:

@@ -55,6 +55,18 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         yield plan.status is not None and states[plan.status] >= 8, "the status has no word for the faults"
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         yield _port_fits(port, blocks, len(plan.launches)), f"{name!r} does not fit its block"
+    yield all(x.low <= x.typical <= x.high < 1 << 31 for x in plan.ranges), "a range is impossible"
+    yield len({x.name for x in plan.ranges}) == len(plan.ranges), "two ranges have one name"
+    if plan.given_extents is not None:
+        yield states.get(plan.given_extents, -1) >= 4 * len(plan.ranges), "the ranges do not fit their state"
+        yield plan.states[plan.given_extents].name.startswith("#"), "the ranges are in the model's state"
+    found = 0 if plan.found_extents is None else blocks.get(plan.found_extents, -8) // 8
+    yield found >= 0, "the extents are in no block"
+    given = {(x, n) for port in plan.inputs.values() for x, n in zip(port.extents, port.shape, strict=False)}
+    wanted = {(slot, each.high) for slot, each in enumerate(plan.ranges)}
+    yield {pair for pair in given if pair[0] is not None} == wanted, "the inputs do not give its ranges"
+    slots = (slot for port in plan.outputs.values() for slot in port.extents if slot is not None)
+    yield max(slots, default=-1) < len(plan.ranges) + found, "an output names a missing extent"
     for number, launch in enumerate((*plan.launches, *plan.stepwise, *plan.packing)):
         yield launch.program < len(contents.programs), f"launch {number} names a missing program"
         yield launch.kernel.isidentifier(), f"launch {number} names no kernel"
@@ -122,6 +134,7 @@ def _port_fits(port: Port, blocks: Sizes, launch_count: int) -> bool:
         and _is_shape(port.shape)
         and blocks.get(port.block, -1) >= byte_size(port.shape, port.data_type)
         and len(port.padded_dims) in (0, len(port.shape))
+        and len(port.extents) in (0, 0 if formatted or length or port.padded_dims else len(port.shape))
         and (formatted is None or (formatted.block in blocks and formatted.launch < launch_count))
         and (length is None or (length.axis < len(port.shape) and blocks.get(length.block, -1) >= 8))
     )

@@ -1,6 +1,7 @@
 /* What the scheduler needs of a processor, and C does not give. */
 typedef unsigned long u64;
-typedef void Kernel(char *const *arguments, u64 first, u64 end, u64 groups);
+/* With no groups, a kernel whose work varies returns its units and its tiles, 32 bits each, and any other -1. */
+typedef u64 Kernel(char *const *arguments, u64 first, u64 end, u64 groups);
 
 #if defined(__x86_64__)
 #define WINDOWS __attribute__((ms_abi))
@@ -12,7 +13,7 @@ typedef void Kernel(char *const *arguments, u64 first, u64 end, u64 groups);
 #define float_mode() __builtin_ia32_stmxcsr()
 #define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
 
-__attribute__((naked)) static void call_on_stack(
+__attribute__((naked)) static u64 call_on_stack(
     char *const *arguments, u64 first, u64 end, u64 groups, Kernel *kernel, char *stack) {
   __asm__("push %rbp; mov %rsp, %rbp; mov %r9, %rsp; call *%r8; leave; ret");
 }
@@ -25,7 +26,7 @@ __attribute__((naked)) static void call_on_stack(
 #define float_mode() __builtin_arm_rsr64("fpcr")
 #define set_float_mode(mode) __builtin_arm_wsr64("fpcr", mode)
 
-__attribute__((naked)) static void call_on_stack(
+__attribute__((naked)) static u64 call_on_stack(
     char *const *arguments, u64 first, u64 end, u64 groups, Kernel *kernel, char *stack) {
   __asm__("stp x29, x30, [sp, #-16]!; mov x29, sp; mov sp, x5; blr x4; mov sp, x29; ldp x29, x30, [sp], #16; ret");
 }

@@ -13,7 +13,7 @@ from cldnnc.backend.options import Precision
 from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
-from cldnnc.ir.dtypes import Shape
+from cldnnc.frontends.source import Range
 
 _LISTED_NAMES = 12
 _PRECISION_ALIASES = {"native": ("f32", "fp32", "float32"), "f16": ("fp16", "float16", "half")}
@@ -45,31 +45,70 @@ def mapping(argument: str, value: object, example: str) -> Mapping[str, Any]:
     return value
 
 
-def dimension_sizes(dims: object) -> dict[str, list[int]]:
-    sizes = {}
+def size_range(given: object, subject: str) -> Range | None:
+    """From text such as "1..512", or "1..128..512" with the size to tune for. None for anything but text."""
+    if not isinstance(given, str) or ".." not in given:
+        return None
+    if not re.fullmatch(r"\s*[0-9]{1,10}(\s*\.\.\s*[0-9]{1,10}){1,2}\s*", given):
+        raise CompileError(f"{subject} needs a range such as 1..512 or 1..128..512, not {given!r}")
+    low, *usual, high = ends = list(map(int, given.split("..")))
+    if ends != sorted(ends) or not 0 < high <= limits.MAX_RANGE_END:
+        raise CompileError(
+            f"the range {given!r} of {subject} must rise, and end from 1 to {limits.MAX_RANGE_END:,}"
+        )
+    return Range(low, high, usual[0] if usual else max(low, (high + 1) // 2))
+
+
+def max_lengths(given: object) -> dict[str, int]:
+    named = {"*": given} if isinstance(given, Integral) else mapping("max_length", given, "{'node': 1000}")
+    for name, most in named.items():
+        if not _is_size(most, lowest=1) or int(most) > limits.MAX_RANGE_END:
+            of = "" if name == "*" else f" of {name!r}"
+            raise CompileError(
+                f"the maximum length{of} must be from 1 to {limits.MAX_RANGE_END:,}, not {most!r}"
+            )
+    return {name: int(most) for name, most in named.items()}
+
+
+def dimension_sizes(dims: object, padded: Iterable[str]) -> dict[str, list[int | Range]]:
+    """A dimension that is `padded` takes every size up to its largest."""
+    sizes: dict[str, list[int | Range]] = {}
     for name, given in mapping("dims", dims, "{'batch': [1, 8]}").items():
+        if own := size_range(given, f"the dimension {name!r}"):
+            sizes[name] = [own]
+            continue
         if isinstance(given, range) and given[limits.MAX_PLANS :]:
             raise CompileError(f"the dimension {name!r} has more sizes than the limit of {limits.MAX_PLANS}")
         items = _as_list(given)
         if not items or not all(_is_size(item, lowest=1) for item in items):
             raise CompileError(f"the dimension {name!r} needs one or more positive integers, not {given!r}")
-        sizes[name] = list(dict.fromkeys(map(int, items)))
+        listed = sorted(map(int, items))
+        sizes[name] = (
+            [Range(1, listed[-1], listed[len(listed) // 2])]
+            if name in padded
+            else [*dict.fromkeys(map(int, items))]
+        )
+    for name in padded:
+        if name not in sizes:
+            raise CompileError(
+                f"cannot pad {name!r}, which has no sizes; give it a range, as in --dim {name}=1..64"
+            )
     count = math.prod(map(len, sizes.values()))
     if count > limits.MAX_PLANS:
         raise CompileError(
             f"the dimensions make {count:,} plans, over the limit of {limits.MAX_PLANS}; "
-            "list fewer sizes, and let --pad cover those between"
+            "list fewer sizes, or give a range such as 1..512"
         )
     return sizes
 
 
-def whole_shapes(shapes: object) -> dict[str, Shape]:
+def whole_shapes(shapes: object) -> dict[str, tuple[int | Range, ...]]:
     fixed = {}
     for name, given in mapping("shapes", shapes, "{'image': (1, 3, 224, 224)}").items():
-        items = _as_list(given)
-        if not all(_is_size(item, lowest=0) for item in items):
+        items = [size_range(item, f"the shape of {name!r}") or item for item in _as_list(given)]
+        if not all(isinstance(item, Range) or _is_size(item, lowest=0) for item in items):
             raise CompileError(f"the shape of {name!r} must be integers that are not negative, not {given!r}")
-        fixed[name] = tuple(map(int, items))
+        fixed[name] = tuple(item if isinstance(item, Range) else int(item) for item in items)
     return fixed
 
 

@@ -10,11 +10,10 @@ from typing import Any
 
 from cldnnc.api.dump import start_dump
 from cldnnc.api.lowering import lower
-from cldnnc.api.padding.ports import interfaces, with_padding
-from cldnnc.api.padding.trial import require_padding_ignored
 from cldnnc.api.request import Arrays, Request, checked_request
 from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
+from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import Target
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
 from cldnnc.common.log import log
@@ -40,8 +39,8 @@ def compile(
     source: Any,
     target: str | Sequence[str] = "auto",
     precision: Precision = "native",
-    dims: Mapping[str, int | Sequence[int]] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int | str | Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
     golden: Arrays | Sequence[Arrays] | None = "random",
@@ -51,7 +50,7 @@ def compile(
     atol: float | Mapping[str, float] | None = None,
     conversions: Sequence[str] = (),
     pad: Sequence[str] = (),
-    pad_values: Mapping[str, float] | None = None,
+    max_length: int | Mapping[str, int] | None = None,
     keep_f32: Sequence[str] = (),
     max_memory: int | str | None = None,
     tuning: str | os.PathLike[str] | None = None,
@@ -66,7 +65,8 @@ def compile(
             every target, with the weights stored once.
         precision: "native", "tf32", or "f16" for half storage with f32 sums.
         dims: sizes of named dimensions, as in `{"batch": [1, 8]}`; each combination gets a plan.
-        shapes: whole shapes of inputs.
+            "1..512" is a range, which one plan serves, and "1..128..512" also names the size to tune for.
+        shapes: whole shapes of inputs, whose sizes may be ranges.
         outputs: names of any tensors, to return instead of the model's outputs.
         optimize: False fuses nothing, keeps declared formats and reuses no buffer.
         golden: inputs for the self-test: `{name: array}`, an .npz file, or a list of those. Other plans get
@@ -74,8 +74,8 @@ def compile(
         expected: outputs from another system, for each of the goldens that is not "random".
         rtol, atol: the self-test's tolerances, for all outputs or by name, instead of the estimated ones.
         conversions: inputs to take as a camera gives them, as in "image:u8,nhwc,bgr,scale=1/255".
-        pad: dimensions along which a shorter input is padded to the next plan, and outputs are trimmed.
-        pad_values: what to pad an input with, instead of zeros.
+        pad: dimensions that take any size up to their largest, as a range from 1 does.
+        max_length: the most for a size that depends on the data, at every layer or by a layer's name.
         keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
         max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
         tuning: a file written by `cldnnc tune`.
@@ -89,8 +89,7 @@ def compile(
 @repeatable_sums()
 def _build(request: Request) -> Bundle:
     lowered = lower(request)
-    ports = interfaces(lowered)
-    require_padding_ignored(lowered, ports)
+    ports = [interface(graph, spec.dims) for graph, spec in zip(lowered.graphs, request.specs, strict=True)]
     tests = self_tests(lowered, ports)
     peaks = {name: peak for test in tests for name, peak in test.peaks.items()}
     graphs = [_with_findings(graph, test, peaks) for graph, test in zip(lowered.graphs, tests, strict=True)]
@@ -113,15 +112,14 @@ def _build(request: Request) -> Bundle:
     def build(targets: Sequence[Target]) -> Contents:
         pool, plans = Pool(), []
         for chosen in targets:
-            for graph, interface, test in zip(graphs, ports, tests, strict=True):
-                name = plan_name(chosen.name, interface.dims)
+            for graph, own, test in zip(graphs, ports, tests, strict=True):
+                name = plan_name(chosen.name, own.dims)
                 log.debug("compiling for %s", name)
                 after_pass = start_dump(request.dump, name, graph) if request.dump else None
                 laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
                 if tuned:
                     tuned.note(laid_out)
-                plan = build_plan(laid_out, interface.dims, pool, test.stored(pool.blob))
-                plans.append(with_padding(plan, interface))
+                plans.append(build_plan(laid_out, own, pool, test.stored(pool.blob)))
                 kept.update(laid_out.graph.beyond_half.values())
         return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
 

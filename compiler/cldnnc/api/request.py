@@ -25,8 +25,6 @@ class Request:
     specs: tuple[Specialization, ...]  # one for each plan of a target
     targets: tuple[Target, ...]
     options: Options
-    pad: tuple[str, ...]
-    pad_values: Mapping[str, float]
     samples: Samples | None  # None for no self-test
     rtol: Mapping[str, float]
     atol: Mapping[str, float]
@@ -37,16 +35,21 @@ class Request:
 def checked_request(
     source: Any, target: Any = "auto", precision: Any = "native", dims: Any = None, shapes: Any = None,
     outputs: Any = None, optimize: Any = True, golden: Any = "random", *, expected: Any = None,
-    rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), pad_values: Any = None,
+    rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), max_length: Any = None,
     keep_f32: Any = (), max_memory: Any = None, tuning: Any = None, persistent: Any = True, dump: Any = None,
 ) -> Request:  # fmt: skip
     """Takes what `cldnnc.compile` takes, or raises CompileError."""
-    sizes, fixed = arguments.dimension_sizes(dims), arguments.whole_shapes(shapes)
+    sizes, fixed = (
+        arguments.dimension_sizes(dims, arguments.names("pad", pad)),
+        arguments.whole_shapes(shapes),
+    )
     wanted = None if outputs is None else arguments.names("outputs", outputs)
     if wanted == ():
         raise CompileError("outputs is empty; leave it out to get the model's own")
     combinations = (dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values()))
-    specs = tuple(Specialization(each, fixed, wanted) for each in combinations)
+    specs = tuple(
+        Specialization(each, fixed, wanted, arguments.max_lengths(max_length)) for each in combinations
+    )
     options = Options(
         arguments.precision(precision),
         bool(optimize),
@@ -62,8 +65,6 @@ def checked_request(
         specs=specs,
         targets=_targets(target),
         options=options,
-        pad=arguments.names("pad", pad),
-        pad_values=dict(arguments.mapping("pad_values", pad_values, "{'input_ids': 1}")),
         samples=_samples(_several(golden), _several(expected)),
         rtol=arguments.tolerances("rtol", rtol),
         atol=arguments.tolerances("atol", atol),

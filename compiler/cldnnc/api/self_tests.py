@@ -33,6 +33,8 @@ def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[SelfTe
         plan, sample = plan_name("", interface.dims), samples.get(index)
         log.debug("computing golden outputs %s", plan)
         try:
+            if graph.ranges or graph.lengths:
+                raise NoSampleError("its sizes vary")
             test = given_test(graph, sample, precision) if sample else seeded_test(graph, precision, count)
             cause = "" if test.outputs or test.probes else "rounding could change every output on the sample"
         except NoSampleError as error:

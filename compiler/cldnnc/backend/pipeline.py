@@ -1,12 +1,12 @@
 """The way of a graph to a plan, step by step."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.kernel import FaultSlot
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch, choose_dispatches
 from cldnnc.backend.kernels.zeros import densities
+from cldnnc.backend.layouts.compact import with_compact_ports
 from cldnnc.backend.layouts.placement import place_tensors
 from cldnnc.backend.layouts.ports import Ports, separate_ports
 from cldnnc.backend.layouts.selection import select_layouts
@@ -18,6 +18,7 @@ from cldnnc.backend.plan.pool import Pool
 from cldnnc.backend.targets import Target
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.layout import plain
 from cldnnc.passes import passes_for
 from cldnnc.passes.fragility import find_fragility
 from cldnnrt.format import Golden, Plan
@@ -47,7 +48,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
 
 
 def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
-    graph, ports = separate_ports(optimise(graph, target, options))
+    graph, ports = separate_ports(optimise(with_compact_ports(graph), target, options))
     nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
     if options.optimize:
         storage.layouts = select_layouts(nodes, storage, ports.layouts, target)
@@ -79,10 +80,21 @@ def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     return dispatches, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
 
 
-def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: Golden | None = None) -> Plan:
+def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, golden: Golden | None = None) -> Plan:
+    """`interface` has the ports as the graph had them before it was laid out."""
     context = laid_out.context
     dispatches, arena = arrange(laid_out)
-    plan = Assembler(laid_out.graph, laid_out.ports, dispatches, arena, context, pool).plan(dims)
+    plan = Assembler(laid_out.graph, laid_out.ports, dispatches, arena, context, pool).plan(interface.dims)
+    inputs, outputs = (
+        {
+            name: replace(own[name], shape=x.shape, extents=x.extents, format=plain(len(x.shape)).name)
+            if x.extents
+            else own[name]
+            for name, x in seen.items()
+        }
+        for own, seen in ((plan.inputs, interface.inputs), (plan.outputs, interface.outputs))
+    )
+    plan = replace(plan, inputs=inputs, outputs=outputs, ranges=interface.ranges)
     if golden:
         blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
         probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}
@@ -96,9 +108,11 @@ def build_plan(laid_out: LaidOut, dims: Mapping[str, int], pool: Pool, golden: G
 
 def _boundary(graph: Graph, ports: Ports) -> Boundary:
     inputs = list(graph.inputs.values())
-    outputs = [tensor for item in graph.outputs.values() for tensor in (item.tensor, item.length) if tensor]
+    outputs = [
+        tensor for tensor in (*(x.tensor for x in graph.outputs.values()), graph.found_extents) if tensor
+    ]
     outputs += graph.probes.values()
-    states = {state.tensor for state in graph.states}
+    states = {state.tensor for state in graph.states} | {symbol.tensor for symbol in graph.ranges}
     return Boundary(
         dict.fromkeys(
             [*inputs, *(ports.formatted[tensor] for tensor in inputs if tensor in ports.formatted)]

@@ -26,10 +26,10 @@ def compile(
     output: flags.Outputs = None,
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
-    pad: Annotated[
-        Texts, repeated("--pad", "DIM", "Pad a shorter input to the next plan; trim the outputs.")
+    pad: Annotated[Texts, repeated("--pad", "DIM", "Take any size up to the dimension's largest.")] = None,
+    max_length: Annotated[
+        Texts, repeated("--max-length", "[LAYER=]N", "The most for a size that depends on the data.")
     ] = None,
-    pad_value: Annotated[Texts, repeated("--pad-value", "INPUT=V", "What to pad with, instead of 0.")] = None,
     golden: Annotated[
         Texts,
         repeated("--golden", "FILE", "Inputs for the self-test: an .npz, random (the default) or none."),
@@ -49,13 +49,13 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32, no_persistent)
-    pad_values = flags.assignments("--pad-value", pad_value, "input_ids=1", float)
+    lengths = flags.max_lengths(max_length)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
         bundle = cldnnc.compile(
             model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad or (),
-            pad_values=pad_values, max_memory=max_memory, tuning=tuning, dump=dump,
+            max_length=lengths, max_memory=max_memory, tuning=tuning, dump=dump,
         )  # fmt: skip
         bundle.save(out)
     done(f"wrote {out}: {size_text(out.stat().st_size)} for {', '.join(bundle.targets)}")
@@ -81,7 +81,7 @@ def tune(
     unused: Annotated[
         Texts,
         Option(
-            "--pad", "--pad-value", "--golden", "--expected", "--rtol", "--atol", "--max-memory", "--tuning",
+            "--pad", "--max-length", "--golden", "--expected", "--rtol", "--atol", "--max-memory", "--tuning",
             "--dump", hidden=True,
         ),
     ] = None,

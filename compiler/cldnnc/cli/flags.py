@@ -33,7 +33,9 @@ Targets = Annotated[Texts, repeated("--target -t", "T", _TARGETS)]
 Precision = Annotated[
     str, Option("--precision", metavar="P", help="native, tf32, or f16 (half storage, f32 sums).")
 ]
-Dims = Annotated[Texts, repeated("--dim", "NAME=1,8", "Sizes of a named dimension; each gets a plan.")]
+Dims = Annotated[
+    Texts, repeated("--dim", "NAME=1,8", "Sizes of a dimension, each with a plan, or a range: 1..512.")
+]
 Shapes = Annotated[Texts, repeated("--shape", "INPUT=1x3x224x224", "An input's whole shape.")]
 Outputs = Annotated[Texts, repeated("--output", "NAME", "A tensor to return instead of the model's outputs.")]
 Level = Annotated[
@@ -47,14 +49,22 @@ NoPersistent = Annotated[
 ]
 
 
-def dims(items: Texts) -> dict[str, list[int]]:
-    return assignments("--dim", items, "batch=1,8", lambda text: [int(size) for size in text.split(",")])
+def dims(items: Texts) -> dict[str, str | list[int]]:
+    def sizes(text: str) -> str | list[int]:
+        return text if ".." in text else [int(size) for size in text.split(",")]
+
+    return assignments("--dim", items, "batch=1,8 or tokens=1..512", sizes)
 
 
-def shapes(items: Texts) -> dict[str, list[int]]:
-    def sizes(text: str) -> list[int]:
+def max_lengths(items: Texts) -> dict[str, int]:
+    named = [item if "=" in item else f"*={item}" for item in items or ()]
+    return assignments("--max-length", named, "1000 or LAYER=1000", int)
+
+
+def shapes(items: Texts) -> dict[str, list[int | str]]:
+    def sizes(text: str) -> list[int | str]:
         parts = text.strip("[]() ").lower().replace(",", "x").replace("\N{MULTIPLICATION SIGN}", "x")
-        return [int(size) for size in parts.split("x")] if parts else []
+        return [size if ".." in size else int(size) for size in parts.split("x")] if parts else []
 
     return assignments("--shape", items, "image=1x3x224x224", sizes)
 

@@ -32,3 +32,5 @@ MAX_FUNCTION_DEPTH = 64
 MAX_SPARSE_BYTES = 1 << 31
 # Combinations of dimensions in one compile.
 MAX_PLANS = 256
+MAX_RANGES = 64
+MAX_RANGE_END = (1 << 30) - 1

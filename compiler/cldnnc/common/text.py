@@ -36,7 +36,7 @@ def shape_text(data_type: str, shape: Iterable[int]) -> str:
     return f"{data_type}[{','.join(map(str, shape))}]"
 
 
-def plan_name(target: str, dims: Mapping[str, int]) -> str:
+def plan_name(target: str, dims: Mapping[str, object]) -> str:
     return " ".join([target, *(f"{name}={size}" for name, size in dims.items())]).strip()
 
 

@@ -1,28 +1,34 @@
 """Builds a graph one operation at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnnc.common import limits
+from cldnnc.frontends.sizing import Sizing
 from cldnnc.frontends.sketch import Tally, ValueSkippedError
+from cldnnc.frontends.symbolic import MOST_ELEMENTS, Elements, as_size, is_of_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import Array, DType, Shape
-from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
+from cldnnc.ir.expr import Const, Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
 from cldnnc.ir.graph import Graph, Node, Output, State
-from cldnnc.ir.index import Index, axes
+from cldnnc.ir.index import Index, axes, flatten
 from cldnnc.ir.layout import Layout
+from cldnnc.ir.sizes import Dim, Size, Sizes
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.cost import Allowance
 
 Point = tuple[Index, ...]
-Bounds = float | Sequence[int]
+Bounds = float | Dim | Sequence[Size]
 
 
 def check_rank(rank: int) -> None:
@@ -34,7 +40,7 @@ def misfit(noun: str, part: Tensor, whole: Tensor, whole_noun: str = "an input")
     """`noun` names `part`, as "a bias" or "weights" does."""
     verb = "does" if noun.startswith(("a ", "the ")) else "do"
     return ShapeError(
-        f"{noun} of shape {list(part.shape)} {verb} not fit {whole_noun} of shape {list(whole.shape)}"
+        f"{noun} of shape {list(part.sizes)} {verb} not fit {whole_noun} of shape {list(whole.sizes)}"
     )
 
 
@@ -47,21 +53,26 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         raise ShapeError(f"the shapes {listed} do not broadcast") from None
 
 
-def broadcast_load(tensor: Tensor, point: Sequence[Index]) -> Expr:
-    """The element that numpy's broadcasting puts at `point`."""
-    tail = point[len(point) - tensor.rank :]
-    return tensor[tuple(index if extent > 1 else 0 for index, extent in zip(tail, tensor.shape, strict=True))]
+def broadcast_load(tensor: Tensor, point: Sequence[Index], sizes: Sizes = ()) -> Expr:
+    """The element that numpy's broadcasting puts at `point` of a tensor of `sizes`."""
+    tail, wanted = point[len(point) - tensor.rank :], sizes[len(sizes) - tensor.rank :] or tensor.sizes
+
+    def place(index: Index, own: Size, whole: Size) -> Subscript:
+        if sz.highest(own) <= 1:
+            return 0
+        return index if sz.lowest(own) > 1 or sz.same(own, whole) else fn.minimum(index, own - 1)
+
+    return tensor[tuple(map(place, tail, tensor.sizes, wanted))]
 
 
-def checked_shape(shape: Sequence[int], dtype: DType) -> Shape:
+def checked_shape(shape: Sequence[Size], dtype: DType, advice: str = "") -> Sizes:
     check_rank(len(shape))
-    sizes = tuple(int(size) for size in shape)
-    if any(size < 0 for size in sizes):
+    sizes = tuple(size if isinstance(size, Dim) else int(size) for size in shape)
+    if any(sz.highest(size) < 0 for size in sizes):
         raise ShapeError(f"the shape {list(sizes)} has a negative size")
-    if math.prod(max(size, 1) for size in sizes) * dtype.size > limits.MAX_TENSOR_BYTES:
-        raise ShapeError(
-            f"a tensor of shape {list(sizes)} exceeds the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
-        )
+    if math.prod(max(size, 1) for size in sz.largest(sizes)) * dtype.size > limits.MAX_TENSOR_BYTES:
+        most = f"the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
+        raise ShapeError(f"a tensor of shape {list(sz.largest(sizes))} exceeds {most}{advice}")
     return sizes
 
 
@@ -72,7 +83,8 @@ def _axes_even_if_empty(shape: Shape, prefix: str = "i") -> Point:
 class Builder:
     """Methods return the new tensor. One with no elements is a constant, and needs no node."""
 
-    def __init__(self, tally: Tally | None = None) -> None:
+    def __init__(self, tally: Tally | None = None, max_lengths: Mapping[str, int] | None = None) -> None:
+        """`max_lengths` are by the layer's name, or "*"."""
         self.tally = tally or Tally()
         self.reads: list[Tensor] = []  # the constants whose values have steered the lowering
         self._inputs: dict[str, Tensor] = {}
@@ -87,19 +99,25 @@ class Builder:
         self._checks: dict[Tensor, list[Node]] = {}  # by the tensor that depends on them
         self._conditions: list[Tensor] = []
         self._conditional: set[str] = set()
-        self._lengths: dict[Tensor, Output] = {}
+        self._required: dict[Hashable, Tensor] = {}
+        self._of_sizes: set[Tensor] = set()  # whose values follow from sizes and constants
+        self._elements = Elements(self._nodes, self.known_value)
         self._bounds: dict[Tensor, float] = {}
-        self._layer = ""
+        self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, self._bounds)
         self._count = 0
+
+    @property
+    def _layer(self) -> str:
+        return self.sizing.layer
 
     @contextmanager
     def layer(self, name: str) -> Iterator[None]:
         """Nodes made inside belong to the user's layer `name`."""
-        outer, self._layer = self._layer, name
+        outer, self.sizing.layer = self._layer, name
         try:
             yield
         finally:
-            self._layer = outer
+            self.sizing.layer = outer
 
     @contextmanager
     def only_if(self, condition: Tensor) -> Iterator[None]:
@@ -113,10 +131,6 @@ class Builder:
     @property
     def is_conditional(self) -> bool:
         return bool(self._conditions)
-
-    def declare_length(self, trimmed: Output) -> None:
-        """Elements past the length are stale, and no check looks at them."""
-        self._lengths[trimmed.tensor] = trimmed
 
     def declare_bound(self, tensor: Tensor, bound: float) -> None:
         """Promises that no finite element is larger in magnitude, whatever the inputs."""
@@ -133,23 +147,65 @@ class Builder:
         if not values.size:
             return result
         point = axes(values.shape, "r")
-        value, active = values[point], [condition[()] for condition in self._conditions]
-        if (trimmed := self._lengths.get(values)) and trimmed.length:
-            active.append(position(point[trimmed.length_axis]) < trimmed.length[()])
+        value = values[point]
+        ends = [list(bound) if isinstance(bound, Sequence) else [bound] for bound in (low, high)]
         if not isinstance(low, float):
-            value = where(fn.is_nan(value), np.min(low).item() - 1, cast(value, DType.i64))
-        least, most = (
-            self.constant(bound, value.dtype)[point[-1]]
-            if np.ndim(bound)
-            else cast(np.asarray(bound).item(), value.dtype)
-            for bound in (low, high)
-        )
+            below = min(sz.lowest(end) for end in ends[0]) - 1  # type: ignore[arg-type]
+            value = where(fn.is_nan(value), below, cast(value, DType.i64))
+        least, most = (self._one_of(own, value.dtype, point) for own in ends)
         source = f" in {values.name!r}" if values in self._labelled else ""
-        message = f"layer {self._layer!r} got {noun} outside {low}..{high}{source}"
-        op = ops.Check((), values.shape, value, least, most, fn.all_of(active), message)
+        span = f"{low}..{high}" if not any(isinstance(x, Dim) for own in ends for x in own) else "its axis"
+        message = f"layer {self._layer!r} got {noun} outside {span}{source}"
+        active = fn.all_of(
+            [*(condition[()] for condition in self._conditions), fn.present(point, values.sizes)]
+        )
+        counts = () if values.is_fixed else values.sizes
+        op = ops.Check((), values.shape, value, least, most, active, message, counts=counts)
         node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
         self._checks.setdefault(result, []).append(node)
         return result
+
+    def _one_of(self, numbers: Sequence[Any], dtype: DType, point: Point) -> Expr:
+        """By the position along the last axis, if there are several."""
+        if len(numbers) > 1 and sz.is_fixed(numbers):
+            return self.constant(numbers, dtype)[point[-1]]
+        return _selected([cast(number, dtype) for number in numbers], point[-1] if point else Index())
+
+    def _require(self, condition: Expr, cause: str) -> None:
+        """Adds a check that every run makes."""
+        key = structure(condition), *self._conditions
+        if key not in self._required:
+            active, sure = fn.all_of(item[()] for item in self._conditions), fn.constant(1, DType.i32)
+            op = ops.Check(
+                (), (), cast(condition, DType.i32), sure, sure, active, f"layer {self._layer!r} {cause}"
+            )
+            node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
+            self._required[key], self._nodes[node.output] = node.output, node
+
+    def _store_length(self, value: Expr) -> Tensor:
+        output = self._tensor((1,), DType.i32)
+        self._nodes[output] = Node(ops.Map((1,)), cast(value, DType.i32), output, (self._layer,))
+        return output
+
+    def sizes_in(self, tensor: Tensor) -> list[Size]:
+        """The values of a small tensor of integers. See `Sizing.size_of`."""
+        if self.is_constant(tensor):
+            return list(self.value_of(tensor).reshape(-1).tolist())
+        return list(map(self.sizing.size_of, self.elements(tensor)))
+
+    def elements(self, tensor: Tensor) -> list[Expr]:
+        """Of a small tensor, as simple as they can be made."""
+        if not tensor.is_fixed or tensor.size > MOST_ELEMENTS:
+            raise ShapeError(f"a short list of sizes is needed, not a tensor of shape {list(tensor.sizes)}")
+        return self._elements.of(tensor)
+
+    def tensor_of(self, sizes: Sequence[Size], shape: Shape | None = None) -> Tensor:
+        """As i64, along one axis unless `shape` says otherwise."""
+        own = (len(sizes),) if shape is None else shape
+        if sz.is_fixed(sizes):
+            return self.constant(np.reshape(sz.largest(sizes), own), DType.i64)
+        values = [cast(size, DType.i64) for size in sizes]
+        return self.compute(own, DType.i64, lambda point: _selected(values, flatten(point, own)))
 
     def label(self, tensor: Tensor, name: str) -> None:
         """Give a tensor the user's name for it. Its first name stays."""
@@ -164,7 +220,7 @@ class Builder:
             )
         self._formats[tensor] = layout
 
-    def input(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
+    def input(self, name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
         tensor = self._inputs[name] = self._tensor(shape, dtype)
         self.label(tensor, name)
         return tensor
@@ -185,29 +241,64 @@ class Builder:
         assert (value.shape, value.dtype) == (state.shape, state.dtype)
         self._states[state] = replace(self._states[state], update=value)
 
-    def emit(self, op: ops.Op, dtype: DType, value: Expr | None = None) -> Tensor:
-        """Add a node that stores `value`, or else the operation's result, as `dtype`."""
-        output = self._tensor(op.shape, dtype)
+    def emit(self, op: ops.Op, dtype: DType, value: Expr | None = None, sizes: Sizes = ()) -> Tensor:
+        """Add a node that stores `value`, or else the operation's result, as `dtype`.
+
+        `sizes` are the actual ones of `op.shape`.
+        """
+        output = self._tensor(sizes or op.shape, dtype)
+        assert output.shape == op.shape
         if output.size == 0:
-            return self.constant(np.zeros(output.shape, dtype.numpy))
+            output.data = np.zeros(output.shape, dtype.numpy)
+            return output
         self.tally.add_operations(1)
         stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
         node = self._nodes[output] = Node(op, stored, output, (self._layer,))
         if self._conditions:
             self._conditional.add(self._layer)
-        if all(map(self.is_constant, node.inputs)) and not isinstance(op, ops.Custom):
+        others = [tensor for tensor in node.inputs if not self.is_constant(tensor)]
+        if not others and output.is_fixed and not isinstance(op, ops.Custom):
             self._computable.add(output)
+        elif others and all(tensor.dim is not None or tensor in self._of_sizes for tensor in others):
+            self._simplify(node)
         return output
 
-    def compute(self, shape: Sequence[int], dtype: DType, element: Callable[[Point], Scalar]) -> Tensor:
+    def _simplify(self, node: Node) -> None:
+        """Shape arithmetic becomes a constant, or one map of sizes in place of a chain of them."""
+        output = node.output
+        if not output.is_fixed or output.size > MOST_ELEMENTS:
+            return
+        elements = self._elements.of(output)
+        if all(isinstance(element, Const) for element in elements):
+            output.data = np.array([getattr(x, "value", 0) for x in elements], output.dtype.numpy)
+            output.data = output.data.reshape(output.shape)
+            del self._nodes[output]
+        elif all(map(is_of_sizes, elements)):
+            self._of_sizes.add(output)
+            if all(as_size(element) is not None for element in elements):
+                value = _selected(elements, flatten(axes(output.shape), output.shape))
+                self._nodes[output] = replace(node, op=ops.Map(output.shape), value=value)
+
+    def checked_sizes(self, shape: Sequence[Size], dtype: DType = DType.u8) -> Sizes:
+        """Such as a tensor can have."""
+        check_rank(len(shape))
+        sizes = tuple(map(self.sizing.as_axis, shape))
+        return checked_shape(sizes, dtype, self.sizing.advice(sizes))
+
+    def broadcast(self, *shapes: Sizes) -> Sizes:
+        if all(map(sz.is_fixed, shapes)):
+            return broadcast_shape(*map(sz.largest, shapes))
+        return self.sizing.broadcast(*shapes)
+
+    def compute(self, shape: Sequence[Size], dtype: DType, element: Callable[[Point], Scalar]) -> Tensor:
         """The tensor whose element at each point is `element(point)`, converted to `dtype`."""
-        sizes = checked_shape(shape, dtype)
-        if 0 in sizes:
-            return self.emit(ops.Map(sizes), dtype)
-        return self.emit(ops.Map(sizes), dtype, cast(element(axes(sizes)), dtype.widened))
+        sizes = self.checked_sizes(shape, dtype)
+        largest = sz.largest(sizes)
+        value = None if 0 in largest else cast(element(axes(largest)), dtype.widened)
+        return self.emit(ops.Map(largest), dtype, value, sizes)
 
     def gather(
-        self, source: Tensor, shape: Sequence[int], place: Callable[[Point], Iterable[Subscript]]
+        self, source: Tensor, shape: Sequence[Size], place: Callable[[Point], Iterable[Subscript]]
     ) -> Tensor:
         """The tensor whose element at each point is that of `source` at `place(point)`."""
         return self.compute(shape, source.dtype, lambda point: source[tuple(place(point))])
@@ -216,28 +307,32 @@ class Builder:
         self, function: Callable[..., Expr], *tensors: Tensor, dtype: DType | None = None
     ) -> Tensor:
         """`function` of the broadcast elements. The type is the expression's, but f16 inputs give f16."""
-        shape = checked_shape(broadcast_shape(*(tensor.shape for tensor in tensors)), DType.u8)
-        point = _axes_even_if_empty(shape)
-        value = function(*(broadcast_load(tensor, point) for tensor in tensors))
+        sizes = self.checked_sizes(self.broadcast(*(tensor.sizes for tensor in tensors)))
+        point = _axes_even_if_empty(shape := sz.largest(sizes))
+        value = function(*(broadcast_load(tensor, point, sizes) for tensor in tensors))
         if dtype is None:
             floats = [tensor.dtype for tensor in tensors if tensor.dtype.is_float]
             dtype = DType.f16 if value.dtype is DType.f32 and floats[:1] == [DType.f16] else value.dtype
-        return self.emit(ops.Map(shape), dtype, value)
+        return self.emit(ops.Map(shape), dtype, value, sizes)
 
     def fold(
         self,
         kind: ops.FoldKind,
-        shape: Sequence[int],
-        extents: Sequence[int],
+        shape: Sequence[Size],
+        extents: Sequence[Size],
         term: Callable[[Point, Point], Expr | Index],
     ) -> Tensor:
         """Combine `term(point, step)` over each step in `extents`, in the term's type and never in f16."""
-        sizes, steps = checked_shape(shape, DType.u8), tuple(int(extent) for extent in extents)
-        body = term(_axes_even_if_empty(sizes), _axes_even_if_empty(steps, "r"))
+        sizes, counts = self.checked_sizes(shape), tuple(x if isinstance(x, Dim) else int(x) for x in extents)
+        largest, steps = sz.largest(sizes), sz.largest(counts)
+        step = _axes_even_if_empty(steps, "r")
+        body = term(_axes_even_if_empty(largest), step)
         fold = ops.Fold(kind, position(body) if isinstance(body, Index) else body)
         if math.prod(steps) <= 1:
-            return self.emit(ops.Map(sizes), fold.body.dtype, fold.identity if 0 in steps else fold.body)
-        return self.emit(ops.Reduction(sizes, steps, fold), fold.body.dtype)
+            value = fold.identity if 0 in steps else where(fn.present(step, counts), fold.body, fold.identity)
+            return self.emit(ops.Map(largest), fold.body.dtype, value, sizes)
+        op = ops.Reduction(largest, steps, fold, counts=() if counts == steps else counts)
+        return self.emit(op, fold.body.dtype, sizes=sizes)
 
     def stand_in(self, source: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """For a sketch: a tensor like `source` but for its shape, in place of one that was skipped."""
@@ -257,7 +352,7 @@ class Builder:
 
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether the tensor's value follows from constants alone."""
-        return tensor.data is not None or tensor in self._computable
+        return (tensor.data is not None and tensor.is_fixed) or tensor in self._computable
 
     def value_of(self, tensor: Tensor) -> Array:
         """The value of a tensor that must be known at compile time."""
@@ -294,22 +389,34 @@ class Builder:
             pending += missing
         return tensor.data if tensor.data is not None else self._values[tensor]
 
-    def finish(
-        self, outputs: Mapping[str, Tensor | Output], metadata: Mapping[str, str] | None = None
-    ) -> Graph:
-        results = {name: item if isinstance(item, Output) else Output(item) for name, item in outputs.items()}
-        states = tuple(self._states.values())
-        graph = Graph(self._inputs, results, (), states, self._formats, dict(metadata or {}))
-        graph = graph.with_nodes(self._nodes.values())
-        checks = [check for tensor in graph.producers for check in self._checks.get(tensor, ())]
-        graph = replace(graph, bounds=self._bounds, conditional=frozenset(self._conditional))
-        if not checks:
-            return graph
-        places = {node: at for at, node in enumerate(self._nodes.values())}
-        places |= {
-            check: max(places.get(self._nodes.get(t, check), -1) for t in check.inputs) for check in checks
-        }
-        graph = replace(graph, checks=tuple(check.output for check in checks))
+    def finish(self, outputs: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Graph:
+        results, states = {name: Output(item) for name, item in outputs.items()}, tuple(self._states.values())
+        graph = Graph(
+            self._inputs, results, (), states, self._formats, dict(metadata or {}),
+            ranges=tuple(self.sizing.ranges.values()),
+            checks=tuple(self._required.values()),
+            bounds=self._bounds,
+            conditional=frozenset(self._conditional),
+        )  # fmt: skip
+        # A tensor brings its checks and lengths along, and those need others in turn.
+        symbols = sz.symbols_of(size for tensor in graph.results for size in tensor.sizes)
+        needed = {*graph.results, *(symbol.tensor for symbol in symbols)}
+        pending = list(needed)
+        while pending:
+            if node := self._nodes.get(tensor := pending.pop()):
+                own = self._checks.get(tensor, ())
+                reads = {
+                    x for item in (node, *own) for x in (*item.inputs, *(s.tensor for s in item.symbols))
+                }
+                pending += reads - needed
+                needed |= reads
+        places = {node: at for at, node in enumerate(self._nodes.values()) if node.output in needed}
+        checks = [check for node in places for check in self._checks.get(node.output, ())]
+        for check in checks:
+            sources = (*check.inputs, *(symbol.tensor for symbol in check.symbols))
+            places[check] = max((places.get(self._nodes.get(x, check), -1) for x in sources), default=-1)
+        lengths = tuple(symbol.tensor for symbol in self.sizing.lengths if symbol.tensor in needed)
+        graph = replace(graph, checks=(*graph.checks, *(check.output for check in checks)), lengths=lengths)
         return graph.with_nodes(sorted(places, key=places.__getitem__))
 
     def _require_passing(self, result: Tensor) -> None:
@@ -319,6 +426,14 @@ class Builder:
             if isinstance(check.op, ops.Check) and is_known and evaluate_node(check, self._values):
                 raise ShapeError(check.op.message)
 
-    def _tensor(self, shape: Sequence[int], dtype: DType, data: Array | None = None) -> Tensor:
+    def _tensor(self, shape: Sequence[Size], dtype: DType, data: Array | None = None) -> Tensor:
         self._count += 1
-        return Tensor(f"{self._layer}#{self._count}", checked_shape(shape, dtype), dtype, data)
+        sizes = checked_shape(shape, dtype, self.sizing.advice(shape))
+        return Tensor(f"{self._layer}#{self._count}", sz.largest(sizes), dtype, data, sizes=sizes)
+
+
+def _selected(options: Sequence[Expr], which: Index) -> Expr:
+    result = options[0]
+    for number, option in enumerate(options[1:], 1):
+        result = where(fn.equal(which, number), option, result)
+    return result

@@ -3,31 +3,55 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from cldnnc.ir.dtypes import Shape
+from cldnnc.frontends.builder import Builder
 from cldnnc.ir.expr import ShapeError
 from cldnnc.ir.graph import Graph
+from cldnnc.ir.sizes import Sizes
 
 # A size, the name of a dimension, or None for one that has neither.
 DeclaredShape = Sequence[int | str | None]
 
 
+class Range(NamedTuple):
+    """Any size from `low` to `high`. Kernels are tuned for the `typical` one."""
+
+    low: int
+    high: int
+    typical: int
+
+    def __repr__(self) -> str:
+        return f"{self.low}..{self.high}"
+
+
 @dataclass(frozen=True)
 class Specialization:
-    dims: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    dims: Mapping[str, int | Range] = field(default_factory=dict)
+    shapes: Mapping[str, tuple[int | Range, ...]] = field(default_factory=dict)
     outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
+    max_lengths: Mapping[str, int] = field(default_factory=dict)  # by the layer's name, or "*" for any
 
-    def input_shape(self, name: str, declared: DeclaredShape | None) -> Shape:
-        """The static shape of an input, or a ShapeError that gives the flag to type."""
+    def input_sizes(self, builder: Builder, name: str, declared: DeclaredShape | None) -> Sizes:
+        """Axes share a range if they have the name of one dimension."""
+        sizes = []
+        for axis, size in enumerate(self.input_shape(name, declared)):
+            own = declared[axis] if declared else None
+            shared = isinstance(own, str) and self.dims.get(own) == size
+            label = str(own) if shared else f"{name}[{axis}]"
+            sizes.append(builder.sizing.range(label, *size) if isinstance(size, Range) else size)
+        return tuple(sizes)
+
+    def input_shape(self, name: str, declared: DeclaredShape | None) -> tuple[int | Range, ...]:
+        """Or a ShapeError that gives the flag to type."""
         if name in self.shapes:
             given = tuple(self.shapes[name])
             if declared is None:
                 return given
             sizes = [self.dims.get(size, size) if isinstance(size, str) else size for size in declared]
             if len(sizes) != len(given) or any(
-                isinstance(size, int) and size != wanted for size, wanted in zip(sizes, given, strict=False)
+                isinstance(size, int | Range) and size != wanted
+                for size, wanted in zip(sizes, given, strict=False)
             ):
                 raise ShapeError(f"the shape {list(given)} was asked for, but it has to be {sizes}")
             return given

@@ -51,9 +51,7 @@ def last_item(graph: Graph) -> Subgraph:
 
     for output in graph.outputs.values():
         box = _all_of(output.tensor.shape)
-        need(output.tensor, box if output.length or not box else (box[0][-1:], *box[1:]))
-        if output.length:
-            need(output.length, ())
+        need(output.tensor, box if not box else (box[0][-1:], *box[1:]))
     states = {state.tensor for state in graph.states}
     moved: list[Node] = []
     for node in reversed(graph.nodes):

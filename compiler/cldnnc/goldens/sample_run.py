@@ -54,7 +54,7 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
         )
 
     def of_output(output: Output) -> Reading:
-        tensor, length = output.tensor, output.length
+        tensor, length = output.tensor, None
         doubtful = ties.doubtful.get(tensor, np.zeros(tensor.shape, bool))
         found = reading(*trials.trimmed(output, trials.value(tensor), trials.spread(tensor), doubtful))
         is_open = length and (length in ties.doubtful or trials.spread(length).any())

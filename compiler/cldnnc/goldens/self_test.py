@@ -196,7 +196,7 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
 def _answered(name: str, own: Reading, answer: Array, output: Output, is_padded: bool) -> Reading:
     """With another system's values in place of the reference's."""
     values = answer
-    if output.length is None:
+    if output.tensor.is_fixed:
         _require_shape(name, answer, own.values.shape, is_padded)
         values = own.values.copy()
         values[tuple(map(slice, answer.shape))] = answer

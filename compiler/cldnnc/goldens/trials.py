@@ -69,9 +69,7 @@ class Trials:
 
     def trimmed(self, output: Output, *arrays: Array) -> list[Array]:
         """Copies of arrays in the output's shape, cut to its length if it has one."""
-        if not output.length:
-            return [np.array(array, order="C") for array in arrays]
-        return [array.take(np.arange(int(self.value(output.length))), output.length_axis) for array in arrays]
+        return [np.array(array, order="C") for array in arrays]
 
     @property
     def safety(self) -> float:

@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.index import Index, Lookup, as_index, of_atom
+from cldnnc.ir.sizes import Dim, Size, Sizes
 
 FLOAT_FUNCTIONS = frozenset({
     "exp", "expm1", "log", "log1p", "log2", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
@@ -33,10 +35,21 @@ class Tensor:
     """A value of the graph, in logical shape. Only its name, which is for people, ever changes."""
 
     name: str
-    shape: Shape
+    shape: Shape  # the largest, for which its memory is laid out
     dtype: DType
     data: Array | None = field(default=None, repr=False)  # set on constants
     may_overflow: bool = False  # f16 by the compiler's choice, so that each store has to be checked
+    # Its actual shape. What lies past that is stale, and may be NaN.
+    sizes: Sizes = field(default=(), kw_only=True)
+    # Set on a scalar that stands for a size. No node writes it: each kernel works it out for itself.
+    dim: Dim | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.sizes = self.sizes or self.shape
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.sizes == self.shape
 
     @property
     def rank(self) -> int:
@@ -51,7 +64,7 @@ class Tensor:
         return self.size * self.dtype.size
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}{list(self.shape)}"
+        return f"{self.dtype.name}{list(self.sizes)}"
 
     def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> Expr:
         """One element. Every index is forced into range, so a load never leaves its tensor."""
@@ -143,21 +156,31 @@ class Apply(Expr):
         return f"{name}({', '.join(map(repr, self.arguments))})"
 
 
-Scalar = Expr | Index | float
-Subscript = Expr | Index | int
+Scalar = Expr | Index | Dim | float
+Subscript = Expr | Index | Dim | int
 
 
-def subscript(item: Subscript, extent: int) -> Index:
-    """`item` as an index forced into `range(extent)`."""
+@lru_cache(maxsize=1 << 12)
+def extent(size: Size) -> Expr:
+    """The actual value of a size."""
+    low, high = (size.low, size.high) if isinstance(size, Dim) else (size, size)
+    dtype = DType.i32 if max(-low, high) < 1 << 30 else DType.i64
+    return Tensor(repr(size), (), dtype, dim=size)[()] if isinstance(size, Dim) else Const(dtype, size)
+
+
+def subscript(item: Subscript, length: int) -> Index:
+    """`item` as an index forced into `range(length)`."""
+    if isinstance(item, Dim):
+        item = extent(item)
     if isinstance(item, Position):
         item = item.index
     if not isinstance(item, Expr):
-        return as_index(item).clamp(extent)
+        return as_index(item).clamp(length)
     if not item.dtype.is_integer:
         raise ShapeError(f"indices must be integers, not {item.dtype.name}")
     if isinstance(item, Const):
-        return Index(int(item.value)).clamp(extent)
-    return of_atom(Lookup(item, extent))
+        return Index(int(item.value)).clamp(length)
+    return of_atom(Lookup(item, length))
 
 
 def constant(value: float, dtype: DType) -> Const:
@@ -185,6 +208,8 @@ def cast(value: Scalar, dtype: DType) -> Expr:
     """Convert as `convert` does. A cast to f16 rounds, and its result is an f32 like every f16 value."""
     if isinstance(value, Index):
         value = position(value)
+    if isinstance(value, Dim):
+        value = extent(value)
     if not isinstance(value, Expr):
         return constant(value, dtype)
     if isinstance(value, Const):
@@ -198,6 +223,7 @@ def _common_type(values: tuple[Scalar, ...]) -> DType:
     """The widest float if there is one, else the widest integer. Python numbers take the others' type."""
     types = [value.dtype for value in values if isinstance(value, Expr)]
     types += [position(value).dtype for value in values if isinstance(value, Index)]
+    types += [extent(value).dtype for value in values if isinstance(value, Dim)]
     if any(isinstance(value, float | np.floating) for value in values):
         types.append(DType.f32)
     if not types:

@@ -6,10 +6,11 @@ from functools import reduce
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Const, Expr, Scalar, apply, cast, constant, position, where
 from cldnnc.ir.index import Index
+from cldnnc.ir.sizes import Dim, Size, lowest
 
 __all__ = [
     "all_of", "apply", "cast", "clip", "constant", "equal", "exp", "inside", "is_nan", "log", "maximum",
-    "minimum", "not_equal", "position", "power", "sigmoid", "softplus", "sqrt", "where",
+    "minimum", "not_equal", "position", "power", "present", "sigmoid", "softplus", "sqrt", "where",
 ]  # fmt: skip
 
 
@@ -69,10 +70,14 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(Expr.__and__, open_conditions) if open_conditions else constant(True, DType.bool)
 
 
-def inside(indices: Sequence[Index], shape: Sequence[int]) -> Expr:
+def inside(indices: Sequence[Index], sizes: Sequence[Size]) -> Expr:
     """Whether every index is in range. Only the bounds that can be crossed are tested."""
     tests = [position(index) >= 0 for index in indices if index.low < 0]
-    tests += [
-        position(index) < extent for index, extent in zip(indices, shape, strict=True) if index.high >= extent
-    ]
+    tests += [position(at) < size for at, size in zip(indices, sizes, strict=True) if at.high >= lowest(size)]
     return all_of(tests)
+
+
+def present(point: Sequence[Index], sizes: Sequence[Size]) -> Expr:
+    """Whether a point of the largest shape lies within the actual one."""
+    pairs = [pair for pair in zip(point, sizes, strict=True) if isinstance(pair[1], Dim)]
+    return all_of(position(at) < size for at, size in pairs if at.high >= lowest(size))

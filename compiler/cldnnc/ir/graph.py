@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from cldnnc.ir.dtypes import Array
-from cldnnc.ir.expr import Apply, Expr, Load, Tensor
+from cldnnc.ir.expr import Apply, Expr, Load, Tensor, extent
 from cldnnc.ir.index import axes, is_compact
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.ops import Map, Op
 from cldnnc.ir.rewrite import at, indices_of, loads, replace_loads, walk
+from cldnnc.ir.sizes import Dim, Symbol, symbols_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,20 @@ class Node:
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(dict.fromkeys(load.tensor for load in self.loads))
+        """With the scalars that stand for the sizes on which its values depend."""
+        sizes = loads(*(extent(size) for size in self.op.governing_sizes if isinstance(size, Dim)))
+        return tuple(dict.fromkeys(load.tensor for load in (*self.loads, *sizes)))
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """That must be known before it runs."""
+        return symbols_of([*self.output.sizes, *(x.dim for x in self.inputs if x.dim is not None)])
 
     @property
     def is_view(self) -> bool:
         """Whether the node only moves elements, to places known at compile time."""
         moves = isinstance(self.op, Map) and isinstance(self.value, Load) and len(self.loads) == 1
-        return moves and self.inputs[0].dtype is self.output.dtype
+        return moves and self.inputs[0].dtype is self.output.dtype and self.inputs[0].dim is None
 
     @cached_property
     def weight(self) -> int:
@@ -89,18 +97,15 @@ class Node:
         return self.map(lambda expr: replace_loads(expr, swap))
 
     def __str__(self) -> str:
-        settings = ", ".join(f"{item.name}={getattr(self.op, item.name)}" for item in fields(self.op)[1:])
+        shown = fields(self.op)[1 if self.op.counts else 2 :]
+        settings = ", ".join(f"{item.name}={getattr(self.op, item.name)}" for item in shown)
         output = f"%{self.output.name}: {self.output}"
         return f"{output} = {self.op.name}({settings}) -> {self.value!r}  # {', '.join(self.layers)}"
 
 
 @dataclass(frozen=True)
 class Output:
-    """A result. With `length`, a scalar i64, the runtime trims `length_axis` to that size."""
-
     tensor: Tensor
-    length: Tensor | None = None
-    length_axis: int = 0
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,9 @@ class Graph:
     # Formats that the model declares. Inputs and outputs keep theirs; without one they are plain.
     formats: dict[Tensor, Layout] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    ranges: tuple[Symbol, ...] = ()  # of the inputs' sizes, in the order of their slots
+    lengths: tuple[Tensor, ...] = ()  # that hold the other symbols. No pass replaces them.
+    found_extents: Tensor | None = None  # the outputs' sizes that the runtime does not know by itself
     checks: tuple[Tensor, ...] = ()  # the outputs of the `Check` nodes
     probes: dict[str, Tensor] = field(default_factory=dict)  # kept to the end of a run, for the self-test
     bounds: dict[Tensor, float] = field(default_factory=dict)  # on magnitudes, which no expression shows
@@ -144,9 +152,14 @@ class Graph:
     @cached_property
     def results(self) -> dict[Tensor, None]:
         """The tensors that must exist when a run ends, as an ordered set."""
-        found = [tensor for output in self.outputs.values() for tensor in (output.tensor, output.length)]
-        found += [*(state.update for state in self.states), *self.checks, *self.probes.values()]
-        return dict.fromkeys(filter(None, found))
+        found = [*(output.tensor for output in self.outputs.values()), *self.lengths]
+        found += [self.found_extents] if self.found_extents else []
+        found += [
+            *(state.update for state in self.states if state.update),
+            *self.checks,
+            *self.probes.values(),
+        ]
+        return dict.fromkeys(found)
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """The graph with other nodes, less those that no result needs."""
@@ -164,7 +177,7 @@ class Graph:
             return tensor and replacements.get(tensor, tensor)
 
         outputs = {
-            name: replace(output, tensor=swap(output.tensor) or output.tensor, length=swap(output.length))
+            name: replace(output, tensor=swap(output.tensor) or output.tensor)
             for name, output in self.outputs.items()
         }
         states = tuple(replace(state, update=swap(state.update)) for state in self.states)
@@ -189,6 +202,6 @@ def fused(op: Op, value: Expr, output: Tensor, *parts: Node) -> Node:
 
 def copy_node(source: Tensor, note: str) -> Node:
     """Copies `source` to a new tensor of the same name. `note` says why."""
-    output = Tensor(source.name, source.shape, source.dtype)
+    output = Tensor(source.name, source.shape, source.dtype, sizes=source.sizes)
     node = Node(Map(source.shape), source[axes(source.shape)], output, (source.name,))
     return node.noting(output, note)

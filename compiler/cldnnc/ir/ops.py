@@ -2,12 +2,15 @@
 
 An operation has a `shape`, whose axes are the variables `i0, i1, ...`. It yields `Result` values, which
 its node's expression turns into the stored element. It reads tensors only through expressions.
+
+Shapes and `extents` are the largest. The node's output tells the actual sizes of `shape`, past which a
+kernel may store anything or nothing. Sums and folds take in only their operands' `sizes`, or `counts`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -15,6 +18,7 @@ from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import Expr, Load, Tensor, constant
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.rewrite import at
+from cldnnc.ir.sizes import Sizes
 
 FoldKind = Literal["add", "mul", "max", "min"]
 
@@ -25,10 +29,14 @@ class Operand:
 
     shape: Shape
     value: Expr
+    sizes: Sizes = ()  # the actual ones; `shape` by default
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", self.sizes or self.shape)
 
     @staticmethod
     def of(tensor: Tensor) -> Operand:
-        return Operand(tensor.shape, tensor[axes(tensor.shape)])
+        return Operand(tensor.shape, tensor[axes(tensor.shape)], tensor.sizes)
 
     def at(self, indices: Sequence[Index]) -> Expr:
         return at(self.value, self.shape, indices)
@@ -61,6 +69,14 @@ Settings = tuple[Operand | Shape | int, ...]
 @dataclass(frozen=True, eq=False)
 class Op:
     shape: Shape
+    # The actual lengths of `extents`, or of a row's axes, where those are known only at run time.
+    counts: Sizes = field(default=(), kw_only=True)
+
+    @property
+    def governing_sizes(self) -> Sizes:
+        """Those on which its values depend."""
+        operands = (getattr(self, item.name) for item in fields(self))
+        return (*self.counts, *(size for x in operands if isinstance(x, Operand) for size in x.sizes))
 
     @property
     def name(self) -> str:
@@ -86,11 +102,11 @@ class Op:
 
     @cached_property
     def _expressions(self) -> tuple[Expr, ...]:
-        return tuple(expr for field in fields(self) for expr in _expressions(getattr(self, field.name)))
+        return tuple(expr for item in fields(self) for expr in _expressions(getattr(self, item.name)))
 
     def map(self, change: Callable[[Expr], Expr]) -> Self:
         """The same operation with each of its expressions passed through `change`."""
-        changed = {field.name: _map(getattr(self, field.name), change) for field in fields(self)}
+        changed = {item.name: _map(getattr(self, item.name), change) for item in fields(self)}
         return replace(self, **changed)
 
 
@@ -184,6 +200,8 @@ class Attention(Op):
 
 @dataclass(frozen=True, eq=False)
 class Concat(Op):
+    """Only the last part may be of a size along `axis` that is known only at run time."""
+
     parts: tuple[Operand, ...]
     axis: int
 
@@ -301,7 +319,7 @@ def _map(item: Any, change: Callable[[Expr], Expr]) -> Any:
     if isinstance(item, Expr):
         return change(item)
     if isinstance(item, Operand):
-        return Operand(item.shape, change(item.value))
+        return replace(item, value=change(item.value))
     if isinstance(item, Fold):
         return Fold(item.kind, change(item.body))
     return tuple(_map(part, change) for part in item) if isinstance(item, tuple) else item

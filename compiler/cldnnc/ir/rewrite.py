@@ -43,6 +43,11 @@ def loads(*roots: Expr) -> list[Load]:
     return [expr for expr in walk(roots) if isinstance(expr, Load)]
 
 
+def memory_loads(*roots: Expr) -> list[Load]:
+    """Without those of sizes, which a kernel has at hand."""
+    return [load for load in loads(*roots) if load.tensor.dim is None]
+
+
 def variables(*roots: Expr) -> set[Var]:
     indices = (index for expr in walk(roots) for index in indices_of(expr))
     return {leaf for index in indices for leaf in index.leaves() if isinstance(leaf, Var)}

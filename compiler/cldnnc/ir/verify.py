@@ -19,7 +19,8 @@ def verify(graph: Graph) -> None:
     defined = {*graph.inputs.values(), *(state.tensor for state in graph.states)}
     for node in graph.nodes:
         unwritten = [tensor for tensor in node.inputs if tensor.data is None and tensor not in defined]
-        faults = [f"{tensor.name} is read before it is written" for tensor in unwritten]
+        unwritten += [x.tensor for x in node.symbols if not x.is_given and x.tensor not in defined]
+        faults = [f"{tensor.name} is read before it is written" for tensor in unwritten if tensor.dim is None]
         if node.output in defined or node.output.data is not None:
             faults.append("its output is written twice")
         faults += _node_faults(node)

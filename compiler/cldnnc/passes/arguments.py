@@ -24,7 +24,9 @@ def _parts(node: Node) -> list[Node]:
         read = {expr.tensor} if isinstance(expr, Load) else set()
         read.update(tensor for child in children(expr) for tensor in sources[child])
         if isinstance(expr, Apply) and len(read) >= MAX_INPUTS // 2:
-            partial = Tensor(f"{node.output.name}#part{len(parts)}", node.op.shape, expr.dtype)
+            partial = Tensor(
+                f"{node.output.name}#part{len(parts)}", node.op.shape, expr.dtype, sizes=node.output.sizes
+            )
             parts.append(replace(node, value=expr, output=partial))
             expr, read = partial[axes(partial.shape)], {partial}
         sources[expr] = read

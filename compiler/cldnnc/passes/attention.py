@@ -1,5 +1,7 @@
 """Forms attention from a matmul, a softmax and a matmul, so that the scores need not reach memory."""
 
+from dataclasses import replace
+
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
@@ -8,6 +10,7 @@ from cldnnc.ir.expr import Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, index_variables, loads, replace_loads
+from cldnnc.ir.sizes import same
 
 
 def form_attention(graph: Graph) -> Graph:
@@ -33,6 +36,9 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
         return None
     if sum(key.atom in index_variables(index) for index in weights.indices) != 1:
         return None
+    keys = op.left.sizes[-1]
+    if not same(keys, (softmax.op.counts or op.left.shape[-1:])[0]):
+        return None
     score = at(argument, softmax.op.shape, weights.indices)
     for load in loads(score):
         matching = _private_producer(load.tensor, graph)
@@ -46,15 +52,24 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
         is_read_again = any(other.tensor is weights.tensor for other in loads(op.right.value, mixing.value))
         if matching.op.left.value.dtype is not DType.f32 or is_read_again:
             continue
-        size = matching.op.left.shape[-1]
+        if not isinstance(size := matching.op.left.sizes[-1], int):
+            continue
         query_shape, key_shape = (*op.left.shape[:-1], size), (*op.left.shape[:-2], size, op.left.shape[-1])
         products = {load.tensor: at(matching.value, matching.op.shape, load.indices)}
         attention = ops.Attention(
             op.shape,
-            ops.Operand(query_shape, matching.op.left.at((*batch, *axes(query_shape)[-2:]))),
-            ops.Operand(key_shape, matching.op.right.at((*batch, *axes(key_shape)[-2:]))),
+            ops.Operand(
+                query_shape,
+                matching.op.left.at((*batch, *axes(query_shape)[-2:])),
+                (*op.left.sizes[:-1], size),
+            ),
+            ops.Operand(
+                key_shape,
+                matching.op.right.at((*batch, *axes(key_shape)[-2:])),
+                (*op.left.sizes[:-2], size, keys),
+            ),
             op.right,
-            ops.Operand(op.left.shape, replace_loads(score, lambda item: products.get(item.tensor))),  # noqa: B023
+            replace(op.left, value=replace_loads(score, lambda item: products.get(item.tensor))),  # noqa: B023
             zeroes_nan,
         )
         return fused(attention, mixing.value, mixing.output, matching, softmax, mixing)

@@ -28,7 +28,7 @@ def worth_storing(size: int, sources: Iterable[Tensor]) -> bool:
 
 def evaluated(node: Node) -> Tensor:
     output = node.output
-    return Tensor(output.name, output.shape, output.dtype, evaluate_node(node, {}))
+    return Tensor(output.name, output.shape, output.dtype, evaluate_node(node, {}), sizes=output.sizes)
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -44,7 +44,7 @@ def fold_constants(graph: Graph) -> Graph:
         size = node.output.nbytes
         # Layers that share weights each bring a view of them.
         is_weight_view = node.is_view and node.inputs[0].data is not None
-        view = (node.op.shape, structure(node.value)) if is_weight_view else None
+        view = (node.output.sizes, structure(node.value)) if is_weight_view else None
         if isinstance(node.op, ops.Check):
             is_known = all(tensor.data is not None for tensor in node.inputs) and allowance.take(node)
             if is_known and not evaluate_node(node, {}):
@@ -52,6 +52,8 @@ def fold_constants(graph: Graph) -> Graph:
             nodes.append(node)
         elif view in views:
             folded[node.output] = views[view]
+        elif node.output in graph.lengths:
+            nodes.append(node)
         elif size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
             folded[node.output] = evaluated(node)
             allowance.exclude(folded[node.output])

@@ -9,6 +9,7 @@ from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.inverse import inverse
 from cldnnc.ir.rewrite import binding, rewrite
+from cldnnc.ir.sizes import product, same
 
 # Bounds on a fused node. They keep compile time linear, and arguments within OpenCL's guaranteed 1 KB.
 MAX_WEIGHT = 64
@@ -74,6 +75,15 @@ def _why_needed(node: Node, readers: Sequence[Node], is_result: bool) -> str | N
     return f"{who} reads that result too"
 
 
+def _has_sizes_of(consumer: Node, source: Tensor, load: Load) -> bool:
+    """Given that it reads each element of the largest `source` once, whether that holds of any."""
+    return same(product(consumer.output.sizes), product(source.sizes)) and all(
+        same(consumer.output.sizes[axis], source.sizes[load.indices.index(index)])
+        for axis, index in enumerate(axes(consumer.op.shape))
+        if index.terms and index in load.indices
+    )
+
+
 def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
     """The fused node, followed by a view where the consumer has another shape or order; or why not."""
     if isinstance(producer.op, _CLOSED):
@@ -83,6 +93,8 @@ def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
     shape, load = consumer.op.shape, only_load(consumer, producer.output)
     if load is None or (point := inverse(load, shape)) is None:
         return "it does not read each element of that result exactly once"
+    if not _has_sizes_of(consumer, producer.output, load):
+        return "their sizes differ at run time"
     if isinstance(producer.op, ops.Map):
         return []  # `merge_elementwise` joins these
 
@@ -91,7 +103,12 @@ def _fuse(producer: Node, consumer: Node) -> list[Node] | str:
 
     if shape == producer.op.shape and point == axes(shape):
         return [fused(producer.op, rewrite(consumer.value, splice), consumer.output, producer, consumer)]
-    output = Tensor(f"{consumer.output.name}#stored", producer.op.shape, consumer.output.dtype)
+    output = Tensor(
+        f"{consumer.output.name}#stored",
+        producer.op.shape,
+        consumer.output.dtype,
+        sizes=producer.output.sizes,
+    )
     value = rewrite(consumer.value, splice, binding(shape, point))
     return [
         fused(producer.op, value, output, producer, consumer),

@@ -32,6 +32,8 @@ def _sums_shares(total: Node, peak: Node) -> bool:
     first, second = peak.op, total.op
     if not isinstance(first, ops.Reduction) or not isinstance(second, ops.Reduction):
         return False
+    if first.counts or second.counts or not peak.output.is_fixed:
+        return False
     if (first.shape, first.extents, peak.output.dtype) != (second.shape, second.extents, DType.f32):
         return False
     if (first.fold.kind, second.fold.kind) != ("max", "add") or not isinstance(peak.value, Result):

@@ -39,6 +39,6 @@ def _moved(node: Node, side: str, graph: Graph) -> Node:
     def scaled(expr: Expr) -> Expr:
         return apply(value.function, expr, factor) if isinstance(expr, Result) else expr
 
-    unscaled = ops.Operand(operand.shape, at(element, scaling.op.shape, load.indices))
+    unscaled = replace(operand, value=at(element, scaling.op.shape, load.indices))
     op = replace(node.op, left=unscaled) if side == "left" else replace(node.op, right=unscaled)
     return fused(op, rewrite(node.value, scaled), node.output, scaling, node)

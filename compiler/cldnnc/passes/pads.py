@@ -9,6 +9,7 @@ from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, binding, rewrite
+from cldnnc.ir.sizes import is_fixed
 
 
 def fold_pads(graph: Graph) -> Graph:
@@ -19,7 +20,7 @@ def _folded(node: Node, producers: Mapping[Tensor, Node]) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Conv) or not isinstance(load := op.source.value, Load):
         return None
-    pad = producers.get(load.tensor)
+    pad = producers.get(load.tensor) if is_fixed(op.source.sizes[1:]) else None
     if pad is None or not isinstance(pad.op, ops.Map):
         return None
     value = at(pad.value, pad.op.shape, load.indices)
@@ -33,7 +34,9 @@ def _folded(node: Node, producers: Mapping[Tensor, Node]) -> Node | None:
         return None
     shape = tuple(map(len, box))
     point = [index + cells.start for index, cells in zip(axes(shape), box, strict=True)]
-    source = ops.Operand(shape, rewrite(inner, bound=binding(op.source.shape, point)))
+    source = ops.Operand(
+        shape, rewrite(inner, bound=binding(op.source.shape, point)), (op.source.sizes[0], *shape[1:])
+    )
     pads = tuple(width + cells.start for width, cells in zip(op.pads, box[2:], strict=True))
     return fused(replace(op, source=source, pads=pads), node.value, node.output, node, pad)
 

@@ -53,7 +53,7 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
 
     def narrow(tensor: Tensor) -> Tensor:
         data = None if tensor.data is None else tensor.data.astype(np.float16)
-        return Tensor(tensor.name, tensor.shape, DType.f16, data, may_overflow=tensor in unbounded)
+        return Tensor(tensor.name, tensor.shape, DType.f16, data, tensor in unbounded, sizes=tensor.sizes)
 
     narrowed = dict(zip(chosen, side_by_side(narrow, chosen), strict=True))
     nodes = [

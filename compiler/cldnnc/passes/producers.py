@@ -8,7 +8,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import FLOAT_FUNCTIONS, Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.inverse import inverse
-from cldnnc.ir.rewrite import loads, walk
+from cldnnc.ir.rewrite import loads, memory_loads, walk
 from cldnnc.passes.epilogues import fit_together, only_load
 from cldnnc.passes.rows import absorb_reduction, crosses_pixels, feature_maps, join_reductions
 
@@ -88,7 +88,7 @@ def _is_light(node: Node) -> bool:
     """Whether computing an element again costs about as much as loading it."""
     functions = [expr.function for expr in walk([node.value]) if isinstance(expr, Apply)]
     costly = (FLOAT_FUNCTIONS | {"rem"}) - {"sqrt", "floor", "ceil", "rint"}
-    return len(functions) <= 6 and costly.isdisjoint(functions) and len(node.loads) <= 2
+    return len(functions) <= 6 and costly.isdisjoint(functions) and len(memory_loads(node.value)) <= 2
 
 
 def _recompute(producer: Node, readers: Sequence[Node]) -> Sequence[Node] | str | None:

@@ -22,6 +22,8 @@ def as_rotation(concat: Node, unary_maps: Mapping[Tensor, Node]) -> Node | None:
     """The concatenation as a map, if its first part starts where its second ends in the same tensor."""
     if not isinstance(concat.op, ops.Concat) or len(concat.op.parts) != 2:
         return None
+    if not isinstance(concat.output.sizes[concat.op.axis], int):
+        return None
     return _rotation(concat) or _rotation(concat.inlining(unary_maps))
 
 

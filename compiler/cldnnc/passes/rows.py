@@ -30,12 +30,17 @@ def absorb_reduction(reduction: Node, reader: Node, load: Load) -> Node | None:
         return None
     if isinstance(reader.op, ops.Row) and reader.op.along != along:
         return None
+    counts = reduction.op.counts
+    if (counts and tuple(extents) != reduction.op.extents) or (
+        isinstance(reader.op, ops.Row) and reader.op.counts != counts
+    ):
+        return None
     step = unflatten(flatten([point[axis] for axis in along], extents), reduction.op.extents)
     bound = binding(reduction.op.shape, load.indices) | binding(reduction.op.extents, step, "r")
     first = replace(reduction.op.fold, body=rewrite(reduction.op.fold.body, bound=bound))
     folded = at(reduction.value, reduction.op.shape, load.indices)
     shifted = _after_one_more_fold(reader, reduction, folded)
-    row = ops.Row(shape, along, (first, *shifted.op.all_folds))
+    row = ops.Row(shape, along, (first, *shifted.op.all_folds), counts=counts)
     return fused(row, shifted.value, reader.output, reduction, reader)
 
 
@@ -45,10 +50,10 @@ def join_reductions(first: Node, reader: Node, load: Load) -> Node | None:
     assert isinstance(op, ops.Reduction) and isinstance(later, ops.Reduction | ops.Summary)
     if (op.shape, op.extents, load.indices) != (later.shape, later.extents, axes(op.shape)):
         return None
-    if is_lonely(math.prod(op.extents), first):
+    if op.counts != later.counts or is_lonely(math.prod(op.extents), first):
         return None
     shifted = _after_one_more_fold(reader, first, first.value)
-    summary = ops.Summary(op.shape, op.extents, (op.fold, *shifted.op.all_folds))
+    summary = ops.Summary(op.shape, op.extents, (op.fold, *shifted.op.all_folds), counts=op.counts)
     return fused(summary, shifted.value, reader.output, first, reader)
 
 

@@ -15,6 +15,7 @@ from cldnnc.ir.expr import Expr, Load, Position, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.rewrite import index_variables, loads, replace_loads, rewrite, variables, walk
+from cldnnc.ir.sizes import is_fixed
 from cldnnc.passes.views import inline_views
 from cldnnc.reference import evaluate_operand
 
@@ -89,7 +90,10 @@ def _family(node: Node) -> Hashable | None:
         return None
     first_feature = rewrite(value, bound={variable: Index() for variable in variables(value)})
     epilogue = structure(first_feature, lambda load: (tables.index(load.tensor), load.tensor.dtype))
-    return source.shape, structure(source.value), settings, weights.tensor.dtype, node.output.dtype, epilogue
+    if not is_fixed((*source.sizes[-1:] * isinstance(op, ops.MatMul), node.output.sizes[axis])):
+        return None
+    settings = settings, with_axis(node.output.sizes, axis, 0)
+    return source.sizes, structure(source.value), settings, weights.tensor.dtype, node.output.dtype, epilogue
 
 
 def _merged(siblings: Sequence[Node]) -> list[Node]:
@@ -119,7 +123,12 @@ def _merged(siblings: Sequence[Node]) -> list[Node]:
         sizes = [(node.op.shape[axis],) for node in siblings]
         parts = [ops.Operand(size, table[axes(size)]) for size, table in zip(sizes, column, strict=True)]
         wide_tables[column[0]] = joined(parts, 0)[axes(shape)[axis]]
-    output = Tensor(f"{first.output.name}#merged", shape, first.output.dtype)
+    output = Tensor(
+        f"{first.output.name}#merged",
+        shape,
+        first.output.dtype,
+        sizes=with_axis(first.output.sizes, axis, starts[-1]),
+    )
     value = replace_loads(values[0], lambda load: wide_tables[load.tensor])
     nodes = [fused(op, value, output, *siblings)]
     for node, start in zip(siblings, starts, strict=False):

@@ -71,7 +71,7 @@ def _scaled(
     tensor = Tensor(load.tensor.name, data.shape, load.tensor.dtype, data)
     # Axes over which the weights are broadcast stay so.
     indices = tuple(index if extent > 1 else 0 for index, extent in zip(point, data.shape, strict=True))
-    return ops.Operand(weights.shape, tensor[indices])
+    return replace(weights, value=tensor[indices])
 
 
 def _linear_part(root: Expr, feature: Index) -> tuple[Expr, Line] | None:

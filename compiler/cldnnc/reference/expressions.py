@@ -10,8 +10,22 @@ from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert, position
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, axes, flatten, with_axis
 from cldnnc.ir.rewrite import walk
+from cldnnc.ir.sizes import Dim, Size, value_of
 
 Values = Mapping[Tensor, Array]
+
+
+def actual(sizes: Sequence[Size], values: Values) -> Shape:
+    """Each size's value in this run. A constant is computed outside any run, and for the largest."""
+
+    def of(size: Size) -> int:
+        if not isinstance(size, Dim):
+            return size
+        if not all(symbol.tensor in values for symbol in size.symbols):
+            return size.high
+        return int(value_of(size, lambda symbol: int(values[symbol.tensor][symbol.slot])))
+
+    return tuple(map(of, sizes))
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -60,8 +74,11 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 class Grid:
     """The points of some axes. Arrays have one dimension per axis, of length 1 where they are constant."""
 
-    def __init__(self, axes: Sequence[Index], values: Values, results: Sequence[Array] = ()) -> None:
-        self.shape = tuple(axis.high + 1 for axis in axes)
+    def __init__(
+        self, axes: Sequence[Index], values: Values, results: Sequence[Array] = (), shape: Shape | None = None
+    ) -> None:
+        """`shape` is the axes' actual lengths. Arrays in `values` have their tensors' actual shapes."""
+        self.shape = tuple(axis.high + 1 for axis in axes) if shape is None else shape
         self._dimensions = {axis.atom: dimension for dimension, axis in enumerate(axes)}
         self._values = values
         self._known: dict[Expr, Array] = {}
@@ -71,6 +88,8 @@ class Grid:
         return np.broadcast_to(self.evaluate(root), self.shape)
 
     def evaluate(self, root: Expr) -> Array:
+        if 0 in self.shape:
+            return np.zeros(self.shape, root.dtype.numpy)
         with np.errstate(all="ignore"):
             for expr in walk([root]):
                 self._known[expr] = np.asarray(self._compute(expr)).astype(expr.dtype.numpy, copy=False)
@@ -95,7 +114,17 @@ class Grid:
 
     def load(self, load: Load) -> Array:
         """The loaded elements in their stored type, as a view of the tensor where strides allow."""
-        data = load.tensor.data if load.tensor.data is not None else self._values[load.tensor]
+        tensor = load.tensor
+        if tensor.dim is not None:
+            return np.asarray(actual((tensor.dim,), self._values)[0], tensor.dtype.numpy)
+        data = tensor.data if tensor.data is not None else self._values[tensor]
+        if 0 in self.shape or not data.size:
+            return np.zeros([min(size, 1) for size in self.shape], data.dtype)
+        if data.shape != tensor.shape:
+            if all(map(self._stays_within, load.indices, data.shape)):
+                return self._strided(data, load.indices)
+            ends = zip(load.indices, data.shape, strict=True)
+            return np.asarray(data[tuple(np.minimum(self._index(at), size - 1) for at, size in ends)])
         if all(index.is_affine for index in load.indices):
             if data.size == 1:
                 return data.reshape([1] * len(self.shape))
@@ -104,6 +133,10 @@ class Grid:
         if position.is_affine:
             return self._strided(data.reshape(-1), [position])
         return np.asarray(data[tuple(self._index(index) for index in load.indices)])
+
+    def _stays_within(self, index: Index, size: int) -> bool:
+        steps = (max(n, 0) * (self.shape[self._dimensions[atom]] - 1) for atom, n in index.terms.items())
+        return index.is_affine and index.constant + sum(steps) < size
 
     def _strided(self, data: Array, indices: Sequence[Index]) -> Array:
         shape, strides = [1] * len(self.shape), [0] * len(self.shape)
@@ -123,9 +156,8 @@ class Grid:
 
     def _atom(self, atom: Atom) -> Array:
         if isinstance(atom, Var):
-            return np.arange(atom.extent).reshape(
-                with_axis([1] * len(self.shape), self._dimensions[atom], -1)
-            )
+            dimension = self._dimensions[atom]
+            return np.arange(self.shape[dimension]).reshape(with_axis([1] * len(self.shape), dimension, -1))
         if isinstance(atom, Lookup):
             return np.asarray(np.clip(self._known[atom.value].astype(np.int64), 0, atom.extent - 1))
         inner = self._index(atom.of)

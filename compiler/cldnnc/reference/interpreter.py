@@ -8,6 +8,8 @@ import numpy as np
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.sizes import of_symbol
+from cldnnc.reference.expressions import actual
 from cldnnc.reference.operations import evaluate_node
 
 Observer = Callable[[Tensor, Array], None]
@@ -25,8 +27,12 @@ class Interpreter:
         """The outputs for `inputs`. `observe` sees every tensor as it is computed."""
         graph = self._graph
         values = dict(self._state)
+        if graph.ranges:
+            values[graph.ranges[0].tensor] = given_sizes(graph, inputs)
         for name, tensor in graph.inputs.items():
-            values[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(tensor.shape)
+            values[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(
+                actual(tensor.sizes, values)
+            )
         reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
         for node in graph.nodes:
             values[node.output] = self._evaluate(node, values)
@@ -38,14 +44,22 @@ class Interpreter:
                     values.pop(tensor, None)
 
         def result(tensor: Tensor) -> Array:
-            return np.array(values[tensor] if tensor.data is None else tensor.data, order="C")
+            whole = values[tensor] if tensor.data is None else tensor.data
+            return np.array(whole[tuple(map(slice, actual(tensor.sizes, values)))], order="C")
 
         self._state.update({state.tensor: result(state.update) for state in graph.states if state.update})
-        outputs = {name: result(output.tensor) for name, output in graph.outputs.items()}
-        for name, output in graph.outputs.items():
-            if output.length is not None:
-                outputs[name] = outputs[name].take(np.arange(int(result(output.length))), output.length_axis)
-        return outputs
+        return {name: result(output.tensor) for name, output in graph.outputs.items()}
+
+
+def given_sizes(graph: Graph, inputs: Mapping[str, Array]) -> Array:
+    """The value of each of the graph's ranges."""
+    axes = (
+        zip(x.sizes, np.shape(inputs[name]), strict=True)
+        for name, x in graph.inputs.items()
+        if not x.is_fixed
+    )
+    found = {size: given for pairs in axes for size, given in pairs}
+    return np.array([found[of_symbol(symbol)] for symbol in graph.ranges], np.int32)
 
 
 def run(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,14 +1,16 @@
 """The core operations in numpy."""
 
+from typing import Any
+
 import numpy as np
 
 from cldnnc.errors import CompileError
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes
-from cldnnc.reference.expressions import Grid, Values
+from cldnnc.ir.index import Index, axes, with_axis
+from cldnnc.reference.expressions import Grid, Values, actual
 
 _FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _WINDOW_ELEMENTS = 1 << 22
@@ -17,14 +19,19 @@ _WINDOW_ELEMENTS = 1 << 22
 def evaluate_node(node: Node, values: Values) -> Array:
     """The node's output, which may be a view of an input. `values` need not hold constants."""
     with np.errstate(all="ignore"):
-        grid = Grid(axes(node.op.shape), values, _results(node.op, values))
+        shape = actual(node.output.sizes, values)
+        if 0 in shape:
+            return np.zeros(shape, node.output.dtype.numpy)
+        grid = Grid(axes(node.op.shape), values, _results(node.op, shape, values), shape)
         stored = _stored(grid, node.value).astype(node.output.dtype.numpy, copy=False)
         # Shapes and loop counters are single numbers, for which broadcasting would be half of the work.
-        return stored.reshape(grid.shape) if node.output.size == 1 else np.broadcast_to(stored, grid.shape)
+        return stored.reshape(shape) if node.output.size == 1 else np.broadcast_to(stored, shape)
 
 
-def evaluate_operand(operand: ops.Operand, values: Values) -> Array:
-    return Grid(axes(operand.shape), values).full(operand.value)
+def evaluate_operand(operand: ops.Operand, values: Values, shape: Shape | None = None) -> Array:
+    """At its actual sizes, or those of `shape`."""
+    own = actual(operand.sizes, values) if shape is None else shape
+    return Grid(axes(operand.shape), values, (), own).full(operand.value)
 
 
 def _stored(grid: Grid, value: Expr) -> Array:
@@ -38,33 +45,45 @@ def _accumulator(fold: ops.Fold) -> type | np.dtype[np.generic]:
     return np.float64 if fold.body.dtype.is_float and fold.kind in ("add", "mul") else fold.body.dtype.numpy
 
 
-def _results(op: ops.Op, values: Values) -> list[Array]:
+def _results(op: ops.Op, shape: Shape, values: Values) -> list[Array]:
+    """`shape` is the actual one."""
+    counts = actual(op.counts, values) or getattr(op, "extents", ())
     match op:
         case ops.Reduction() | ops.Summary():
-            grid = Grid(axes(op.shape) + axes(op.extents, "r"), values)
+            grid = Grid(axes(op.shape) + axes(op.extents, "r"), values, (), shape + counts)
             along = tuple(range(len(op.shape), len(grid.shape)))
-            return [result.reshape(op.shape) for result in _folded(op.all_folds, grid, along)]
+            return [result.reshape(shape) for result in _folded(op.all_folds, grid, along)]
         case ops.Row():
-            return _folded(op.folds, Grid(axes(op.shape), values), op.along)
+            lengths = dict(enumerate(shape)) | dict(
+                zip(op.along, counts or [op.shape[x] for x in op.along], strict=True)
+            )
+            return _folded(op.folds, Grid(axes(op.shape), values, (), tuple(lengths.values())), op.along)
         case ops.Conv():
-            return [_convolution(op, values)]
+            return [_convolution(op, shape, values)]
         case ops.MatMul():
-            return [_matrices(op.left, values) @ _matrices(op.right, values)]
+            depth = actual(op.left.sizes, values)[-1]
+            left = _matrices(op.left, (*shape[:-1], depth), values)
+            return [left @ _matrices(op.right, (*shape[:-2], depth, shape[-1]), values)]
         case ops.Attention():
-            return [_attention(op, values)]
+            return [_attention(op, shape, values)]
         case ops.Concat():
-            return [np.concatenate([evaluate_operand(part, values) for part in op.parts], op.axis)]
+            parts = (
+                evaluate_operand(x, values, with_axis(shape, op.axis, x.shape[op.axis])) for x in op.parts
+            )
+            return [np.concatenate(list(parts), op.axis)[tuple(map(slice, shape))]]
         case ops.Cumulative():
-            elements = Grid(axes(op.shape), values).full(op.fold.body)
+            elements = Grid(axes(op.shape), values, (), shape).full(op.fold.body)
             return [_FOLDS[op.fold.kind].accumulate(elements, op.axis, _accumulator(op.fold))]
         case ops.Sort():
-            return [_order(evaluate_operand(op.keys, values), op.descending)[..., : op.shape[-1]]]
+            length = max(shape[-1], actual(op.keys.sizes, values)[-1])
+            keys = evaluate_operand(op.keys, values, (*shape[:-1], length))
+            return [_order(keys, op.descending)[..., : shape[-1]]]
         case ops.Scatter():
-            return [_scatter(op, values)]
+            return [_scatter(op, shape, Grid(axes(op.extents, "r"), values, (), counts), values)]
         case ops.Suppress():
-            return [_suppress(op, values)]
+            return [_suppress(op, shape, values)]
         case ops.Check():
-            return [np.asarray(Grid(axes(op.extents, "r"), values).evaluate(op.failed).any())]
+            return [np.asarray(Grid(axes(op.extents, "r"), values, (), counts).evaluate(op.failed).any())]
         case ops.Custom():
             raise CompileError(f"the custom kernel {op.entry_point!r} can only be evaluated on a device")
     return []
@@ -72,14 +91,18 @@ def _results(op: ops.Op, values: Values) -> list[Array]:
 
 def _folded(folds: tuple[ops.Fold, ...], grid: Grid, along: tuple[int, ...]) -> list[Array]:
     for fold in folds:
-        folded = _FOLDS[fold.kind].reduce(grid.full(fold.body), along, _accumulator(fold), keepdims=True)
+        start: dict[str, Any] = {"initial": getattr(fold.identity, "value", 0)} if 0 in grid.shape else {}
+        folded = _FOLDS[fold.kind].reduce(
+            grid.full(fold.body), along, _accumulator(fold), keepdims=True, **start
+        )
         grid.results.append(np.asarray(folded).astype(fold.body.dtype.numpy))
     return grid.results
 
 
-def _convolution(op: ops.Conv, values: Values) -> Array:
-    source, weights = evaluate_operand(op.source, values), evaluate_operand(op.weights, values)
-    batch, features, *sizes = op.shape
+def _convolution(op: ops.Conv, shape: Shape, values: Values) -> Array:
+    batch, features, *sizes = shape
+    source = evaluate_operand(op.source, values, (batch, *actual(op.source.sizes[1:], values)))
+    weights = evaluate_operand(op.weights, values)
     window = weights.shape[2:]
     spans = [(size - 1) * stride + 1 for size, stride in zip(sizes, op.strides, strict=True)]
     reach = [span + (taps - 1) * step for span, taps, step in zip(spans, window, op.dilations, strict=True)]
@@ -101,22 +124,26 @@ def _convolution(op: ops.Conv, values: Values) -> Array:
         part = windows[(slice(None),) * (2 + len(window)) + (slice(first, first + rows),)]
         columns = np.ascontiguousarray(part).reshape(batch, op.groups, matrices.shape[-1], -1)
         parts.append(matrices @ columns)
-    return np.reshape(parts[0] if len(parts) == 1 else np.concatenate(parts, -1), op.shape)
+    return np.reshape(parts[0] if len(parts) == 1 else np.concatenate(parts, -1), shape)
 
 
-def _matrices(operand: ops.Operand, values: Values) -> Array:
+def _matrices(operand: ops.Operand, shape: Shape, values: Values) -> Array:
     """The operand in a form that BLAS takes, without copies along the axes over which it is broadcast."""
-    full = evaluate_operand(operand, values)
+    full = evaluate_operand(operand, values, shape)
     own = full[tuple(slice(None if stride else 1) for stride in full.strides[:-2])]
     return own if own.swapaxes(-1, -2).flags.c_contiguous else np.ascontiguousarray(own)
 
 
-def _attention(op: ops.Attention, values: Values) -> Array:
-    products = _matrices(op.query, values) @ _matrices(op.key, values)
-    scores = Grid(axes(op.score.shape), values, [products]).full(op.score.value)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
+def _attention(op: ops.Attention, shape: Shape, values: Values) -> Array:
+    heads, (size, keys) = shape[:-2], actual(op.key.sizes[-2:], values)
+    products = _matrices(op.query, (*shape[:-1], size), values) @ _matrices(
+        op.key, (*heads, size, keys), values
+    )
+    scores = Grid(axes(op.score.shape), values, [products], (*shape[:-1], keys)).full(op.score.value)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     shares = weights / weights.sum(-1, keepdims=True)
-    return np.asarray((np.nan_to_num(shares) if op.zeroes_nan else shares) @ _matrices(op.value, values))
+    mixed = _matrices(op.value, (*heads, keys, shape[-1]), values)
+    return np.asarray((np.nan_to_num(shares) if op.zeroes_nan else shares) @ mixed)
 
 
 def _order(keys: Array, descending: bool) -> Array:
@@ -125,11 +152,10 @@ def _order(keys: Array, descending: bool) -> Array:
     return np.argsort(keys, kind="stable")
 
 
-def _scatter(op: ops.Scatter, values: Values) -> Array:
-    result = evaluate_operand(op.base, values).copy()
-    grid = Grid(axes(op.extents, "r"), values)
+def _scatter(op: ops.Scatter, shape: Shape, grid: Grid, values: Values) -> Array:
+    result = evaluate_operand(op.base, values, shape).copy()
     indices = np.stack([grid.full(index).astype(np.int64).reshape(-1) for index in op.indices])
-    valid = ((indices >= 0) & (indices < np.array(op.shape)[:, None])).all(0)
+    valid = ((indices >= 0) & (indices < np.array(shape)[:, None])).all(0)
     places, updates = tuple(indices[:, valid]), grid.full(op.update).reshape(-1)[valid]
     if op.combine is None:
         result[places] = updates
@@ -138,18 +164,20 @@ def _scatter(op: ops.Scatter, values: Values) -> Array:
     return result
 
 
-def _suppress(op: ops.Suppress, values: Values) -> Array:
-    grid = Grid(axes(op.shape), values)
+def _suppress(op: ops.Suppress, shape: Shape, values: Values) -> Array:
+    grid = Grid(axes(op.shape), values, (), shape)
     candidates, thresholds = grid.full(op.candidate), grid.full(op.threshold)
-    kept = np.zeros(op.shape, bool)
-    for row in np.ndindex(*op.shape[:-1]):
+    kept = np.zeros(shape, bool)
+    for row in np.ndindex(*shape[:-1]):
         threshold, chosen = thresholds[row][0], 0
-        dropped_by = np.full(op.shape[-1], -np.inf, np.float32)
+        dropped_by = np.full(shape[-1], -np.inf, np.float32)
         for element in np.flatnonzero(candidates[row]):
             if chosen < op.limit and not dropped_by[element] > threshold:
                 kept[row][element], chosen = True, chosen + 1
                 line = axes(op.shape[-1:])
-                overlaps = Grid(line, values).full(op.overlap.at([*map(Index, (*row, int(element))), *line]))
+                overlaps = Grid(line, values, (), shape[-1:]).full(
+                    op.overlap.at([*map(Index, (*row, int(element))), *line])
+                )
                 dropped_by = np.fmax(dropped_by, overlaps)
                 if threshold > 0.5:
                     threshold = threshold * np.float32(op.eta)

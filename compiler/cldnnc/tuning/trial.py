@@ -42,7 +42,7 @@ class Trial:
 
     def __init__(self, node: Node, context: KernelContext) -> None:
         self._node, self._context = node, context
-        self._sources = [tensor for tensor in node.inputs if tensor.data is None]
+        self._sources = [tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None]
         self._roots = list(dict.fromkeys(map(context.storage.root, (*self._sources, node.output))))
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:

@@ -14,6 +14,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, bounds, variable
 from cldnnc.ir.rewrite import index_variables, walk
+from cldnnc.ir.sizes import Size
 
 INT_MAX = (1 << 31) - 1
 _FEWEST_SHUFFLED_LANES = 4
@@ -69,8 +70,16 @@ def _is_long(index: Index) -> bool:
 
 class AccessorBody:
     def __init__(
-        self, locate: Locate, width: int, results: Sequence[Value], is_gpu: bool, divides_exactly: bool
+        self,
+        locate: Locate,
+        name_of: Callable[[Size], str],
+        width: int,
+        results: Sequence[Value],
+        is_gpu: bool,
+        divides_exactly: bool,
     ) -> None:
+        """`name_of` gives the variable that holds a size."""
+        self._name_of = name_of
         self.statements: list[str] = []
         self.long_variables: set[str] = set()
         self._locate = locate
@@ -146,6 +155,8 @@ class AccessorBody:
         return str(self._c.apply(function, arguments[0].dtype, width, *operands, **facts))
 
     def _load(self, load: Load) -> Value:
+        if load.tensor.dim is not None:
+            return Value(self._name_of(load.tensor.dim), load.dtype)
         buffer, address = self._locate(load.tensor, load.indices, False)
 
         def read(position: Index, width: int, lane: int = 0) -> Value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cldnnc.backend.codegen.body import INT_MAX, AccessorBody, Value, type_name
 from cldnnc.backend.codegen.environment import render, spelling
@@ -10,11 +10,14 @@ from cldnnc.backend.layouts.storage import Storage
 from cldnnc.backend.options import Parameters
 from cldnnc.backend.targets import Target
 from cldnnc.errors import CompileError
+from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.expr import Expr, Load, Tensor, where
+from cldnnc.ir.extents import definition
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index
 from cldnnc.ir.rewrite import at
+from cldnnc.ir.sizes import Dim, Size, highest, symbols_of
 
 Point = tuple[Index, ...]
 # The type and width of each `Result` that an accessor is passed.
@@ -91,6 +94,14 @@ class Accessor:
         return str(spelling().call(self.name, arguments))
 
 
+class Preamble(NamedTuple):
+    """How a tile works out its sizes."""
+
+    extents: list[tuple[str, str, str]]  # the type, name and value of each
+    statements: list[str]
+    reads_lengths: bool  # which an earlier kernel has written
+
+
 class KernelBuilder:
     """An accessor takes the index variables named in `parameters`, then the values of `results`."""
 
@@ -104,6 +115,13 @@ class KernelBuilder:
         self._read: dict[Tensor, set[Index | None]] = {}
         self._private: list[Tensor] = []
         self._may_overflow = False
+        self._extents: dict[Dim, str] = {}
+
+    def size(self, size: Size) -> str:
+        """A number, or the variable in which a tile holds a size that varies."""
+        if not isinstance(size, Dim):
+            return str(size)
+        return self._extents.setdefault(size, f"extent{len(self._extents)}")
 
     def reader(
         self,
@@ -134,7 +152,8 @@ class KernelBuilder:
         stored = body.vector(value)
         body.store(tensor, point, stored)
         if tensor.may_overflow:
-            body.statements.append(spelling().note_peak(stored))
+            counted = body.vector(where(fn.present(point, tensor.sizes), value, 0))
+            body.statements.append(spelling().note_peak(counted))
             self._may_overflow = True
         return self._define(name, body, parameters, results)
 
@@ -170,31 +189,58 @@ class KernelBuilder:
         self,
         template: str,
         *,
-        tiles: int,
+        tiles: Size,
         group_size: int,
         local_bytes: int = 0,
         parameters: Parameters | None = None,
+        units: Size | None = None,
         **variables: object,
     ) -> Kernel:
-        """Renders `tiles/<template>`, which sees `parameters`, `variables` and the target."""
+        """Renders `tiles/<template>`, which sees `parameters`, `variables`, the target and `size`.
+
+        A template that shares its tiles among any number of work-groups says into how many `units` at most.
+        """
+        actual_tiles, tiles = tiles, highest(tiles)
         if tiles > INT_MAX:
             written = next(item.tensor.name for item in self._arguments.values() if item.written)
             raise CompileError(f"{written!r} needs {tiles:,} work-groups; the limit is {INT_MAX:,}")
         overflow_slot = self.buffer(FaultSlot("range")) if self._may_overflow else None
-        arguments, parameters = tuple(self._arguments.values()), parameters or {}
-        source = render(
-            f"tiles/{template}",
-            arguments=arguments,
-            accessors=self._accessors.values(),
-            group_size=group_size,
-            overflow_slot=overflow_slot,
-            target=self._target,
-            **parameters,
-            **variables,
+        parameters = parameters or {}
+        varying = [x for x in (actual_tiles, actual_tiles if units is None else units) if isinstance(x, Dim)]
+        measure = (
+            [self.size(actual_tiles), self.size(actual_tiles if units is None else units)]
+            if varying
+            else None
         )
+        known = None
+        while known != len(self._extents):  # a template may ask for further sizes
+            known, preamble = len(self._extents), self._preamble(list(self._extents))
+            arguments = tuple(self._arguments.values())
+            source = render(
+                f"tiles/{template}",
+                arguments=arguments,
+                accessors=self._accessors.values(),
+                group_size=group_size,
+                overflow_slot=overflow_slot,
+                target=self._target,
+                size=self.size,
+                preamble=preamble,
+                measure=measure,
+                shares_tiles=units is not None,
+                **parameters,
+                **variables,
+            )
         overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
         kernel = Kernel(template, source, arguments, tiles, group_size, local_bytes, parameters)
         return replace(kernel, overwritable=overwritable, private=tuple(self._private))
+
+    def _preamble(self, sizes: Sequence[Dim]) -> Preamble:
+        body = self._body(1, (), False)
+        values = [body.vector(definition(size)) for size in sizes]
+        declared = [
+            (type_name(value.dtype), self.size(x), value.text) for x, value in zip(sizes, values, strict=True)
+        ]
+        return Preamble(declared, body.statements, any(not x.is_given for x in symbols_of(sizes)))
 
     def _argument(self, root: Tensor, written: bool, first_use: int = 0) -> Argument:
         unit = _ALIGNED_BYTES // root.dtype.size
@@ -214,7 +260,9 @@ class KernelBuilder:
             return argument.name, address - argument.start
 
         values = [Value(f"result{slot}", *result) for slot, result in enumerate(results)]
-        return AccessorBody(locate, width, values, self._target.kind == "gpu", self._divides_exactly)
+        return AccessorBody(
+            locate, self.size, width, values, self._target.kind == "gpu", self._divides_exactly
+        )
 
     def _define(
         self,

@@ -17,6 +17,7 @@ from cldnnc.backend.targets import Target
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
+from cldnnc.ir.sizes import Size, largest
 from cldnnc.passes.fragility import Fragility
 
 Tiling = TypeVar("Tiling")
@@ -53,9 +54,9 @@ class KernelContext:
             self.packings[packed] = packing
         return packed
 
-    def scratch(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
+    def scratch(self, name: str, sizes: Sequence[Size], dtype: DType) -> Tensor:
         """Arena memory that lives from the first launch that uses it to the last."""
-        return Tensor(name, tuple(shape), dtype)
+        return Tensor(name, largest(sizes), dtype, sizes=tuple(sizes))
 
 
 class Workload(NamedTuple):

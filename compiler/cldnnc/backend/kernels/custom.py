@@ -25,6 +25,8 @@ def custom_kernels(op: ops.Custom, node: Node, context: KernelContext) -> list[K
         raise CompileError(
             f"the entry point {op.entry_point!r} of {primitive!r} is not the name of a function"
         )
+    if node.symbols:
+        raise CompileError(f"the custom kernel of {primitive!r} needs tensors of fixed shapes")
     text = op.source.removeprefix("\ufeff")
     definition = find_definition(text, op.entry_point, op.build_options)
     if definition and len(definition.parameters) != len(op.arguments):

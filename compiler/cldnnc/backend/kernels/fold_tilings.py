@@ -27,6 +27,7 @@ from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, Var, axes, variable
 from cldnnc.ir.rewrite import children, loads, rewrite, variables
+from cldnnc.ir.sizes import Sizes, is_fixed, typical
 
 FULLY_UNROLLED = 27
 _SHORTEST_SPLIT = 1 << 12
@@ -41,6 +42,8 @@ class Loops:
 
     kept: Point
     folded: Point
+    kept_sizes: Sizes
+    folded_sizes: Sizes  # which a row may have to store further than it folds
 
     @property
     def length(self) -> int:
@@ -70,7 +73,7 @@ class FoldTiling:
 def slides_along_lanes(node: Node, loops: Loops, tiling: FoldTiling, context: KernelContext) -> bool:
     """Whether a loop over the taps would gather single elements, where unrolled they share vectors."""
     width = tiling.space.width
-    if not isinstance(node.op, ops.Reduction) or loops.length > FULLY_UNROLLED or width < 4:
+    if not isinstance(node.op, ops.Reduction) or loops.length > FULLY_UNROLLED or width < 4 or node.op.counts:
         return False
     first_tap = [Index() for _ in loops.folded]
     return any(
@@ -107,12 +110,12 @@ def choose_tiling(node: Node, loops: Loops, body: Expr, context: KernelContext) 
     folded_variables = {loop.atom for loop in loops.folded}
     streamed = [load for load in loads(body) if variables(load) & folded_variables]
     main = max(streamed, key=lambda load: (load.tensor.data is None, load.tensor.size), default=written)
-    kept_shape, widest = tuple(loop.high + 1 for loop in loops.kept), widest_vector(context, main)
+    widest = widest_vector(context, main)
     folded_dims = memory_order(context, main, loops.folded)
     # A window's indices mix both sets of variables, and its output is the better guide.
     is_window = any(len(index.leaves()) > 1 for index in main.indices) and loops.length < 256
     kept_dims = memory_order(context, written if is_window else main, loops.kept)
-    if is_window and context.target.kind == "gpu":
+    if is_window and context.target.kind == "gpu" and is_fixed(loops.kept_sizes):
         kept_dims = with_neighbours_near(kept_dims, _sliding_axes(main, loops))
     is_adjacent = bool(folded_dims) and folded_dims[-1].stride == 1 and loops.length >= 16 and not is_window
 
@@ -120,12 +123,14 @@ def choose_tiling(node: Node, loops: Loops, body: Expr, context: KernelContext) 
         return is_vector(context, loads(loops.bind(main, kept, folded))[-1], width)
 
     def fits_folded(width: int) -> bool:
+        if not is_fixed(loops.folded_sizes) and folded_dims[-1].extent % width:
+            return False
         position = variable("position", loops.length // width) * width + lanes(width)
         return stays_vector(loops.kept, point_at(position, folded_dims, len(loops.folded)), width)
 
     space = partition(
         context,
-        kept_shape,
+        loops.kept_sizes,
         kept_dims,
         1 if is_adjacent else widest,
         lambda point, width: stays_vector(point, loops.folded, width),
@@ -135,7 +140,7 @@ def choose_tiling(node: Node, loops: Loops, body: Expr, context: KernelContext) 
     if is_adjacent:
         width = next(n for n in (16, 8, 4, 2, 1) if n <= widest and (n == 1 or fits_folded(n)))
     positions = loops.length // (width // space.width)
-    team, chunks = _share(context, space.items, positions, is_adjacent)
+    team, chunks = _share(context, max(1, typical(space.actual_items)), positions, is_adjacent)
     held = _held_loads(node, loops, context)
     if held:
         rounds = min(_MOST_HELD_ROUNDS, max(1, _HELD_VALUES // (width * len(held))))

@@ -15,15 +15,18 @@ from cldnnc.backend.kernels.fold_tilings import (
     slides_along_lanes,
 )
 from cldnnc.backend.kernels.maps import map_kernel
-from cldnnc.backend.kernels.space import point_at
+from cldnnc.backend.kernels.space import dims_in_boxes, point_at
 from cldnnc.backend.kernels.windows import unrolled
 from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, variable
 from cldnnc.ir.rewrite import loads, replace_loads, variables, walk
+from cldnnc.ir.sizes import Dim, Size
 
 _RUN_LENGTH = 128  # terms that are summed on their own before they join the total
 _MOST_PAIRED_BYTES = 1 << 13  # of local memory, for two folds in one pass
@@ -44,21 +47,28 @@ def fold_kernels(node: Node, context: KernelContext) -> list[Kernel]:
     op = node.op
     assert isinstance(op, ops.Reduction | ops.Summary | ops.Row)
     point, folds = axes(op.shape), [op.fold] if isinstance(op, ops.Reduction) else list(op.folds)
+    sizes = node.output.sizes
     if isinstance(op, ops.Row):
         kept = tuple(index for axis, index in enumerate(point) if axis not in op.along)
-        loops = Loops(kept, tuple(point[axis] for axis in op.along))
+        folded, counts = tuple(point[axis] for axis in op.along), op.counts or [op.shape[x] for x in op.along]
+        reach = tuple(sz.maximum(count, sizes[axis]) for count, axis in zip(counts, op.along, strict=True))
+        loops = Loops(kept, folded, tuple(x for axis, x in enumerate(sizes) if axis not in op.along), reach)
     else:
         # A summary that keeps two results side by side folds once for both.
         is_pair = isinstance(op, ops.Summary) and op.shape[-1:] == (2,)
         is_pair = is_pair and point[-1].atom not in variables(*op.expressions())
-        loops = Loops(point[:-1] if is_pair else point, axes(op.extents, "r"))
+        rank = len(point) - is_pair
+        loops = Loops(point[:rank], axes(op.extents, "r"), sizes[:rank], op.counts or op.extents)
+    if op.counts:  # a vector may reach past them
+        present = fn.present(loops.folded, op.counts)
+        folds = [replace(fold, body=fn.where(present, fold.body, fold.identity)) for fold in folds]
     tiling = choose_tiling(node, loops, folds[0].body, context)
     if context.options.optimize and slides_along_lanes(node, loops, tiling, context):
         return [map_kernel(unrolled(node), context)]
     if tiling.chunks == 1:
         return [_kernel(node, loops, folds, tiling, context)]
     dtype = folds[0].body.dtype
-    partial = context.scratch(f"{node.output.name}#partial", (*op.shape, tiling.chunks), dtype)
+    partial = context.scratch(f"{node.output.name}#partial", (*sizes, tiling.chunks), dtype)
     last_fold = ops.Fold(folds[0].kind, partial[(*point, *axes((tiling.chunks,), "r"))])
     finish = replace(node, op=ops.Reduction(op.shape, (tiling.chunks,), last_fold))
     return [_kernel(node, loops, folds, tiling, context, partial), *fold_kernels(finish, context)]
@@ -89,7 +99,13 @@ def _kernel(
     positions, tail = divmod(loops.length, tiling.folded_width)
     rank, names = len(loops.folded), ("item", "step", "position")
     position = variable("position", positions) * tiling.folded_width + lanes(tiling.folded_width)
-    vector_point = point_at(position, tiling.folded_dims, rank)
+    dims, reach = tiling.folded_dims, loops.folded_sizes
+    actual_positions: Size = positions
+    if not sz.is_fixed(reach):
+        last = max((at for at, dim in enumerate(dims) if isinstance(dim.size(reach), Dim)), default=-1)
+        dims = dims_in_boxes(dims, last, tiling.folded_width)
+        actual_positions = sz.product(dim.size(reach) for dim in dims) // tiling.folded_width
+    vector_point = point_at(position, dims, rank, reach)
     tail_point = point_at(
         variable("position", max(tail, 1)) + (loops.length - max(tail, 1)), tiling.folded_dims, rank
     )
@@ -149,7 +165,7 @@ def _kernel(
     rounds = ceil_div(positions, tiling.chunks * tiling.team)
     return builder.finish(
         "fold",
-        tiles=ceil_div(space.items, group_size // tiling.team) * tiling.chunks,
+        tiles=sz.ceiling(space.actual_items, group_size // tiling.team) * tiling.chunks,
         group_size=group_size,
         local_bytes=shared_bytes * max(map(len, passes)),
         parameters={"width": tiling.width, "team": tiling.team, "chunks": tiling.chunks},
@@ -158,6 +174,7 @@ def _kernel(
         results=[f"result{slot}" for slot in range(len(folds))],
         team_is_adjacent=space.width == 1 and bool(tiling.folded_dims) and tiling.folded_dims[-1].stride == 1,
         positions=positions,
+        actual_positions=actual_positions,
         rounds=rounds,
         run_length=min(rounds, _RUN_LENGTH),
         is_short=rounds <= FULLY_UNROLLED,

@@ -14,6 +14,7 @@ from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import Layout, plain
 from cldnnc.ir.rewrite import at, loads
+from cldnnc.ir.sizes import Size, largest
 from cldnnc.passes.constants import worth_storing
 
 _MAX_PACKING_GROWTH = 16  # of weights, by their padding
@@ -29,9 +30,9 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
         return all(is_vector(context, loads(at(load, shape, point))[-1], width) for load in bulky)
 
     dims = memory_order(context, written, axes(shape))
-    space = partition(context, shape, dims, widest_vector(context, written), stays_vector)
+    space = partition(context, output.sizes, dims, widest_vector(context, written), stays_vector)
     # Where sizes do not divide, an item is too little work for a CPU's tile.
-    items = ItemLoop.partitioned(context.target, space.items, space.steps * _WORK_PER_VECTOR)
+    items = ItemLoop.partitioned(context.target, space.actual_items, space.steps * _WORK_PER_VECTOR)
     builder = context.builder()
     store = builder.epilogue("store", node, space.point, ("item", "step"), space.width, ())
     return items.kernel(builder, "map", parameters={"width": space.width}, space=space, store=store)
@@ -40,15 +41,17 @@ def map_kernel(node: Node, context: KernelContext) -> Kernel:
 def stage(
     context: KernelContext,
     name: str,
-    shape: Sequence[int],
+    sizes: Sequence[Size],
     dtype: DType,
     element: Callable[[Point], Expr],
     layout: Layout | None = None,
 ) -> tuple[Tensor, list[Kernel]]:
     """A tensor of `element(point)`: a constant packed now, or scratch memory and a launch to fill it."""
-    source = ops.Operand(tuple(shape), element(axes(tuple(shape))))
+    shape = largest(sizes)
+    source = ops.Operand(shape, element(axes(shape)))
     packing = Packing(source, plain(len(shape)), dtype)
     node = packing.as_map(name)
+    node.output.sizes = tuple(sizes)
     widens_bytes = dtype.size > 1 and any(tensor.dtype.size == 1 for tensor in node.inputs)
     size = node.output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH)
     if layout is None and worth_storing(size, node.inputs):

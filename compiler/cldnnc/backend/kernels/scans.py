@@ -1,20 +1,20 @@
 """The kernels of a running fold. Long lines are split into stretches, whose totals are scanned first."""
 
-import math
-
 from cldnnc.backend.codegen.body import literal
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
 from cldnnc.backend.kernels.items import ItemLoop
-from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Result, Tensor
+from cldnnc.ir.extents import offset, unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import axes, unflatten, variable, with_axis
+from cldnnc.ir.index import axes, variable, with_axis
 from cldnnc.ir.rewrite import at
+from cldnnc.ir.sizes import Sizes
 
 _LONGEST_WHOLE_LINE = 512
 _STRETCH = 128
@@ -23,19 +23,19 @@ _STRETCH = 128
 def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list[Kernel]:
     axis, fold, length = op.axis, op.fold, op.shape[op.axis]
     stretch = length if length <= _LONGEST_WHOLE_LINE else _STRETCH
-    shape = with_axis(op.shape, axis, ceil_div(length, stretch))
-    items = ItemLoop.partitioned(context.target, math.prod(shape), stretch)
-    start = unflatten(variable("item", items.count), shape)
+    sizes = with_axis(node.output.sizes, axis, sz.ceiling(node.output.sizes[axis], stretch))
+    items = ItemLoop.partitioned(context.target, sz.product(sizes), stretch)
+    start = unflat(variable("item", items.count), sizes)
     point = with_axis(start, axis, (start[axis] * stretch + variable("step", stretch)).clamp(length))
 
     kernels: list[Kernel] = []
     carry = fold.identity
     if stretch < length:
-        totals, kernels = _running_totals(op, node, shape, context)
+        totals, kernels = _running_totals(op, node, sizes, context)
         carry = fn.where(fn.position(start[axis]) > 0, totals[with_axis(start, axis, start[axis] - 1)], carry)
 
     builder, dtype, names = context.builder(), fold.body.dtype, ("item", "step")
-    count = fn.cast((length - start[axis] * stretch).clamp(stretch + 1), DType.i32)
+    count = fn.cast((offset(node.output.sizes[axis]) - start[axis] * stretch).clamp(stretch + 1), DType.i32)
     last = items.kernel(
         builder,
         "scan",
@@ -51,13 +51,14 @@ def scan_kernels(op: ops.Cumulative, node: Node, context: KernelContext) -> list
 
 
 def _running_totals(
-    op: ops.Cumulative, node: Node, shape: tuple[int, ...], context: KernelContext
+    op: ops.Cumulative, node: Node, sizes: Sizes, context: KernelContext
 ) -> tuple[Tensor, list[Kernel]]:
     """For each stretch but the last, the fold of everything up to its end."""
     axis, kind, dtype = op.axis, op.fold.kind, op.fold.body.dtype
-    whole = with_axis(shape, axis, shape[axis] - 1)
+    sizes = with_axis(sizes, axis, sz.maximum(sizes[axis] - 1, 0))
+    whole = sz.largest(sizes)
     totals, running = (
-        context.scratch(f"{node.output.name}#{name}", whole, dtype) for name in ("totals", "carry")
+        context.scratch(f"{node.output.name}#{name}", sizes, dtype) for name in ("totals", "carry")
     )
     point, (step,) = axes(whole), axes((_STRETCH,), "r")
     term = at(op.fold.body, op.shape, with_axis(point, axis, point[axis] * _STRETCH + step))

@@ -13,8 +13,10 @@ from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.kernels.sorting import MAX_KEYS, sorted_positions
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Expr, Load, Position, Tensor, subscript
+from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Atom, Index, axes, strides_of, unflatten, variable
 from cldnnc.ir.rewrite import binding, rewrite
@@ -26,7 +28,7 @@ _LONGEST_GPU_CHAIN = 1 << 10
 def scatter_kernels(op: ops.Scatter, node: Node, context: KernelContext) -> list[Kernel]:
     output = target = node.output
     if op.combine and output.dtype is not output.dtype.widened:
-        target = context.scratch(f"{output.name}#sums", op.shape, output.dtype.widened)
+        target = context.scratch(f"{output.name}#sums", output.sizes, output.dtype.widened)
 
     def copy(value: Expr, tensor: Tensor) -> Kernel:
         return map_kernel(Node(ops.Map(op.shape), fn.cast(value, tensor.dtype.widened), tensor, ()), context)
@@ -45,12 +47,13 @@ def _updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Ke
     count, steps = math.prod(apart), math.prod(chained)
     if context.target.kind == "gpu" and steps > max(_LONGEST_GPU_CHAIN, count) and count * steps <= MAX_KEYS:
         return _sorted_updates(op, target, context)
-    outer, inner = unflatten(variable("item", count), apart), unflatten(variable("step", steps), chained)
+    counts = [size if flag else 1 for size, flag in zip(op.counts or op.extents, is_apart, strict=True)]
+    outer, inner = unflat(variable("item", count), counts), unflatten(variable("step", steps), chained)
     at_point = _binder(op, [first + second for first, second in zip(outer, inner, strict=True)])
     builder, names = context.builder(), ("item", "step")
     lands = builder.reader("lands", at_point(_lands(op)), names)
     store = _store(builder, op, target, at_point, names)
-    items = ItemLoop.partitioned(context.target, count, steps)
+    items = ItemLoop.partitioned(context.target, sz.product(counts), steps)
     return [items.kernel(builder, "scatter", steps=steps, lands=lands, store=store)]
 
 
@@ -91,7 +94,8 @@ def _binder(op: ops.Scatter, point: Sequence[Index]) -> Callable[[Expr], Expr]:
 
 def _lands(op: ops.Scatter) -> Expr:
     wide = [fn.cast(index, DType.i64) for index in op.indices]
-    return fn.all_of((index >= 0) & (index < extent) for index, extent in zip(wide, op.shape, strict=True))
+    inside = ((index >= 0) & (index < extent) for index, extent in zip(wide, op.shape, strict=True))
+    return fn.all_of([fn.present(axes(op.extents, "r"), op.counts or op.extents), *inside])
 
 
 def _store(

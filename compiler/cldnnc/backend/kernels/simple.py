@@ -1,6 +1,5 @@
 """The one kernel of each core operation that is always right: the fallback, and the oracle on a device."""
 
-import math
 from dataclasses import replace
 from functools import singledispatch
 
@@ -16,9 +15,11 @@ from cldnnc.backend.kernels.scatter import scatter_kernels
 from cldnnc.backend.kernels.sorting import sort_kernels
 from cldnnc.backend.kernels.suppress import suppress_kernels
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import axes, unflatten, variable
+from cldnnc.ir.index import axes, variable
 from cldnnc.ir.rewrite import binding, rewrite
 
 
@@ -36,8 +37,9 @@ simple_kernels.register(ops.Custom, custom_kernels)
 
 @simple_kernels.register
 def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
-    builder, items = context.builder(), ItemLoop.partitioned(context.target, math.prod(op.extents))
-    point = unflatten(variable("item", items.count), op.extents)
+    counts = op.counts or op.extents
+    builder, items = context.builder(), ItemLoop.partitioned(context.target, sz.product(counts))
+    point = unflat(variable("item", items.count), counts)
     failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
     slot = builder.buffer(FaultSlot("index", op.message))
     return [items.kernel(builder, "check", failed=failed, slot=slot)]
@@ -59,7 +61,10 @@ def _matmul(op: ops.MatMul, node: Node, context: KernelContext) -> list[Kernel]:
     extents = op.left.shape[-1:]
     (step,) = axes(extents, "r")
     product = op.left.at((*batch, row, step)) * op.right.at((*batch, step, column))
-    return fold_kernels(replace(node, op=ops.Reduction(op.shape, extents, ops.Fold("add", product))), context)
+    counts = () if op.left.sizes[-1:] == extents else op.left.sizes[-1:]
+    return fold_kernels(
+        replace(node, op=ops.Reduction(op.shape, extents, ops.Fold("add", product), counts=counts)), context
+    )
 
 
 @simple_kernels.register

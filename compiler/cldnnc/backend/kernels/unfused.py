@@ -13,14 +13,20 @@ from cldnnc.ir.index import axes
 def attention_steps(node: Node) -> list[Node]:
     op = node.op
     assert isinstance(op, ops.Attention)
-    shape = op.score.shape
+    shape, keys = op.score.shape, op.key.sizes[-1:]
+    sizes = (*node.output.sizes[:-1], *keys)
     scores, weights = (
-        Tensor(f"{node.output.name}#{name}", shape, DType.f32) for name in ("scores", "weights")
+        Tensor(f"{node.output.name}#{name}", shape, DType.f32, sizes=sizes) for name in ("scores", "weights")
     )
     score = scores[axes(shape)]
     power = fn.exp(score - Result(DType.f32, 0))
     share = power / Result(DType.f32, 1)
-    softmax = ops.Row(shape, (len(shape) - 1,), (ops.Fold("max", score), ops.Fold("add", power)))
+    softmax = ops.Row(
+        shape,
+        (len(shape) - 1,),
+        (ops.Fold("max", score), ops.Fold("add", power)),
+        counts=() if keys == shape[-1:] else keys,
+    )
     return [
         Node(ops.MatMul(shape, op.query, op.key), op.score.value, scores, node.layers),
         Node(

@@ -9,7 +9,7 @@ from cldnnc.backend.layouts.storage import Storage
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Load, Tensor
 from cldnnc.ir.graph import Graph, Node
-from cldnnc.ir.index import Index, axes, flatten, is_compact
+from cldnnc.ir.index import Index, axes, flatten, is_compact, with_axis
 from cldnnc.ir.inverse import inverse
 
 
@@ -52,7 +52,8 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
                 if tensor is None or cause:
                     note = f"{repr(tensor.name) if tensor else 'a part'} is copied into the concatenation"
                     name = f"{whole.name}#{start}"
-                    tensor = Tensor(name, part.shape, whole.dtype, None, whole.may_overflow)
+                    sizes = with_axis(whole.sizes, node.op.axis, part.sizes[node.op.axis])
+                    tensor = Tensor(name, part.shape, whole.dtype, None, whole.may_overflow, sizes=sizes)
                     copy = replace(node, op=ops.Map(part.shape), value=part.value, output=tensor)
                     copy = copy.noting(tensor, f"{note}, since it {cause}")
                 _alias(tensor, whole, _shifted(axes(part.shape), node.op.axis, start), storage)

@@ -52,7 +52,8 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
         if layout:
             tensor, in_format = copied(tensor, after), tensor
             formatted[tensor], layouts[tensor] = in_format, plain(tensor.rank)
-        outputs[name] = replace(output, tensor=tensor, length=output.length and own(output.length))
+        outputs[name] = replace(output, tensor=tensor)
+    layouts |= {tensor: plain(1) for tensor in (*graph.lengths, graph.found_extents) if tensor}
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
     probes = {name: own(tensor) for name, tensor in graph.probes.items()}
     nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))

@@ -44,6 +44,7 @@ class Assembler:
         self._first_launches = list(accumulate((len(item.kernels) for item in dispatches), initial=0))
         self._faults = faults_of(dispatches)
         self._places = Places(arena, pool, list(self._faults))
+        self._given = self._places.kernel_state(graph.ranges[0].tensor).index if graph.ranges else None
         for state in graph.states:
             self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
 
@@ -71,10 +72,7 @@ class Assembler:
             prefers="any" if target.fits_any_device else target.kind,
             vector_width=target.vector_width if target.kind == "cpu" else 0,
         )
-        outputs = {
-            name: self._port(output.tensor, output.length, output.length_axis)
-            for name, output in graph.outputs.items()
-        }
+        outputs = {name: self._port(output.tensor) for name, output in graph.outputs.items()}
         plan = bundle.Plan(
             target=target.name,
             precision=options.precision,
@@ -90,6 +88,8 @@ class Assembler:
             status=self._places.status().index if self._faults else None,
             faults=tuple(self._faults.values()),
             states=tuple(self._places.states),
+            given_extents=self._given,
+            found_extents=self._arena.block_of[graph.found_extents] if graph.found_extents else None,
             packed=packed.entries,
             packing=packed.launches,
         )
@@ -112,7 +112,7 @@ class Assembler:
             commit=next((first for item, first in updates if item.node.output in states), None),
         )
 
-    def _port(self, tensor: Tensor, length: Tensor | None = None, length_axis: int = 0) -> bundle.Port:
+    def _port(self, tensor: Tensor) -> bundle.Port:
         block_of = self._arena.block_of
         layout, formatted = plain(tensor.rank), None
         if in_format := self._ports.formatted.get(tensor):
@@ -120,8 +120,7 @@ class Assembler:
             position = next(at for at, item in enumerate(self._dispatches) if item.node.output is written)
             layout = self._ports.layouts[in_format]
             formatted = bundle.Formatted(block_of[in_format], self._first_launches[position])
-        trimmed = bundle.Length(length_axis, block_of[length]) if length else None
-        return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted, trimmed)
+        return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted)
 
     def _group(self, dispatch: Dispatch, first_launch: int) -> bundle.Group:
         node = dispatch.node

@@ -1,12 +1,14 @@
 """Matrix products."""
 
-from cldnnc.frontends.builder import Builder, broadcast_load, broadcast_shape
+from cldnnc.frontends.builder import Builder, broadcast_load
 from cldnnc.frontends.lowering.views import permute, reshape
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.index import axes
+from cldnnc.ir.sizes import Sizes
 
 # What to subtract from each operand of a quantised product. Each broadcasts to its operand.
 ZeroPoints = tuple[Tensor | None, Tensor | None]
@@ -18,12 +20,13 @@ def transposed(builder: Builder, matrices: Tensor) -> Tensor:
     return permute(builder, matrices, [*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 
-def factor(tensor: Tensor, shape: Shape, dtype: DType, zero: Tensor | None = None) -> ops.Operand:
-    """`tensor - zero`, broadcast to `shape`, as an operand of a product that is summed as `dtype`."""
-    value = fn.cast(broadcast_load(tensor, axes(shape)), dtype.widened)
+def factor(tensor: Tensor, sizes: Sizes, dtype: DType, zero: Tensor | None = None) -> ops.Operand:
+    """`tensor - zero`, broadcast to `sizes`, as an operand of a product that is summed as `dtype`."""
+    shape = sz.largest(sizes)
+    value = fn.cast(broadcast_load(tensor, axes(shape), sizes), dtype.widened)
     if zero:
-        value -= fn.cast(broadcast_load(zero, axes(shape)), dtype.widened)
-    return ops.Operand(shape, value)
+        value -= fn.cast(broadcast_load(zero, axes(shape), sizes), dtype.widened)
+    return ops.Operand(shape, value, sizes)
 
 
 def matmul(
@@ -34,20 +37,24 @@ def matmul(
     dtype: DType | None = None,
 ) -> Tensor:
     """numpy's matmul. `dtype` defaults to that of `left`, or i32 with zero points. f16 is summed in f32."""
-    if not left.rank or not right.rank or left.shape[-1] != right.shape[-min(2, right.rank)]:
-        raise ShapeError(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied as matrices")
-    rows = left if left.rank > 1 else reshape(builder, left, (1, left.size))
-    columns = right if right.rank > 1 else reshape(builder, right, (right.size, 1))
-    batch = broadcast_shape(rows.shape[:-2], columns.shape[:-2])
-    shape = (*batch, rows.shape[-2], columns.shape[-1])
+    cause = f"{list(left.sizes)} and {list(right.sizes)} cannot be multiplied as matrices"
+    if not left.rank or not right.rank:
+        raise ShapeError(cause)
+    depth = builder.sizing.unified(left.sizes[-1], right.sizes[-min(2, right.rank)], cause)
+    rows = left if left.rank > 1 else reshape(builder, left, (1, *left.sizes))
+    columns = right if right.rank > 1 else reshape(builder, right, (*right.sizes, 1))
+    batch = builder.broadcast(rows.sizes[:-2], columns.sizes[:-2])
+    sizes = (*batch, rows.sizes[-2], columns.sizes[-1])
     dtype = dtype or (DType.i32 if zero_points else left.dtype)
     if left.size and right.size:
-        first, second = (
-            factor(tensor, (*batch, *tensor.shape[-2:]), dtype, zero)
-            for tensor, zero in zip((rows, columns), zero_points or (None, None), strict=True)
+        first, second = zero_points or (None, None)
+        op = ops.MatMul(
+            sz.largest(sizes),
+            factor(rows, (*sizes[:-1], depth), dtype, first),
+            factor(columns, (*batch, depth, sizes[-1]), dtype, second),
         )
-        product = builder.emit(ops.MatMul(shape, first, second), dtype)
+        product = builder.emit(op, dtype, sizes=sizes)
     else:
-        product = builder.compute(shape, dtype, lambda _: 0)
-    kept = (*left.shape[-2:-1], *(right.shape[-1:] if right.rank > 1 else ()))
+        product = builder.compute(sizes, dtype, lambda _: 0)
+    kept = (*left.sizes[-2:-1], *(right.sizes[-1:] if right.rank > 1 else ()))
     return reshape(builder, product, (*batch, *kept))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape
+from cldnnc.frontends.builder import Builder, Point, broadcast_load
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.views import checked_axes, checked_axis, convert, drop_axes, permute
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import axes as axes_of
 from cldnnc.ir.index import with_axis
+from cldnnc.ir.sizes import Dim, Size
 
 ReduceMode = Literal[
     "sum", "max", "min", "mean", "prod", "sum_square", "l1", "l2", "log_sum", "log_sum_exp",
@@ -27,21 +30,21 @@ def fold_axes(
     builder: Builder, kind: ops.FoldKind, axes: Sequence[int], term: Callable[..., Expr], *tensors: Tensor
 ) -> Tensor:
     """Fold `term` of the broadcast elements over `axes`, which stay with size 1."""
-    shape = broadcast_shape(*(tensor.shape for tensor in tensors))
+    shape = builder.broadcast(*(tensor.sizes for tensor in tensors))
     along = checked_axes(axes, len(shape))
 
     def body(point: Point, step: Point) -> Expr:
         full = [step[along.index(axis)] if axis in along else index for axis, index in enumerate(point)]
-        return term(*(broadcast_load(tensor, full) for tensor in tensors))
+        return term(*(broadcast_load(tensor, full, shape) for tensor in tensors))
 
     kept = [1 if axis in along else extent for axis, extent in enumerate(shape)]
     return builder.fold(kind, kept, [shape[axis] for axis in along], body)
 
 
 def mean_of(builder: Builder, axes: Sequence[int], term: Callable[..., Expr], *tensors: Tensor) -> Tensor:
-    shape = broadcast_shape(*(tensor.shape for tensor in tensors))
+    shape = builder.broadcast(*(tensor.sizes for tensor in tensors))
     total = fold_axes(builder, "add", axes, term, *tensors)
-    return builder.elementwise(lambda value: value / math.prod(shape[axis] for axis in axes), total)
+    return builder.elementwise(lambda value: value / sz.product(shape[axis] for axis in axes), total)
 
 
 def as_float(value: Expr) -> Expr:
@@ -137,8 +140,9 @@ def moments(builder: Builder, source: Tensor, axes: Sequence[int], rough: Tensor
     That is some ulps off, which a small deviation would magnify. So the pass that sums the squares of the
     differences also sums the differences, to correct it: the corrected two-pass algorithm.
     """
-    count = math.prod(source.shape[axis] for axis in checked_axes(axes, source.rank))
-    share = 1 / count if count else math.nan
+    count = sz.product(source.sizes[axis] for axis in checked_axes(axes, source.rank))
+    wide = as_float(source[(0,) * source.rank]).dtype
+    share = 1 / fn.cast(count, wide) if isinstance(count, Dim) else 1 / count if count else math.nan
     rough = rough or mean_of(builder, axes, as_float, source)
     drift = fold_axes(builder, "add", axes, Expr.__sub__, source, rough)
     squares = fold_axes(builder, "add", axes, lambda value, centre: (d := value - centre) * d, source, rough)
@@ -153,7 +157,6 @@ def moments(builder: Builder, source: Tensor, axes: Sequence[int], rough: Tensor
         # Exactly 0 on a constant row, which `value - centre - off / count` need not be.
         return ((value - centre) * count - off) * share
 
-    wide = drift.dtype
     return Moments(
         builder.elementwise(mean, rough, drift, dtype=wide),
         builder.elementwise(variance, squares, drift),
@@ -169,29 +172,43 @@ def arg_extreme(
     It is an i32, or an i64 on a very long axis.
     """
     axis = checked_axis(axis, source.rank)
-    length = source.shape[axis]
+    length = source.sizes[axis]
     best = fold_axes(builder, kind, [axis], lambda value: value, source)
 
     def candidate(point: Point, step: Point) -> Expr:
         value = source[with_axis(point, axis, step[0])]
         found = fn.equal(value, best[point]) | fn.is_nan(value)
-        return fn.where(found, step[0], 0 if last else length - 1)
+        return fn.where(found, step[0], 0 if last else source.shape[axis] - 1)
 
-    return builder.fold("max" if last else "min", best.shape, [length], candidate)
+    return builder.fold("max" if last else "min", best.sizes, [length], candidate)
 
 
-def top_positions(builder: Builder, source: Tensor, axis: int, count: int, descending: bool) -> Tensor:
+def top_positions(builder: Builder, source: Tensor, axis: int, count: Size, descending: bool) -> Tensor:
     """The i32 positions of the `count` largest (or smallest) along `axis`, in order; ties by position."""
     axis = checked_axis(axis, source.rank)
-    if not 0 <= count <= source.shape[axis]:
-        raise ShapeError(f"{count} elements cannot be taken from axis {axis} of {list(source.shape)}")
+    cause = f"{count} elements cannot be taken from axis {axis} of {list(source.sizes)}"
+    if sz.highest(count) < 0 or sz.lowest(count) > source.shape[axis]:
+        raise ShapeError(cause)
+    builder.sizing.require_at_most(count, source.sizes[axis], f"found that {cause}")
     swap = list(range(source.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     keys = permute(builder, source, swap)
-    order = builder.emit(ops.Sort((*keys.shape[:-1], count), ops.Operand.of(keys), descending), DType.i32)
+    sizes, operand = (
+        builder.checked_sizes((*keys.sizes[:-1], sz.minimum(count, keys.shape[-1]))),
+        ops.Operand.of(keys),
+    )
+    # Keys that are not there sort last, since the sort is stable.
+    dtype = operand.value.dtype
+    last = fn.constant(dtype.lowest if descending else math.nan if dtype.is_float else dtype.highest, dtype)
+    value = fn.where(fn.present(axes_of(keys.shape)[-1:], keys.sizes[-1:]), operand.value, last)
+    order = builder.emit(
+        ops.Sort(sz.largest(sizes), replace(operand, value=value), descending), DType.i32, sizes=sizes
+    )
     return permute(builder, order, swap)
 
 
 def cumulative(builder: Builder, source: Tensor, kind: ops.FoldKind, axis: int) -> Tensor:
     fold = ops.Fold(kind, source[axes_of(source.shape)])
-    return builder.emit(ops.Cumulative(source.shape, fold, checked_axis(axis, source.rank)), source.dtype)
+    return builder.emit(
+        ops.Cumulative(source.shape, fold, checked_axis(axis, source.rank)), source.dtype, sizes=source.sizes
+    )

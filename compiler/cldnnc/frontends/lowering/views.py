@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Literal
+from itertools import accumulate
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from cldnnc.common import limits
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, check_rank
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, check_rank
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Subscript, Tensor
-from cldnnc.ir.index import Index, flatten, unflatten, with_axis
+from cldnnc.ir.extents import divided, offset, reshaped
+from cldnnc.ir.index import Index, with_axis
+from cldnnc.ir.sizes import Dim, Size
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+_MOST_CHOSEN_PARTS = 8  # of a concatenation that is a map, and so loads from each for every element
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -37,121 +40,205 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 
 def copy(builder: Builder, source: Tensor) -> Tensor:
     """A tensor of its own, which can have another name or format."""
-    return builder.compute(source.shape, source.dtype, source.__getitem__)
+    return builder.compute(source.sizes, source.dtype, source.__getitem__)
 
 
 def convert(builder: Builder, source: Tensor, dtype: DType) -> Tensor:
     if source.dtype is dtype:
         return source
-    return builder.compute(source.shape, dtype, lambda point: fn.cast(source[point], dtype))
+    return builder.compute(source.sizes, dtype, lambda point: fn.cast(source[point], dtype))
 
 
-def reshape(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
+def reshape(builder: Builder, source: Tensor, shape: Sequence[Size]) -> Tensor:
     """One size may be -1, to be inferred."""
     check_rank(len(shape))
-    sizes = [int(size) for size in shape]
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known > 0 and source.size % known == 0:
-        sizes[sizes.index(-1)] = source.size // known
-    if math.prod(sizes) != source.size or any(size < 0 for size in sizes):
-        raise ShapeError(f"the {source.size} elements of {list(source.shape)} do not fill the shape {sizes}")
-    if tuple(sizes) == source.shape:
+    sizes = [size if isinstance(size, Dim) else int(size) for size in shape]
+    count, known = sz.product(source.sizes), sz.product(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and sz.highest(known) > 0 and sz.lowest(count % known) == 0:
+        sizes[sizes.index(-1)] = count // known
+    cause = f"the {count} elements of {list(source.sizes)} do not fill the shape {sizes}"
+    if any(sz.highest(size) < 0 for size in sizes):
+        raise ShapeError(cause)
+    builder.sizing.unified(sz.product(sizes), count, cause)
+    own = builder.checked_sizes(
+        [
+            sz.minimum(x, sz.highest(count)) if isinstance(x, Dim) and x.high > source.size > 0 else x
+            for x in sizes
+        ]
+    )
+    if own == source.sizes:
         return source
-    return builder.gather(source, sizes, lambda point: unflatten(flatten(point, sizes), source.shape))
+    return builder.gather(source, own, lambda point: reshaped(point, own, source.sizes))
 
 
 def permute(builder: Builder, source: Tensor, order: Sequence[int]) -> Tensor:
     """Output axis i is input axis `order[i]`."""
     if sorted(order) != list(range(source.rank)):
         raise ShapeError(f"the order {list(order)} is not a permutation of the {source.rank} axes")
-    shape = [source.shape[axis] for axis in order]
+    shape = [source.sizes[axis] for axis in order]
     return builder.gather(source, shape, lambda point: [point[order.index(at)] for at in range(source.rank)])
 
 
-def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range]) -> Tensor:
+class Cells(NamedTuple):
+    """As a `range`, of which the start and the length may be known only at run time."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+    @staticmethod
+    def of(cells: range | Cells) -> Cells:
+        return Cells(cells.start, len(cells), cells.step) if isinstance(cells, range) else cells
+
+    @staticmethod
+    def sliced(size: Size, start: Size, stop: Size, step: int) -> Cells:
+        """As Python does, but a start before the beginning is the first cell even going backwards."""
+        start, stop = (end + size * sz.minimum(sz.maximum(-end, 0), 1) for end in (start, stop))
+        last = size if step > 0 else size - 1
+        start = sz.minimum(sz.maximum(start, 0), last)
+        stop = sz.minimum(sz.maximum(stop, 0 if step > 0 else -1), last)
+        length = sz.maximum(sz.ceiling(stop - start if step > 0 else start - stop, abs(step)), 0)
+        return Cells(start, length, step)
+
+
+def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range | Cells]) -> Tensor:
     """The elements at `ranges`, one per axis, which must lie inside the source."""
-    for axis, (cells, extent) in enumerate(zip(ranges, source.shape, strict=True)):
-        if cells and not (0 <= cells[0] < extent and 0 <= cells[-1] < extent):
-            raise ShapeError(f"{cells[0]} to {cells[-1]} lies outside axis {axis} of {list(source.shape)}")
+    for axis, (own, size) in enumerate(zip(ranges, source.sizes, strict=True)):
+        if isinstance(own, range) and own:
+            cause = f"{own[0]} to {own[-1]} lies outside axis {axis} of {list(source.sizes)}"
+            if min(own[0], own[-1]) < 0 or max(own[0], own[-1]) >= sz.highest(size):
+                raise ShapeError(cause)
+            builder.sizing.require_at_most(max(own[0], own[-1]) + 1, size, f"found that {cause}")
+    cells = list(map(Cells.of, ranges))
 
     def place(point: Point) -> list[Index]:
-        return [index * cells.step + cells.start for index, cells in zip(point, ranges, strict=True)]
+        return [index * own.step + offset(own.start) for index, own in zip(point, cells, strict=True)]
 
-    return builder.gather(source, [len(cells) for cells in ranges], place)
-
-
-def narrow(builder: Builder, source: Tensor, axis: int, cells: range) -> Tensor:
-    ranges = [cells if at == axis else range(extent) for at, extent in enumerate(source.shape)]
-    return strided_slice(builder, source, ranges)
+    return builder.gather(source, [own.length for own in cells], place)
 
 
-def expand(builder: Builder, source: Tensor, shape: Sequence[int]) -> Tensor:
+def narrow(builder: Builder, source: Tensor, axis: int, cells: range | Cells) -> Tensor:
+    return strided_slice(builder, source, with_axis([Cells(0, size) for size in source.sizes], axis, cells))
+
+
+def expand(builder: Builder, source: Tensor, shape: Sequence[Size]) -> Tensor:
     """Broadcast both ways, as numpy does."""
-    full = broadcast_shape(source.shape, tuple(shape))
-    return builder.compute(full, source.dtype, lambda point: broadcast_load(source, point))
+    check_rank(len(shape))
+    full = builder.broadcast(source.sizes, tuple(map(builder.sizing.as_axis, shape)))
+    return builder.compute(full, source.dtype, lambda point: broadcast_load(source, point, full))
 
 
-def tile(builder: Builder, source: Tensor, repeats: Sequence[int]) -> Tensor:
+def tile(builder: Builder, source: Tensor, repeats: Sequence[Size]) -> Tensor:
     if len(repeats) != source.rank:
-        raise ShapeError(f"{len(repeats)} repeats were given for the shape {list(source.shape)}")
+        raise ShapeError(f"{len(repeats)} repeats were given for the shape {list(source.sizes)}")
 
-    shape = [extent * int(count) for extent, count in zip(source.shape, repeats, strict=True)]
-    return builder.gather(source, shape, lambda point: map(Index.__mod__, point, source.shape))
+    def place(index: Index, size: Size, count: Size) -> Index:
+        return index if count == 1 else divided(index, size)[1]
+
+    shape = [size * builder.sizing.as_axis(count) for size, count in zip(source.sizes, repeats, strict=True)]
+    return builder.gather(source, shape, lambda point: map(place, point, source.sizes, repeats))
 
 
 def pad(
     builder: Builder,
     source: Tensor,
-    before: Sequence[int],
-    after: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
     mode: PadMode = "constant",
     fill: Scalar = 0,
 ) -> Tensor:
     """numpy's pad. A negative width crops."""
-    shape = [extent + low + high for extent, low, high in zip(source.shape, before, after, strict=True)]
+    shape = [size + low + high for size, low, high in zip(source.sizes, before, after, strict=True)]
+    # An axis that is not padded is as long as the source's in every run.
+    pairs = zip(source.sizes, before, after, strict=True)
+    sizes = [sz.highest(size) if low == high == 0 else size for size, low, high in pairs]
 
     def element(point: Point) -> Expr:
-        shifted = [index - int(low) for index, low in zip(point, before, strict=True)]
+        shifted = [index + offset(-low) for index, low in zip(point, before, strict=True)]
         if mode != "constant":
-            return source[tuple(map(partial(_fold_back, mode), shifted, source.shape))]
-        return fn.where(fn.inside(shifted, source.shape), source[tuple(shifted)], fn.cast(fill, source.dtype))
+            return source[tuple(map(partial(_fold_back, mode), shifted, sizes))]
+        return fn.where(fn.inside(shifted, sizes), source[tuple(shifted)], fn.cast(fill, source.dtype))
 
     return builder.compute(shape, source.dtype, element)
 
 
-def _fold_back(mode: PadMode, index: Index, extent: int) -> Subscript:
-    if index.within(extent) or mode == "edge" or extent <= 1:
+def _fold_back(mode: PadMode, index: Index, size: Size) -> Subscript:
+    if index.within(sz.lowest(size)) or sz.highest(size) <= 1:
         return index
-    if mode == "wrap":
-        return index % extent
-    period, mirror = (2 * extent - 2, 2 * extent - 2) if mode == "reflect" else (2 * extent, 2 * extent - 1)
-    return fn.minimum(index % period, mirror - index % period)
+    if mode == "edge":
+        return fn.minimum(index, size - 1) if isinstance(size, Dim) else index
+    period = {"wrap": size, "reflect": 2 * size - 2}.get(mode, 2 * size)
+    if isinstance(period, Dim):
+        rest = fn.apply("rem", index, period)
+        phase: Expr | Index = fn.where(rest < 0, rest + period, rest)
+    else:
+        phase = index % period
+    mirror = period if mode == "reflect" else period - 1
+    return (
+        phase
+        if mode == "wrap"
+        else fn.minimum(
+            phase, fn.apply("sub", mirror, phase) if isinstance(phase, Expr) else offset(mirror) - phase
+        )
+    )
 
 
 def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
-    axis = checked_axis(axis, first.rank)
+    axis, sizes = checked_axis(axis, first.rank), with_axis(first.sizes, checked_axis(axis, first.rank), 0)
     for part in parts:
-        if part.rank != first.rank or with_axis(part.shape, axis, 0) != with_axis(first.shape, axis, 0):
-            raise ShapeError(f"{list(first.shape)} and {list(part.shape)} differ on another axis than {axis}")
+        cause = f"{list(first.sizes)} and {list(part.sizes)} differ on another axis than {axis}"
+        if part.rank != first.rank:
+            raise ShapeError(cause)
+        sizes = tuple(
+            map(partial(builder.sizing.unified, cause=cause), sizes, with_axis(part.sizes, axis, 0))
+        )
         if part.dtype is not first.dtype:
             raise ShapeError(f"{first.dtype.name} and {part.dtype.name} cannot be joined")
-    shape = with_axis(first.shape, axis, sum(part.shape[axis] for part in parts))
     filled = [part for part in parts if part.size]
+    *starts, length = accumulate((part.sizes[axis] for part in filled or parts), initial=sz.ZERO)
+    sizes = builder.checked_sizes(with_axis(sizes, axis, length), first.dtype)
+    shape = sz.largest(sizes)
     if len(filled) == 1:
-        return copy(builder, filled[0])
-    return builder.emit(ops.Concat(shape, tuple(map(ops.Operand.of, filled)), axis), first.dtype)
+        return builder.gather(filled[0], sizes, lambda point: point)
+    if sz.is_fixed(starts) and all(x.shape == with_axis(shape, axis, x.shape[axis]) for x in filled):
+        return builder.emit(
+            ops.Concat(shape, tuple(map(ops.Operand.of, filled)), axis), first.dtype, sizes=sizes
+        )
+    if len(filled) > _MOST_CHOSEN_PARTS:
+        halves = filled[: len(filled) // 2], filled[len(filled) // 2 :]
+        return concat(builder, [concat(builder, half, axis) for half in halves], axis)
+
+    def element(point: Point) -> Expr:
+        value = filled[0][point]
+        for part, start in zip(filled[1:], starts[1:], strict=True):
+            own = part[with_axis(point, axis, point[axis] + offset(-start))]
+            value = fn.where(fn.position(point[axis]) < start, value, own)
+        return value
+
+    return builder.compute(sizes, first.dtype, element)
 
 
 def drop_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
     along = checked_axes(axes, source.rank)
+    if not source.is_fixed:
+        for axis in along:
+            builder.sizing.unified(
+                source.sizes[axis], 1, f"axis {axis} of {list(source.sizes)} is not 1 long"
+            )
+        kept = [axis for axis in range(source.rank) if axis not in along]
+        return builder.gather(
+            source,
+            [source.sizes[axis] for axis in kept],
+            lambda point: (0 if axis in along else point[kept.index(axis)] for axis in range(source.rank)),
+        )
     return reshape(builder, source, [extent for axis, extent in enumerate(source.shape) if axis not in along])
 
 
 def with_new_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
     rank = source.rank + len(axes)
     check_rank(rank)
-    new, sizes = checked_axes(axes, rank), iter(source.shape)
+    new, sizes = checked_axes(axes, rank), iter(source.sizes)
     return reshape(builder, source, [1 if axis in new else next(sizes) for axis in range(rank)])
 
 
@@ -165,43 +252,53 @@ def entry(builder: Builder, source: Tensor, axis: int, position: int) -> Tensor:
     return drop_axes(builder, narrow(builder, source, axis, range(position, position + 1)), [axis])
 
 
-def split_into(builder: Builder, source: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+def split_into(builder: Builder, source: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
     axis = checked_axis(axis, source.rank)
-    if sum(sizes) != source.shape[axis] or any(size < 0 for size in sizes):
-        raise ShapeError(f"axis {axis} of {list(source.shape)} cannot be split into {list(sizes)}")
-    return [narrow(builder, source, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+    cause = f"axis {axis} of {list(source.sizes)} cannot be split into {list(sizes)}"
+    if any(sz.highest(size) < 0 for size in sizes):
+        raise ShapeError(cause)
+    *starts, total = accumulate(sizes, initial=sz.ZERO)
+    builder.sizing.unified(total, source.sizes[axis], cause)
+    lengths = (sz.minimum(size, source.shape[axis]) for size in sizes)
+    return [narrow(builder, source, axis, cells) for cells in map(Cells, starts, lengths)]
 
 
-def wrapped(index: Expr, extent: int) -> Expr:
+def wrapped(index: Expr, size: Size) -> Expr:
     """A negative index counts from the end."""
-    wide = fn.cast(index, DType.i64 if index.dtype.size == 8 or extent >= 1 << 31 else DType.i32)
-    return fn.where(wide < 0, wide + extent, wide)
+    wide = fn.cast(index, DType.i64 if index.dtype.size == 8 or sz.highest(size) >= 1 << 31 else DType.i32)
+    return fn.where(wide < 0, wide + size, wide)
 
 
-def indexed(builder: Builder, result: Tensor, indices: Tensor, extents: int | Sequence[int]) -> Tensor:
+def indexed(builder: Builder, result: Tensor, indices: Tensor, sizes: Size | Sequence[Size]) -> Tensor:
     """`result`, once the model's `indices`, which may count from the end, are sure to be in range."""
-    known = indices.data
+    each = list(sizes) if isinstance(sizes, Sequence) else [sizes]
+    known = indices.data if indices.is_fixed else None
     if known is not None and known.nbytes <= limits.MAX_EVALUATED_BYTES:
-        outside = ~((known >= np.negative(extents)) & (known < extents))
-        if not outside.any():
+        least, most = (np.array([end(size) for size in each]) for end in (sz.lowest, sz.highest))
+        if ((known >= -least) & (known < least)).all():
             return result
-        if not builder.is_conditional:
-            raise ShapeError(f"the index {known[outside][0]} lies outside an axis of size {extents}")
-    return builder.checked(result, indices, np.negative(extents).tolist(), np.subtract(extents, 1).tolist())
+        outside = np.atleast_1d((known < -most) | (known >= most))
+        if outside.any() and not builder.is_conditional:
+            raise ShapeError(
+                f"the index {np.atleast_1d(known)[outside][0]} lies outside an axis of size {sizes}"
+            )
+    if isinstance(sizes, Sequence):
+        return builder.checked(result, indices, [-size for size in sizes], [size - 1 for size in sizes])
+    return builder.checked(result, indices, -sizes, sizes - 1)
 
 
 def take(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """numpy's take. An index that is out of range gives the nearest element."""
+    """numpy's take. An index that is out of range gives any element."""
     axis = checked_axis(axis, source.rank)
-    end, extent = axis + indices.rank, source.shape[axis]
-    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    end, size = axis + indices.rank, source.sizes[axis]
+    shape = (*source.sizes[:axis], *indices.sizes, *source.sizes[axis + 1 :])
     return builder.gather(
-        source, shape, lambda at: (*at[:axis], wrapped(indices[at[axis:end]], extent), *at[end:])
+        source, shape, lambda at: (*at[:axis], wrapped(indices[at[axis:end]], size), *at[end:])
     )
 
 
 def take_along(builder: Builder, source: Tensor, indices: Tensor, axis: int) -> Tensor:
     """numpy's take_along_axis; the result has the shape of `indices`."""
     axis = checked_axis(axis, source.rank)
-    extent = source.shape[axis]
-    return builder.gather(source, indices.shape, lambda at: with_axis(at, axis, wrapped(indices[at], extent)))
+    size = source.sizes[axis]
+    return builder.gather(source, indices.sizes, lambda at: with_axis(at, axis, wrapped(indices[at], size)))

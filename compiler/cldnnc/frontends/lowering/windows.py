@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Builder, Point, misfit
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import Index, unflatten
+from cldnnc.ir.extents import offset
+from cldnnc.ir.index import Index, unflatten, with_axis
+from cldnnc.ir.sizes import Dim, Size, Sizes
 
 PoolMode = Literal["max", "average", "average_no_padding"]
 
@@ -39,16 +41,16 @@ class Window:
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, extent: int, ceil: bool = False) -> int:
+    def count(self, extent: Size, ceil: bool = False) -> Size:
         """How many windows fit. With `ceil` the last may overhang, but never starts beyond the input."""
         room = extent + self.before + self.after - self.span
-        if room <= (-self.stride if ceil else -1):
+        if sz.highest(room) <= (-self.stride if ceil else -1):
             raise ShapeError(f"a window of {self.span} is larger than its padded input of {room + self.span}")
         if not ceil:
             return room // self.stride + 1
-        return min(ceil_div(room, self.stride) + 1, ceil_div(extent + self.before, self.stride))
+        return sz.minimum(sz.ceiling(room, self.stride) + 1, sz.ceiling(extent + self.before, self.stride))
 
-    def covered(self, count: int) -> int:
+    def covered(self, count: Size) -> Size:
         """The extent of an input that `count` windows just cover, with its padding."""
         return (count - 1) * self.stride + self.span - self.before - self.after
 
@@ -61,9 +63,15 @@ def check_window(source: Tensor, sizes: Sequence[int]) -> None:
         raise ShapeError(f"a window of {list(sizes)} does not fit an input of shape {list(source.shape)}")
 
 
-def window_counts(source: Tensor, windows: Sequence[Window], ceil: bool = False) -> Shape:
+def window_counts(builder: Builder, source: Tensor, windows: Sequence[Window], ceil: bool = False) -> Sizes:
     check_window(source, [window.size for window in windows])
-    return tuple(window.count(extent, ceil) for window, extent in zip(windows, source.shape[2:], strict=True))
+    counts = [window.count(extent, ceil) for window, extent in zip(windows, source.sizes[2:], strict=True)]
+    for window, count in zip(windows, counts, strict=True):
+        if isinstance(count, Dim):
+            builder.sizing.require_at_most(
+                1, count, f"got an input that is too small for its window of {window.span}"
+            )
+    return tuple(sz.maximum(count, 0) for count in counts)
 
 
 def window_cells(windows: Sequence[Window], point: Sequence[Index], tap: Sequence[Index]) -> Point:
@@ -74,7 +82,7 @@ def window_cells(windows: Sequence[Window], point: Sequence[Index], tap: Sequenc
 def window_value(source: Tensor, windows: Sequence[Window], point: Point, tap: Point) -> tuple[Expr, Expr]:
     """The element under a tap, and whether it is real rather than padding."""
     cells = window_cells(windows, point, tap)
-    return source[*point[:2], *cells], fn.inside(cells, source.shape[2:])
+    return source[*point[:2], *cells], fn.inside(cells, source.sizes[2:])
 
 
 def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Tensor:
@@ -83,7 +91,7 @@ def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Te
     if bias.size != source.shape[1]:
         raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit {source.shape[1]} output features")
     return builder.compute(
-        source.shape, source.dtype, lambda at: source[at] + bias[unflatten(at[1], bias.shape)]
+        source.sizes, source.dtype, lambda at: source[at] + bias[unflatten(at[1], bias.shape)]
     )
 
 
@@ -115,30 +123,36 @@ def convolution(
         raise ShapeError(f"the window does not match weights of shape {list(weights.shape)}")
     if any(window.before < 0 or window.after < 0 for window in windows):
         raise ShapeError("a convolution's padding cannot be negative")
-    shape = (source.shape[0], weights.shape[0], *window_counts(source, windows))
+    if not weights.is_fixed:
+        raise ShapeError(f"the shape of its weights, {list(weights.sizes)}, must be fixed")
+    builder.sizing.unified(source.sizes[1], source.shape[1], "the input has other features than the weights")
+    shape = (source.sizes[0], weights.shape[0], *window_counts(builder, source, windows))
     dtype = DType.i32 if zero_points else source.dtype
     if source.size == 0:
         return builder.compute(shape, dtype, lambda _: 0)
     strides, dilations, pads = zip(*((w.stride, w.dilation, w.before) for w in windows), strict=True)
     image, kernel = (
-        factor(tensor, tensor.shape, dtype, zero)
+        factor(tensor, with_axis(tensor.sizes, 1, tensor.shape[1]), dtype, zero)
         for tensor, zero in zip((source, weights), zero_points or (None, None), strict=True)
     )
-    return builder.emit(ops.Conv(shape, image, kernel, strides, dilations, pads, groups), dtype)
+    return builder.emit(
+        ops.Conv(sz.largest(shape), image, kernel, strides, dilations, pads, groups), dtype, sizes=shape
+    )
 
 
 def pool(
-    builder: Builder, source: Tensor, mode: PoolMode, windows: Sequence[Window], sizes: Sequence[int]
+    builder: Builder, source: Tensor, mode: PoolMode, windows: Sequence[Window], sizes: Sequence[Size]
 ) -> Tensor:
     """`average` counts padding but not overhang; `average_no_padding` and `max` see only real cells."""
-    shape = (*source.shape[:2], *sizes)
+    shape = (*source.sizes[:2], *sizes)
     extents = [window.size for window in windows]
     # Without dilation, a clamped index repeats a cell of the same window, which no maximum notices.
     clamps = all(
         window.dilation == 1
         and window.before < window.size
-        and (size - 1) * window.stride - window.before < extent
-        for window, size, extent in zip(windows, sizes, source.shape[2:], strict=True)
+        and isinstance(extent, int)
+        and sz.highest(size - 1) * window.stride - window.before < extent
+        for window, size, extent in zip(windows, sizes, source.sizes[2:], strict=True)
     )
 
     def candidate(point: Point, tap: Point) -> Expr:
@@ -147,7 +161,7 @@ def pool(
 
     def count(point: Point) -> Expr | int:
         cells: Expr | int = 1
-        for window, index, extent in zip(windows, point[2:], source.shape[2:], strict=True):
+        for window, index, extent in zip(windows, point[2:], source.sizes[2:], strict=True):
             low, high = (-window.before, extent + window.after) if mode == "average" else (0, extent)
             cells = cells * _cells_between(window, index, low, high)
         return cells
@@ -169,13 +183,13 @@ def pool(
     )
 
 
-def _cells_between(window: Window, output: Index, low: int, high: int) -> Expr | int:
+def _cells_between(window: Window, output: Index, low: int, high: Size) -> Expr | int:
     """How many of a window's cells lie in `range(low, high)`."""
     start = window.cell(output, Index())
-    if start.low >= low and start.high + window.span <= high:
+    if start.low >= low and start.high + window.span <= sz.lowest(high):
         return window.size
     first = ((low - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
-    end = ((high - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
+    end = ((offset(high) - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
     return fn.maximum(end - first, 1)
 
 
@@ -189,8 +203,8 @@ def local_response_norm(
         for axis, step in zip(axes, tap, strict=True):
             cells[axis] += step - (size - 1) // 2
         value = source[tuple(cells)]
-        return fn.where(fn.inside(cells, source.shape), value * value, 0)
+        return fn.where(fn.inside(cells, source.sizes), value * value, 0)
 
-    total = builder.fold("add", source.shape, [size] * len(axes), square)
+    total = builder.fold("add", source.sizes, [size] * len(axes), square)
     weight = float(alpha) / size ** len(axes)
     return builder.elementwise(lambda x, sums: x * fn.power(sums * weight + k, -float(beta)), source, total)

@@ -14,7 +14,7 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx.errors import NotConstantError
 from cldnnc.frontends.onnx.model import Body
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.graph import Output
+from cldnnc.ir.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,7 @@ class TensorList:
     items: tuple[Tensor, ...]
 
 
-# An Output is a tensor of which only a leading part, of a length known at run time, is valid.
-Value = Tensor | TensorList | Output
+Value = Tensor | TensorList
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,13 @@ class Call:
             raise NotConstantError(tensor)
         return list(self.builder.value_of(tensor).reshape(-1).tolist())
 
+    def sizes(self, tensor: Tensor) -> list[Size]:
+        """The values of an input that holds sizes or positions, which may be known only at run time."""
+        return self.builder.sizes_in(tensor)
+
+    def size_setting(self, name: str, tensor: Tensor | None) -> list[Size] | None:
+        return self.sizes(tensor) if tensor else self.attributes.get(name)
+
     def number(self, tensor: Tensor) -> Any:
         return self.numbers(single(tensor))[0]
 
@@ -74,8 +80,8 @@ class Call:
 
 
 def single(tensor: Tensor) -> Tensor:
-    if tensor.size != 1:
-        raise ShapeError(f"one value is needed, not a tensor of shape {list(tensor.shape)}")
+    if tensor.size != 1 or not tensor.is_fixed:
+        raise ShapeError(f"one value is needed, not a tensor of shape {list(tensor.sizes)}")
     return tensor
 
 

@@ -20,9 +20,9 @@ from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sketch import sketch_first
-from cldnnc.frontends.source import DeclaredShape, Source, Specialization
+from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.graph import Graph
 
 
 def open_model(source: Path | onnx.ModelProto) -> Source:
@@ -73,7 +73,7 @@ class _OnnxSource:
         return {name: _declared_shape(kind.tensor_type) for name, kind in self._input_types.items()}
 
     def lower(self, spec: Specialization) -> Graph:
-        return sketch_first(lambda tally: self._lower(spec, Builder(tally)))
+        return sketch_first(lambda tally: self._lower(spec, Builder(tally, spec.max_lengths)))
 
     def _lower(self, spec: Specialization, builder: Builder) -> Graph:
         wanted = list(self._body.outputs if spec.outputs is None else spec.outputs)
@@ -82,10 +82,10 @@ class _OnnxSource:
         scope = Scope(self._opsets, ChainMap(self._inputs(builder, spec, wanted, problems)))
         walker = Walker(builder, self._functions, problems)
         walker.lower(self._body, scope, wanted)
-        outputs: dict[str, Tensor | Output] = {}
+        outputs: dict[str, Tensor] = {}
         for name in wanted:
             value = scope.values[name]
-            if isinstance(value, Tensor | Output):
+            if isinstance(value, Tensor):
                 outputs[name] = value
             elif value is not None:
                 problems.add("", "a sequence cannot be an output", "output", name)
@@ -123,14 +123,14 @@ class _OnnxSource:
                     )
                 check_rank(len(kind.tensor_type.shape.dim))
                 dtype = dtype_of(kind.tensor_type.elem_type)
-                inputs[name] = builder.input(name, spec.input_shape(name, declared), dtype)
+                inputs[name] = builder.input(name, spec.input_sizes(builder, name, declared), dtype)
             except ValueError as error:
                 problems.add("", error, "input", name)
         return inputs
 
-    def _implied_dims(self, spec: Specialization) -> dict[str, int]:
+    def _implied_dims(self, spec: Specialization) -> dict[str, int | Range]:
         """Named dimensions on which all the whole shapes that were asked for agree."""
-        sizes: dict[str, set[int]] = {}
+        sizes: dict[str, set[int | Range]] = {}
         for name, declared in self.input_shapes.items():
             for dimension, size in zip(declared or (), spec.shapes.get(name, ()), strict=False):
                 if isinstance(dimension, str):
@@ -141,8 +141,8 @@ class _OnnxSource:
 def _needs_inputs(problems: Problems, builder: Builder, not_constant: Sequence[Tensor]) -> NeedsInputsError:
     cone = builder.finish({str(number): tensor for number, tensor in enumerate(not_constant)})
     names = [name for name, item in cone.inputs.items() if item in cone.readers or item in cone.results]
-    advice = f"Make the inputs {names} constants of the model, or cut the graph with --output."
-    return NeedsInputsError(f"{problems}\n{advice}", names)
+    advice = f"\nMake the inputs {names} constants of the model, or cut the graph with --output."
+    return NeedsInputsError(f"{problems}{advice if names else ''}", names)
 
 
 def _declared_shape(kind: onnx.TypeProto.Tensor) -> DeclaredShape | None:

@@ -23,11 +23,10 @@ from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
-from cldnnc.frontends.onnx.trimmed import lower_trimmed
 from cldnnc.frontends.problems import Problems
+from cldnnc.frontends.sizing import UnboundedError
 from cldnnc.frontends.sketch import TooManyOperationsError, check_nodes
 from cldnnc.ir.expr import ShapeError, Tensor
-from cldnnc.ir.graph import Output
 
 Functions = Mapping[tuple[str, str, str], Body]
 
@@ -119,10 +118,12 @@ class Walker:
             self._problems.add(node.title, error, "node", name)
             if isinstance(error, NotConstantError):
                 self.not_constant.append(error.tensor)
+            elif isinstance(error, UnboundedError):
+                self.not_constant += error.tensors
         except (LookupError, ArithmeticError, AttributeError) as error:
             # Models can be invalid in more ways than the lowerings test for.
             inputs = [scope.values.get(read) for read in node.inputs]
-            shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, Tensor))
+            shapes = ", ".join(str(list(value.sizes)) for value in inputs if isinstance(value, Tensor))
             cause = f"it is not valid for inputs of shape {shapes} ({error})"
             self._problems.add(node.title, cause, "node", name)
         return ()
@@ -176,12 +177,7 @@ class Walker:
         call = Call(
             self._builder, layer, node.operator, meaning.version, plain, len(node.outputs), run, self._origins
         )
-        if not any(isinstance(value, Output) for value in inputs):
-            return lower(inputs)
-        results = lower_trimmed(call, inputs, lower)
-        if isinstance(results[0], Tensor):
-            self._origins[results[0]] = call, inputs
-        return results
+        return lower(inputs)
 
     def _subgraph(
         self, body: Body, arguments: Sequence[Value | None], scope: Scope, runs: int = 1

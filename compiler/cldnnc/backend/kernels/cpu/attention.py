@@ -10,12 +10,14 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
 from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
-from cldnnc.backend.kernels.cpu.loops import Loop, nest
+from cldnnc.backend.kernels.cpu.loops import Loop, LoopNest, nest
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, unflatten, variable
+from cldnnc.ir.index import Index, variable
 
 _FEWEST_QUERIES = 4
 _MOST_KEYS = 256  # in one chunk
@@ -37,7 +39,10 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
         return
     if queries < _FEWEST_QUERIES or not 0 < min(size, length) <= max(heads * queries, length) < INT_MAX // 16:
         return
-    target, panel = context.target, machine.panel_for(context.target, queries)
+    if not sz.is_fixed((op.key.sizes[-2], node.output.sizes[-1])):
+        return
+    *leading, queries, length = (max(1, sz.typical(x)) for x in (*node.output.sizes[:-1], op.key.sizes[-1]))
+    heads, target, panel = math.prod(leading), context.target, _panel(node, context)
     panels, row_bytes = ceil_div(queries, panel.columns), 4 * (size + features + panel.columns)
     chunks = ceil_div(length, max(1, min(_MOST_KEYS, target.stack_bytes // 2 // row_bytes)))
     height = panel.strip_heights(ceil_div(length, chunks))[0]
@@ -55,22 +60,36 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
         yield Candidate("cpu_attention", asdict(tiling), seconds, build)
 
 
+def _panel(node: Node, context: KernelContext) -> machine.Panel:
+    queries = node.output.sizes[-2]
+    # Where the queries may be few, a wider one would be mostly empty.
+    most = 64 if isinstance(queries, int) else 2 * context.target.vector_width
+    return machine.panel_for(context.target, max(_FEWEST_QUERIES, sz.typical(queries)), most)
+
+
 def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
     *leading, queries, features = op.shape
     size, length = op.key.shape[-2:]
-    builder, panel = context.builder(), machine.panel_for(context.target, queries)
+    builder, panel = context.builder(), _panel(node, context)
+    *heads, query_count, _ = node.output.sizes
     panels, feature_height = ceil_div(queries, panel.columns), panel.strip_heights(features)[0]
     key_width, value_width = (math.gcd(count, context.target.vector_width) for count in (size, features))
 
     def vectors(count: int, width: int) -> Index:
         return variable("part", ceil_div(count, width)) * width + lanes(width)
 
-    head, key = unflatten(variable("head", math.prod(leading)), leading), variable("key", length)
+    head, key = unflat(variable("head", math.prod(leading)), heads), variable("key", length)
     query = vectors(panels * panel.columns, panel.width).clamp(queries)
     written = (*head, variable("query", queries), vectors(features, value_width))
     asked = op.query.at((*head, query, variable("term", size)))
+    mixing = nest([Loop(tiling.keys, features)], panel, 4, 1)
+    if op.key.sizes[-1] != length:  # the template counts the strips of keys that are there
+        offsets = tuple(range(0, tiling.height * features, features))
+        mixing = LoopNest((Loop("key_strips", tiling.height * features),), offsets, range(0))
     by_key = ("head", "key", "part")
-    kernel = CpuGrid(math.prod(leading), TiledAxis("panel", panels, tiling.query_tiles)).kernel(
+    kernel = CpuGrid(
+        sz.product(heads), TiledAxis("panel", sz.ceiling(query_count, panel.columns), tiling.query_tiles)
+    ).kernel(
         builder,
         "cpu_attention",
         asdict(tiling),
@@ -81,7 +100,9 @@ def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Til
         key_width=key_width,
         value_width=value_width,
         matching=nest([Loop(size, 1)], panel, 4, 1),
-        mixing=nest([Loop(tiling.keys, features)], panel, 4, 1),
+        mixing=mixing,
+        query_count=query_count,
+        key_count=op.key.sizes[-1],
         read_query=builder.reader("query", asked, ("head", "part", "term"), panel.width),
         read_key=builder.reader("key", op.key.at((*head, vectors(size, key_width), key)), by_key, key_width),
         read_value=builder.reader("value", op.value.at((*head, key, written[-1])), by_key, value_width),

@@ -4,7 +4,6 @@ The source is read where it lies if its addresses allow that. Otherwise each til
 earlier launch stages all of it with its padding.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -27,10 +26,12 @@ from cldnnc.backend.kernels.products import Product, padded
 from cldnnc.backend.kernels.space import is_vector
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, Var, axes, unflatten, variable
 from cldnnc.ir.layout import feature_blocked, plain
-from cldnnc.ir.rewrite import index_variables, loads
+from cldnnc.ir.rewrite import index_variables, loads, memory_loads
+from cldnnc.ir.sizes import Sizes
 
 _VECTOR_COPY_CYCLES = 0.17  # per element
 _SCALAR_COPY_CYCLES = 4.0
@@ -44,7 +45,7 @@ _SHORT_SUM = 128  # up to this depth the epilogue takes a share of the time that
 def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
     panel, weight_type = machine.panel_for(context.target, product.columns), packed_type(product.weights)
     in_place = GemmSizes(
-        product.groups, product.rows, product.columns, product.blocks, product.block * product.taps, panel,
+        *product.typical_sizes, product.blocks, product.block * product.taps, panel,
         source_bytes=4 * product.block * min(4, product.taps),
         pack_cycles=0,
         unpack_cycles=0 if weight_type else _UNPACK_CYCLES,
@@ -58,7 +59,7 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
         has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.window[-1]
         ways["in_place"] = replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)), 0.0
     else:
-        staged_size = math.prod(index.high - index.low + 1 for index in _any_term(product))
+        staged_size = sz.typical(sz.product(_staged_sizes(product)))
         cycles = (copy_cycles / 2 + _STAGING_CYCLES) * staged_size
         ways["staged"] = in_place, machine.seconds(context.target, cycles, 64)
     for way, (sizes, before) in ways.items():
@@ -83,7 +84,7 @@ def _copy_cycles(product: Product, context: KernelContext) -> float:
 def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None:
     """The loops over blocks, taps and lanes, if each moves through the source in even steps."""
     element = padded(product.source, _any_term(product))
-    if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(loads(element)) > 1:
+    if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(memory_loads(element)) > 1:
         return None
     address = context.storage.address(element.tensor, element.indices)
     extents = {"block": product.blocks}
@@ -93,10 +94,24 @@ def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None
     return None if any(used.name in extents for used in index_variables(others)) else loops
 
 
+def _staged_sizes(product: Product) -> Sizes:
+    """Of the source with the zeros around it."""
+    op, sizes = product.node.op, product.node.output.sizes
+    shape = [index.high - index.low + 1 for index in _any_term(product)]
+    if isinstance(op, ops.Conv):
+        axes = zip(sizes[2:], product.window, op.strides, op.dilations, strict=True)
+        return (
+            sizes[0],
+            shape[1],
+            *(sz.maximum((n - 1) * step + (taps - 1) * gap + 1, 0) for n, taps, step, gap in axes),
+        )
+    return *sizes[:-1], shape[-1]
+
+
 def _staged(product: Product, context: KernelContext) -> tuple[Product, list[Kernel]]:
     """The same product on a copy of its source that has the zeros around it."""
     reach = _any_term(product)
-    shape = tuple(index.high - index.low + 1 for index in reach)
+    shape = _staged_sizes(product)
     is_blocked = product.window and product.block == 16
     layout = feature_blocked(len(shape), 16) if is_blocked else plain(len(shape))
 
@@ -110,23 +125,23 @@ def _staged(product: Product, context: KernelContext) -> tuple[Product, list[Ker
     copy, kernels = stage(
         context, f"{product.node.output.name}#source", shape, product.dtype, element, layout
     )
-    return replace(product, source=ops.Operand.of(copy), in_source=in_source), kernels
+    return replace(product, source=replace(ops.Operand.of(copy), sizes=()), in_source=in_source), kernels
 
 
 def _coming(builder: KernelBuilder, product: Product, context: KernelContext) -> Accessor | None:
     """The address of a row's block of channels, if that is all that the row reads, and worth a prefetch."""
-    is_large = 4 * product.rows * product.channels > 2 * context.target.l2_bytes
+    is_large = 4 * sz.typical(product.row_count) * product.channels > 2 * context.target.l2_bytes
     if product.taps > 1 or product.block < 16 or product.columns > _FEW_COLUMNS or not is_large:
         return None
     channel = variable("block", product.blocks) * product.block
-    sources = loads(padded(product.source, product.source_point(channel, axes(product.window))))
+    sources = memory_loads(padded(product.source, product.source_point(channel, axes(product.window))))
     return builder.pointer("coming", sources[0], ("group", "row", "block")) if len(sources) == 1 else None
 
 
 def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTiling) -> list[Kernel]:
     product, before = _staged(product, context) if way == "staged" else (product, [])
     builder, panel = context.builder(), machine.panel_for(context.target, product.columns)
-    strips, panels = ceil_div(product.rows, tiling.height), ceil_div(product.columns, panel.columns)
+    strips, panels = sz.ceiling(product.row_count, tiling.height), ceil_div(product.columns, panel.columns)
     blocks, taps = product.blocks, product.taps
     channel = variable("block", blocks) * product.block
     if way == "packed":
@@ -150,12 +165,12 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
     rows = TiledAxis("strip", strips, tiling.row_tiles)
-    columns = TiledAxis("panel", panels, tiling.column_tiles)
+    columns = TiledAxis("panel", sz.ceiling(product.column_count, panel.columns), tiling.column_tiles)
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * tiling.height * (_PREPARING_FACTOR if way == "packed" else 1)
     weight_work = columns.longest * panel.columns * taps * (1 if weight_type else _PREPARING_FACTOR)
     grid = product_grid(
-        product.groups, rows, columns, product.shares_weights, divides_rows=source_work > weight_work
+        product.group_count, rows, columns, product.shares_weights, divides_rows=source_work > weight_work
     )
     kernel = grid.kernel(
         builder,
@@ -169,7 +184,9 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         coming=_coming(builder, product, context),
         weights=weights,
         weight_type=weight_type,
-        nest=nest(loops, panel, (weight_type or product.dtype).size, strips // tiling.row_tiles),
+        nest=nest(
+            loops, panel, (weight_type or product.dtype).size, max(1, sz.typical(strips) // tiling.row_tiles)
+        ),
         unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
         epilogue=cpu_epilogue(builder, product, store_width),
     )

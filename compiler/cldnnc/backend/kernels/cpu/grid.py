@@ -11,6 +11,8 @@ from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.codegen.kernel import Kernel, KernelBuilder
 from cldnnc.backend.options import Parameters
 from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -18,26 +20,30 @@ class TiledAxis:
     """`count` units in `tiles` even shares. The template gets its share as `first_NAME` and `end_NAME`."""
 
     name: str
-    count: int
-    tiles: int
+    count: Size
+    typical_tiles: int  # where the count varies, so do the tiles, and their length stays
 
     @property
     def longest(self) -> int:
-        return ceil_div(self.count, self.tiles)
+        return ceil_div(max(1, sz.typical(self.count)), self.typical_tiles)
+
+    @property
+    def tiles(self) -> Size:
+        return self.typical_tiles if isinstance(self.count, int) else sz.ceiling(self.count, self.longest)
 
 
 @dataclass(frozen=True)
 class CpuGrid:
     """For each `group`, a rectangle of units. Tiles that follow each other differ along `inner`."""
 
-    groups: int
+    groups: Size
     inner: TiledAxis
     outer: TiledAxis = TiledAxis("whole", 1, 1)
     # A tile is divided along this axis first, which should be the one that repeats less work.
     divides_inner: bool = True
 
     @property
-    def tiles(self) -> int:
+    def tiles(self) -> Size:
         return self.groups * self.outer.tiles * self.inner.tiles
 
     def longest(self, name: str) -> int:
@@ -47,14 +53,25 @@ class CpuGrid:
     def kernel(
         self, builder: KernelBuilder, template: str, parameters: Parameters, **variables: Any
     ) -> Kernel:
-        kernel = builder.finish(
-            template, tiles=self.tiles, group_size=1, parameters=parameters, grid=self, **variables
+        whole = (self.groups, self.outer.count, self.inner.count)
+        units = sz.minimum(
+            self.tiles * self.outer.longest * self.inner.longest if sz.is_fixed(whole) else sz.product(whole),
+            INT_MAX,
         )
-        return replace(kernel, most_groups=min(self.tiles * self.outer.longest * self.inner.longest, INT_MAX))
+        kernel = builder.finish(
+            template,
+            tiles=self.tiles,
+            units=units,
+            group_size=1,
+            parameters=parameters,
+            grid=self,
+            **variables,
+        )
+        return replace(kernel, most_groups=sz.highest(units))
 
 
 def product_grid(
-    groups: int, strips: TiledAxis, panels: TiledAxis, shares_weights: bool, *, divides_rows: bool
+    groups: Size, strips: TiledAxis, panels: TiledAxis, shares_weights: bool, *, divides_rows: bool
 ) -> CpuGrid:
     """With `shares_weights`, tiles that follow each other take the same panels."""
     if shares_weights:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cldnnc.backend.kernels.cpu.machine import Panel
 from cldnnc.common.arithmetic import ceil_div
@@ -11,7 +11,7 @@ _MOST_UNROLLED = 9
 
 
 class Loop(NamedTuple):
-    extent: int
+    extent: Any  # an int, or in a nest made by hand the name of a variable
     stride: int  # in elements of the source
 
 

@@ -48,7 +48,9 @@ def _product_candidates(product: Product, context: KernelContext) -> list[Candid
     # Every batch size takes the form of weights that suits one image, so that the bundle holds them once.
     offered: list[Candidate] = []
     if isinstance(node.op, ops.Conv):
-        single = as_product(replace(node, op=replace(node.op, shape=(1, *node.op.shape[1:]))))
+        shape = (1, *node.op.shape[1:])
+        output = replace(node.output, shape=shape, sizes=(1, *node.output.sizes[1:]))
+        single = as_product(replace(node, op=replace(node.op, shape=shape), output=output))
         assert single
         best = min(_every_form(single, context), key=lambda candidate: candidate.seconds)
         if best.template == "cpu_winograd":

@@ -54,16 +54,16 @@ def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Cand
     share, weight_type = density(product.source.value, context.densities), packed_type(product.weights)
     if share == 1 or not weight_type or product.dtype is not DType.f32:
         return
-    is_large = product.block >= _WIDTH and product.rows >= _FEWEST_ROWS and product.depth >= _CHUNK
+    is_large = (
+        product.block >= _WIDTH and product.typical_sizes[1] >= _FEWEST_ROWS and product.depth >= _CHUNK
+    )
     if context.target.vector_width != _WIDTH or not is_large:
         return
     # The narrowest that wastes least. A core's other thread may take half of the first cache.
     panels = (Panel(context.target, _WIDTH, vectors, 1) for vectors in _VECTORS)
     panel = min(panels, key=lambda panel: -product.columns % panel.columns)
     share *= _share_inside(product)
-    sizes = _Sizes(
-        product.groups, product.rows, product.columns, product.depth, panel, share, weight_type.size
-    )
+    sizes = _Sizes(*product.typical_sizes, product.depth, panel, share, weight_type.size)
     yield from candidates_of("cpu_sparse", _best_tilings(sizes), partial(_kernels, product, context, panel))
 
 
@@ -106,7 +106,7 @@ def _seconds(sizes: _Sizes, tiling: _Tiling) -> float | None:
 
 def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Tiling) -> list[Kernel]:
     builder, target = context.builder(), context.target
-    rows = TiledAxis("row", product.rows, tiling.row_tiles)
+    rows = TiledAxis("row", product.row_count, tiling.row_tiles)
     panels = TiledAxis("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
     pieces = product.depth // product.block
     block, *tap = unflatten(variable("piece", pieces), (product.blocks, *product.window))
@@ -115,7 +115,7 @@ def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Ti
     weights = pack(context, product.weights, product.block, panel)
     run_bytes = _CHUNK * panel.columns * weights.dtype.size  # the rows fetch the next run between them
     is_tall = rows.longest > 4 * _FEWEST_ROWS
-    grid = product_grid(product.groups, rows, panels, product.shares_weights, divides_rows=is_tall)
+    grid = product_grid(product.group_count, rows, panels, product.shares_weights, divides_rows=is_tall)
     kernel = grid.kernel(
         builder,
         "cpu_sparse",
@@ -125,7 +125,9 @@ def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Ti
         rows=rows,
         panels=panels,
         pieces=pieces,
-        ahead_lines=range(0, ceil_div(run_bytes, product.rows // tiling.row_tiles), target.cache_line),
+        ahead_lines=range(
+            0, ceil_div(run_bytes, product.typical_sizes[1] // tiling.row_tiles), target.cache_line
+        ),
         read_source=builder.reader("source", element, ("group", "row", "piece"), product.block),
         weights=builder.start("weights", weights),
         weight_type=weights.dtype,

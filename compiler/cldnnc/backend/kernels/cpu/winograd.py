@@ -5,6 +5,7 @@ source of its rows itself, or, where many tiles would repeat that, finds it done
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from cldnnc.backend.kernels.cpu.winograd_tilings import Patches, WinogradSizes, 
 from cldnnc.backend.kernels.products import Product, padded, two_axes
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.index import Index, variable
 
@@ -44,8 +46,10 @@ def winograd_candidates(
     # These layers have few rows, so wider panels would leave too few parts for many cores.
     panel = machine.panel_for(context.target, product.columns, _MOST_COLUMNS)
     layer = WinogradSizes(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
+    usual = tuple(max(1, sz.typical(size)) for size in product.node.output.sizes)
+    typical = WinogradSizes(usual[0], *two_axes(op, usual), product.channels, product.columns, panel)
     build = partial(_kernels, product, context, layer)
-    yield from candidates_of("cpu_winograd", best_tilings(layer, patch), build)
+    yield from candidates_of("cpu_winograd", best_tilings(typical, patch), build)
 
 
 def _in_rank(product: Product, image: Index, feature: Index, y: Index, x: Index) -> Point:
@@ -58,8 +62,14 @@ def _source_reader(builder: KernelBuilder, product: Product, patches: Patches) -
     x = variable("x", layer.across.reach(columns * patches.across.outputs)) - layer.across.pad
     channel = variable("block", product.blocks) * product.block + lanes(product.block)
     point = _in_rank(product, variable("image", layer.images), channel, y, x)
+    # A patch reaches further than the windows of the outputs that count.
+    op = product.node.op
+    assert isinstance(op, ops.Conv)
     return builder.reader(
-        "source", padded(product.source, point), ("image", "block", "y", "x"), product.block
+        "source",
+        padded(replace(op.source, sizes=(*op.source.shape[:2], *op.source.sizes[2:])), point),
+        ("image", "block", "y", "x"),
+        product.block,
     )
 
 
@@ -67,11 +77,17 @@ def _kernels(
     product: Product, context: KernelContext, layer: WinogradSizes, tiling: WinogradTiling
 ) -> list[Kernel]:
     patches, panel = Patches(layer, tiling.patch_height, tiling.patch_width), layer.panel
-    strips, blocks = ceil_div(patches.rows, tiling.height), product.blocks
-    held_strips = strips if tiling.staged else ceil_div(strips, tiling.row_tiles)
+    images, _, *pixels = product.node.output.sizes
+    *_, down, across = 1, *map(sz.ceiling, pixels, (tiling.patch_height, tiling.patch_width)[-len(pixels) :])
+    count = images * down * across
+    strips, blocks = sz.ceiling(count, tiling.height), product.blocks
+    rows = TiledAxis("strip", strips, tiling.row_tiles)
+    held_strips = sz.highest(strips) if tiling.staged else rows.longest
     # A cache line more than a position needs, or all positions would compete for one set of the cache.
     stride = held_strips * tiling.height * layer.channels + context.target.cache_line // 4
     shared: dict[str, Any] = {"patches": patches, "block": product.block, "strips": strips, "stride": stride}
+    shared["counts"] = images, down, across
+
     builder, kernels = context.builder(), []
     if tiling.staged:
         prepared = context.scratch(
@@ -92,11 +108,10 @@ def _kernels(
     y, x = variable("y", layer.down.extent), variable("x", layer.across.extent)
     written = partial(_in_rank, product, variable("image", layer.images), y=y, x=x)
     loops = [Loop(blocks, tiling.height * product.block), Loop(product.block, 1)]
-    rows = TiledAxis("strip", strips, tiling.row_tiles)
     columns = TiledAxis("panel", ceil_div(layer.columns, panel.columns), tiling.column_tiles)
     # Parts that took the same rows would each transform their source, unless that is staged.
     kernel = product_grid(
-        1, rows, columns, layer.columns > patches.rows, divides_rows=not tiling.staged
+        1, rows, columns, layer.columns > sz.typical(count), divides_rows=not tiling.staged
     ).kernel(
         builder,
         "cpu_winograd",
@@ -106,7 +121,7 @@ def _kernels(
         weights=builder.start("weights", weights),
         weight_type=weights.dtype,
         dtype=product.dtype,
-        nest=nest(loops, panel, weights.dtype.size, strips // tiling.row_tiles),
+        nest=nest(loops, panel, weights.dtype.size, max(1, sz.typical(strips) // tiling.row_tiles)),
         epilogue=cpu_epilogue(builder, product, panel.width, ("image", "y", "x"), written),
         **shared,
     )

@@ -26,7 +26,7 @@ _FEWEST_PRODUCTS = 1 << 12
 
 def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     op, target, is_persistent = node.op, context.target, node in context.persistent
-    if target.kind != "gpu":
+    if target.kind != "gpu" or node.symbols:
         return
     if isinstance(op, ops.Attention):
         yield from attention_candidates(node, op, context)

@@ -6,11 +6,14 @@ import numpy as np
 
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.onnx.errors import UnsupportedError
-from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.symbolic import simplified
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.sizes import Size
 
 
 @operator("Constant")
@@ -29,28 +32,39 @@ def constant(call: Call) -> Tensor:
 def constant_of_shape(call: Call, shape: Tensor) -> Tensor:
     fill = call["value"].array if call["value"] else np.zeros(1, np.float32)
     dtype = DType.of(fill.dtype)
-    return call.builder.compute(call.numbers(shape), dtype, lambda _: fn.constant(fill.item(), dtype))
+    return call.builder.compute(call.sizes(shape), dtype, lambda _: fn.constant(fill.item(), dtype))
 
 
 @operator("Shape")
 def shape_of(call: Call, x: Tensor) -> Tensor:
-    return call.builder.constant(x.shape[call["start"] : call["end"]], DType.i64)
+    return call.builder.tensor_of(x.sizes[call["start"] : call["end"]])
 
 
 @operator("Size")
 def size_of(call: Call, x: Tensor) -> Tensor:
-    return call.builder.constant(x.size, DType.i64)
+    return call.builder.tensor_of([sz.product(x.sizes)], ())
 
 
 @operator("Range")
 def arange(call: Call, first: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    start, stop, step = map(call.number, (first, limit, delta))
-    if step == 0:
+    builder, dtype = call.builder, first.dtype.widened
+    start, stop, step = (builder.elements(single(tensor))[0] for tensor in (first, limit, delta))
+    stated = call.known_number(delta)
+    if stated == 0:
         raise ShapeError("its step is 0")
-    count = math.ceil((stop - start) / step) if first.dtype.is_float else ceil_div(stop - start, step)
-    return call.builder.compute(
-        [max(count, 0)], first.dtype, lambda point: fn.cast(point[0], first.dtype.widened) * step + start
-    )
+    if all(map(builder.is_constant, (first, limit, delta))):
+        span = call.number(limit) - call.number(first)
+        count: Size = math.ceil(span / stated) if dtype.is_float else ceil_div(span, stated)
+    elif stated is not None and not dtype.is_float:
+        count = -((call.sizes(first)[0] - call.sizes(limit)[0]) // stated)
+    else:
+        if stated is None:
+            builder.sizing.require(fn.not_equal(step, 0), "got a step of 0")
+        wide = dtype if dtype.is_float else DType.f64
+        steps = fn.apply("ceil", fn.cast(stop - start, wide) / fn.cast(step, wide))
+        count = builder.sizing.size_of(simplified(fn.cast(steps, DType.i64)))
+    length = sz.maximum(builder.sizing.limited(count), 0)
+    return builder.compute([length], first.dtype, lambda point: fn.cast(point[0], dtype) * step + start)
 
 
 @operator("EyeLike")
@@ -58,4 +72,4 @@ def eye_like(call: Call, x: Tensor) -> Tensor:
     if x.rank != 2:
         raise ShapeError(f"its input must be a matrix, not of shape {list(x.shape)}")
     dtype = dtype_of(call["dtype"]) if call["dtype"] else x.dtype
-    return call.builder.compute(x.shape, dtype, lambda point: fn.equal(point[1] - point[0] - call["k"], 0))
+    return call.builder.compute(x.sizes, dtype, lambda point: fn.equal(point[1] - point[0] - call["k"], 0))

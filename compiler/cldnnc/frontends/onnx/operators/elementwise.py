@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 
-from cldnnc.frontends.builder import broadcast_shape
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators import reductions
@@ -91,7 +90,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
         fn.where(x < -lambd, x + bias, fn.where(x > lambd, x - bias, 0)), x.dtype
     ),
 }
-POINTWISE = frozenset({*FUNCTIONS, "Log", "Pow", "Clip", "Where"})
 
 
 @operator(*FUNCTIONS, direction=("LEFT", "RIGHT"), approximate=("none", "tanh"), fmod=(0, 1))
@@ -104,10 +102,10 @@ def pointwise(call: Call, *inputs: Tensor) -> Tensor:
 @operator("Where")
 def where(call: Call, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     """Guards that never fire, such as those for fully masked rows, would stand in the way of fusion."""
-    shape = broadcast_shape(condition.shape, then.shape, otherwise.shape)
+    shape = call.builder.broadcast(condition.sizes, then.sizes, otherwise.sizes)
     if (flags := call.builder.known_value(condition)) is not None:
         chosen = then if flags.all() else None if flags.any() else otherwise
-        if chosen and chosen.shape == shape:
+        if chosen and chosen.sizes == shape:
             return chosen
     return call.builder.elementwise(fn.where, condition, then, otherwise)
 
@@ -185,4 +183,4 @@ def dropout(
 ) -> list[Tensor]:
     if training and call.number(training) and (ratio is None or call.number(ratio)):
         raise UnsupportedError("training_mode is not supported; export the model in evaluation mode")
-    return [x, call.builder.compute(x.shape, DType.bool if call.version >= 10 else x.dtype, lambda _: 1)]
+    return [x, call.builder.compute(x.sizes, DType.bool if call.version >= 10 else x.dtype, lambda _: 1)]

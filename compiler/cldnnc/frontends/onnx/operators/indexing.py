@@ -22,16 +22,21 @@ REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
     steers = indices.size > 1 or builder.is_constant(x)
-    if 0 < indices.size <= x.shape[axis] and (known := builder.known_value(indices, steers)) is not None:
+    is_fixed = x.sizes[axis] == x.shape[axis]
+    if (
+        is_fixed
+        and 0 < indices.size <= x.shape[axis]
+        and (known := builder.known_value(indices, steers)) is not None
+    ):
         # Evenly spaced indices are a view, which costs nothing.
         cells = [cell + x.shape[axis] if cell < 0 else cell for cell in known.reshape(-1).tolist()]
         step = cells[1] - cells[0] if len(cells) > 1 else 1
         spaced = range(cells[0], cells[-1] + step, step or 1)
         is_inside = min(cells) >= 0 and max(cells) < x.shape[axis]
         if is_inside and len(spaced) == len(cells) and list(spaced) == cells:
-            shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+            shape = (*x.sizes[:axis], *indices.shape, *x.sizes[axis + 1 :])
             return views.reshape(builder, views.narrow(builder, x, axis, spaced), shape)
-    return views.indexed(builder, views.take(builder, x, indices, axis), indices, x.shape[axis])
+    return views.indexed(builder, views.take(builder, x, indices, axis), indices, x.sizes[axis])
 
 
 def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
@@ -45,7 +50,7 @@ def _check_elements(call: Call, x: Tensor, indices: Tensor) -> int:
 @operator("GatherElements")
 def gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, _check_elements(call, x, indices)
-    return views.indexed(builder, views.take_along(builder, x, indices, axis), indices, x.shape[axis])
+    return views.indexed(builder, views.take_along(builder, x, indices, axis), indices, x.sizes[axis])
 
 
 def _tuple_extents(x: Tensor, indices: Tensor, batch: int) -> Shape:

@@ -35,7 +35,7 @@ def gemm(call: Call, left: Tensor, right: Tensor, bias: Tensor | None = None) ->
     columns = transposed(builder, right) if call["transB"] else right
     result = scaled(matmul(builder, rows, columns), call["alpha"])
     if bias and call["beta"]:
-        if broadcast_shape(result.shape, bias.shape) != result.shape:
+        if builder.broadcast(result.sizes, bias.sizes) != result.sizes:
             raise misfit("a bias", bias, result, "a product")
         result = builder.elementwise(Expr.__add__, result, scaled(bias, call["beta"]))
     return views.convert(builder, result, left.dtype)

@@ -123,7 +123,7 @@ def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
     factor = builder.elementwise(Expr.__mul__, scale, _inverse_root(call, variance), dtype=wide)
     shift = builder.elementwise(lambda plus, centre, by: plus - centre * by, bias, mean, factor, dtype=wide)
     result = builder.elementwise(lambda value, gain, offset: value * gain + offset, source, factor, shift)
-    return [views.reshape(builder, result, x.shape)]
+    return [views.reshape(builder, result, x.sizes)]
 
 
 def _running(call: Call, old: Tensor, current: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from cldnnc.ir.index import flatten
 
 def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Shape]:
     windows = windows_over(call, x, call["kernel_shape"])
-    return windows, window_counts(x, windows, ceil=bool(call["ceil_mode"]))
+    return windows, window_counts(call.builder, x, windows, ceil=bool(call["ceil_mode"]))
 
 
 @operator("AveragePool", auto_pad=AUTO_PADS)
@@ -34,7 +34,12 @@ def average_pool(call: Call, x: Tensor) -> Tensor:
     windows, sizes = _geometry(call, x)
     dilated = any(window.dilation > 1 for window in windows)
     unpadded = not any(window.before or window.after for window in windows)
-    if call["count_include_pad"] and dilated and unpadded and sizes != window_counts(x, windows):
+    if (
+        call["count_include_pad"]
+        and dilated
+        and unpadded
+        and sizes != window_counts(call.builder, x, windows)
+    ):
         raise UnsupportedError(
             "ONNX and ONNX Runtime disagree on count_include_pad with ceil_mode, dilations and no pads"
         )

@@ -37,9 +37,9 @@ def _spelled_out_variance(call: Call, squares: Tensor, axes: list[int]) -> Tenso
         return None
     squaring, (base, other) = origin
     is_square = other is base if squaring.operator == "Mul" else call.known_number(other) == 2
-    moments = spelled_out_moments(call, *difference[1]) if is_square and base.shape == squares.shape else None
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(squares.shape))
-    if not moments or moments.variance.shape != kept:
+    moments = spelled_out_moments(call, *difference[1]) if is_square and base.sizes == squares.sizes else None
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(squares.sizes))
+    if not moments or moments.variance.sizes != kept:
         return None
     # Both layers keep a node, so that `keep_f32` can still name them.
     with call.builder.layer(squaring.layer):

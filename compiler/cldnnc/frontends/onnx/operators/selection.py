@@ -1,4 +1,4 @@
-"""Operators whose results have a length that depends on the data: a bounded buffer and a count."""
+"""Operators whose results have a length that depends on the data: such as suppression."""
 
 from __future__ import annotations
 
@@ -11,37 +11,37 @@ from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
-from cldnnc.ir.graph import Output
-from cldnnc.ir.index import axes, strides_of
+from cldnnc.ir.index import Index, axes
+from cldnnc.ir.sizes import Size, Sizes
 
 
-def _chosen(call: Call, flags: Tensor, capacity: int) -> tuple[Tensor, Tensor | None]:
-    """The row-major positions of the set flags, and how many there are unless that is known now."""
+def _chosen(call: Call, flags: Tensor, most: Size) -> Tensor:
+    """The row-major positions of the set flags, of which there are no more than `most`."""
     builder = call.builder
-    flat = views.convert(builder, views.reshape(builder, flags, [flags.size]), DType.bool)
-    known = builder.known_value(flat) if capacity else np.zeros(0, bool)
+    flat = views.convert(builder, views.reshape(builder, flags, [sz.product(flags.sizes)]), DType.bool)
+    known = builder.known_value(flat) if sz.highest(most) else np.zeros(0, bool)
     if known is not None:
-        return builder.constant(np.flatnonzero(known), DType.i32), None
+        return builder.constant(np.flatnonzero(known), DType.i32)
     if flat.size >= 1 << 31:
         raise ShapeError(f"it selects from {flat.size:,} elements; the limit is 2**31")
     counts = reductions.cumulative(builder, views.convert(builder, flat, DType.i32), "add", 0)
-    (source,) = axes(flat.shape, "r")
-    place = fn.where(flat[source], counts[source] - 1, -1)
-    unused = ops.Operand((capacity,), fn.constant(0, DType.i32))
-    op = ops.Scatter((capacity,), unused, flat.shape, (place,), fn.cast(source, DType.i32), None, unique=True)
-    return builder.emit(op, DType.i32), builder.compute((), DType.i64, lambda _: counts[flat.size - 1])
+    (source,), (size,) = axes(flat.shape, "r"), flat.sizes
+    total = fn.where(fn.present([Index()], [size]), counts[size - 1], 0)
+    sizes = (builder.sizing.length(total, most),)
+    place = fn.where(fn.all_of([fn.present([source], [size]), flat[source]]), counts[source] - 1, -1)
+    unused = ops.Operand(shape := sz.largest(sizes), fn.constant(0, DType.i32))
+    steps = () if flat.is_fixed else flat.sizes
+    op = ops.Scatter(
+        shape, unused, flat.shape, (place,), fn.cast(source, DType.i32), None, True, counts=steps
+    )
+    return builder.emit(op, DType.i32, sizes=sizes)
 
 
-def _bounded(tensor: Tensor, count: Tensor | None, axis: int) -> Tensor | Output:
-    return Output(tensor, count, axis) if count else tensor
-
-
-def _coordinates(position: Expr, shape: tuple[int, ...]) -> list[Expr]:
-    return [
-        fn.apply("rem", position / step, size) for step, size in zip(strides_of(shape), shape, strict=True)
-    ]
+def _coordinates(position: Expr, sizes: Sizes) -> list[Expr]:
+    return [fn.apply("rem", position / sz.product(sizes[at + 1 :]), size) for at, size in enumerate(sizes)]
 
 
 def _one_of(options: list[Expr], which: Scalar) -> Expr:
@@ -52,23 +52,22 @@ def _one_of(options: list[Expr], which: Scalar) -> Expr:
 
 
 @operator("NonZero")
-def non_zero(call: Call, x: Tensor) -> Tensor | Output:
-    positions, count = _chosen(call, x, x.size)
-    found = call.builder.compute(
-        (x.rank, positions.size),
+def non_zero(call: Call, x: Tensor) -> Tensor:
+    positions = _chosen(call, x, sz.product(x.sizes))
+    return call.builder.compute(
+        (x.rank, *positions.sizes),
         DType.i64,
-        lambda at: _one_of(_coordinates(positions[at[1]], x.shape), at[0]),
+        lambda at: _one_of(_coordinates(positions[at[1]], x.sizes), at[0]),
     )
-    return _bounded(found, count, 1)
 
 
 @operator("Compress")
-def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor | Output:
-    source = views.reshape(call.builder, x, [x.size]) if call["axis"] is None else x
+def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor:
+    source = views.reshape(call.builder, x, [sz.product(x.sizes)]) if call["axis"] is None else x
     axis = views.checked_axis(call.get("axis", 0), source.rank)
-    flags = views.narrow(call.builder, condition, 0, range(min(condition.size, source.shape[axis])))
-    positions, count = _chosen(call, flags, flags.size)
-    return _bounded(views.take(call.builder, source, positions, axis), count, axis)
+    length = sz.minimum(condition.sizes[0], source.sizes[axis])
+    flags = views.narrow(call.builder, condition, 0, views.Cells(0, length))
+    return views.take(call.builder, source, _chosen(call, flags, length), axis)
 
 
 def _corners(builder: Builder, boxes: Tensor, centred: bool) -> Tensor:
@@ -81,7 +80,7 @@ def _corners(builder: Builder, boxes: Tensor, centred: bool) -> Tensor:
             return fn.where(fn.equal(end, 0), first - second * 0.5, first + second * 0.5)
         return fn.where(fn.equal(end, 0), fn.minimum(first, second), fn.maximum(first, second))
 
-    return builder.compute((*boxes.shape[:2], 2, 2), DType.f32, edge)
+    return builder.compute((*boxes.sizes[:2], 2, 2), DType.f32, edge)
 
 
 def _overlap(one: Callable[[int, int], Expr], other: Callable[[int, int], Expr]) -> Expr:
@@ -103,10 +102,13 @@ def suppress(
     most: Tensor | None = None,
     overlap_limit: Tensor | None = None,
     least_score: Tensor | None = None,
-) -> Tensor | Output:
-    builder, shape = call.builder, scores.shape
-    if scores.rank != 3 or boxes.shape != (shape[0], shape[2], 4):
-        raise misfit("boxes", boxes, scores, "scores")
+) -> Tensor:
+    builder, shape, sizes = call.builder, scores.shape, scores.sizes
+    fault = misfit("boxes", boxes, scores, "scores")
+    if scores.rank != 3 or boxes.rank != 3:
+        raise fault
+    for own, wanted in zip(boxes.sizes, (sizes[0], sizes[2], 4), strict=True):
+        builder.sizing.unified(own, wanted, str(fault))
     stated = call.known_number(overlap_limit) if overlap_limit else None
     if stated is not None and not 0 <= stated <= 1:
         raise ShapeError(f"its iou_threshold must be from 0 to 1, not {stated:g}")
@@ -114,7 +116,7 @@ def suppress(
     limit = max(0, min(call.number(most) if most else 0, shape[2])) if known else shape[2]
     if not limit or not scores.size:
         return builder.constant(np.zeros((0, 3)), DType.i64)
-    order = reductions.top_positions(builder, scores, 2, shape[2], descending=True)
+    order = reductions.top_positions(builder, scores, 2, sizes[2], descending=True)
     corners = _corners(builder, boxes, bool(call["center_point_box"]))
 
     def box_at(point: Point) -> Callable[[int, int], Expr]:
@@ -126,17 +128,20 @@ def suppress(
     overlap = ops.Operand(pairs, _overlap(box_at((batch, label, better)), box_at((batch, label, worse))))
     score = scores[batch, label, order[axes(shape)]]
     candidate = score > scalar(least_score) if least_score else fn.constant(True, DType.bool)
+    candidate = fn.all_of([fn.present(axes(shape), sizes), candidate])
     threshold = scalar(overlap_limit) if overlap_limit else fn.constant(0, DType.f32)
-    kept = builder.emit(ops.Suppress(shape, candidate, overlap, threshold, 1.0, limit), DType.bool)
+    kept = builder.emit(
+        ops.Suppress(shape, candidate, overlap, threshold, 1.0, limit), DType.bool, sizes=sizes
+    )
     if overlap_limit and not builder.is_constant(overlap_limit):
         builder.checked(kept, overlap_limit, 0.0, 1.0, "a threshold")
     if most and not known:
         ranks = reductions.cumulative(builder, views.convert(builder, kept, DType.i32), "add", 2)
         kept = builder.elementwise(lambda flag, rank: flag & (rank <= scalar(most)), kept, ranks)
-    positions, count = _chosen(call, kept, shape[0] * shape[1] * limit)
+    positions = _chosen(call, kept, shape[0] * shape[1] * limit)
 
     def selected(point: Point) -> Expr:
-        image, label, rank = _coordinates(positions[point[0]], shape)
+        image, label, rank = _coordinates(positions[point[0]], sizes)
         return _one_of([image, label, order[image, label, rank]], point[1])
 
-    return _bounded(builder.compute((positions.size, 3), DType.i64, selected), count, 0)
+    return builder.compute((*positions.sizes, 3), DType.i64, selected)

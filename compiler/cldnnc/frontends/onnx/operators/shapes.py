@@ -1,13 +1,13 @@
 """Views: operators that move elements to places known at compile time."""
 
-import math
-
-from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
+from cldnnc.frontends.onnx.errors import NotConstantError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Dim, Sizes
 
 
 @operator("Identity")
@@ -17,23 +17,29 @@ def identity(call: Call, x: Value) -> Value:
 
 @operator("Reshape")
 def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    sizes = call.numbers(shape)
+    sizes = call.sizes(shape)
+    if any(isinstance(size, Dim) and size.low < 0 for size in sizes):  # it might be -1
+        raise NotConstantError(shape)
     if not call["allowzero"]:
         if 0 in sizes[x.rank :]:
-            raise ShapeError(f"the shape {sizes} copies an axis that {list(x.shape)} does not have")
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+            raise ShapeError(f"the shape {sizes} copies an axis that {list(x.sizes)} does not have")
+        sizes = [x.sizes[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     return views.reshape(call.builder, x, sizes)
 
 
 @operator("Flatten")
 def flatten(call: Call, x: Tensor) -> Tensor:
     axis = x.rank if call["axis"] == x.rank else views.checked_axis(call["axis"], x.rank)
-    return views.reshape(call.builder, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+    return views.reshape(call.builder, x, [sz.product(x.sizes[:axis]), sz.product(x.sizes[axis:])])
 
 
 @operator("Squeeze")
 def squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    dropped = call.setting("axes", axes) or [axis for axis, size in enumerate(x.shape) if size == 1]
+    if not (dropped := call.setting("axes", axes)):
+        dropped = [axis for axis, size in enumerate(x.sizes) if size == 1]
+        for size in x.sizes:
+            if isinstance(size, Dim) and size.low <= 1:
+                call.builder.sizing.require(fn.not_equal(size, 1), "would change its rank; give it its axes")
     return views.drop_axes(call.builder, x, dropped)
 
 
@@ -49,12 +55,12 @@ def transpose(call: Call, x: Tensor) -> Tensor:
 
 @operator("Expand")
 def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    return views.expand(call.builder, x, call.numbers(shape))
+    return views.expand(call.builder, x, call.sizes(shape))
 
 
 @operator("Tile")
 def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
-    return views.tile(call.builder, x, call.numbers(repeats))
+    return views.tile(call.builder, x, call.sizes(repeats))
 
 
 @operator("Concat")
@@ -65,11 +71,11 @@ def concat(call: Call, *parts: Tensor) -> Tensor:
 
 @operator("Split")
 def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
-    sizes, count = call.setting("split", given), call.output_count
+    sizes, count = call.size_setting("split", given), call.output_count
     if not sizes:
-        extent = x.shape[views.checked_axis(call["axis"], x.rank)]
-        size = ceil_div(extent, count)
-        sizes = [max(0, min(size, extent - part * size)) for part in range(count)]
+        extent = x.sizes[views.checked_axis(call["axis"], x.rank)]
+        size = sz.ceiling(extent, count)
+        sizes = [sz.maximum(0, sz.minimum(size, extent - part * size)) for part in range(count)]
     if len(sizes) != count or call.get("num_outputs", count) != count:
         raise ShapeError(f"the number of parts is not that of its {count} outputs")
     return views.split_into(call.builder, x, call["axis"], sizes)
@@ -84,16 +90,15 @@ def strided_slice(
     axes: Tensor | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    firsts, stops = call.setting("starts", starts) or [], call.setting("ends", ends) or []
+    firsts, stops = call.size_setting("starts", starts) or [], call.size_setting("ends", ends) or []
     along = call.setting("axes", axes) or list(range(len(firsts)))
     strides = call.setting("steps", steps) or [1] * len(firsts)
     counts = {len(firsts), len(stops), len(views.checked_axes(along, x.rank)), len(strides)}
     if len(counts) > 1 or 0 in strides:
         raise ShapeError("its starts, ends, axes and steps must be equally many, and no step may be 0")
-    ranges = [range(extent) for extent in x.shape]
+    ranges = [views.Cells(0, size) for size in x.sizes]
     for axis, start, stop, step in zip(along, firsts, stops, strides, strict=True):
-        # Unlike Python, ONNX moves a start before the beginning onto the first element even going backwards.
-        ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : stop : step]
+        ranges[axis] = views.Cells.sliced(x.sizes[axis], start, stop, step)
     return views.strided_slice(call.builder, x, ranges)
 
 
@@ -101,21 +106,21 @@ def strided_slice(
 def pad(
     call: Call, x: Tensor, pads: Tensor | None = None, fill: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
-    widths = call.setting("pads", pads) or []
+    widths = call.size_setting("pads", pads) or []
     along = call.numbers(axes) if axes else range(x.rank)
     if len(widths) != 2 * len(views.checked_axes(along, x.rank)):
         raise ShapeError(f"{len(widths)} pads were given for {len(along)} axes")
-    before, after = [0] * x.rank, [0] * x.rank
+    before, after = ([sz.ZERO] * x.rank for _ in range(2))
     for position, axis in enumerate(along):
         before[axis], after[axis] = widths[position], widths[position + len(along)]
-    if call["mode"] != "constant" and min(widths, default=0) < 0:
+    if call["mode"] != "constant" and min(map(sz.lowest, widths), default=0) < 0:
         # What is cropped away is not reflected or wrapped around.
         kept = [
-            range(max(-low, 0), size + min(high, 0))
-            for size, low, high in zip(x.shape, before, after, strict=True)
+            views.Cells(sz.maximum(-low, 0), sz.maximum(size + sz.minimum(low, 0) + sz.minimum(high, 0), 0))
+            for size, low, high in zip(x.sizes, before, after, strict=True)
         ]
         x = views.strided_slice(call.builder, x, kept)
-        before, after = [max(width, 0) for width in before], [max(width, 0) for width in after]
+        before, after = ([sz.maximum(width, 0) for width in side] for side in (before, after))
     value = call.get("value", 0)
     if fill and fill.size:
         known = call.known_number(fill)
@@ -123,10 +128,10 @@ def pad(
     return views.pad(call.builder, x, before, after, call["mode"], value)
 
 
-def _image_shape(call: Call, x: Tensor) -> tuple[int, ...]:
+def _image_shape(call: Call, x: Tensor) -> Sizes:
     if x.rank != 4 or call["blocksize"] < 1:
-        raise ShapeError(f"blocks of {call['blocksize']} do not fit an input of shape {list(x.shape)}")
-    return x.shape
+        raise ShapeError(f"blocks of {call['blocksize']} do not fit an input of shape {list(x.sizes)}")
+    return x.sizes
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))
@@ -159,4 +164,4 @@ def triangle(call: Call, x: Tensor, diagonal: Tensor | None = None) -> Tensor:
         above, offset = fn.position(point[-1] - point[-2]), scalar(diagonal) if diagonal else 0
         return fn.where(above >= offset if call["upper"] else above <= offset, x[point], 0)
 
-    return call.builder.compute(x.shape, x.dtype, element)
+    return call.builder.compute(x.sizes, x.dtype, element)

@@ -47,7 +47,7 @@ class Pooling(Sliding):
         if self.global_pooling == (self.size is not None):
             raise ShapeError("it needs either the key 'size' or 'global_pooling'")
         windows = self._windows(x, x.shape[2:] if self.size is None else self.size)
-        sizes = self._forced_sizes(x) or self._counts(x, windows)
+        sizes = self._forced_sizes(x) or self._counts(builder, x, windows)
         for window, size, extent in zip(windows, sizes, x.shape[2:], strict=True):
             outside = window.before >= window.span or (size - 1) * window.stride - window.before >= extent
             if outside and self.mode != "average":
@@ -57,9 +57,9 @@ class Pooling(Sliding):
         best = pool(builder, x, "max", windows, sizes)
         return best, self._argmax(builder, x, best, windows)
 
-    def _counts(self, x: Tensor, windows: Sequence[Window]) -> Shape:
-        whole = window_counts(x, windows)  # with either rounding, the first window must fit
-        return window_counts(x, windows, ceil=True) if self.rounding == "ceil" else whole
+    def _counts(self, builder: Builder, x: Tensor, windows: Sequence[Window]) -> Shape:
+        whole = window_counts(builder, x, windows)  # with either rounding, the first window must fit
+        return window_counts(builder, x, windows, ceil=True) if self.rounding == "ceil" else whole
 
     def _argmax(self, builder: Builder, x: Tensor, best: Tensor, windows: Sequence[Window]) -> Tensor:
         need_positions(x.size, DType[self.argmax_type], "argmax_type")

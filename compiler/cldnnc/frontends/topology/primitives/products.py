@@ -43,7 +43,7 @@ class Convolution(Sliding):
         if sizes:
             windows = [reaching(*row) for row in zip(windows, x.shape[2:], sizes, strict=True)]
         if per_position:
-            counts = sizes or sliding.window_counts(x, windows)
+            counts = sizes or sliding.window_counts(builder, x, windows)
             result = self._per_position(builder, x, weights, windows, counts)
         else:
             result = sliding.convolution(builder, x, weights, windows, self.groups)

@@ -1,0 +1,172 @@
+"""Sizes that are known only at run time: where they arise, and what a run must check of them."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from cldnnc.common import limits
+from cldnnc.frontends.symbolic import as_size, bounds_of
+from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.compare import structure
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor, cast, extent
+from cldnnc.ir.rewrite import loads
+from cldnnc.ir.sizes import Dim, Size, Sizes, Symbol
+
+UNBOUNDED = (1 << 31) - 1
+_LONGEST = 1 << 30
+
+
+class UnboundedError(ShapeError):
+    """`tensors` hold the lengths that have no bound."""
+
+    def __init__(self, message: str, tensors: Sequence[Tensor]) -> None:
+        super().__init__(message)
+        self.tensors = tensors
+
+
+class Sizing:
+    """`store` makes a node for an i32 of shape [1], and `check` one that fails a run unless a flag is set."""
+
+    def __init__(
+        self,
+        max_lengths: Mapping[str, int],
+        store: Callable[[Expr], Tensor],
+        check: Callable[[Expr, str], None],
+        magnitudes: Mapping[Tensor, float],
+    ) -> None:
+        self.layer = ""
+        self.ranges: dict[str, Symbol] = {}
+        self.lengths: dict[Symbol, str] = {}  # with the layer at which each arises
+        self.limited_layers: set[str] = set()  # those that took a maximum length, or could have
+        self._max_lengths, self._store, self._check, self._magnitudes = max_lengths, store, check, magnitudes
+        self._given = Tensor("extents", (limits.MAX_RANGES,), DType.i32)
+        self._of_inputs: set[Symbol] = set()  # lengths that follow from the inputs' shapes alone
+        self._of_values: dict[Hashable, Size] = {}
+        self._limited: dict[Size, Size] = {}
+
+    def range(self, name: str, low: int, high: int, typical: int) -> Size:
+        """A size that the inputs' shapes give."""
+        if low < high and name not in self.ranges:
+            if len(self.ranges) == limits.MAX_RANGES:
+                raise ShapeError(f"the model has more ranges than the limit of {limits.MAX_RANGES}")
+            self.ranges[name] = Symbol(name, low, high, typical, self._given, len(self.ranges), is_given=True)
+        return sz.of_symbol(self.ranges[name]) if low < high else low
+
+    def size_of(self, element: Expr) -> Size:
+        """The value of an integer from `Elements`. It may be negative, and may have no useful bound."""
+        if (size := as_size(element)) is None:
+            key = structure(element)
+            if key not in self._of_values:
+                self._of_values[key] = self.symbol(element, *bounds_of(element, self._magnitudes))
+            size = self._of_values[key]
+        return self._limited.get(size, size)
+
+    def symbol(self, value: Expr, low: float, high: float) -> Size:
+        """A new size, which a node computes from `value` and forces into the bounds."""
+        least, most = (int(max(-UNBOUNDED, min(end, UNBOUNDED))) for end in (low, high))
+        if least == most:
+            return least
+        stored = self._store(fn.clip(cast(value, DType.i64), least, most))
+        usual = max(least, min(most, math.isqrt(max(most, 0) * 64), 1024))
+        symbol = Symbol(f"#{len(self.lengths)}", least, most, usual, stored, is_given=False)
+        self.lengths[symbol] = self.layer
+        dims = [load.tensor.dim for load in loads(value)]
+        if all(dim is not None and not self._from_data(dim) for dim in dims):
+            self._of_inputs.add(symbol)
+        return sz.of_symbol(symbol)
+
+    def length(self, value: Expr, most: Size) -> Size:
+        """A count that arises from the data at this layer, and never passes `most`."""
+        return self.limited(self.symbol(value, 0, sz.highest(most)))
+
+    def limited(self, size: Size) -> Size:
+        """`size` within the user's maximum length, if it depends on data. A run past that fails."""
+        if not isinstance(size, Dim) or not (sources := self._from_data(size)):
+            return size
+        layers = [self.layer, *(self.lengths[symbol] for symbol in sources)]
+        self.limited_layers.update(layers)
+        most = next((self._max_lengths[name] for name in (*layers, "*") if name in self._max_lengths), None)
+        if most is None and size.high >= _LONGEST:
+            raise UnboundedError(
+                f"its size depends on the data and has no bound; pass {self._flag(self.layer)}",
+                [symbol.tensor for symbol in sources],
+            )
+        if most is None or size.high <= most:
+            return size
+        self._check(
+            extent(size) <= most, f"gave a size over its maximum length of {most:,}; raise --max-length"
+        )
+        bounded = self._limited[size] = sz.minimum(size, most)
+        return bounded
+
+    def as_axis(self, size: Size) -> Size:
+        """A size that a tensor can have."""
+        if not isinstance(size, Dim):
+            return size
+        size = self._limited.get(size, size)
+        if sz.highest(size) >= _LONGEST:
+            size = self.limited(size)
+        if sz.lowest(size) < 0 <= sz.highest(size):
+            self.require_at_most(0, size, "got a negative size")
+            return sz.maximum(size, 0)
+        return size
+
+    def advice(self, sizes: Sequence[Size]) -> str:
+        """How to make a tensor of these sizes smaller, if its bounds come from data."""
+        sources = [symbol for size in sizes if isinstance(size, Dim) for symbol in self._from_data(size)]
+        largest = max(sources, key=lambda symbol: symbol.high, default=None)
+        return (
+            f"; its size depends on the data, so pass {self._flag(self.lengths[largest])}" if largest else ""
+        )
+
+    def require(self, condition: Expr, cause: str) -> None:
+        """`cause` follows the layer's name in the message."""
+        self._check(condition, cause)
+
+    def require_at_most(self, small: Size, large: Size, cause: str) -> None:
+        if sz.lowest(small - large) > 0:
+            raise ShapeError(f"it {cause}")
+        if not sz.at_most(small, large):
+            self._check(extent(small - large) <= 0, cause)
+
+    def unified(self, a: Size, b: Size, cause: str) -> Size:
+        """One of two sizes that must be equal: the one with the lower bound."""
+        if not sz.same(a, b):
+            if sz.lowest(a - b) > 0 or sz.highest(a - b) < 0:
+                raise ShapeError(cause)
+            self._check(fn.equal(a - b, 0), f"got sizes that do not fit: {cause}")
+        return min(a, b, key=lambda size: (sz.highest(size), isinstance(size, Dim)))
+
+    def broadcast(self, *shapes: Sizes) -> Sizes:
+        """As numpy does it, also where a size turns out to be 1 only at run time."""
+        rank = max(map(len, shapes), default=0)
+        cause = f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
+        result: list[Size] = [1] * rank
+        for shape in shapes:
+            for axis, size in enumerate(shape, rank - len(shape)):
+                result[axis] = self._broadcast(result[axis], size, cause)
+        return tuple(result)
+
+    def _broadcast(self, a: Size, b: Size, cause: str) -> Size:
+        if a == 1 or b == 1 or sz.same(a, b):
+            return b if a == 1 else a
+        may_spread = [size for size in (a, b) if sz.lowest(size) <= 1 <= sz.highest(size)]
+        if not may_spread:
+            return self.unified(a, b, cause)
+        fits = fn.equal(a - b, 0)
+        for size in may_spread:
+            fits |= fn.equal(size, 1)
+        self._check(fits, f"got sizes that do not fit: {cause}")
+        if len(may_spread) == 1:
+            return b if may_spread[0] is a else a
+        return sz.minimum(sz.maximum(a, b), a * b)  # with a 0, the other is 0 or 1
+
+    def _from_data(self, size: Dim) -> list[Symbol]:
+        return [symbol for symbol in size.symbols if not symbol.is_given and symbol not in self._of_inputs]
+
+    def _flag(self, layer: str) -> str:
+        return f"--max-length {shlex.quote(f'{layer}=N') if layer.isprintable() else 'N'}"
