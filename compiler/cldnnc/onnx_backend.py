@@ -19,27 +19,28 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.onnx.errors import NeedsInputsError
 from cldnnc.frontends.source import Specialization
-from cldnnc.ir.dtypes import Array, Shape
+from cldnnc.ir.dtypes import Array
 
 __all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 _Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
-_Build = Callable[[onnx.ModelProto, Mapping[str, Shape]], _Run]
+_Build = Callable[[Specialization], _Run]
 
 
 class _Prepared(BackendRep):
     def __init__(self, model: onnx.ModelProto, build: _Build) -> None:
         self._model = model
         self._build = build
-        self._names = list(read(model).input_shapes)
-        self._constants = [tensor.name for tensor in model.graph.initializer]
+        self._source = read(model)
+        self._names = list(self._source.input_shapes)
+        self._constants = list(self._source.defaulted_inputs)
         self._built: tuple[object, _Run] | None = None
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or one array."""
         feeds = self._feeds(inputs)
         if not self._built or self._built[0] != self._signature(feeds):
-            run = self._build(*self._specialised(feeds))
+            run = self._build(self._specialization(feeds))
             self._built = self._signature(feeds), run
         results = self._built[1](self._variable(feeds))
         names = [output.name for output in self._model.graph.output]
@@ -69,29 +70,19 @@ class _Prepared(BackendRep):
         variable = self._variable(feeds)
         return {name: (value.shape, name in variable or value.tobytes()) for name, value in feeds.items()}
 
-    def _specialised(self, feeds: Mapping[str, Array]) -> tuple[onnx.ModelProto, dict[str, Shape]]:
-        """The model with the inputs that it needs at compile time made constants, and the others' shapes."""
+    def _specialization(self, feeds: Mapping[str, Array]) -> Specialization:
+        """The inputs that the model needs at compile time as constants, and the others' shapes."""
         while True:
             shapes = {name: value.shape for name, value in self._variable(feeds).items()}
-            model = _with_constants(self._model, {name: feeds[name] for name in feeds if name not in shapes})
+            spec = Specialization(shapes=shapes, constants={x: feeds[x] for x in feeds if x not in shapes})
             try:
-                read(model).lower(Specialization(shapes=shapes))
+                self._source.lower(spec)
             except NeedsInputsError as error:
+                if not error.inputs:
+                    raise
                 self._constants += error.inputs
             else:
-                return model, shapes
-
-
-def _with_constants(model: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
-    if not values:
-        return model
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    types = {item.name: item.type.tensor_type.elem_type for item in model.graph.input}
-    for name, value in values.items():
-        typed = value.astype(helper.tensor_dtype_to_np_dtype(types[name])) if name in types else value
-        copy.graph.initializer.append(numpy_helper.from_array(typed, name))  # the last of a name counts
-    return copy
+                return spec
 
 
 class CldnncBackend(Backend):
@@ -103,8 +94,8 @@ class CldnncBackend(Backend):
         chosen = options.get("opencl_device", None if device == "CPU" else "gpu")
         settings = {name: options[name] for name in ("target", "precision", "optimize") if name in options}
 
-        def build(specialised: onnx.ModelProto, shapes: Mapping[str, Shape]) -> _Run:
-            bundle = cldnnc.compile(specialised, shapes=shapes, **settings)
+        def build(spec: Specialization) -> _Run:
+            bundle = cldnnc.compile(model, shapes=spec.shapes, constants=spec.constants, **settings)
             return cldnnrt.load(bundle.to_bytes(), device=chosen).run
 
         return _Prepared(model, build)

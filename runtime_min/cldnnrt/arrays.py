@@ -35,6 +35,12 @@ def read(specifications: Sequence[str], names: Sequence[str] = ()) -> dict[str, 
     return arrays
 
 
+def read_one(path: str) -> NDArray[Any]:
+    if not isinstance(found := _load(path), np.ndarray):
+        raise InputError(f"{path!r} holds named arrays; give a .npy file")
+    return found
+
+
 def split(specification: str) -> tuple[str, str]:
     """The name, if any, and the path. Either may hold `=`, so the file that exists decides."""
     cuts = [at for at, letter in enumerate(specification[:-1]) if letter == "="]

@@ -3,17 +3,23 @@
 import math
 import os
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
+
 from cldnnc.backend.options import Precision
 from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Range
+from cldnnc.ir.dtypes import Array
+from cldnnrt import InputError
+from cldnnrt.arrays import read_one as read_array
 
 _LISTED_NAMES = 12
 _PRECISION_ALIASES = {"native": ("f32", "fp32", "float32"), "f16": ("fp16", "float16", "half")}
@@ -110,6 +116,20 @@ def whole_shapes(shapes: object) -> dict[str, tuple[int | Range, ...]]:
             raise CompileError(f"the shape of {name!r} must be integers that are not negative, not {given!r}")
         fixed[name] = tuple(item if isinstance(item, Range) else int(item) for item in items)
     return fixed
+
+
+def constants(given: object) -> dict[str, Array]:
+    """Copies, from numbers, arrays and the paths of .npy files."""
+    values = {}
+    for name, value in mapping("constants", given, "{'sr': 16000}").items():
+        try:
+            is_file = isinstance(value, str | os.PathLike)
+            values[name] = read_array(os.fspath(value)) if is_file else np.array(value)
+        except (InputError, ValueError, TypeError) as error:
+            raise CompileError(f"--const for {name!r}: {error}") from None
+        if values[name].dtype.kind not in "biuf":
+            raise CompileError(f"--const for {name!r} must be real numbers, not {reprlib.repr(value)}")
+    return values
 
 
 def byte_count(size: Any) -> int:

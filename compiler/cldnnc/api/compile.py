@@ -15,10 +15,11 @@ from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
 from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import Target
-from cldnnc.bundle import CONVERSIONS_KEY, Bundle
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, Bundle
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.common.threads import repeatable_sums
+from cldnnc.frontends.fixed_inputs import to_record
 from cldnnc.goldens.self_test import SelfTest
 from cldnnc.ir.graph import Graph
 from cldnnrt.format import Contents
@@ -51,6 +52,7 @@ def compile(
     conversions: Sequence[str] = (),
     pad: Sequence[str] = (),
     max_length: int | Mapping[str, int] | None = None,
+    constants: Mapping[str, Any] | None = None,
     keep_f32: Sequence[str] = (),
     max_memory: int | str | None = None,
     tuning: str | os.PathLike[str] | None = None,
@@ -76,6 +78,7 @@ def compile(
         conversions: inputs to take as a camera gives them, as in "image:u8,nhwc,bgr,scale=1/255".
         pad: dimensions that take any size up to their largest, as a range from 1 does.
         max_length: the most for a size that depends on the data, at every layer or by a layer's name.
+        constants: values for inputs, which are then no inputs: numbers, arrays or the paths of .npy files.
         keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
         max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
         tuning: a file written by `cldnnc tune`.
@@ -108,6 +111,8 @@ def _build(request: Request) -> Bundle:
     metadata, kept = dict(graphs[0].metadata), set[str]()
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
+    if graphs[0].fixed_inputs:
+        metadata[CONSTANTS_KEY] = to_record(graphs[0].fixed_inputs)
 
     def build(targets: Sequence[Target]) -> Contents:
         pool, plans = Pool(), []

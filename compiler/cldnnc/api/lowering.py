@@ -26,6 +26,7 @@ def lower(request: Request) -> LoweredModel:
     model, specs = with_conversions(read_model(request.source), request.conversions), request.specs
     declared = model.input_shapes
     arguments.require_known("input", specs[0].shapes, declared)
+    arguments.require_known("input", specs[0].constants, [*declared, *model.defaulted_inputs])
     named = [size for shape in declared.values() for size in shape or () if isinstance(size, str)]
     advice = "; --shape INPUT=1x3x224x224 sets unnamed sizes"
     arguments.require_known("dimension", specs[0].dims, named, advice)

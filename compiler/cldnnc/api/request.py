@@ -36,7 +36,8 @@ def checked_request(
     source: Any, target: Any = "auto", precision: Any = "native", dims: Any = None, shapes: Any = None,
     outputs: Any = None, optimize: Any = True, golden: Any = "random", *, expected: Any = None,
     rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), max_length: Any = None,
-    keep_f32: Any = (), max_memory: Any = None, tuning: Any = None, persistent: Any = True, dump: Any = None,
+    constants: Any = None, keep_f32: Any = (), max_memory: Any = None, tuning: Any = None,
+    persistent: Any = True, dump: Any = None,
 ) -> Request:  # fmt: skip
     """Takes what `cldnnc.compile` takes, or raises CompileError."""
     sizes, fixed = (
@@ -47,9 +48,8 @@ def checked_request(
     if wanted == ():
         raise CompileError("outputs is empty; leave it out to get the model's own")
     combinations = (dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values()))
-    specs = tuple(
-        Specialization(each, fixed, wanted, arguments.max_lengths(max_length)) for each in combinations
-    )
+    lengths, values = arguments.max_lengths(max_length), arguments.constants(constants)
+    specs = tuple(Specialization(each, fixed, wanted, lengths, values) for each in combinations)
     options = Options(
         arguments.precision(precision),
         bool(optimize),

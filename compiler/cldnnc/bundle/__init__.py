@@ -8,6 +8,8 @@ from cldnnrt.format import Contents
 
 # The metadata entry that lists `--input` conversions, as JSON.
 CONVERSIONS_KEY = "cldnnc.conversions"
+# The one that has the values of `--const`.
+CONSTANTS_KEY = "cldnnc.constants"
 
 
 class Bundle:

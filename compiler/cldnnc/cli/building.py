@@ -26,6 +26,7 @@ def compile(
     output: flags.Outputs = None,
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
+    const: flags.Constants = None,
     pad: Annotated[Texts, repeated("--pad", "DIM", "Take any size up to the dimension's largest.")] = None,
     max_length: Annotated[
         Texts, repeated("--max-length", "[LAYER=]N", "The most for a size that depends on the data.")
@@ -48,7 +49,9 @@ def compile(
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph after each pass.")] = None,
 ) -> None:
     """Compile a model into a bundle."""
-    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32, no_persistent)
+    settings = _settings(
+        target, precision, dim, shape, output, level, conversion, const, keep_f32, no_persistent
+    )
     lengths = flags.max_lengths(max_length)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
@@ -75,6 +78,7 @@ def tune(
     output: flags.Outputs = None,
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
+    const: flags.Constants = None,
     keep_f32: flags.KeepF32 = None,
     no_persistent: flags.NoPersistent = False,
     # These flags of `compile` change no kernel choice. They are taken so that one list of flags serves both.
@@ -87,7 +91,9 @@ def tune(
     ] = None,
 ) -> None:  # fmt: skip
     """Measure kernel variants on a device, for `compile --tuning`."""
-    settings = _settings(target, precision, dim, shape, output, level, conversion, keep_f32, no_persistent)
+    settings = _settings(
+        target, precision, dim, shape, output, level, conversion, const, keep_f32, no_persistent
+    )
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
         os.environ["CLDNN_DEVICE"] = device  # for the target auto
@@ -108,7 +114,7 @@ def schema() -> None:
 
 def _settings(
     target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
-    keep_f32: Texts, no_persistent: bool,
+    const: Texts, keep_f32: Texts, no_persistent: bool,
 ) -> dict[str, Any]:  # fmt: skip
     return {
         "target": [name for item in target or ["auto"] for name in item.split(",")],
@@ -118,6 +124,7 @@ def _settings(
         "outputs": output or None,
         "optimize": level > 0,
         "conversions": conversion,
+        "constants": flags.constants(const),
         "keep_f32": keep_f32,
         "persistent": not no_persistent,
     }

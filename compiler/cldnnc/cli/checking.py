@@ -52,12 +52,15 @@ def verify(
     ] = None,
     inputs: flags.InputFiles = None,
     device: flags.Device = None,
+    const: flags.Constants = None,
 ) -> None:
     """Run a bundle's self-test, or compare it with its model."""
     if inputs and not against:
         raise typer.BadParameter(
             "the self-test has its own inputs; add --against MODEL", param_hint="--input"
         )
+    if const and not against:
+        raise typer.BadParameter("it fixes an input of the model; add --against MODEL", param_hint="--const")
     if against is None:
         from cldnnrt import cli
 
@@ -68,8 +71,9 @@ def verify(
         from cldnnc.tools.against import verify_against
         from cldnnc.tools.loading import read_inputs
 
+        constants = flags.constants(const)
         with reporting("starting"):
-            verdicts = list(verify_against(bundle, against, device, read_inputs(bundle, inputs)))
+            verdicts = list(verify_against(bundle, against, device, read_inputs(bundle, inputs), constants))
         passed = all(verdict.passed for verdict in verdicts)
         print(*verdicts, sep="\n", file=sys.stdout if passed else sys.stderr)
     if not passed:

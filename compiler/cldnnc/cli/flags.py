@@ -1,5 +1,7 @@
 """Flags that several commands take, and the reading of their values."""
 
+import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -43,6 +45,9 @@ Level = Annotated[
 ]
 _CONVERSION = "Convert frames on the device, as in image:u8,nhwc,bgr,scale=1/255,mean=0.5,std=0.5."
 Conversions = Annotated[Texts, repeated("--input", "NAME:OPTIONS", _CONVERSION)]
+Constants = Annotated[
+    Texts, repeated("--const", "INPUT=VALUE", "Fix an input: 16000, true, [0.5,1] or FILE.npy.")
+]
 KeepF32 = Annotated[Texts, repeated("--keep-f32", "PATTERN", "Layers or tensors that f16 leaves in f32.")]
 NoPersistent = Annotated[
     bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
@@ -59,6 +64,22 @@ def dims(items: Texts) -> dict[str, str | list[int]]:
 def max_lengths(items: Texts) -> dict[str, int]:
     named = [item if "=" in item else f"*={item}" for item in items or ()]
     return assignments("--max-length", named, "1000 or LAYER=1000", int)
+
+
+def constants(items: Texts) -> dict[str, Any]:
+    """Numbers, lists of them, or the names of files."""
+
+    def value(text: str) -> Any:
+        if text.lower().endswith((".npy", ".npz")) or os.path.isfile(text):  # noqa: PTH113
+            return text
+        if "," in text and not text.lstrip().startswith("["):
+            text = f"[{text}]"
+        try:
+            return json.loads(text.lower())
+        except ValueError:
+            return float(text)
+
+    return assignments("--const", items, "sr=16000, scales=0.5,1 or style=file.npy", value)
 
 
 def shapes(items: Texts) -> dict[str, list[int | str]]:

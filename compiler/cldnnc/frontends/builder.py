@@ -88,6 +88,7 @@ class Builder:
         self.tally = tally or Tally()
         self.reads: list[Tensor] = []  # the constants whose values have steered the lowering
         self._inputs: dict[str, Tensor] = {}
+        self._fixed_inputs: dict[str, Array] = {}
         self._nodes: dict[Tensor, Node] = {}
         self._states: dict[Tensor, State] = {}
         self._formats: dict[Tensor, Layout] = {}
@@ -223,6 +224,11 @@ class Builder:
     def input(self, name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
         tensor = self._inputs[name] = self._tensor(shape, dtype)
         self.label(tensor, name)
+        return tensor
+
+    def fixed_input(self, name: str, value: Array) -> Tensor:
+        self._fixed_inputs[name] = value
+        self.label(tensor := self.constant(value), name)
         return tensor
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Tensor:
@@ -396,6 +402,7 @@ class Builder:
             ranges=tuple(self.sizing.ranges.values()),
             checks=tuple(self._required.values()),
             bounds=self._bounds,
+            fixed_inputs=self._fixed_inputs,
             conditional=frozenset(self._conditional),
         )  # fmt: skip
         # A tensor brings its checks and lengths along, and those need others in turn.

@@ -97,10 +97,16 @@ class _Converted:
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         return self.source.input_shapes
 
+    @property
+    def defaulted_inputs(self) -> Collection[str]:
+        return self.source.defaulted_inputs
+
     def lower(self, spec: Specialization) -> Graph:
         shapes = {name: self._model_shape(name, shape) for name, shape in spec.shapes.items()}
         graph = self.source.lower(replace(spec, shapes=shapes))
         for name, conversion in self.conversions.items():
+            if name in spec.constants:
+                raise CompileError(f"--input converts {name!r}, which --const makes a constant; drop one")
             if name in graph.inputs:
                 try:
                     graph = _convert(graph, name, conversion)

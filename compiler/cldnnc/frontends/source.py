@@ -1,11 +1,12 @@
 """What the caller fixes about a model before it is lowered, and how an input's shape follows from it."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from cldnnc.frontends.builder import Builder
+from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import ShapeError
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.sizes import Sizes
@@ -31,6 +32,7 @@ class Specialization:
     shapes: Mapping[str, tuple[int | Range, ...]] = field(default_factory=dict)
     outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
     max_lengths: Mapping[str, int] = field(default_factory=dict)  # by the layer's name, or "*" for any
+    constants: Mapping[str, Array] = field(default_factory=dict)  # the values of inputs that are fixed
 
     def input_sizes(self, builder: Builder, name: str, declared: DeclaredShape | None) -> Sizes:
         """Axes share a range if they have the name of one dimension."""
@@ -75,6 +77,10 @@ class Source(Protocol):
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         """Every input as the model declares it; None where not even the rank is given."""
+
+    @property
+    def defaulted_inputs(self) -> Collection[str]:
+        """Further inputs, which are constants of the model unless the caller fixes other values."""
 
     def lower(self, spec: Specialization) -> Graph:
         """The graph, or a CompileError that lists everything wrong."""

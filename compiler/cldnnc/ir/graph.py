@@ -132,6 +132,7 @@ class Graph:
     checks: tuple[Tensor, ...] = ()  # the outputs of the `Check` nodes
     probes: dict[str, Tensor] = field(default_factory=dict)  # kept to the end of a run, for the self-test
     bounds: dict[Tensor, float] = field(default_factory=dict)  # on magnitudes, which no expression shows
+    fixed_inputs: dict[str, Array] = field(default_factory=dict)  # the model's inputs that became constants
     conditional: frozenset[str] = frozenset()  # layers whose results count only if their branch is taken
     # Tensors that a sample took out of f16's range, each with the name that it had before any fusion.
     beyond_half: dict[Tensor, str] = field(default_factory=dict)

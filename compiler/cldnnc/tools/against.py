@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import cldnnrt
-from cldnnc.bundle import CONVERSIONS_KEY
+from cldnnc.api import arguments
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY
 from cldnnc.common.log import log
 from cldnnc.common.text import printable, shape_text
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
+from cldnnc.frontends.fixed_inputs import from_record
 from cldnnc.frontends.reading import is_onnx, read_model
 from cldnnc.frontends.source import Source, Specialization
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
+from cldnnc.ir.dtypes import Array
 from cldnnc.ir.graph import Graph
 from cldnnc.tools import layerwise
 from cldnnc.tools.bisect import blame
@@ -53,25 +56,27 @@ class Verdict:
 
 
 def verify_against(
-    path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None
+    path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None, constants: Any = None
 ) -> Iterator[Verdict]:
     """A verdict for each plan of the target that the device takes, or for the one that `inputs` fit."""
-    conversions = json.loads(Container(path).contents.metadata.get(CONVERSIONS_KEY, "[]"))
+    metadata = Container(path).contents.metadata
+    conversions = json.loads(metadata.get(CONVERSIONS_KEY, "[]"))
     log.debug("reading the model")
     original = with_conversions(read_model(source), conversions)
+    fixed = _constants(metadata, constants, original)
     onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
     with cldnnrt.load(path, device, verify=False) as model:
         for plan, arrays in plans_to_run(model, inputs):
             log.debug("computing the model's outputs for %s", plan_label(plan))
-            graph = _lower_like(plan, original, source)
+            graph = _lower_like(plan, original, source, fixed)
             if arrays is None:  # the graph lacks the inputs that nothing reads
                 arrays = any_inputs(plan) | seeded_inputs(graph)
             case = Case(model, plan, graph, arrays, onnx_file)
             verdict = _judge(case)
             if verdict.passed and inputs is not None and (shorter := _unpadded(plan, inputs)):
                 try:
-                    graph = _lower_like(shorter, original, source)
+                    graph = _lower_like(shorter, original, source, fixed)
                 except CompileError:
                     log.warning("the model does not take the inputs' real size, so they were compared padded")
                 else:
@@ -165,14 +170,27 @@ def _differences(outputs: Mapping[str, Comparison]) -> list[str]:
     return [f"output {name!r} {item.difference}" for name, item in outputs.items() if item.difference]
 
 
-def _lower_like(plan: Plan, model: Source, path: Path) -> Graph:
+def _constants(metadata: Mapping[str, str], given: Any, model: Source) -> dict[str, Array]:
+    """Those that the bundle records, and the caller's."""
+    recorded, own = from_record(metadata.get(CONSTANTS_KEY, "{}")), arguments.constants(given)
+    values = recorded | own
+    arguments.require_known("input", values, [*model.input_shapes, *model.defaulted_inputs])
+    for name, value in values.items():
+        if name not in recorded:
+            raise CompileError(f"the bundle was compiled without --const for {name!r}")
+        if value is None:
+            raise CompileError(f"the bundle does not record the value of {name!r}; pass its --const again")
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _lower_like(plan: Plan, model: Source, path: Path, constants: Mapping[str, Array]) -> Graph:
     """The model with the bundle's shapes and outputs."""
     declared = model.input_shapes
     if missing := [name for name in plan.inputs if name not in declared]:
         raise CompileError(f"{path} is not the bundle's model: it lacks the input {missing[0]!r}")
     shapes = {name: port.shape for name, port in plan.inputs.items()}
     free = {name: shape for name, shape in shapes.items() if not _follows_from(declared[name], plan.dims)}
-    graph = model.lower(Specialization(plan.dims, free, list(plan.outputs)))
+    graph = model.lower(Specialization(plan.dims, free, list(plan.outputs), constants=constants))
     tensors = {name: output.tensor for name, output in graph.outputs.items()}
     for ports, found in ((plan.inputs, graph.inputs), (plan.outputs, tensors)):
         for name, tensor in found.items():

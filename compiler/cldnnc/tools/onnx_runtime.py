@@ -42,9 +42,9 @@ def ask_onnx_runtime(
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     try:
         _make_weights_unsigned(model, graph, path.parent)
-        feeds = {**inputs, **_cut(model, given)}
+        feeds = {**inputs, **graph.fixed_inputs, **_cut(model, given)}
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        taken = {item.name: feeds[item.name] for item in session.get_inputs() if item.name in feeds}
+        taken = {item.name: feeds[item.name] for item in model.graph.input if item.name in feeds}
         return dict(zip(wanted, session.run(wanted, taken), strict=True)) if wanted else {}
     except Exception as error:  # its errors have no common base
         log.warning("ONNX Runtime cannot run the model, so the reference stands in: %s", error)

@@ -25,7 +25,6 @@ from onnx.backend.test.runner import Runner
 
 from cldnnc import CompileError, onnx_backend, reference
 from cldnnc.frontends.onnx import read
-from cldnnc.frontends.source import Specialization
 from cldnnc.ir.verify import verify
 
 DOCS = Path(__file__).resolve().parents[3] / "docs" / "operators.md"
@@ -52,8 +51,8 @@ def node_cases():
     return sorted(cases, key=lambda case: case.name)
 
 
-def _in_numpy(model, shapes):
-    graph = read(model).lower(Specialization(shapes=shapes))
+def _in_numpy(model, spec):
+    graph = read(model).lower(spec)
     verify(graph)
     return partial(reference.run, graph)
 
@@ -66,7 +65,7 @@ def run_case(case, target, **options):
     """The outcome (passed, refused, wrong or crashed) at the case's own tolerance, and its message."""
     try:
         if target == "reference":
-            prepared = onnx_backend._Prepared(case.model, _in_numpy)
+            prepared = onnx_backend._Prepared(case.model, partial(_in_numpy, case.model))
         else:
             prepared = onnx_backend.prepare(case.model, target=target, **options)
         results = [(prepared.run(inputs), expected) for inputs, expected in case.data_sets]

@@ -1,7 +1,8 @@
 """An ONNX model as a source of graphs: its inputs, its outputs and the message when it cannot be compiled."""
 
+import shlex
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, check_rank
+from cldnnc.frontends.fixed_inputs import fixed_value
 from cldnnc.frontends.onnx.errors import NeedsInputsError, UnsupportedError
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
 from cldnnc.frontends.onnx.registry import Value
@@ -64,13 +66,17 @@ class _OnnxSource:
             (domain_of(item.domain), text(item.name), text(item.overload)): parse_function(item, files)
             for item in model.functions
         }
-        types = {text(item.name): item.type for item in model.graph.input}
-        self._input_types = {name: types[name] for name in types if name not in self._body.initializers}
+        self._input_types = {text(item.name): item.type for item in model.graph.input}
         self._metadata = {text(item.key): text(item.value) for item in model.metadata_props}
 
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
-        return {name: _declared_shape(kind.tensor_type) for name, kind in self._input_types.items()}
+        own = (item for item in self._input_types.items() if item[0] not in self._body.initializers)
+        return {name: _declared_shape(kind.tensor_type) for name, kind in own}
+
+    @property
+    def defaulted_inputs(self) -> Collection[str]:
+        return [name for name in self._input_types if name in self._body.initializers]
 
     def lower(self, spec: Specialization) -> Graph:
         return sketch_first(lambda tally: self._lower(spec, Builder(tally, spec.max_lengths)))
@@ -112,10 +118,11 @@ class _OnnxSource:
         read = {*wanted, *(name for node in self._body.nodes_for(wanted) for name in node.reads)}
         spec = replace(spec, dims={**self._implied_dims(spec), **spec.dims})
         inputs: dict[str, Value | None] = {}
-        for name, declared in self.input_shapes.items():
-            if spec.outputs is not None and name not in read:
+        for name, kind in self._input_types.items():
+            is_unread = spec.outputs is not None and name not in read
+            if name not in spec.constants and (is_unread or name in self._body.initializers):
                 continue
-            kind, inputs[name] = self._input_types[name], None
+            declared, inputs[name] = _declared_shape(kind.tensor_type), None
             try:
                 if not kind.HasField("tensor_type"):
                     raise UnsupportedError(
@@ -123,7 +130,10 @@ class _OnnxSource:
                     )
                 check_rank(len(kind.tensor_type.shape.dim))
                 dtype = dtype_of(kind.tensor_type.elem_type)
-                inputs[name] = builder.input(name, spec.input_sizes(builder, name, declared), dtype)
+                if name in spec.constants:
+                    inputs[name] = builder.fixed_input(name, fixed_value(spec, name, declared, dtype))
+                else:
+                    inputs[name] = builder.input(name, spec.input_sizes(builder, name, declared), dtype)
             except ValueError as error:
                 problems.add("", error, "input", name)
         return inputs
@@ -141,7 +151,8 @@ class _OnnxSource:
 def _needs_inputs(problems: Problems, builder: Builder, not_constant: Sequence[Tensor]) -> NeedsInputsError:
     cone = builder.finish({str(number): tensor for number, tensor in enumerate(not_constant)})
     names = [name for name, item in cone.inputs.items() if item in cone.readers or item in cone.results]
-    advice = f"\nMake the inputs {names} constants of the model, or cut the graph with --output."
+    flags = " ".join(f"--const {shlex.quote(f'{name}=VALUE')}" for name in names)
+    advice = f"\nFix the inputs that this depends on, with {flags}, or cut the graph with --output."
     return NeedsInputsError(f"{problems}{advice if names else ''}", names)
 
 

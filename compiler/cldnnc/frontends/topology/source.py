@@ -1,6 +1,6 @@
 """A topology that has been read, and can be lowered for several sets of dimensions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
@@ -74,6 +74,10 @@ class _TopologySource:
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         return {item.id: item.shape for item in self._inputs}
+
+    @property
+    def defaulted_inputs(self) -> Collection[str]:
+        return ()
 
     def lower(self, spec: Specialization) -> Graph:
         return sketch_first(lambda tally: self._lower_all(spec, tally))

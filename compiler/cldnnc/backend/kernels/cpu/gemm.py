@@ -84,7 +84,11 @@ def _copy_cycles(product: Product, context: KernelContext) -> float:
 def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None:
     """The loops over blocks, taps and lanes, if each moves through the source in even steps."""
     element = padded(product.source, _any_term(product))
-    if not isinstance(element, Load) or element.tensor.dtype is not product.dtype or len(memory_loads(element)) > 1:
+    if (
+        not isinstance(element, Load)
+        or element.tensor.dtype is not product.dtype
+        or len(memory_loads(element)) > 1
+    ):
         return None
     address = context.storage.address(element.tensor, element.indices)
     extents = {"block": product.blocks}

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import model_validator
 
 from cldnnc.frontends.builder import Builder, checked_shape
+from cldnnc.frontends.fixed_inputs import fixed_value
 from cldnnc.frontends.lowering.views import convert, copy
 from cldnnc.frontends.topology.fields import (
     AnyCase,
@@ -56,6 +57,12 @@ class InputLayout(Primitive):
             raise ShapeError(
                 f'the shape {list(self.shape)} has a size below 1; give an open size a name, as "batch"'
             )
+        if self.id in builder.spec.constants:
+            value = fixed_value(builder.spec, self.id, self.shape, DType[self.data_type])
+            for name, size in zip(self.shape, builder.positive_sizes(value.shape), strict=True):
+                if isinstance(name, str):
+                    builder.dimensions.setdefault(name, size)
+            return _declare(builder, builder.fixed_input(self.id, value), self.format)
         shape = builder.positive_sizes(builder.spec.input_shape(self.id, self.shape))
         for name, size in zip(self.shape, shape, strict=True):
             if isinstance(name, str) and builder.dimensions.setdefault(name, size) != size:

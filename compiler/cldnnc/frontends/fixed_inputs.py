@@ -1,0 +1,51 @@
+"""Inputs whose values the caller fixes, with `--const`."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+
+from cldnnc.frontends.source import DeclaredShape, Specialization
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import ShapeError
+
+_MOST_RECORDED = 256  # elements of a value that a bundle's metadata holds
+
+
+def fixed_value(spec: Specialization, name: str, declared: DeclaredShape | None, dtype: DType) -> Array:
+    """The caller's value in the input's type. A single number takes as many axes as the input has."""
+    value = _converted(spec.constants[name], dtype)
+    wanted = spec.shapes.get(name, declared)
+    if wanted is None:
+        return value
+    sizes = [spec.dims.get(size, size) if isinstance(size, str) else size for size in wanted]
+    if not value.ndim:
+        value = value.reshape([1] * len(sizes))
+    if len(sizes) != value.ndim or any(
+        not isinstance(size, str | None) and size != own for size, own in zip(sizes, value.shape, strict=True)
+    ):
+        raise ShapeError(f"--const gives it the shape {list(spec.constants[name].shape)}, not {sizes}")
+    return value
+
+
+def _converted(value: Array, dtype: DType) -> Array:
+    """Floats may be rounded, and nothing else may change."""
+    with np.errstate(all="ignore"):
+        converted = value.astype(dtype.numpy, order="C")
+        if dtype.is_float:
+            lost = np.isinf(converted) & np.isfinite(value)
+        else:
+            lost = (converted != value) | (converted.astype(value.dtype) != value)
+    if lost.any():
+        raise ShapeError(f"--const gives it {value[lost][0]}, which its type {dtype.name} cannot hold")
+    return converted
+
+
+def to_record(values: Mapping[str, Array]) -> str:
+    """As JSON, with null for one that is too large."""
+    small = {name: x.tolist() if 0 < x.size <= _MOST_RECORDED else None for name, x in values.items()}
+    return json.dumps(small)
+
+
+def from_record(record: str) -> dict[str, Array | None]:
+    return {name: None if x is None else np.asarray(x) for name, x in json.loads(record).items()}
