@@ -95,7 +95,8 @@ class CldnncBackend(Backend):
         settings = {name: options[name] for name in ("target", "precision", "optimize") if name in options}
 
         def build(spec: Specialization) -> _Run:
-            bundle = cldnnc.compile(model, shapes=spec.shapes, constants=spec.constants, **settings)
+            shapes: Any = spec.shapes  # which hold no range
+            bundle = cldnnc.compile(model, shapes=shapes, constants=spec.constants, **settings)
             return cldnnrt.load(bundle.to_bytes(), device=chosen).run
 
         return _Prepared(model, build)

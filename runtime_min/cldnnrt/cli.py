@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
     add("--threads", type=int, metavar="N", help="the most threads on a CPU (default: one for each core)")
+    add("--seed", type=int, default=0, metavar="N", help="for the model's random operators (default: 0)")
     add("--self-test", action="store_true", help="run the bundle's goldens on the device")
     add("--no-verify", action="store_true", help="skip the self-test that a plan runs when it is first built")
     add("--prepare", action="store_true", help="build every kernel and fill the cache")
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     verify = False if options.no_verify or options.self_test else None  # --self-test gives its own report
     try:
-        given = {key: getattr(options, key) for key in ("digest", "timeout", "threads")}
+        given = {key: getattr(options, key) for key in ("digest", "timeout", "threads", "seed")}
         with load(options.bundle, options.device, verify=verify, **given) as model:
             if options.prepare:
                 model.prepare()

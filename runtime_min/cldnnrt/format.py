@@ -7,6 +7,8 @@ import numpy as np
 
 MAGIC = "cldnn-bundle"
 FORMAT_VERSION = 2
+# The state that random numbers come from: a u64 seed, which the runtime sets, and a u64 that counts the runs.
+GENERATOR = "\\random"
 _NUMBERS = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
 DTYPES = {"bool": np.dtype(bool)} | {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _NUMBERS}
 

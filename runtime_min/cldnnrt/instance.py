@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .arena import Arena, largest
 from .container import Container
-from .format import BlobEntry, Launch, Place, Plan
+from .format import GENERATOR, BlobEntry, Launch, Place, Plan
 from .memory import Address, Allocation, lay_out
 
 States = dict[tuple[str, int], Any]  # by name and size, which is how plans share them
@@ -113,6 +113,12 @@ class Instance(ABC):
         """Gives the states whose names start with `prefix` their initial values."""
         self.extents: list[int] | None = None  # that are on the device
         self.write_states({key: value for key, value in self.initial.items() if key[0].startswith(prefix)})
+
+    def reseed(self, seed: int) -> None:
+        """Starts the sequence of random numbers, if the model draws any."""
+        start = np.array([seed, 0], np.uint64).tobytes()
+        if (key := (GENERATOR, len(start))) in self._states:
+            self.write_states({key: start})
 
     def recover(self) -> None:
         """Clears the status, and what else a run that went wrong has left in the kernels' own states."""

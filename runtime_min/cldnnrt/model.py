@@ -36,6 +36,7 @@ def load(
     verify: bool | None = None,
     timeout: float | None = None,
     threads: int | None = None,
+    seed: int = 0,
 ) -> Model:
     """Loads a bundle on an engine of its own, and returns a `Model`.
 
@@ -47,10 +48,11 @@ def load(
             True tests now every plan that has not passed before, and refuses one without goldens.
         timeout: the seconds that each run may take, without the building and testing of its plan.
         threads: the most threads of a native model. By default, the cores that the process may use.
+        seed: for the model's random operators, from 0 to 2**64 - 1.
     """
     engine = Engine.__new__(Engine)  # whose device the bundle decides
     engine._set_up(device)
-    model = engine.load(source, digest=digest, verify=verify, timeout=timeout, threads=threads)
+    model = engine.load(source, digest=digest, verify=verify, timeout=timeout, threads=threads, seed=seed)
     engine._device = model.device
     return model
 
@@ -83,17 +85,18 @@ class Engine(AbstractContextManager["Engine"]):
         verify: bool | None = None,
         timeout: float | None = None,
         threads: int | None = None,
+        seed: int = 0,
     ) -> Model:
         """Loads a bundle on this engine. The arguments are those of `cldnnrt.load`."""
         if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
             raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-        threads = threads and int(threads)
+        threads, seed = threads and int(threads), _checked_seed(seed)
         container = Container(source, digest, threads or usable_cores())
         choices = partial(targets.choices, container.contents, self._search, self._device)
         with Turn(self._workspace, "loading the model"):
             if self._closed:
                 raise Error("the engine is closed")
-            return Model(self, Fallback(container, choices, self._workspace, verify, threads), timeout)
+            return Model(self, Fallback(container, choices, self._workspace, verify, threads), timeout, seed)
 
     def close(self) -> None:
         """Closes every model of the engine, as the end of a `with` block does."""
@@ -132,7 +135,7 @@ class Model(AbstractContextManager["Model"]):
         queue: the `pyopencl.CommandQueue` to make device arrays on; None if the model is native.
     """
 
-    def __init__(self, engine: Engine, fallback: Fallback, timeout: float | None) -> None:
+    def __init__(self, engine: Engine, fallback: Fallback, timeout: float | None, seed: int) -> None:
         self.engine, self.timeout, self._workspace = engine, timeout, fallback.workspace
         self.metadata = dict(fallback.instance.container.contents.metadata)
         self._fallback: Fallback | None = fallback
@@ -140,6 +143,9 @@ class Model(AbstractContextManager["Model"]):
         self._rerun: Rerun | None = None
         self._seconds_building = 0.0  # which no timeout counts
         self._describe_target()
+        self._seed = seed
+        with self._arena.using("loading the model"):
+            fallback.instance.reseed(seed)
         engine._models[object()] = self
 
     @property
@@ -206,14 +212,22 @@ class Model(AbstractContextManager["Model"]):
             return selftest.run(self._open())
 
     def reset(self) -> None:
-        """Puts the model's mutable data back to its initial values."""
+        """Puts the model's mutable data back to its initial values, and starts its random numbers again."""
         with self._turn():
             self._open().reset()
+            self._open().reseed(self._seed)
+
+    def reseed(self, seed: int) -> None:
+        """Starts the random numbers that `load` would give with this seed. Keeps other state."""
+        seed = _checked_seed(seed)
+        with self._turn():
+            self._open().reseed(seed)
+            self._seed = seed
 
     def clone(self) -> Model:
         """A model that shares these weights, with its own arena and queue, in the initial state."""
         with Turn(self._workspace, "cloning the model"):
-            return Model(self.engine, self._targets().clone(), self.timeout)
+            return Model(self.engine, self._targets().clone(), self.timeout, self._seed)
 
     def close(self) -> None:
         """Frees the device memory that only this model uses, as the end of a `with` block does."""
@@ -234,6 +248,7 @@ class Model(AbstractContextManager["Model"]):
             "verify": own.verify,
             "timeout": self.timeout,
             "threads": own.threads,
+            "seed": self._seed,
         }
         return _arrive, (partial(load, source, device, **options),)  # type: ignore[arg-type]
 
@@ -311,6 +326,12 @@ class _Unloadable(Model):
 
     def __repr__(self) -> str:
         return f"<cldnnrt.Model that could not be loaded: {self._error}>"
+
+
+def _checked_seed(seed: object) -> int:
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 1 << 64):
+        raise Error(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+    return int(seed)
 
 
 def _arrive(load: Callable[[], Model]) -> Model:

@@ -29,6 +29,7 @@ def run(
         float | None, Option(metavar="SECONDS", min=0, help="Fail if a run takes longer.")
     ] = None,
     threads: flags.Threads = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the model's random operators.")] = 0,
     no_verify: Annotated[
         bool, Option("--no-verify", help="Skip the self-test that a plan runs when it is first built.")
     ] = False,
@@ -38,7 +39,7 @@ def run(
 
     require_writable(output, FileKind.ARRAYS, [bundle, *(inputs or ())])
     options: dict[str, Any] = {"digest": digest, "verify": False if no_verify else None, "timeout": timeout}
-    with reporting("running"), cldnnrt.load(bundle, device, threads=threads, **options) as model:
+    with reporting("running"), cldnnrt.load(bundle, device, threads=threads, seed=seed, **options) as model:
         cli.run(model, inputs or (), output)
 
 

@@ -30,6 +30,8 @@ MAX_ONNX_BYTES = (1 << 31) - 1
 MAX_FUNCTION_DEPTH = 64
 # Its sparse tensors once they are dense, all together: as much as the file could hold.
 MAX_SPARSE_BYTES = 1 << 31
+# A Fourier transform, whose roots of unity are stored.
+MAX_DFT_LENGTH = 1 << 24
 # Combinations of dimensions in one compile.
 MAX_PLANS = 256
 MAX_RANGES = 64

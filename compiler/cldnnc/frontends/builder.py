@@ -1,6 +1,7 @@
 """Builds a graph one operation at a time."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -105,6 +106,9 @@ class Builder:
         self._elements = Elements(self._nodes, self.known_value)
         self._bounds: dict[Tensor, float] = {}
         self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, self._bounds)
+        self._generator = Tensor("#random", (2,), DType.u64)
+        self._streams = Counter[str]()  # how many each layer has taken
+        self.iterations: list[Expr] = []  # the counters of the loops around the nodes that are being made
         self._count = 0
 
     @property
@@ -246,6 +250,21 @@ class Builder:
         """From the next run on, `state` holds this run's `value`."""
         assert (value.shape, value.dtype) == (state.shape, state.dtype)
         self._states[state] = replace(self._states[state], update=value)
+
+    def generator(self) -> tuple[Tensor, tuple[str, int]]:
+        """The state that random numbers come from, and a name for a stream that no other call gets."""
+        self._streams[self._layer] += 1
+        return self._generator, (self._layer, self._streams[self._layer])
+
+    def _generator_states(self) -> list[State]:
+        if not self._streams:
+            return []
+        state, (at,) = self._generator, axes((2,))
+        node = Node(
+            ops.Map((2,)), state[at] + cast(at, DType.u64), self._tensor((2,), DType.u64), ("#random",)
+        )
+        self._nodes[node.output] = node
+        return [State(state, np.zeros(2, np.uint64), node.output, is_generator=True)]
 
     def emit(self, op: ops.Op, dtype: DType, value: Expr | None = None, sizes: Sizes = ()) -> Tensor:
         """Add a node that stores `value`, or else the operation's result, as `dtype`.
@@ -396,7 +415,8 @@ class Builder:
         return tensor.data if tensor.data is not None else self._values[tensor]
 
     def finish(self, outputs: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Graph:
-        results, states = {name: Output(item) for name, item in outputs.items()}, tuple(self._states.values())
+        results = {name: Output(item) for name, item in outputs.items()}
+        states = (*self._states.values(), *self._generator_states())
         graph = Graph(
             self._inputs, results, (), states, self._formats, dict(metadata or {}),
             ranges=tuple(self.sizing.ranges.values()),

@@ -115,6 +115,7 @@ class State:
     tensor: Tensor
     initial: Array
     update: Tensor | None = None
+    is_generator: bool = False  # of random numbers: the seed, which the runtime sets, and the count of runs
 
 
 @dataclass(frozen=True, eq=False)

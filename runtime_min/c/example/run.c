@@ -15,7 +15,7 @@
 static const char usage[] =
     "usage: cldnn-run BUNDLE [-i NAME=FILE]... [-o NAME=FILE]... [--shape NAME=1x3x224x224]...\n"
     "                 [--plan N] [--device D] [--self-test] [--no-verify] [--prepare] [--time RUNS]\n"
-    "                 [--threads N]\n"
+    "                 [--threads N] [--seed N]\n"
     "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0) unless --shape\n"
     "gives others. With --time, inputs without a file are zeros.\n";
 
@@ -70,7 +70,8 @@ static bool is_switch(const char *word) {
 }
 
 static bool is_valid(arguments given) {
-    static const char *const options[] = {"-i", "-o", "--shape", "--plan", "--device", "--time", "--threads"};
+    static const char *const options[] = {"-i",       "-o",     "--shape",   "--plan",
+                                          "--device", "--time", "--threads", "--seed"};
     for (int index = 2; index < given.count; index++) {
         if (is_switch(given.words[index])) continue;
         bool known = false;
@@ -104,9 +105,12 @@ static void check_names(arguments given, const char *option, const cldnn_tensor 
     }
 }
 
-static size_t number(const char *text) {
+static uint64_t number(const char *text) {
     if (text && (!*text || text[strspn(text, "0123456789")])) fail(text, "not a whole number");
-    return text ? strtoul(text, NULL, 10) : 0;
+    errno = 0;
+    uint64_t value = text ? strtoull(text, NULL, 10) : 0;
+    if (errno) fail(text, "too large");
+    return value;
 }
 
 static void print_tensor(const char *role, const cldnn_tensor *tensor) {
@@ -211,6 +215,7 @@ static int execute(arguments given) {
     options.device = find(given, "--device", NULL);
     options.threads = number(find(given, "--threads", NULL));
     if (find(given, "--threads", NULL) && !options.threads) fail("--threads", "must be at least 1");
+    options.seed = number(find(given, "--seed", NULL));
     bool prepare = find(given, "--prepare", NULL), self_test = find(given, "--self-test", NULL);
     options.no_verify = self_test || find(given, "--no-verify", NULL); /* --self-test gives its own report */
     cldnn_model *model;

@@ -4,6 +4,7 @@
 #define CLDNNRT_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -56,9 +57,10 @@ typedef struct cldnn_options {
     size_t no_verify; /* test nothing */
     /* The most that work on a native plan; default the cores that affinity and CPU quotas allow. */
     size_t threads;
+    uint64_t seed; /* for the model's random operators */
 } cldnn_options;
 
-#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0, 0, 0}
+#define CLDNN_OPTIONS_INIT {sizeof(cldnn_options), NULL, NULL, 0.0, 0, 0, 0, 0}
 
 /* Elements in logical row-major order, in `capacity` bytes of the caller's memory at `data`. */
 typedef struct cldnn_tensor {
@@ -114,8 +116,11 @@ CLDNN_API cldnn_status cldnn_self_test(cldnn_model *model);
 /* Builds every plan, runs it once and fills the program cache. Leaves the state as it was. */
 CLDNN_API cldnn_status cldnn_prepare(cldnn_model *model);
 
-/* Puts the model's mutable data back to its initial values. */
+/* Puts the model's mutable data back to its initial values, and starts its random numbers again. */
 CLDNN_API cldnn_status cldnn_reset(cldnn_model *model);
+
+/* Starts the random numbers that a load with this seed would give. Leaves other state as it was. */
+CLDNN_API cldnn_status cldnn_reseed(cldnn_model *model, uint64_t seed);
 
 #ifdef __cplusplus
 }

@@ -77,6 +77,16 @@ cldnn_status states_reset(cldnn_model *model, const char *prefix) {
     return CLDNN_OK;
 }
 
+cldnn_status states_seed(cldnn_model *model) {
+    const uint64_t start[2] = {model->seed, 0}; /* the second counts the runs */
+    for (size_t index = 0; index < model->loaded.state_count; index++) {
+        const state *each = model->loaded.states[index];
+        if (each->size == sizeof start && !strcmp(each->name, "\\random"))
+            TRY(model->device.backend->write_state(model, index, start));
+    }
+    return CLDNN_OK;
+}
+
 bool is_own_packing(const loaded_plan *which, const launch *call) {
     return which->packed[call->written] >= which->first_packed;
 }

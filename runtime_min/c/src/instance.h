@@ -34,6 +34,7 @@ struct cldnn_model {
     char cache_folder[MAX_PATH_BYTES];
     double timeout;
     size_t threads;
+    uint64_t seed;
     system_lock *lock;
 };
 
@@ -79,6 +80,9 @@ typedef struct backend {
 /* On the model's device. Call instance_destroy whatever the result. */
 cldnn_status instance_create(cldnn_model *model, const char *target);
 bool instance_destroy(cldnn_model *model);
+
+/* Starts the sequence of random numbers from the model's seed, if it draws any. */
+cldnn_status states_seed(cldnn_model *model);
 
 /* Gives the states whose names start with `prefix` their initial values. */
 cldnn_status states_reset(cldnn_model *model, const char *prefix);

@@ -38,6 +38,7 @@ static void apply_options(cldnn_model *model, const cldnn_options *options) {
     }
     model->timeout = options->timeout;
     model->threads = options->threads;
+    model->seed = options->seed;
 }
 
 typedef struct loading {
@@ -111,6 +112,7 @@ static cldnn_status fill(cldnn_model *model, const char *path, const void *data,
     TRY(bundle_read(&model->contents, path ? path : "the bundle", data, size, path != NULL));
     apply_options(model, &options);
     TRY(choose_target(&model->contents, options.device, try_target, &(loading){model, &options}));
+    TRY(states_seed(model));
     TRY(keep_blobs(model));
     if (!model->loaded.reads_in_place) system_unmap(&model->file);
     return CLDNN_OK;
@@ -168,7 +170,14 @@ static cldnn_status model_enter(cldnn_model *model) {
 
 cldnn_status cldnn_reset(cldnn_model *model) {
     TRY(model_enter(model));
-    return model_leave(model, states_reset(model, ""));
+    cldnn_status status = states_reset(model, "");
+    return model_leave(model, status == CLDNN_OK ? states_seed(model) : status);
+}
+
+cldnn_status cldnn_reseed(cldnn_model *model, uint64_t seed) {
+    TRY(model_enter(model));
+    model->seed = seed;
+    return model_leave(model, states_seed(model));
 }
 
 cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,

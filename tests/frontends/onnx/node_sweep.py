@@ -61,6 +61,14 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def _atol(case, answers):
+    if case.name.startswith("test_bernoulli"):  # the answer is one draw from another generator
+        return 1
+    if case.name.startswith("test_dft"):  # its answers have rounding errors of 2e-7 where the sum is 0
+        return float(np.spacing(np.abs(answers[0]).max()))
+    return case.atol
+
+
 def run_case(case, target, **options):
     """The outcome (passed, refused, wrong or crashed) at the case's own tolerance, and its message."""
     try:
@@ -75,7 +83,8 @@ def run_case(case, target, **options):
         return "crashed", traceback.format_exc()[-2000:]
     try:
         for outputs, expected in results:
-            Runner.assert_similar_outputs([_array(item) for item in expected], outputs, case.rtol, case.atol)
+            answers = [_array(item) for item in expected]
+            Runner.assert_similar_outputs(answers, outputs, case.rtol, _atol(case, answers))
     except AssertionError as error:
         return "wrong", str(error)[:2000]
     return "passed", ""

@@ -46,7 +46,7 @@ class Assembler:
         self._places = Places(arena, pool, list(self._faults))
         self._given = self._places.kernel_state(graph.ranges[0].tensor).index if graph.ranges else None
         for state in graph.states:
-            self._places.model_state(state.tensor, pool.blob(state.initial) if state.initial.any() else None)
+            self._places.model_state(state, pool.blob(state.initial) if state.initial.any() else None)
 
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
         graph, target, options = self._graph, self._context.target, self._context.options

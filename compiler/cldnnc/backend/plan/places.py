@@ -8,9 +8,10 @@ import numpy as np
 from cldnnc.backend.codegen.kernel import FaultSlot
 from cldnnc.backend.memory.arena import Arena
 from cldnnc.backend.plan.pool import Pool
+from cldnnc.ir import graph
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
-from cldnnrt.format import Place, State
+from cldnnrt.format import GENERATOR, Place, State
 
 
 class Places:
@@ -38,10 +39,12 @@ class Places:
         self._known.update(zip(arrays, self.pool.weights(arrays.values(), slab_limit), strict=True))
         self._known.update(packed)
 
-    def model_state(self, tensor: Tensor, initial: int | None) -> Place:
+    def model_state(self, state: graph.State, initial: int | None) -> Place:
         """`initial` is a blob. The user's name is escaped, since a leading # marks a kernel's own state."""
+        tensor = state.tensor
         escape = "\\" if tensor.name.startswith(("#", "\\")) else ""
-        return self._state(tensor, State(escape + tensor.name, tensor.nbytes, initial))
+        name = GENERATOR if state.is_generator else escape + tensor.name
+        return self._state(tensor, State(name, tensor.nbytes, initial))
 
     def kernel_state(self, tensor: Tensor, initial: int | None = None) -> Place:
         return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes, initial))

@@ -11,6 +11,7 @@ from cldnnc.frontends.onnx.operators import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    random,
     recurrent,
     reductions,
     resize,
@@ -18,4 +19,5 @@ from cldnnc.frontends.onnx.operators import (  # noqa: F401
     selection,
     sequences,
     shapes,
+    signal,
 )
