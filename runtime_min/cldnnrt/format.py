@@ -1,5 +1,6 @@
 """What a bundle holds, as plain data. The compiler writes these types and the runtime replays them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -52,7 +53,7 @@ class Formatted:
 
 @dataclass(frozen=True)
 class Length:
-    """Of format 1: an output's real size along `axis`, computed at run time: one i64 at the start of `block`."""
+    """Of format 1: an output's real size along `axis`, which is one i64 at the start of `block`."""
 
     axis: int
     block: int
@@ -74,6 +75,11 @@ class Port:
     # Per axis, the extent that gives its actual size, or None. `shape` is then the largest, and the elements
     # lie without gaps. Extents count the plan's `ranges`, and then the i64 in its `found_extents`.
     extents: tuple[int | None, ...] = ()
+
+    def shape_at(self, extents: Sequence[int]) -> tuple[int, ...]:
+        """An axis whose extent is not among these has its largest size."""
+        slots = zip(self.shape, self.extents or [None] * len(self.shape), strict=True)
+        return tuple(most if at is None or at >= len(extents) else extents[at] for most, at in slots)
 
 
 @dataclass(frozen=True)
@@ -187,7 +193,7 @@ class Expected:
 class Probe:
     """A tensor that the self-test compares in place of the outputs that a near tie after it could change.
 
-    When a run ends, its elements lie in logical row-major order at the start of `block`.
+    When a run ends, it lies at the start of `block` in the logical row-major order of its largest shape.
     """
 
     data_type: str
@@ -202,6 +208,7 @@ class Golden:
     inputs: dict[str, int]  # blobs in logical order; one that is shorter than its input repeats
     outputs: dict[str, Expected]
     probes: dict[str, Probe] = field(default_factory=dict)
+    sizes: tuple[int, ...] = ()  # of the plan's ranges
 
 
 @dataclass(frozen=True)
@@ -222,7 +229,7 @@ class BlobEntry:
 
 @dataclass(frozen=True)
 class Plan:
-    """The model compiled for one target and one set of input shapes."""
+    """The model compiled for one target and one set of input shapes, whose sizes may be ranges."""
 
     target: str
     precision: str
@@ -241,6 +248,7 @@ class Plan:
     status: int | None = None
     faults: tuple[Fault, ...] = ()
     golden: Golden | None = None
+    more_goldens: tuple[Golden, ...] = ()
     # Where `launches` holds persistent kernels: the same work as one launch per kernel, for tools.
     stepwise: tuple[Launch, ...] = ()
     # Weights that are made at load, and the launches that make them from blobs. Each writes to one of them.
@@ -252,6 +260,15 @@ class Plan:
     ranges: tuple[Range, ...] = ()
     given_extents: int | None = None  # a state, to which the runtime writes an i32 for each range
     found_extents: int | None = None  # a block
+
+    @property
+    def goldens(self) -> tuple[Golden, ...]:
+        return (self.golden, *self.more_goldens) if self.golden else self.more_goldens
+
+    @property
+    def sizes(self) -> dict[str, int | str]:
+        """Its dimensions and ranges, which tell it from the target's other plans."""
+        return {**self.dims, **{each.name: f"{each.low}..{each.high}" for each in self.ranges}}
 
     @property
     def steps(self) -> tuple[Launch, ...]:

@@ -46,12 +46,12 @@ class Pending:
     """The plans of a target whose goldens have yet to pass on this device and driver. Clones share it."""
 
     def __init__(self, container: Container, plans: list[Plan], device: Device, verify: bool | None) -> None:
-        if verify and not all(map(_golden, plans)):
+        if verify and not all(map(_goldens, plans)):
             raise BundleError(f"{container.name} cannot be verified: a plan {_NO_GOLDENS}")
         self._tests: dict[int, tuple[cache.Entry, Blobs]] = {}
         for index, plan in enumerate(plans if verify or verify is None else ()):
             record = cache.Entry(device, "verified", container.fingerprint, plan.target, index)
-            if _golden(plan) and not record.fetch():  # the file may change before the plan's first use
+            if _goldens(plan) and not record.fetch():  # the file may change before the plan's first use
                 self._tests[index] = record, _copy_blobs(container, plan)
 
     def require_pass(self, instance: Instance, index: int) -> None:
@@ -64,35 +64,46 @@ class Pending:
             self._tests.pop(index, None)
 
 
-def _golden(plan: Plan) -> Golden | None:
-    return plan.golden if plan.golden and (plan.golden.outputs or plan.golden.probes) else None
+def _goldens(plan: Plan) -> list[Golden]:
+    return [golden for golden in plan.goldens if golden.outputs or golden.probes]
 
 
 def _copy_blobs(container: Container, plan: Plan) -> Blobs:
-    golden = plan.golden or Golden({}, {})
-    used: list[int | None] = [*golden.inputs.values()]
-    for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
-        used += expected.blob, expected.positions
+    used: list[int | None] = []
+    for golden in plan.goldens:
+        used += golden.inputs.values()
+        for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
+            used += expected.blob, expected.positions
     return {index: bytes(container.contents.blobs[index]) for index in used if index is not None}
 
 
 def _line(plan: Plan, failures: list[str]) -> str:
-    words = [plan.target, *(f"{name}={size}" for name, size in plan.dims.items())]
+    words = [plan.target, *(f"{name}={size}" for name, size in plan.sizes.items())]
     label = " ".join(word if word.isprintable() else repr(word) for word in words)
     return f"{label}: FAILED: {'; '.join(failures)}" if failures else f"{label}: passed"
 
 
 def golden_inputs(plan: Plan, golden: Golden, blobs: Blobs | Sequence[memoryview]) -> dict[str, Any]:
     return {
-        name: np.resize(np.frombuffer(blobs[golden.inputs[name]], DTYPES[port.data_type]), port.shape)
-        for name, port in plan.inputs.items()
+        name: np.resize(
+            np.frombuffer(blobs[golden.inputs[name]], DTYPES[x.data_type]), x.shape_at(golden.sizes)
+        )
+        for name, x in plan.inputs.items()
     }
 
 
 def _failures(instance: Instance, index: int, blobs: Blobs) -> list[str]:
     plan = instance.plans[index]
-    if not (golden := _golden(plan)):
-        return [_NO_GOLDENS]
+    failures = [] if _goldens(plan) else [_NO_GOLDENS]
+    for golden in _goldens(plan):
+        sizes = ", ".join(f"{x.name!r}={size}" for x, size in zip(plan.ranges, golden.sizes, strict=True))
+        found = _differences(instance, index, golden, blobs)
+        failures += (f"at {sizes}: {each}" if sizes else each for each in found)
+    return failures
+
+
+def _differences(instance: Instance, index: int, golden: Golden, blobs: Blobs) -> list[str]:
+    plan = instance.plans[index]
     with aside(instance, index, golden_inputs(plan, golden, blobs)) as trial:
         pairs = {
             f"tensor {name!r}": (trial.read(each.block, each.expected.shape, each.data_type), each.expected)

@@ -87,8 +87,8 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         launches_exist = group.first_launch <= group.end_launch <= len(plan.steps)
         yield launches_exist, f"group {number} names a missing launch"
         yield group.result is None or group.result.block in blocks, f"group {number} names a missing block"
-    if plan.golden:
-        yield from _golden_conditions(plan.golden, plan, blobs, contents)
+    for golden in plan.goldens:
+        yield from _golden_conditions(golden, plan, blobs, contents)
 
 
 def _golden_conditions(
@@ -96,8 +96,11 @@ def _golden_conditions(
 ) -> Iterator[tuple[bool, str]]:
     yield golden.inputs.keys() == plan.inputs.keys(), "the goldens name other inputs"
     yield golden.outputs.keys() <= plan.outputs.keys(), "the goldens name other outputs"
+    inside = (each.low <= size <= each.high for each, size in zip(plan.ranges, golden.sizes, strict=True))
+    yield len(golden.sizes) == len(plan.ranges) and all(inside), "a golden's sizes are outside its ranges"
     for name, port in plan.inputs.items():
-        size, whole = blobs.get(golden.inputs[name], -1), byte_size(port.shape, port.data_type)
+        size = blobs.get(golden.inputs[name], -1)
+        whole = byte_size(port.shape_at(golden.sizes), port.data_type)
         repeats = 0 < size < whole and size % DTYPES[port.data_type].itemsize == 0
         yield size == whole or repeats, f"the golden input {name!r} does not fit its blob"
     for name, expected in golden.outputs.items():

@@ -53,7 +53,6 @@ def plans(bundle):
         ({"golden": {"x": np.ones((3, 8))}}, "has shape \\(3, 8\\)"),
         ({"golden": "nowhere.npz"}, "cannot read 'nowhere.npz'"),
         ({"golden": 1}, "golden must be a dict"),
-        ({"golden": [X, X]}, "fit the same plan"),
         ({"golden": "random", "expected": {"first.relu": X["x"]}}, "needs the --golden inputs"),
         ({"golden": X, "expected": {"y": X["x"]}}, "no output 'y'"),
         ({"golden": X, "expected": {"first.relu": np.ones(8)}}, "has shape \\(8,\\)"),

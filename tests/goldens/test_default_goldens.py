@@ -27,14 +27,14 @@ def golden_of(bundle):
     return contents_of(bundle).plans[0].golden
 
 
-def with_wrong_weights(bundle):
+def with_wrong_weights(bundle, spoil=lambda data: np.roll(data, 4)):
     contents = contents_of(bundle)
     places = [place for launch in contents.plans[0].launches for place in launch.arguments]
     largest = max(
         (place.index for place in places if place.space == "weight"), key=lambda at: contents.blobs[at].nbytes
     )
     blobs = list(contents.blobs)
-    blobs[largest] = memoryview(np.roll(np.frombuffer(blobs[largest], np.uint8), 4))
+    blobs[largest] = memoryview(spoil(np.frombuffer(blobs[largest], np.uint8)))
     return writer.to_bytes(replace(contents, blobs=tuple(blobs)))
 
 
@@ -96,7 +96,9 @@ def test_the_last_item_is_computed_from_just_what_it_depends_on(body, computed):
     part = reference.run(crop.graph, {"x": crop.part_of(source, inputs["x"])})["y"]
     whole = reference.run(graph, inputs)["y"]
     np.testing.assert_allclose(
-        part.ravel(), whole.flat[crop.in_whole(result, np.arange(part.size))], atol=1e-6
+        part.ravel(),
+        whole.flat[crop.in_whole(result, np.arange(part.size), part.shape, whole.shape)],
+        atol=1e-6,
     )
     np.testing.assert_allclose(part[-1], whole[-1], atol=1e-6)
 

@@ -104,7 +104,7 @@ def test_expected_outputs_replace_the_reference(caplog):
     model = dense_chain(1, batch="batch")
     weights = np.reshape(model["primitives"][1]["values"], (8, 8))
     right = np.maximum(X["x"].astype(np.float64) @ weights.T, 0)
-    options = {"source": model, "dims": {"batch": 3}, "pad": "batch", "golden": X}
+    options = {"source": model, "dims": {"batch": "1..3"}, "golden": X}
     assert self_test(cldnnc.compile(**options, expected={"first.relu": right}))
     assert not caplog.messages
     assert not self_test(cldnnc.compile(**options, expected={"first.relu": right + 0.01}))

@@ -94,8 +94,8 @@ def _build(request: Request) -> Bundle:
     lowered = lower(request)
     ports = [interface(graph, spec.dims) for graph, spec in zip(lowered.graphs, request.specs, strict=True)]
     tests = self_tests(lowered, ports)
-    peaks = {name: peak for test in tests for name, peak in test.peaks.items()}
-    graphs = [_with_findings(graph, test, peaks) for graph, test in zip(lowered.graphs, tests, strict=True)]
+    peaks = {name: peak for own in tests for test in own for name, peak in test.peaks.items()}
+    graphs = [_with_findings(graph, own, peaks) for graph, own in zip(lowered.graphs, tests, strict=True)]
     options, tuned = request.options, None
     if request.tuning:
         from cldnnc.api.tuning_use import TuningUse  # needs pydantic, which ONNX models can do without
@@ -117,14 +117,15 @@ def _build(request: Request) -> Bundle:
     def build(targets: Sequence[Target]) -> Contents:
         pool, plans = Pool(), []
         for chosen in targets:
-            for graph, own, test in zip(graphs, ports, tests, strict=True):
-                name = plan_name(chosen.name, own.dims)
+            for graph, own, own_tests in zip(graphs, ports, tests, strict=True):
+                name = plan_name(chosen.name, own.sizes)
                 log.debug("compiling for %s", name)
                 after_pass = start_dump(request.dump, name, graph) if request.dump else None
                 laid_out = lay_out(graph, chosen, replace(options, after_pass=after_pass))
                 if tuned:
                     tuned.note(laid_out)
-                plans.append(build_plan(laid_out, own, pool, test.stored(pool.blob)))
+                goldens = [golden for test in own_tests if (golden := test.stored(pool.blob))]
+                plans.append(build_plan(laid_out, own, pool, goldens))
                 kept.update(laid_out.graph.beyond_half.values())
         return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
 
@@ -136,8 +137,9 @@ def _build(request: Request) -> Bundle:
     return Bundle(contents, kept)
 
 
-def _with_findings(graph: Graph, test: SelfTest, peaks: Mapping[str, float]) -> Graph:
+def _with_findings(graph: Graph, tests: Sequence[SelfTest], peaks: Mapping[str, float]) -> Graph:
     """What overflows in one plan is likely to in the others."""
     tensors = (*graph.inputs.values(), *graph.producers) if peaks else ()
     beyond_half = {tensor: tensor.name for tensor in tensors if tensor.name in peaks}
-    return replace(graph, probes={tensor.name: tensor for tensor in test.probes}, beyond_half=beyond_half)
+    probes = {tensor.name: tensor for test in tests for tensor in test.probes}
+    return replace(graph, probes=probes, beyond_half=beyond_half)

@@ -1,7 +1,7 @@
 """Hands the user's samples to the plans that they fit, and makes the self-test of each plan."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -13,38 +13,55 @@ from cldnnc.api.request import Arrays
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.errors import CompileError
+from cldnnc.goldens.sample_sizes import Choice, sample_sizes
 from cldnnc.goldens.self_test import NoSampleError, Sample, SelfTest, given_test, seeded_test
+from cldnnc.ir.graph import Graph
 from cldnnrt.arrays import read as read_arrays
 from cldnnrt.format import Plan
 from cldnnrt.inputs import select
 
 
-def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[SelfTest]:
-    """One for each graph. It compares nothing if none is wanted, or none can be made."""
+def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[list[SelfTest]]:
+    """Those of each graph. One may compare nothing, and still tell what is beyond half precision."""
     request, precision, count = lowered.request, lowered.request.options.precision, len(interfaces)
     if request.samples is None:
-        return [SelfTest({}, {})] * count
+        return [[]] * count
     rtols, atols = (_by_output(given, interfaces[0].outputs) for given in (request.rtol, request.atol))
-    samples = dict(_fitted(interfaces, *pair) for pair in request.samples)
-    if len(samples) < len(request.samples):
-        raise CompileError("two sets of golden inputs fit the same plan, which can hold only one")
+    samples = [_fitted(interfaces, *pair) for pair in request.samples]
     tests = []
     for index, (graph, interface) in enumerate(zip(lowered.graphs, interfaces, strict=True)):
-        plan, sample = plan_name("", interface.dims), samples.get(index)
+        plan = plan_name("", interface.sizes)
         log.debug("computing golden outputs %s", plan)
+        own = [
+            given_test(graph, x, precision).with_tolerances(rtols, atols) for at, x in samples if at == index
+        ]
+        for test in own:
+            test.warn_if_weak(chosen=atols)
+        cause = "rounding could change every output on the sample"
         try:
-            if graph.ranges or graph.lengths:
-                raise NoSampleError("its sizes vary")
-            test = given_test(graph, sample, precision) if sample else seeded_test(graph, precision, count)
-            cause = "" if test.outputs or test.probes else "rounding could change every output on the sample"
+            for test in _seeded_tests(graph, precision, count, {test.sizes for test in own}):
+                own.append(test.with_tolerances(rtols, atols))
         except NoSampleError as error:
-            test, cause = SelfTest({}, {}), str(error)
-        if cause:
+            cause = str(error)
+        if not any(test.outputs or test.probes for test in own):
             log.warning("%s has no self-test: %s", f"the plan for {plan}" if plan else "the bundle", cause)
-        tests.append(test.with_tolerances(rtols, atols))
-        if sample:
-            tests[-1].warn_if_weak(chosen=atols)
+        tests.append(own)
     return tests
+
+
+def _seeded_tests(graph: Graph, precision: str, plans: int, tried: Set[Choice]) -> Iterator[SelfTest]:
+    """As many as it takes to try a range at two sizes. If one cannot be made, the other still is."""
+    if not (missing := max((2 if graph.ranges else 1) - len(tried), 0)):
+        return
+    choices = [sizes for sizes in sample_sizes(graph) if sizes not in tried][-missing:]
+    failure = None if choices else NoSampleError("it refused every size tried; give --golden a sample")
+    for sizes in choices:
+        try:
+            yield seeded_test(graph, precision, plans * len(choices), sizes)
+        except NoSampleError as error:
+            failure = error
+    if failure:
+        raise failure
 
 
 def _by_output(tolerances: Mapping[str, float], outputs: Iterable[str]) -> dict[str, float]:
@@ -71,8 +88,7 @@ def _fitted(interfaces: Sequence[Plan], golden: Arrays, expected: Arrays) -> tup
         raise CompileError(f"the golden inputs do not fit: {error}") from None
     plan = interfaces[index]
     arguments.require_known("output", outputs, plan.outputs, "; check the names in --expected")
-    is_padded = any(size != plan.dims[dim] for dim, size in real_sizes.items())
     # Copies, since the bundle reads them when it is saved.
     copies = {name: np.array(array, order="C") for name, array in arrays.items()}
     answers = {name: np.asarray(array) for name, array in outputs.items()}
-    return index, Sample(copies, expected=answers, is_padded=is_padded)
+    return index, Sample(copies, answers, tuple(real_sizes[each.name] for each in plan.ranges))

@@ -1,5 +1,6 @@
 """The way of a graph to a plan, step by step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.kernel import FaultSlot
@@ -80,7 +81,7 @@ def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     return dispatches, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
 
 
-def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, golden: Golden | None = None) -> Plan:
+def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence[Golden] = ()) -> Plan:
     """`interface` has the ports as the graph had them before it was laid out."""
     context = laid_out.context
     dispatches, arena = arrange(laid_out)
@@ -95,10 +96,13 @@ def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, golden: Golden | 
         for own, seen in ((plan.inputs, interface.inputs), (plan.outputs, interface.outputs))
     )
     plan = replace(plan, inputs=inputs, outputs=outputs, ranges=interface.ranges)
-    if golden:
+    if goldens:
         blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
-        probes = {name: replace(probe, block=blocks[name]) for name, probe in golden.probes.items()}
-        plan = replace(plan, golden=replace(golden, probes=probes))
+        first, *others = (
+            replace(each, probes={name: replace(x, block=blocks[name]) for name, x in each.probes.items()})
+            for each in goldens
+        )
+        plan = replace(plan, golden=first, more_goldens=tuple(others))
     if context.options.max_memory is not None:
         other_bytes = sum(pool.blobs[blob].nbytes for blob in plan.weight_blobs)
         other_bytes += sum(state.size for state in plan.states) + sum(entry.size for entry in plan.packed)

@@ -18,6 +18,7 @@ from cldnnc.ir.sizes import Dim, Size, Sizes, Symbol
 
 UNBOUNDED = (1 << 31) - 1
 _LONGEST = 1 << 30
+TOO_LONG = "gave a size over its maximum length"
 
 
 class UnboundedError(ShapeError):
@@ -97,9 +98,7 @@ class Sizing:
             )
         if most is None or size.high <= most:
             return size
-        self._check(
-            extent(size) <= most, f"gave a size over its maximum length of {most:,}; raise --max-length"
-        )
+        self._check(extent(size) <= most, f"{TOO_LONG} of {most:,}; raise --max-length")
         bounded = self._limited[size] = sz.minimum(size, most)
         return bounded
 

@@ -14,6 +14,8 @@ from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.rewrite import binding, replace_loads, rewrite
+from cldnnc.ir.sizes import Size, Sizes, symbols_of
+from cldnnc.reference.expressions import Values, actual
 
 Box = tuple[range, ...]
 
@@ -31,27 +33,39 @@ class Subgraph:
         box = self.wholes[tensor][1] if tensor in self.wholes else ()
         return np.asarray(values[tuple(slice(cells.start, cells.stop) for cells in box)])
 
-    def in_whole(self, tensor: Tensor, positions: Array) -> Array:
-        """From row-major positions in `tensor` to those in its whole."""
-        if tensor not in self.wholes:
+    def in_whole(self, tensor: Tensor, positions: Array, own: Shape, whole: Shape) -> Array:
+        """From row-major positions in `tensor`, of the shape `own`, to those in its whole."""
+        if not own:
             return positions
-        whole, box = self.wholes[tensor]
-        point = zip(np.unravel_index(positions, tensor.shape), box, strict=True)
-        return np.asarray(np.ravel_multi_index([at + cells.start for at, cells in point], whole.shape))
+        starts = (
+            [cells.start for cells in self.wholes[tensor][1]] if tensor in self.wholes else [0] * len(own)
+        )
+        point = zip(np.unravel_index(positions, own), starts, strict=True)
+        return np.asarray(np.ravel_multi_index([at + start for at, start in point], whole))
 
 
-def last_item(graph: Graph) -> Subgraph:
-    """The graph for the last position of each output's first axis."""
+def last_item(graph: Graph, sizes: Values | None = None) -> Subgraph:
+    """The graph for the last position of each output's first axis, at these sizes of its ranges."""
     needed: dict[Tensor, Box] = {}
 
-    def need(tensor: Tensor, box: Box) -> None:
-        known = needed.get(tensor, box)
-        pairs = zip(known, box, strict=True)
-        needed[tensor] = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
+    def there(size: Size) -> int:
+        """How many positions surely exist."""
+        is_known = all(symbol.tensor in (sizes or {}) for symbol in symbols_of([size]))
+        return actual([size], sizes or {})[0] if is_known else 0
 
-    for output in graph.outputs.values():
-        box = _all_of(output.tensor.shape)
-        need(output.tensor, box if not box else (box[0][-1:], *box[1:]))
+    def need(tensor: Tensor, box: Box) -> None:
+        pairs = zip(needed.get(tensor, box), box, strict=True)
+        joined = (range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
+        needed[tensor] = tuple(
+            cells if cells.stop <= there(size) else range(most)
+            for cells, size, most in zip(joined, tensor.sizes, tensor.shape, strict=True)
+        )
+
+    for tensor in (output.tensor for output in graph.outputs.values()):
+        box = _all_of(tensor.shape)
+        need(tensor, (range(there(tensor.sizes[0]))[-1:] or box[0], *box[1:]) if box else box)
+    for tensor in (*graph.lengths, *(check for check in graph.checks if graph.producers[check].symbols)):
+        need(tensor, _all_of(tensor.shape))
     states = {state.tensor for state in graph.states}
     moved: list[Node] = []
     for node in reversed(graph.nodes):
@@ -63,7 +77,7 @@ def last_item(graph: Graph) -> Subgraph:
             for load in moved[-1].loads:
                 need(load.tensor, tuple(range(index.low, index.high + 1) for index in load.indices))
     parts = {
-        tensor: Tensor(tensor.name, tuple(map(len, box)), tensor.dtype)
+        tensor: Tensor(tensor.name, tuple(map(len, box)), tensor.dtype, sizes=_sizes_in(box, tensor))
         for tensor, box in needed.items()
         if tensor.data is None and tensor not in states and box != _all_of(tensor.shape)
     }
@@ -89,6 +103,12 @@ def last_item(graph: Graph) -> Subgraph:
 
 def _all_of(shape: Shape) -> Box:
     return tuple(map(range, shape))
+
+
+def _sizes_in(box: Sequence[range], whole: Tensor | ops.Operand) -> Sizes:
+    """An axis that is cut no longer varies."""
+    cuts = zip(map(len, box), whole.shape, whole.sizes, strict=True)
+    return tuple(size if length == most else length for length, most, size in cuts)
 
 
 def _independent_axes(op: ops.Op) -> Sequence[int]:
@@ -117,7 +137,9 @@ def _within(node: Node, box: Box) -> Node:
         own = [cut.get(at, range(n)) if at < leading else range(n) for at, n in enumerate(whole.shape)]
         sizes = tuple(map(len, own))
         point: list[Index] = [index + cells.start for index, cells in zip(axes(sizes), own, strict=True)]
-        return ops.Operand(sizes, rewrite(whole.value, bound=binding(whole.shape, point)))
+        return ops.Operand(
+            sizes, rewrite(whole.value, bound=binding(whole.shape, point)), _sizes_in(own, whole)
+        )
 
     def shifted(expr: Expr) -> Expr:
         return part(ops.Operand(node.op.shape, expr), len(box)).value

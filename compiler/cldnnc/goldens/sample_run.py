@@ -1,18 +1,21 @@
 """What a sample shows of a graph: the values that a device must give, and which are beyond half precision."""
 
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from cldnnc.frontends.sizing import TOO_LONG
 from cldnnc.goldens.ties import Ties
 from cldnnc.goldens.tolerances import Reference, in_half_precision, tolerance
-from cldnnc.goldens.trials import Trials
+from cldnnc.goldens.trials import Trials, reads
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.graph import Graph, Node
+from cldnnc.ir.sizes import symbols_of
+from cldnnc.reference.expressions import Values
 
 _MOST_PROBES = 4
 
@@ -30,11 +33,23 @@ class Findings:
     peaks: dict[str, float]  # the largest magnitude of each tensor that f16 cannot hold, by name
 
 
-def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headroom: float) -> Findings:
-    """A tensor counts as beyond f16 if `headroom` times its peak is."""
-    trials = Trials(graph, inputs, precision)
+def run_sample(
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    precision: str,
+    headroom: float,
+    sizes: Values | None = None,
+    can_afford: Callable[[Node, Values], bool] | None = None,
+) -> Findings:
+    """A tensor counts as beyond f16 if `headroom` times its peak is.
+
+    With `can_afford`, what it refuses is left out, and so is what no comparison could use.
+    """
+    trials = Trials(graph, inputs, precision, sizes)
     ties, is_half = Ties(graph, trials), in_half_precision(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
+    # For when a length is lost otherwise than by a tie.
+    before_lengths: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES // 2)
     peaks: dict[str, float] = {}
 
     def measure(tensor: Tensor) -> None:
@@ -53,31 +68,58 @@ def run_sample(graph: Graph, inputs: Mapping[str, Array], precision: str, headro
             values, *tolerance(values, trials.safety * np.where(settled, spread, 0), is_half), settled
         )
 
-    def of_output(output: Output) -> Reading:
-        tensor, length = output.tensor, None
-        doubtful = ties.doubtful.get(tensor, np.zeros(tensor.shape, bool))
-        found = reading(*trials.trimmed(output, trials.value(tensor), trials.spread(tensor), doubtful))
-        is_open = length and (length in ties.doubtful or trials.spread(length).any())
-        return replace(found, settled=np.asarray(False)) if is_open else found  # even its shape may differ
+    def is_wanted(node: Node) -> bool:
+        is_useless = precision != "f16" and not ties.open_lengths.isdisjoint(reads(node))
+        return not can_afford or (not is_useless and can_afford(node, trials.sizes))
+
+    def keep_sources(node: Node, kept: deque[tuple[Tensor, Array, Array]]) -> None:
+        for tensor in ties.sources(node):
+            is_known = tensor in ties.doubtful or any(tensor is other for other, _, _ in kept)
+            if tensor in trials.inexact and not is_known and trials.exact[tensor].size:
+                kept.append((tensor, trials.exact[tensor], trials.spread(tensor)))
 
     for tensor in graph.inputs.values():
         measure(tensor)
-    for node in trials.steps():
+    for node in trials.steps(is_wanted):
         measure(node.output)
-        for tensor in ties.sources(node) if ties.follow(node) else ():
-            is_known = tensor in ties.doubtful or any(tensor is other for other, _, _ in before_ties)
-            if tensor in trials.inexact and not is_known:
-                before_ties.append((tensor, trials.exact[tensor], trials.spread(tensor)))
+        if ties.follow(node):
+            keep_sources(node, before_ties)
+        elif graph.lengths and ties.decides(node):
+            keep_sources(node, before_lengths)
 
-    readings = {name: of_output(output) for name, output in graph.outputs.items()}
+    failed = [graph.producers[x] for x in graph.checks if x not in trials.omitted and trials.exact[x]]
+    lost = trials.omitted | ties.open_lengths | _undefined_after(failed, graph)
+
+    def of_output(tensor: Tensor) -> Reading:
+        if tensor in lost or any(symbol.tensor in lost for symbol in symbols_of(tensor.sizes)):
+            # Even its shape may differ.
+            return Reading(trials.exact.get(tensor, np.zeros(0)), 0, 0, np.asarray(False))
+        values = np.array(trials.value(tensor), order="C")
+        return reading(values, trials.spread(tensor), ties.doubtful.get(tensor, np.zeros(values.shape, bool)))
+
+    readings = {name: of_output(output.tensor) for name, output in graph.outputs.items()}
     is_short = any(2 * item.settled.sum() < item.settled.size for item in readings.values())
+    sound = [[item for item in kept if item[0] not in lost] for kept in (before_ties, before_lengths)]
     probes = {
         tensor: reading(np.array(values, order="C"), spread, np.asarray(False))
-        for tensor, values, spread in before_ties
+        for tensor, values, spread in sound[0] or sound[1]
         if is_short and tensor not in graph.results
     }
-    failed = [graph.producers[check].op for check in graph.checks if trials.exact[check]]
-    return Findings(readings, probes, [op.message for op in failed if isinstance(op, ops.Check)], peaks)
+    return Findings(readings, probes, [x.op.message for x in failed if isinstance(x.op, ops.Check)], peaks)
+
+
+def _undefined_after(failed: list[Node], graph: Graph) -> set[Tensor]:
+    """Past a wrong index or sizes that do not fit, a device may read stale memory beyond an extent."""
+    causes: set[Tensor] = set()
+    for check in failed:
+        if check.symbols and isinstance(check.op, ops.Check) and TOO_LONG not in check.op.message:
+            given = {symbol.tensor for symbol in graph.ranges}
+            causes |= set(reads(check)) - given or given
+    undefined: set[Tensor] = set()
+    for node in graph.nodes if causes else ():
+        if any(tensor in causes or tensor in undefined for tensor in reads(node)):
+            undefined.add(node.output)
+    return undefined
 
 
 def _peak(values: Array) -> float:

@@ -8,20 +8,23 @@ from typing import TypeVar
 import numpy as np
 
 from cldnnc import reference
+from cldnnc.goldens.sample_sizes import Choice, size_values
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Const, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import Lookup
-from cldnnc.ir.rewrite import loads
+from cldnnc.ir.rewrite import loads, memory_loads, variables
+from cldnnc.reference.expressions import Grid, Values, actual
 
 T = TypeVar("T")
 
 _SHORTEST_PERIOD = 13
 
 
-def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    return with_fewest_nan(partial(draw_inputs, graph, seed), lambda x: reference.run(graph, x).values())
+def seeded_inputs(graph: Graph, seed: int = 0, sizes: Choice = ()) -> dict[str, Array]:
+    draw = partial(draw_inputs, graph, seed, sizes=sizes)
+    return with_fewest_nan(draw, lambda inputs: reference.run(graph, inputs).values())
 
 
 def with_fewest_nan(attempt: Callable[[bool], T], outputs: Callable[[T], Iterable[Array]]) -> T:
@@ -35,13 +38,16 @@ def with_fewest_nan(attempt: Callable[[bool], T], outputs: Callable[[T], Iterabl
     return positive if count(positive := attempt(True)) < spoilt else normal
 
 
-def draw_inputs(graph: Graph, seed: int = 0, positive: bool = False, most_bytes: int = 0) -> dict[str, Array]:
-    """An input of more than `most_bytes` gets a flat pattern, which `np.resize` repeats."""
-    rng, extents = np.random.default_rng(seed), _index_extents(graph)
+def draw_inputs(
+    graph: Graph, seed: int = 0, positive: bool = False, most_bytes: int = 0, sizes: Choice = ()
+) -> dict[str, Array]:
+    """At the typical `sizes` by default. An input of over `most_bytes` gets a flat pattern, which repeats."""
+    values = size_values(graph, sizes or tuple(symbol.typical for symbol in graph.ranges))
+    rng, extents = np.random.default_rng(seed), _index_extents(graph, values)
 
     def draw(name: str, tensor: Tensor) -> Array:
-        dtype, shape = tensor.dtype, tensor.shape
-        if most_bytes and tensor.size > (period := _period(most_bytes // dtype.size)):
+        dtype, shape = tensor.dtype, actual(tensor.sizes, values)
+        if most_bytes and math.prod(shape) > (period := _period(most_bytes // dtype.size)):
             shape = (period,)
         if is_mask(name, tensor):
             mask = np.asarray(rng.random(shape) < 0.75)
@@ -71,30 +77,36 @@ def _period(most: int) -> int:
     return next(n for n in candidates if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
 
 
-def _index_extents(graph: Graph) -> dict[Tensor, int]:
+def _is_size(value: Expr) -> bool:
+    return not memory_loads(value) and not variables(value)
+
+
+def _index_extents(graph: Graph, sizes: Values) -> dict[Tensor, int]:
     """For each tensor that ends up as an index, the shortest axis that it indexes."""
     extents: dict[Tensor, int] = {}
 
     def bound(tensor: Tensor, extent: int, is_index: bool = False) -> None:
         """A float is an index if it is checked as one, and not if a position is computed from it."""
         if tensor.dtype.is_integer or is_index:
-            extents[tensor] = min(extent, extents.get(tensor, extent))
+            extents[tensor] = max(min(extent, extents.get(tensor, extent)), 1)
 
     for node in reversed(graph.nodes):
         if node.output in extents and isinstance(node.op, ops.Map | ops.Concat):
             for tensor in node.inputs:
                 bound(tensor, extents[node.output], node.is_view)
         lookups = [
-            (leaf.value, leaf.extent)
+            (leaf.value, leaf.extent if size == most else min(leaf.extent, size))
             for load in node.loads
-            for index in load.indices
+            for index, size, most in zip(
+                load.indices, actual(load.tensor.sizes, sizes), load.tensor.shape, strict=True
+            )
             for leaf in index.leaves()
             if isinstance(leaf, Lookup)
         ]
-        if isinstance(node.op, ops.Check) and isinstance(node.op.high, Const):
-            lookups.append((node.op.value, max(int(node.op.high.value), 0) + 1))
+        if isinstance(node.op, ops.Check) and _is_size(node.op.high):
+            lookups.append((node.op.value, int(Grid((), sizes).evaluate(node.op.high)) + 1))
         if isinstance(node.op, ops.Scatter):
-            lookups += zip(node.op.indices, node.op.shape, strict=False)
+            lookups += zip(node.op.indices, actual(node.output.sizes, sizes), strict=False)
         for value, extent in lookups:
             for load in loads(value):
                 bound(load.tensor, extent, isinstance(node.op, ops.Check))

@@ -13,13 +13,17 @@ from cldnnc.common.log import log
 from cldnnc.errors import CompileError
 from cldnnc.goldens.crop import Subgraph, last_item
 from cldnnc.goldens.sample_run import Findings, Reading, run_sample
+from cldnnc.goldens.sample_sizes import Choice, likely_values, size_values
 from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
 from cldnnc.goldens.tolerances import Reference, tolerance
+from cldnnc.goldens.trials import reads
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.ir.sizes import symbols_of
 from cldnnc.reference.cost import Allowance, elements, held_elements
+from cldnnc.reference.expressions import Values, actual
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Expected, Golden, Probe
 
@@ -37,7 +41,7 @@ _GROWTH = 32  # of a tensor over the model's inputs and weights together
 class Sample:
     inputs: dict[str, Array]  # in the plan's shapes and types
     expected: Mapping[str, Array] = field(default_factory=dict)  # from another system
-    is_padded: bool = False
+    sizes: Choice = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class SelfTest:
     outputs: dict[str, Compared]
     probes: dict[Tensor, Compared] = field(default_factory=dict)
     peaks: Mapping[str, float] = field(default_factory=dict)  # see `Findings`
+    sizes: Choice = ()
 
     def stored(self, store: Callable[[Array], int]) -> Golden | None:
         """`store` gives the number of the blob that holds an array. Probes do not know their blocks yet."""
@@ -65,7 +70,7 @@ class SelfTest:
         inputs = {name: store(values) for name, values in self.inputs.items()}
         outputs = {name: expected(item) for name, item in self.outputs.items()}
         probes = {t.name: Probe(t.dtype.name, 0, expected(item)) for t, item in self.probes.items()}
-        return Golden(inputs, outputs, probes)
+        return Golden(inputs, outputs, probes, self.sizes)
 
     def with_tolerances(self, rtols: Mapping[str, float], atols: Mapping[str, float]) -> SelfTest:
         outputs = {
@@ -93,78 +98,119 @@ class NoSampleError(Exception):
     """No random sample can be made."""
 
 
-def seeded_test(graph: Graph, precision: str, plans: int) -> SelfTest:
-    """Random inputs, in this graph's share of the bytes that so many `plans` may take."""
+def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -> SelfTest:
+    """Random inputs, in one of so many `shares` of the bytes that all may take."""
     if _has_custom_kernel(graph):
         raise NoSampleError("a custom kernel runs only on a device; give --golden and --expected")
-    first_run = replace(graph, states=tuple(replace(state, update=None) for state in graph.states), checks=())
-    crop = Subgraph(first_run.with_nodes(graph.nodes))
-    if sum(map(elements, crop.graph.nodes)) > _WHOLE_BATCH_ELEMENTS:
-        crop = last_item(crop.graph)
-    if not _is_affordable(graph, crop.graph):
+    given, likely = size_values(graph, sizes), likely_values(graph, sizes)
+    states = tuple(replace(state, update=None) for state in graph.states)
+    checks = tuple(check for check in graph.checks if graph.producers[check].symbols)
+    crop = Subgraph(replace(graph, states=states, checks=checks).with_nodes(graph.nodes))
+    if sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
+        crop = last_item(crop.graph, given)
+    largest = _largest_tensor(crop.graph, likely)
+    if not _is_affordable(graph, crop.graph, given, largest):
         raise NoSampleError("the model is too large to evaluate unasked; give --golden a sample")
 
     weights = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
-    half_budget = int(max(_BUDGET_BYTES, weights * _BUDGET_SHARE)) // (2 * plans)
+    half_budget = int(max(_BUDGET_BYTES, weights * _BUDGET_SHARE)) // (2 * shares)
 
     def attempt(positive: bool) -> tuple[dict[str, Array], Findings]:
-        patterns = draw_inputs(graph, 0, positive, 1 + half_budget // max(len(graph.inputs), 1))
+        patterns = draw_inputs(graph, 0, positive, 1 + half_budget // max(len(graph.inputs), 1), sizes)
         inputs = {
-            name: crop.part_of(tensor, np.resize(patterns[name], graph.inputs[name].shape))
+            name: crop.part_of(tensor, np.resize(patterns[name], actual(graph.inputs[name].sizes, given)))
             for name, tensor in crop.graph.inputs.items()
         }
-        return patterns, run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM)
+        left = limits.MAX_SAMPLE_ELEMENTS
+
+        def can_afford(node: Node, known: Values) -> bool:
+            """What a length costs shows only now."""
+            nonlocal left
+            left -= elements(node, known)
+            return left >= 0 and held_elements(node, known) <= largest
+
+        limit = can_afford if graph.lengths else None
+        return patterns, run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit)
 
     patterns, found = with_fewest_nan(attempt, lambda run: (x.values for x in run[1].outputs.values()))
     most_bytes = half_budget // (len(found.outputs) + len(found.probes))
 
-    def thinned(tensor: Tensor, reading: Reading) -> Compared | None:
-        settled = reading.settled & ~np.isnan(reading.values)
-        return _compared(replace(reading, settled=settled), crop, tensor, most_bytes)
+    def thinned(tensor: Tensor, reading: Reading, is_probe: bool = False) -> Compared | None:
+        settled = reading.settled & ~np.isnan(reading.values) if reading.settled.any() else reading.settled
+        return _compared(replace(reading, settled=settled), crop, tensor, given, is_probe, most_bytes)
 
     outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}
-    probes = {crop.whole(tensor): thinned(tensor, item) for tensor, item in found.probes.items()}
+    probes = {crop.whole(tensor): thinned(tensor, item, True) for tensor, item in found.probes.items()}
     return SelfTest(
         patterns,
         {name: item for name, item in outputs.items() if item},
         {tensor: item for tensor, item in probes.items() if item},
         found.peaks,
+        sizes,
     )
 
 
-def _is_affordable(whole: Graph, cropped: Graph) -> bool:
-    """A tiny model can ask for terabytes, of constants too."""
-    given = sum(tensor.size for tensor in cropped.readers if tensor not in cropped.producers)
-    largest = min(limits.MAX_EVALUATED_ELEMENTS + _GROWTH * given, limits.MAX_SAMPLE_TENSOR_ELEMENTS)
-    varying, allowance = {*cropped.inputs.values(), *(state.tensor for state in cropped.states)}, Allowance()
+def _largest_tensor(graph: Graph, sizes: Values) -> int:
+    given = sum(math.prod(actual(x.sizes, sizes)) for x in graph.readers if x not in graph.producers)
+    return min(limits.MAX_EVALUATED_ELEMENTS + _GROWTH * given, limits.MAX_SAMPLE_TENSOR_ELEMENTS)
+
+
+def _is_affordable(whole: Graph, cropped: Graph, sizes: Values, largest: int) -> bool:
+    """A tiny model can ask for terabytes, of constants too. What has a length is judged when it is known."""
+    varying = {*cropped.inputs.values(), *(state.tensor for state in cropped.states), *sizes}
+    allowance, cost = Allowance(), 0
     for node in cropped.nodes:
-        if not varying.isdisjoint(node.inputs):
+        if not varying.isdisjoint(reads(node)):
             varying.add(node.output)
-        if held_elements(node) > largest or (node.output not in varying and not allowance.take(node)):
-            return False
-    ports = [*whole.inputs.values(), *whole.results]
-    fit = all(tensor.size <= limits.MAX_SAMPLE_PORT_ELEMENTS for tensor in ports)
-    return fit and sum(map(elements, cropped.nodes)) <= limits.MAX_SAMPLE_ELEMENTS
+        if all(symbol.is_given for symbol in node.symbols):
+            cost += elements(node, sizes)
+            if held_elements(node, sizes) > largest or not (node.output in varying or allowance.take(node)):
+                return False
+    ports = (x for x in (*whole.inputs.values(), *whole.results) if _is_known(x, sizes))
+    fit = all(math.prod(actual(x.sizes, sizes)) <= limits.MAX_SAMPLE_PORT_ELEMENTS for x in ports)
+    return fit and cost <= limits.MAX_SAMPLE_ELEMENTS
+
+
+def _is_known(tensor: Tensor, sizes: Values) -> bool:
+    return all(symbol.tensor in sizes for symbol in symbols_of(tensor.sizes))
 
 
 def _compared(
-    reading: Reading, crop: Subgraph, tensor: Tensor, most_bytes: float = math.inf
+    reading: Reading,
+    crop: Subgraph,
+    tensor: Tensor,
+    sizes: Values,
+    is_probe: bool,
+    most_bytes: float = math.inf,
 ) -> Compared | None:
-    """The settled elements, or as many of them as fit."""
+    """The settled elements, or as many of them as fit. A probe lies in memory at its largest shape."""
     values, whole = reading.values, crop.whole(tensor)
-    if reading.settled.all() and whole is tensor and values.nbytes <= max(most_bytes, 8 * _FEWEST_COMPARED):
+    if not reading.settled.any() and reading.settled.size:
+        return None
+    real = zip(values.shape, tensor.shape, whole.shape, actual(whole.sizes, sizes), strict=True)
+    shape = (
+        whole.shape if is_probe else tuple(own if part == most else size for own, part, most, size in real)
+    )
+    if (
+        reading.settled.all()
+        and shape == values.shape
+        and values.nbytes <= max(most_bytes, 8 * _FEWEST_COMPARED)
+    ):
         return Compared(values, reading.rtol, reading.atol, values.shape)
-    positions = np.flatnonzero(reading.settled)
+    positions = np.flatnonzero(np.broadcast_to(reading.settled, values.shape))
     count = int(min(max(most_bytes / (values.itemsize + _POSITION_BYTES), _FEWEST_COMPARED), positions.size))
-    if not count:
+    if not count or math.prod(shape) > 1 << 8 * _POSITION_BYTES:
         return None
     chosen = np.sort(np.random.default_rng(0).choice(positions, count, replace=False))
-    shape = values.shape if whole is tensor else whole.shape
-    return Compared(values.flat[chosen], reading.rtol, reading.atol, shape, crop.in_whole(tensor, chosen))
+    places = crop.in_whole(tensor, chosen, values.shape, shape)
+    return Compared(values.flat[chosen], reading.rtol, reading.atol, shape, places)
 
 
 def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
     answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
+    sizes = size_values(graph, sample.sizes)
+    for name, values in answers.items():
+        _require_shape(name, values, graph.outputs[name].tensor, sizes)
     outputs: dict[str, Compared] = {}
     if _has_custom_kernel(graph):
         if not answers:
@@ -172,34 +218,29 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
                 "a custom kernel runs only on a device, so its goldens need --expected outputs"
             )
         for name, values in answers.items():
-            _require_shape(name, values, graph.outputs[name].tensor.shape, may_be_shorter=False)
             is_half = precision != "native" or values.dtype == np.float16
             rtol, atol = tolerance(values, np.zeros(values.shape), is_half)
             outputs[name] = Compared(values, rtol, atol, values.shape)
-        return SelfTest(sample.inputs, outputs)
+        return SelfTest(sample.inputs, outputs, sizes=sample.sizes)
     found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Subgraph(graph)
     if found.faults:
         raise CompileError(f"the golden inputs do not fit: {found.faults[0]}")
     for name, reading in found.outputs.items():
         if name in answers:
-            reading = _answered(name, reading, answers[name], graph.outputs[name], sample.is_padded)
-        if item := _compared(reading, whole, graph.outputs[name].tensor):
+            reading = _answered(name, reading, answers[name])
+        if item := _compared(reading, whole, graph.outputs[name].tensor, sizes, False):
             outputs[name] = item
         else:
             log.warning(
                 "the self-test leaves out %r, which a near tie on the golden inputs could change", name
             )
-    probes = {tensor: _compared(item, whole, tensor, _BUDGET_BYTES) for tensor, item in found.probes.items()}
-    return SelfTest(sample.inputs, outputs, {key: item for key, item in probes.items() if item}, found.peaks)
+    probes = {x: _compared(item, whole, x, sizes, True, _BUDGET_BYTES) for x, item in found.probes.items()}
+    kept = {tensor: item for tensor, item in probes.items() if item}
+    return SelfTest(sample.inputs, outputs, kept, found.peaks, sample.sizes)
 
 
-def _answered(name: str, own: Reading, answer: Array, output: Output, is_padded: bool) -> Reading:
+def _answered(name: str, own: Reading, values: Array) -> Reading:
     """With another system's values in place of the reference's."""
-    values = answer
-    if output.tensor.is_fixed:
-        _require_shape(name, answer, own.values.shape, is_padded)
-        values = own.values.copy()
-        values[tuple(map(slice, answer.shape))] = answer
     if values.shape == own.values.shape:
         settled, judged = own.settled, np.where(own.settled, values, own.values)
     else:
@@ -225,7 +266,15 @@ def _typed(name: str, array: Array, output: Output) -> Array:
     )
 
 
-def _require_shape(name: str, values: Array, shape: tuple[int, ...], may_be_shorter: bool) -> None:
-    fits = values.ndim == len(shape) and all(np.less_equal(values.shape, shape))
-    if values.shape != shape and not (may_be_shorter and fits):
-        raise CompileError(f"the expected {name!r} has shape {values.shape}, but the output has {shape}")
+def _require_shape(name: str, values: Array, tensor: Tensor, sizes: Values) -> None:
+    """A size that depends on the data may be any up to its largest."""
+    shape = actual(tensor.sizes, sizes)
+    is_known = [all(symbol.is_given for symbol in symbols_of([size])) for size in tensor.sizes]
+    axes = zip(values.shape, shape, is_known, strict=True)
+    if values.ndim != len(shape) or not all(
+        own == most if known else own <= most for own, most, known in axes
+    ):
+        most = "" if all(is_known) else "at most "
+        raise CompileError(
+            f"the expected {name!r} has shape {values.shape}, but the output has {most}{shape}"
+        )

@@ -11,7 +11,7 @@ from operator import or_
 
 import numpy as np
 
-from cldnnc.goldens.trials import Trials, has_window
+from cldnnc.goldens.trials import Trials, has_window, reads
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Apply, Expr, Load, Tensor
@@ -33,30 +33,49 @@ class Ties:
 
         self._graph, self._trials, self._fragility = graph, trials, find_fragility(graph)
         self.doubtful: dict[Tensor, Array] = {}  # a flag for each element, in tensors that have any set
+        self.open_lengths: set[Tensor] = set()  # that a sound device may find otherwise
+        self._flipping: set[Tensor] = set()  # follow from flips that count as noise, with no product between
 
     def follow(self, node: Node) -> bool:
         """Call at each of the trials' steps. Returns whether the node decides something that is in doubt."""
         output, trials = node.output, self._trials
-        if output not in trials.inexact:
+        decides = self._find_doubt(node)
+        is_product = isinstance(node.op, ops.Conv | ops.MatMul | ops.Attention)
+        if not is_product and not self._flipping.isdisjoint(node.inputs):
+            self._flipping.add(output)
+        # Flips may cancel in a trial's count, and not in a device's.
+        if output in self._graph.lengths and (
+            output in self.doubtful or output in self._flipping or trials.spread(output).any()
+        ):
+            self.open_lengths.add(output)
+            trials.abandoned.add(output)
+        return decides
+
+    def _find_doubt(self, node: Node) -> bool:
+        output, trials = node.output, self._trials
+        if output not in trials.abandoned and not (output in trials.inexact and trials.exact[output].size):
             return False
         doubt = self._inherited(node)
-        decides, edges = output in self._fragility.deciding, self._fragility.edges.get(output, ())
+        decides, edges = self.decides(node), self._fragility.edges.get(output, ())
         if decides and not doubt.all():
             doubt = doubt | self._flipped(node)
         for edge in edges if isinstance(node.op, ops.Map) and not doubt.all() else ():
             doubt = doubt | self._crosses_zero(node, edge)
         if doubt.any():
-            self.doubtful[output] = np.broadcast_to(doubt, output.shape)
+            self.doubtful[output] = np.broadcast_to(doubt, trials.shape(output))
         if doubt.all():
             trials.abandoned.add(output)
         return bool(decides or edges) and output in self.doubtful
+
+    def decides(self, node: Node) -> bool:
+        return node.output in self._fragility.deciding
 
     def sources(self, node: Node) -> list[Tensor]:
         """Its floating-point inputs, less those that follow from the others, as an arg max's maximum does."""
         floats = [tensor for tensor in node.inputs if tensor.data is None and tensor.dtype.is_float]
 
         def follows(producer: Node | None) -> bool:
-            read = [tensor for tensor in producer.inputs if tensor.data is None] if producer else []
+            read = [x for x in producer.inputs if x.data is None and x.dim is None] if producer else []
             return bool(read) and all(tensor in floats for tensor in read)
 
         return [tensor for tensor in floats if not follows(self._graph.producers.get(tensor))]
@@ -70,10 +89,10 @@ class Ties:
         loads = [load for load in node.loads if load.tensor in self.doubtful]
         if not loads or not isinstance(op, ops.Map):
             return np.asarray(bool(loads))
-        found = np.asarray(False)
+        found, grid = np.asarray(False), Grid(axes(op.shape), trials.exact, (), trials.shape(node.output))
         for load in loads:
             flags = Tensor("", load.tensor.shape, DType.bool, self.doubtful[load.tensor])
-            found = found | Grid(axes(op.shape), trials.exact).evaluate(Load(DType.bool, flags, load.indices))
+            found = found | grid.evaluate(Load(DType.bool, flags, load.indices))
         return found
 
     @np.errstate(all="ignore")
@@ -96,22 +115,26 @@ class Ties:
             if is_noise:
                 trials.noisy[0][output] = np.where(jumps, result, trials.noisy[0][output])
             found = found | jumps
+        if is_noise and (found.any() or spread.any()):
+            self._flipping.add(output)
         return np.asarray(False) if is_noise else found
 
     def _crosses_zero(self, node: Node, edge: Expr) -> Array:
         """Near a pole or the end of a domain, no tolerance holds."""
-        side = replace(node, value=edge > 0, output=Tensor("", node.output.shape, DType.bool))
+        side = replace(node, value=edge > 0, output=replace(node.output, dtype=DType.bool))
         exact = evaluate_node(side, self._trials.exact)
         return reduce(or_, (result != exact for result in self._pushed(side)), np.asarray(False))
 
     def _pushed(self, node: Node) -> Iterator[Array]:
         trials = self._trials
-        values = {tensor: trials.exact[tensor] for tensor in node.inputs if tensor.data is None}
+        values = {tensor: trials.exact[tensor] for tensor in reads(node)} | trials.sizes
         spreads = {tensor: trials.spread(tensor) for tensor in self.sources(node)}
         followers = [self._graph.producers[t] for t in values if t.dtype.is_float and t not in spreads]
         reach = {t: _PUSH * float(s.max(initial=0, where=np.isfinite(s))) for t, s in spreads.items()}
         for _ in range(_DIRECTIONS if any(reach.values()) else 0):
-            moves = {t: trials.rng.standard_normal(t.shape, np.float32) * far for t, far in reach.items()}
+            moves = {
+                t: trials.rng.standard_normal(values[t].shape, np.float32) * far for t, far in reach.items()
+            }
             for sign in (1, -1):
                 moved = {t: np.asarray(values[t] + sign * move, t.dtype.numpy) for t, move in moves.items()}
                 moved = values | moved

@@ -33,7 +33,7 @@ def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str)
     deque(trials.steps(), maxlen=0)
 
     def of(output: Output) -> Reference:
-        values, spread = trials.trimmed(output, trials.value(output.tensor), trials.spread(output.tensor))
+        values, spread = np.array(trials.value(output.tensor), order="C"), trials.spread(output.tensor)
         return Reference(values, *tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half))
 
     return {name: of(output) for name, output in graph.outputs.items()}

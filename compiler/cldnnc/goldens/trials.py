@@ -6,7 +6,7 @@ coarsely than a device does, and how far they spread shows how the graph amplifi
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -16,10 +16,12 @@ from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
-from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import walk
 from cldnnc.reference import evaluate_node
 from cldnnc.reference.cost import elements
+from cldnnc.reference.expressions import Values, actual
+from cldnnc.reference.interpreter import given_sizes
 from cldnnrt.threads import in_threads
 
 # Significant bits that the trials keep. Long f32 sums lose some of the 24.
@@ -36,40 +38,54 @@ _EXACT_FUNCTIONS = COMPARISONS | {"min", "max", "neg", "abs", "where", "cast", "
 
 
 class Trials:
-    """`exact` and each of `noisy` hold the tensors that are still to be read, and the graph's results."""
+    """`exact` and each of `noisy` hold the tensors that are still to be read, and the graph's results.
 
-    def __init__(self, graph: Graph, inputs: Mapping[str, Array], precision: str) -> None:
+    All have the shapes of the exact run. A trial that finds another length puts what follows in doubt.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Array], precision: str, sizes: Values | None = None
+    ) -> None:
+        """`sizes` are those of the ranges, where the inputs of a cropped graph do not tell them."""
         self._graph, bits = graph, _SINGLE_BITS if precision == "native" else _HALF_BITS
         self.rng = np.random.default_rng(0)
-        self.exact = {state.tensor: state.initial for state in graph.states}
+        self.sizes = dict(sizes or {})  # and each length once it is computed
+        if graph.ranges and not sizes:
+            self.sizes[graph.ranges[0].tensor] = given_sizes(graph, inputs)
+        self.exact = {state.tensor: state.initial for state in graph.states} | self.sizes
         for name, tensor in graph.inputs.items():
-            self.exact[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(tensor.shape)
-        self.noisy: list[dict[Tensor, Array]] = [{} for _ in range(_trial_count(graph, bits))]
+            self.exact[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(self.shape(tensor))
+        self.noisy: list[dict[Tensor, Array]] = [{} for _ in range(_trial_count(graph, bits, self.sizes))]
         self._roundings = [_Rounding(bits, 1 + number) for number in range(len(self.noisy))]
         self.varying = set(self.exact)
         self.inexact: set[Tensor] = set()  # those in which a sound device may differ from `exact`
         self.abandoned: set[Tensor] = set()  # the trials leave out what follows from these
+        self.omitted: set[Tensor] = set()  # not computed at all
 
-    def steps(self) -> Iterator[Node]:
+    def steps(self, is_wanted: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
         """Each node once it is computed, while its inputs are still there."""
         graph = self._graph
         reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
         with ThreadPoolExecutor(_FEWEST_TRIALS[_HALF_BITS]) as threads:
             for node in graph.nodes:
-                self._compute(node, threads)
-                yield node
+                if self.omitted.isdisjoint(reads(node)) and is_wanted(node):
+                    self._compute(node, threads)
+                    yield node
+                else:
+                    self.omitted.add(node.output)
                 reads_left.subtract(node.inputs)
                 for tensor in node.inputs:
                     if not reads_left[tensor] and tensor not in graph.results:
                         for values in (self.exact, *self.noisy):
                             values.pop(tensor, None)
 
-    def value(self, tensor: Tensor) -> Array:
-        return self.exact[tensor] if tensor.data is None else tensor.data
+    def shape(self, tensor: Tensor) -> Shape:
+        return actual(tensor.sizes, self.sizes)
 
-    def trimmed(self, output: Output, *arrays: Array) -> list[Array]:
-        """Copies of arrays in the output's shape, cut to its length if it has one."""
-        return [np.array(array, order="C") for array in arrays]
+    def value(self, tensor: Tensor) -> Array:
+        if tensor.data is None:
+            return self.exact[tensor]
+        return tensor.data if tensor.is_fixed else tensor.data[tuple(map(slice, self.shape(tensor)))]
 
     @property
     def safety(self) -> float:
@@ -91,11 +107,11 @@ class Trials:
 
     def _compute(self, node: Node, threads: Executor) -> None:
         output, rounds = node.output, _rounds(node)
-        if not self.varying.isdisjoint(node.inputs):  # else the compiler folds it with this same reference
+        if not self.varying.isdisjoint(reads(node)):  # else the compiler folds it with this same reference
             self.varying.add(output)
             if rounds or not self.inexact.isdisjoint(node.inputs):
                 self.inexact.add(output)
-        if not self.abandoned.isdisjoint(node.inputs):
+        if not self.abandoned.isdisjoint(reads(node)):
             self.abandoned.add(output)
 
         def run(number: int) -> None:
@@ -103,14 +119,16 @@ class Trials:
             for tensor in node.inputs:
                 if tensor in self.varying and tensor not in trial:
                     trial[tensor] = rounding.coarsened(self.exact[tensor])
-            sources = {t: trial.get(t, self.exact[t]) for t in node.inputs if t.data is None}
+            sources = {t: trial.get(t, self.exact[t]) for t in reads(node)} | self.sizes
             trial[output] = rounding.evaluate(node, sources) if rounds else evaluate_node(node, sources)
 
         numbers = range(len(self.noisy) if output in self.inexact and output not in self.abandoned else 0)
-        is_heavy = not node.is_view and elements(node) >= _THREADED_ELEMENTS
+        is_heavy = not node.is_view and elements(node, self.sizes) >= _THREADED_ELEMENTS
         pending = in_threads(threads, run, numbers) if is_heavy else map(run, numbers)
         self.exact[output] = evaluate_node(node, self.exact)
         list(pending)
+        if output in self._graph.lengths:
+            self.sizes[output] = self.exact[output]
 
 
 class _Rounding:
@@ -124,9 +142,9 @@ class _Rounding:
     def evaluate(self, node: Node, values: Mapping[Tensor, Array]) -> Array:
         output, bits = node.output, self._bits
         if output.dtype is DType.f16:
-            node, bits = replace(node, output=Tensor(output.name, output.shape, DType.f32)), _HALF_BITS
+            node, bits = replace(node, output=replace(output, dtype=DType.f32)), _HALF_BITS
         result = evaluate_node(node, values)
-        if has_window(node.op) and result.dtype == np.float32:
+        if has_window(node.op) and result.dtype == np.float32 and result.size:
             # Winograd's transforms err by a share of a feature's size, not an element's, and unevenly.
             others = (0, *range(2, result.ndim))
             sizes = np.nan_to_num(np.sqrt(np.square(result).mean(others, keepdims=True)), posinf=0)
@@ -160,14 +178,20 @@ class _Rounding:
         return self._noise[limit][start : start + size].reshape(shape)
 
 
+def reads(node: Node) -> list[Tensor]:
+    """The tensors that a run must have computed or been given before the node, those of sizes included."""
+    loaded = (tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None)
+    return [*loaded, *(symbol.tensor for symbol in node.symbols)]
+
+
 def has_window(op: ops.Op) -> bool:
     return isinstance(op, ops.Conv) and math.prod(op.weights.shape[2:]) > 1
 
 
-def _trial_count(graph: Graph, bits: int) -> int:
-    affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node) + _NODE_ELEMENTS for node in graph.nodes))
-    sizes = [output.tensor.size for output in graph.outputs.values()]
-    needed = [ceil_div(_FEWEST_READINGS, size) for size in sizes if size]
+def _trial_count(graph: Graph, bits: int, sizes: Values) -> int:
+    affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node, sizes) + _NODE_ELEMENTS for node in graph.nodes))
+    counts = [math.prod(actual(output.tensor.sizes, sizes)) for output in graph.outputs.values()]
+    needed = [ceil_div(_FEWEST_READINGS, count) for count in counts if count]
     return min(max(affordable, _FEWEST_TRIALS[bits], *needed), _MOST_TRIALS)
 
 

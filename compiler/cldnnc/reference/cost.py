@@ -1,11 +1,14 @@
 """Bounds what the compiler evaluates itself, since a tiny model can ask for terabytes of constants."""
 
 import math
+from collections.abc import Sequence
 
 from cldnnc.common import limits
 from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
+from cldnnc.ir.sizes import Size
+from cldnnc.reference.expressions import Values, actual
 
 _PASSES_OVER_CONSTANTS = 16
 _SUPPRESSION_STEPS = 4  # for each pair of a kept element and another
@@ -41,28 +44,33 @@ class Allowance:
         self._seen.add(tensor)
 
 
-def held_elements(node: Node) -> int:
+def held_elements(node: Node, values: Values | None = None) -> int:
     """Of the largest array that evaluating the node makes."""
-    op = node.op
-    if isinstance(op, ops.Conv | ops.MatMul | ops.Suppress):
-        return max([node.output.size, *(tensor.size for tensor in node.inputs if tensor.data is None)])
-    return elements(node)
+    if isinstance(node.op, ops.Conv | ops.MatMul | ops.Suppress):
+        held = (node.output, *(tensor for tensor in node.inputs if tensor.data is None))
+        return max(math.prod(actual(tensor.sizes, values or {})) for tensor in held)
+    return elements(node, values)
 
 
-def elements(node: Node) -> int:
-    """What it costs to evaluate the node."""
-    op, size = node.op, node.output.size
-    operands = sum(math.prod(item.shape) for item in vars(op).values() if isinstance(item, ops.Operand))
+def elements(node: Node, values: Values | None = None) -> int:
+    """What it costs to evaluate the node, at the sizes in `values` or else the largest."""
+
+    def real(sizes: Sequence[Size]) -> tuple[int, ...]:
+        return actual(sizes, values or {})
+
+    op, shape = node.op, real(node.output.sizes)
+    size = math.prod(shape)
+    operands = sum(math.prod(real(x.sizes)) for x in vars(op).values() if isinstance(x, ops.Operand))
     if isinstance(op, ops.MatMul):
-        return operands + size + size * op.left.shape[-1] // _PRODUCTS_PER_ELEMENT
+        return operands + size + size * real(op.left.sizes)[-1] // _PRODUCTS_PER_ELEMENT
     if isinstance(op, ops.Conv):
-        axes = zip(op.shape[2:], op.strides, op.weights.shape[2:], op.dilations, strict=True)
+        source = real(op.source.sizes)
+        axes = zip(shape[2:], op.strides, op.weights.shape[2:], op.dilations, strict=True)
         reach = math.prod((count - 1) * stride + (taps - 1) * step + 1 for count, stride, taps, step in axes)
-        padded = math.prod(n + pad for n, pad in zip(op.source.shape, (0, 0, *op.pads), strict=True))
-        windows = math.prod(op.source.shape[:2]) * reach + size * math.prod(op.weights.shape[2:])
+        padded = math.prod(n + pad for n, pad in zip(source, (0, 0, *op.pads), strict=True))
+        windows = math.prod(source[:2]) * reach + size * math.prod(op.weights.shape[2:])
         return operands + padded + windows
     if isinstance(op, ops.Suppress):
-        return _SUPPRESSION_STEPS * size * min(op.limit, op.shape[-1])
-    if isinstance(op, ops.Scatter):
-        return operands + math.prod(op.extents)
-    return operands + size * math.prod(getattr(op, "extents", ()))
+        return _SUPPRESSION_STEPS * size * min(op.limit, shape[-1])
+    terms = math.prod(real(op.counts or op.extents)) if hasattr(op, "extents") else 1
+    return operands + (terms if isinstance(op, ops.Scatter) else size * terms)
