@@ -10,11 +10,13 @@ import pytest
 import cldnnrt
 from cldnnc.bundle import writer
 from cldnnc.bundle.stepwise import stepwise
-from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering import reductions, views
+from cldnnc.ir.dtypes import DType
 from cldnnrt import container
 from tests.support.gpu import runnable
 from tests.support.graphs import check, compiled, plan_of, random_inputs
 from tests.support.layers import Net
+from tests.support.ranges import check_sizes, inputs_at
 
 
 def branches():
@@ -99,3 +101,19 @@ def test_two_processes_at_once(gpu, tmp_path):
     cldnnrt.load(path).warmup()
     processes = [subprocess.Popen([sys.executable, "-c", RUN_OFTEN, path]) for _ in range(2)]
     assert [process.wait(120) for process in processes] == [0, 0]
+
+
+def test_sizes_from_the_inputs_and_from_data():
+    net = Net()
+    x = net.image(1, 16, net.sizing.range("h", 1, 40, 9), net.sizing.range("w", 1, 40, 9))
+    pooled = net.pool(net.pool(x, "max", 3, 1, 1), "average", 3, 1, 1)
+    wanted = net.image(1, name="wanted", dtype=DType.i32)
+    rows = net.sizing.length(wanted[0] * 700, 2100)
+    spread = net.compute((rows, 5), DType.f32, lambda at: pooled[0, at[1], 0, 0] * (at[0] % 3))
+    graph = net.done(pooled, reductions.softmax(net, spread, [1]))
+    runs = [
+        inputs_at(graph, sizes) | {"wanted": np.array([count], np.int32)}
+        for sizes, count in (((40, 40), 3), ((7, 13), 1), ((1, 1), 0))
+    ]
+    plan = check_sizes(graph, runnable("nvidia-sm80"), runs)
+    assert [launch.template for launch in plan.launches] == ["persistent"]

@@ -10,6 +10,7 @@ from cldnnc.api.machine_code import with_machine_code
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import build_plan, lay_out
 from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import find_target, target_for
 from cldnnc.bundle import debug, writer
 from cldnnc.ir.verify import verify
@@ -23,7 +24,7 @@ TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3}
 def planned(graph, target, options):
     """A bundle's contents, without machine code."""
     pool = Pool()
-    plan = build_plan(lay_out(graph, find_target(target), options), {}, pool)
+    plan = build_plan(lay_out(graph, find_target(target), options), interface(graph, {}), pool)
     return Contents((plan,), tuple(pool.programs), tuple(pool.blobs), graph.metadata)
 
 

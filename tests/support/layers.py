@@ -44,7 +44,7 @@ class Net(Builder):
 
     def pool(self, x, mode, size, stride=1, pad=0):
         window = [windows.Window(size, stride, 1, pad, pad)] * (x.rank - 2)
-        return windows.pool(self, x, mode, window, windows.window_counts(x, window))
+        return windows.pool(self, x, mode, window, windows.window_counts(self, x, window))
 
     def relu(self, x):
         return self.elementwise(lambda value: fn.maximum(value, 0.0), x)

@@ -15,7 +15,7 @@ import numpy as np
 
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.index import Index, Lookup, as_index, of_atom
-from cldnnc.ir.sizes import Dim, Size, Sizes
+from cldnnc.ir.sizes import Dim, Size, Sizes, typical
 
 FLOAT_FUNCTIONS = frozenset({
     "exp", "expm1", "log", "log1p", "log2", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
@@ -62,6 +62,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.size
+
+    @property
+    def typical_bytes(self) -> int:
+        return math.prod(map(typical, self.sizes)) * self.dtype.size
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.sizes)}"

@@ -1,5 +1,6 @@
 """Sizes that are known only at run time, in expressions and indices."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -76,11 +77,13 @@ def definition(size: Size) -> Expr:
     """How a kernel computes it from the symbols' tensors."""
     if not isinstance(size, Dim):
         return constant(size, _type_for(size))
-    parts = []
+    # A GPU takes several instructions for each in 64 bits.
+    reach = sum(abs(n) * math.prod(map(_magnitude, term)) for term, n in size.terms)
+    parts, wide = [], _type_for(reach)
     for term, n in size.terms:
         factors = [*map(_factor, term), *[constant(n, _type_for(n))] * (n != 1 or not term)]
-        parts.append(reduce(lambda a, b: cast(a, DType.i64) * b, factors))
-    return cast(reduce(lambda a, b: cast(a, DType.i64) + b, parts), extent(size).dtype)
+        parts.append(reduce(lambda a, b: cast(a, wide) * b, factors))
+    return cast(reduce(lambda a, b: cast(a, wide) + b, parts), extent(size).dtype)
 
 
 def _factor(factor: Factor) -> Expr:
@@ -92,6 +95,10 @@ def _factor(factor: Factor) -> Expr:
     of, by = definition(factor.of), definition(factor.by)
     by = apply("max", by, 1) if lowest(factor.by) < 1 else by
     return of / by if lowest(factor.of) >= 0 else where(of < 0, of - by + 1, of) / by
+
+
+def _magnitude(factor: Factor) -> int:
+    return max(1, *map(abs, sz.bounds(factor)))
 
 
 def _type_for(number: int) -> DType:

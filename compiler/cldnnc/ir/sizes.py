@@ -238,7 +238,7 @@ def _bounded(terms: tuple[tuple[Term, int], ...]) -> Size:
     for term, n in terms:
         ends = {n}
         for factor in term:
-            ends = {end * own for end in (min(ends), max(ends)) for own in _bounds(factor)}
+            ends = {end * own for end in (min(ends), max(ends)) for own in bounds(factor)}
         low, high = low + min(ends), high + max(ends)
     dim = Dim(terms, low, high)
     # Intervals are loose where a symbol both raises and lowers the value.
@@ -261,7 +261,7 @@ def _is_rising(term: Term) -> bool:
     )
 
 
-def _bounds(factor: Factor) -> tuple[int, int]:
+def bounds(factor: Factor) -> tuple[int, int]:
     if isinstance(factor, Symbol):
         return factor.low, factor.high
     a, b = _parts(factor)

@@ -14,10 +14,11 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, bounds, variable
 from cldnnc.ir.rewrite import index_variables, walk
-from cldnnc.ir.sizes import Size
+from cldnnc.ir.sizes import Size, minimum
 
 INT_MAX = (1 << 31) - 1
 _FEWEST_SHUFFLED_LANES = 4
+_FRACTION_BITS = 29
 
 # From an element, and whether it is written, to the name of its buffer and its position there.
 Locate = Callable[[Tensor, Sequence[Index], bool], tuple[str, Index]]
@@ -147,6 +148,8 @@ class AccessorBody:
         function, last = expr.function, expr.arguments[-1]
         if self._is_gpu and (radicand := _under_reciprocal_root(expr)) is not None:
             return str(self._c.apply("rsqrt", expr.dtype, width, self._values[radicand]))
+        if self._is_gpu and width == 1 and (reciprocal := _reciprocal_of_size(expr)) is not None:
+            return str(self._c.times_fraction(arguments[0], self._name_of(reciprocal), _FRACTION_BITS))
         if function == "div" and expr.dtype.is_float and self._divides_exactly and not _is_inexact(last):
             function = "exact_div"
         operands = [self._spread(argument, width) for argument in arguments]
@@ -261,6 +264,17 @@ def _under_reciprocal_root(expr: Apply) -> Expr | None:
     if is_reciprocal and isinstance(last, Apply) and last.function == "sqrt":
         return last.arguments[0]
     return None
+
+
+def _reciprocal_of_size(expr: Apply) -> Size | None:
+    """A GPU has no integer division. A tile finds this fraction once, and multiplies by it."""
+    first, last = expr.arguments[0], expr.arguments[-1]
+    if expr.function != "div" or not isinstance(first, Position) or not isinstance(last, Load):
+        return None
+    size, one = last.tensor.dim, 1 << _FRACTION_BITS
+    if size is None or min(first.index.low, size.low) < 0 or first.index.high * size.high >= one:
+        return None
+    return (one // size + 1) * minimum(size, 1)
 
 
 def _is_inexact(divisor: Expr) -> bool:

@@ -79,6 +79,7 @@ class Kernel:
     custom_launch: CustomLaunch | None = None
     registers: int = 0  # the most that a work-item may use, where the driver can be told; 0 for any
     most_groups: int = 0  # where it can spread its tiles evenly over any number of work-groups, up to this
+    tile_count: Dim | None = None  # where `tiles` is only the most
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")
@@ -122,6 +123,10 @@ class KernelBuilder:
         if not isinstance(size, Dim):
             return str(size)
         return self._extents.setdefault(size, f"extent{len(self._extents)}")
+
+    def bound(self, size: Size) -> int | str:
+        """For templates that leave out the tests which a number makes needless."""
+        return self.size(size) if isinstance(size, Dim) else size
 
     def reader(
         self,
@@ -232,7 +237,8 @@ class KernelBuilder:
             )
         overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
         kernel = Kernel(template, source, arguments, tiles, group_size, local_bytes, parameters)
-        return replace(kernel, overwritable=overwritable, private=tuple(self._private))
+        count = actual_tiles if isinstance(actual_tiles, Dim) else None
+        return replace(kernel, overwritable=overwritable, private=tuple(self._private), tile_count=count)
 
     def _preamble(self, sizes: Sequence[Dim]) -> Preamble:
         body = self._body(1, (), False)

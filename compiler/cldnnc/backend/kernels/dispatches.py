@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cldnnc.backend.codegen.kernel import FaultSlot, Kernel
@@ -14,6 +14,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node, State
 from cldnnc.ir.index import axes
+from cldnnc.ir.sizes import Size, highest
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +37,19 @@ class Dispatch:
         return flops_of(self.node)
 
 
-def flops_of(node: Node) -> int:
+def flops_of(node: Node, value: Callable[[Size], int] = highest) -> int:
     """Two for each product that the operation defines, however few a kernel gets by with."""
     op = node.op
-    size = math.prod(op.shape)
+    size = math.prod(map(value, node.output.sizes))
     if isinstance(op, ops.Conv):
         return 2 * size * math.prod(op.weights.shape[1:])
     if isinstance(op, ops.MatMul):
-        return 2 * size * op.left.shape[-1]
+        return 2 * size * value(op.left.sizes[-1])
     if isinstance(op, ops.Attention):
-        return 2 * math.prod(op.score.shape) * (op.query.shape[-1] + op.shape[-1])
-    return size * (math.prod(getattr(op, "extents", ())) - 1 + node.weight)
+        scores = math.prod(map(value, (*node.output.sizes[:-1], op.key.sizes[-1])))
+        return 2 * scores * (op.query.shape[-1] + op.shape[-1])
+    extents = getattr(op, "extents", ())
+    return size * (math.prod(map(value, extents and (op.counts or extents))) - 1 + node.weight)
 
 
 def choose_dispatches(

@@ -58,6 +58,19 @@ class Product:
         return groups, rows, columns
 
     @property
+    def channel_count(self) -> Size:
+        """Only a matrix product's can vary."""
+        return self.source.sizes[-1] if isinstance(self.node.op, ops.MatMul) else self.channels
+
+    @property
+    def cell_counts(self) -> Sizes:
+        """How many of `cells` hold something in a run."""
+        op = self.node.op
+        if isinstance(op, ops.Conv):
+            return self.groups, self.node.output.sizes[0], *op.source.sizes[2:]
+        return self.group_count, self.row_count
+
+    @property
     def taps(self) -> int:
         return math.prod(self.window)
 
@@ -95,7 +108,8 @@ class Product:
         return ops.Operand(shape, self.weight(group, column, channel, tuple(tap)))
 
     def element(self, cell: Point, channel: Index) -> Expr:
-        return self.source.at(self.in_source(cell, channel))
+        value = self.source.at(self.in_source(cell, channel))
+        return fn.where(fn.present([channel], [self.channel_count]), value, 0)
 
     def source_point(self, channel: Index, tap: Sequence[Index]) -> Point:
         """In terms of `group` and `row`. It may lie in the zeros around the source."""

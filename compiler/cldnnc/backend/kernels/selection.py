@@ -41,6 +41,7 @@ def choice_key(node: Node, context: KernelContext) -> str:
     operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
         f"{context.target.name} {context.options.precision} {node.op.name} {numbers} {types}"
+        + "".join(f" {symbol.name}={symbol.typical}" for symbol in node.symbols)
         + " persistent" * (node in context.persistent)
         + " sparse" * any(density(value, context.densities) < 1 for value in operands)
     )

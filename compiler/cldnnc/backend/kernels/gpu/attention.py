@@ -13,9 +13,12 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu.matrices import in_chunks, operand_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, unflatten, variable
+from cldnnc.ir.index import Index, variable
+from cldnnc.ir.sizes import Size
 
 _MAX_HEAD = 128
 _QUERIES = 128  # per tile: 16 for each of eight warps
@@ -26,11 +29,13 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
         return
     if operand_type([op.query.value, op.key.value, op.value.value], context) is not DType.f16:
         return
-    length = op.key.shape[-1]
+    if not sz.is_fixed((op.key.sizes[-2], node.output.sizes[-1])):
+        return
+    *heads, queries, length = (max(1, sz.typical(x)) for x in (*node.output.sizes[:-1], op.key.sizes[-1]))
     # Alone on its compute unit, a work-group has registers for longer blocks.
     for keys in range(16, 129 if node in context.persistent else 65, 16):
         if _local_bytes(op, keys) <= context.target.local_memory - 8192:
-            tiles = math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], _QUERIES)
+            tiles = math.prod(heads) * ceil_div(queries, _QUERIES)
             cycles = ceil_div(length, keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
             seconds = (
                 (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / context.target.clock_hz
@@ -49,17 +54,17 @@ def _local_bytes(op: ops.Attention, keys: int) -> int:
 
 def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> list[Kernel]:
     builder, staging = context.builder(), list[Kernel]()
-    *heads, queries, width = op.shape
-    head_size, length = op.key.shape[-2:]
-    head = unflatten(variable("head", math.prod(heads)), heads)
+    (queries, width), (head_size, length) = op.shape[-2:], op.key.shape[-2:]
+    (*heads, query_count, _), key_count = node.output.sizes, op.key.sizes[-1]
+    head = unflat(variable("head", math.prod(op.shape[:-2])), heads)
 
-    def rows(name: str, operand: ops.Operand, count: int, size: int, is_transposed: bool = False) -> Accessor:
+    def rows(name: str, operand: ops.Operand, count: Size, size: int, transposed: bool = False) -> Accessor:
         element, kernels = in_chunks(
             context, f"{node.output.name}#{name}", (*heads, count), size, DType.f16,
-            lambda row, at: operand.at((*row[:-1], at, row[-1]) if is_transposed else (*row, at)),
+            lambda row, at: operand.at((*row[:-1], at, row[-1]) if transposed else (*row, at)),
         )  # fmt: skip
         staging.extend(kernels)
-        start = element((*head, variable("row", count)), variable("chunk", ceil_div(size, 8)) * 8)
+        start = element((*head, variable("row", sz.highest(count))), variable("chunk", ceil_div(size, 8)) * 8)
         return builder.pointer(name, start, ("head", "row", "chunk"))
 
     def vectors(size: int) -> tuple[int, tuple[Index, ...]]:
@@ -70,19 +75,24 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
     (score_width, score_point), (store_width, point) = vectors(length), vectors(width)
     kernel = builder.finish(
         "attention",
-        tiles=math.prod(heads) * ceil_div(queries, _QUERIES),
+        tiles=sz.product(heads) * sz.ceiling(query_count, _QUERIES),
         group_size=256,
         local_bytes=_local_bytes(op, keys),
         parameters={"keys": keys},
         queries=queries,
         length=length,
+        query_count=builder.bound(query_count),
+        key_count=builder.bound(key_count),
+        tiles_per_head=builder.bound(sz.ceiling(query_count, _QUERIES)),
+        block_count=builder.bound(sz.ceiling(key_count, keys)),
+        may_lack_keys=sz.lowest(key_count) == 0,
         head_size=head_size,
         width=width,
         zeroes_nan=op.zeroes_nan,
         keeps_weights_whole=context.options.precision != "f16",
-        query=rows("query", op.query, queries, head_size),
-        key=rows("key", op.key, length, head_size, is_transposed=True),
-        value=rows("value", op.value, length, width),
+        query=rows("query", op.query, query_count, head_size),
+        key=rows("key", op.key, key_count, head_size, transposed=True),
+        value=rows("value", op.value, key_count, width),
         score=builder.reader(
             "score", op.score.at(score_point), names, score_width, [(DType.f32, score_width)]
         ),

@@ -14,7 +14,8 @@ from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
-from cldnnc.ir.rewrite import loads
+from cldnnc.ir.rewrite import memory_loads
+from cldnnc.ir.sizes import typical
 
 _UNMEASURED = 1e8  # no measured layer had such work, so another template takes it
 
@@ -51,7 +52,7 @@ PRICES: dict[str, dict[str, float]] = {
 
 
 class ProductSizes(NamedTuple):
-    """All that a product's tiles and their times follow from."""
+    """All that a product's tiles and their times follow from. Sizes that vary are the typical ones."""
 
     target: Target
     is_persistent: bool
@@ -64,19 +65,22 @@ class ProductSizes(NamedTuple):
     bytes_moved: int
     residuals: int  # tensors that the epilogue reads
     operations: int
+    spare_outputs: int = 0  # how many more the largest run has
+    spare_channels: int = 0
 
 
 def sizes_of(product: Product, dtype: DType, target: Target, is_persistent: bool) -> ProductSizes:
     node = product.node
-    residuals = sum(load.tensor.data is None for load in loads(node.value))
+    residuals = sum(load.tensor.data is None for load in memory_loads(node.value))
+    (groups, rows, columns), channels = product.typical_sizes, max(1, typical(product.channel_count))
     return ProductSizes(
-        target, is_persistent, dtype, product.groups, product.rows, product.columns,
-        product.taps, product.channels, bytes_moved(node), residuals, node.weight,
+        target, is_persistent, dtype, groups, rows, columns, product.taps, channels, bytes_moved(node),
+        residuals, node.weight, node.output.size - groups * rows * columns, product.channels - channels,
     )  # fmt: skip
 
 
 def bytes_moved(node: Node) -> int:
-    return sum(tensor.nbytes for tensor in (*node.inputs, node.output))
+    return sum(tensor.typical_bytes for tensor in (*node.inputs, node.output))
 
 
 class GpuGrid:

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder, Point
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.folds import fold_kernels
 from cldnnc.backend.kernels.gpu.costs import ProductSizes
@@ -14,14 +15,17 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Result, Tensor
 from cldnnc.ir.index import axes, variable
-from cldnnc.ir.rewrite import at, children, loads, rewrite
+from cldnnc.ir.rewrite import at, children, loads, memory_loads, rewrite
 
 # Shares of a split sum lie in the arena, and must not make it much larger.
 _MAX_PARTIAL_BYTES = 1 << 21
+_MAX_SPARE_PARTIAL_BYTES = 1 << 24  # for runs that are larger than the typical one
 _MOST_HELD_VALUES = 64
 _LARGE_BYTES = 8 << 20
 _LONGEST_PREFETCHED_SUM = 1024  # a longer one would push a residual out of the cache again
 _PARAMETERS = ("split", "group", "row", "column")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class GpuEpilogue:
 def possible_splits(sizes: ProductSizes, steps: int) -> list[int]:
     """Into how many shares a sum of `steps` steps may be split."""
     limit = _MAX_PARTIAL_BYTES // (4 * sizes.groups * sizes.rows * sizes.columns)
+    limit = min(limit, _MAX_SPARE_PARTIAL_BYTES // (4 * sizes.spare_outputs or 1))
     wanted = (count for count in (2, 3, 4, 6, 8, 12, 16, 24) if count <= min(limit, steps // 2))
     return [1, *dict.fromkeys(ceil_div(steps, ceil_div(steps, count)) for count in wanted)]
 
@@ -68,7 +73,7 @@ def gpu_epilogue(
         written, then = _partial_sums(product, context, sums, splits)
         value, point = Result(sums), (variable("split", splits), *_columns_last(product, point))
 
-    reads = [load for load in loads(value) if own_sums and not children(load)]
+    reads = [load for load in memory_loads(value) if own_sums and _is_direct(load)]
     is_persistent = node in context.persistent
     held = reads if is_persistent and len(reads) * (own_sums or 0) <= _MOST_HELD_VALUES else []
     prefetched = [] if is_persistent or product.depth > _LONGEST_PREFETCHED_SUM else reads
@@ -90,9 +95,14 @@ def gpu_epilogue(
         [
             builder.pointer(f"residual{slot}", load, _PARAMETERS[1:], at_output=True)
             for slot, load in enumerate(prefetched)
-            if load.tensor.nbytes >= _LARGE_BYTES and load.tensor.size == node.output.size
+            if load.tensor.typical_bytes >= _LARGE_BYTES and load.tensor.size == node.output.size
         ],
     )
+
+
+def _is_direct(load: Expr) -> bool:
+    """Whether its address needs nothing that is known only at run time but sizes."""
+    return all(loads(value) and not memory_loads(value) for value in children(load))
 
 
 def _roughly(expr: Expr) -> Expr:
@@ -107,7 +117,7 @@ def _roughly(expr: Expr) -> Expr:
     return Apply(expr.dtype, "rough_erf", (last,)) if expr.function == "erf" else expr
 
 
-def _columns_last(product: Product, point: Point) -> Point:
+def _columns_last(product: Product, point: tuple[T, ...]) -> tuple[T, ...]:
     return (point[0], *point[2:], point[1]) if isinstance(product.node.op, ops.Conv) else point
 
 
@@ -116,8 +126,7 @@ def _partial_sums(
 ) -> tuple[Tensor, list[Kernel]]:
     node = product.node
     point = _columns_last(product, axes(node.op.shape))
-    partial = context.scratch(
-        f"{node.output.name}#partial", (splits, *(index.high + 1 for index in point)), dtype
-    )
+    sizes = (splits, *_columns_last(product, node.output.sizes))
+    partial = context.scratch(f"{node.output.name}#partial", sizes, dtype)
     total = ops.Fold("add", partial[(*axes((splits,), "r"), *point)])
     return partial, fold_kernels(replace(node, op=ops.Reduction(node.op.shape, (splits,), total)), context)

@@ -12,12 +12,14 @@ from cldnnc.backend.codegen.kernel import Kernel, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
 from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
+from cldnnc.backend.kernels.gpu.grid import TileGrid
 from cldnnc.backend.kernels.gpu.matrices import tap_and_channel
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
 from cldnnc.backend.layouts.packing import stored_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr
 from cldnnc.ir.index import variable
 from cldnnc.ir.rewrite import loads
@@ -97,7 +99,7 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
     position = variable("quartet", depth_quads) * _QUAD + lanes(_QUAD)
     tap, channel = tap_and_channel(product, position.clamp(depth), product.channels)
     cell = product.cell(product.group, product.row, tap)
-    nearest = tuple(at.clamp(extent) for at, extent in zip(cell, product.cells, strict=True))
+    nearest = tuple(at.clamp(extent) for at, extent in zip(cell, sz.largest(product.cells), strict=True))
     inside = fn.inside((*cell, position), (*product.cells, depth))
     left = fn.where(inside, product.element(nearest, channel), 0)
 
@@ -116,7 +118,7 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         right_quad = right(point)
 
     epilogue = gpu_epilogue(product, context, builder, dtype, _QUAD, tile.splits)
-    grid = GpuGrid(sizes, tile.rows, tile.columns, tile.splits)
+    grid = TileGrid(product, builder, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "fma_tiles",
         tiles=grid.tiles,
@@ -126,7 +128,8 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         product=product,
         grid=grid,
         dtype=dtype,
-        steps=_steps(sizes, tile.splits),
+        steps=ceil_div(depth, _DEPTH * tile.splits),
+        step_count=builder.bound(sz.ceiling(product.taps * product.channel_count, _DEPTH * tile.splits)),
         left=builder.reader("left", left, ("group", "row", "quartet"), _QUAD),
         right=builder.reader("right", right_quad, ("group", "step", "quartet"), _QUAD),
         epilogue=epilogue,

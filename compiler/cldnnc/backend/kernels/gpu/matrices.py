@@ -13,11 +13,13 @@ from cldnnc.backend.layouts.packing import Packing
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.index import Index, axes, unflatten, variable
 from cldnnc.ir.layout import Digit, Layout
-from cldnnc.ir.rewrite import loads
+from cldnnc.ir.rewrite import loads, memory_loads
+from cldnnc.ir.sizes import Size
 
 CHUNK_BYTES = 16
 _FEWEST_PREFETCHED_BYTES = 1 << 18
@@ -32,6 +34,7 @@ class TensorOperands:
 
     type: str  # as the prelude's functions name it
     count: int
+    actual_count: Size
     per_step: int  # accessors take a chunk as a step of this many, and a part of it
     left: Accessor  # the address of a group's row's chunk
     is_inside: Accessor  # whether a row's chunk lies in the source, not in its padding
@@ -47,7 +50,7 @@ def operand_type(operands: Sequence[Expr], context: KernelContext) -> DType | No
     """The type in which tensor cores may take these operands, if any."""
     if not context.target.matrix_instruction or any(value.dtype is not DType.f32 for value in operands):
         return None
-    if any(load.tensor in context.wide for load in loads(*operands)):
+    if any(load.tensor in context.wide for load in memory_loads(*operands)):
         return None
     are_half = all(isinstance(value, Load) and value.tensor.dtype is DType.f16 for value in operands)
     if are_half or context.options.precision == "f16":
@@ -65,20 +68,20 @@ def chunk_count(sizes: ProductSizes) -> int:
 
 
 def in_chunks(
-    context: KernelContext, name: str, rows: Sequence[int], length: int, dtype: DType, element: Element
+    context: KernelContext, name: str, rows: Sequence[Size], length: Size, dtype: DType, element: Element
 ) -> tuple[Element, list[Kernel]]:
     """The same rows as plain loads of whole chunks: as they lie, or else staged and padded with zeros."""
     width = CHUNK_BYTES // dtype.size
-    chunks = ceil_div(length, width)
+    chunks, longest = sz.ceiling(length, width), sz.highest(length)
     if length % width == 0:
-        load = element(axes(tuple(rows)), variable("chunk", chunks) * width + lanes(width))
-        if isinstance(load, Load) and load.tensor.dtype is dtype and len(loads(load)) == 1:
+        load = element(axes(sz.largest(rows)), variable("chunk", longest // width) * width + lanes(width))
+        if isinstance(load, Load) and load.tensor.dtype is dtype and len(memory_loads(load)) == 1:
             start = first_lane(context.storage.address(load.tensor, load.indices), width)
             if start is not None and is_multiple(start, width):
                 return element, []
 
     def padded(point: Point) -> Expr:
-        return fn.where(fn.inside(point[-1:], [length]), element(point[:-1], point[-1].clamp(length)), 0)
+        return fn.where(fn.inside(point[-1:], [length]), element(point[:-1], point[-1].clamp(longest)), 0)
 
     staged, kernels = stage(context, name, (*rows, chunks * width), dtype, padded)
     return lambda row, position: Load(dtype.widened, staged, (*row, position)), kernels
@@ -96,15 +99,18 @@ def tensor_operands(
 
     `in_blocks` suits loads straight to registers; copies to local memory are faster from whole rows.
     """
-    name, channels, dtype = product.node.output.name, product.channels, sizes.dtype
-    left, left_staging = in_chunks(context, f"{name}#source", product.cells, channels, dtype, product.element)
+    name, channels, dtype = product.node.output.name, product.channel_count, sizes.dtype
+    cells = product.cell_counts
+    left, left_staging = in_chunks(context, f"{name}#source", cells, channels, dtype, product.element)
 
     def weight(row: Point, channel: Index) -> Expr:
         return product.weight(row[0], row[1], channel, row[2:])
 
-    right_rows = (product.groups, product.columns, *product.window)
+    right_rows = (product.group_count, product.column_count, *product.window)
     right, right_staging = in_chunks(context, f"{name}#weights", right_rows, channels, dtype, weight)
-    count, width = chunk_count(sizes), CHUNK_BYTES // dtype.size
+    width = CHUNK_BYTES // dtype.size
+    actual_count = product.taps * sz.ceiling(channels, width)
+    count = sz.highest(actual_count)
     padded_channels = count // product.taps * width
     per_step = 1 if count // product.taps % per_step else per_step
     chunk = variable("step", count // per_step) * per_step + variable("part", per_step)
@@ -112,12 +118,13 @@ def tensor_operands(
     cell = product.cell(product.group, product.row, tap)
     column = variable("column", product.columns)
     weights = right((product.group, column, *tap), channel)
-    sources = [load.tensor for load in loads(weights)]
+    sources = [load.tensor for load in memory_loads(weights)]
     is_constant, size = all(source.data is not None for source in sources), sources[-1].nbytes
-    is_own = is_constant and size == product.groups * product.columns * count * CHUNK_BYTES <= _MAX_OWN_BYTES
+    is_own = is_constant and size == sz.product(right_rows[:2]) * actual_count * CHUNK_BYTES
+    is_own = is_own and size <= _MAX_OWN_BYTES and len(loads(weights)) == len(sources)
     # Several plans keep the rows, so that the bundle holds them once.
     if in_blocks and is_own and not context.options.several_plans:
-        point = axes(shape := (*right_rows, padded_channels))
+        point = axes(shape := (*sz.largest(right_rows), padded_channels))
         rows = ops.Operand(shape, right(point[:-1], point[-1]))
         # Blocks of 8 columns by 4 chunks, which a warp reads as whole cache lines.
         terms, length = tuple(range(2, len(shape))), 4 * width
@@ -130,6 +137,7 @@ def tensor_operands(
     return TensorOperands(
         "half" if dtype is DType.f16 else "tf32",
         count,
+        actual_count,
         per_step,
         builder.pointer("left", left(cell, channel), ("group", "row", "step", "part")),
         builder.reader("is_inside", fn.inside(cell, product.cells), ("row", "step", "part")),

@@ -15,9 +15,9 @@ from cldnnc.backend.kernels.gpu.tensor_windows import window_candidates
 from cldnnc.backend.kernels.products import Product, as_product, padded
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
+from cldnnc.ir.sizes import Sizes, largest
 
 # Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
 _FEWEST_COLUMNS = 4
@@ -26,7 +26,7 @@ _FEWEST_PRODUCTS = 1 << 12
 
 def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     op, target, is_persistent = node.op, context.target, node in context.persistent
-    if target.kind != "gpu" or node.symbols:
+    if target.kind != "gpu":
         return
     if isinstance(op, ops.Attention):
         yield from attention_candidates(node, op, context)
@@ -54,18 +54,18 @@ def _with_pixels_as_features(node: Node) -> Node:
     op = node.op
     if not (isinstance(op, ops.Conv) and op.source.shape[1] <= 4 and op.groups == op.dilations[-1] == 1):
         return node
-    (images, channels, *sizes), (features, _, *window) = op.source.shape, op.weights.shape
+    (images, _, *sizes), (features, channels, *window) = op.source.sizes, op.weights.shape
     stride, taps = op.strides[-1], ceil_div(window[-1], op.strides[-1])
 
-    def regrouped(operand: ops.Operand, shape: Shape, pad: int) -> ops.Operand:
-        first, feature, *others, last = axes(shape)
+    def regrouped(operand: ops.Operand, sizes: Sizes, pad: int) -> ops.Operand:
+        first, feature, *others, last = axes(largest(sizes))
         point = (first, feature % channels, *others, last * stride + feature // channels - pad)
-        return ops.Operand(shape, padded(operand, point))
+        return ops.Operand(largest(sizes), padded(operand, point), sizes)
 
-    source_shape = (images, channels * stride, *sizes[:-1], op.shape[-1] + taps - 1)
+    source_sizes = (images, channels * stride, *sizes[:-1], node.output.sizes[-1] + taps - 1)
     wider = replace(
         op,
-        source=regrouped(op.source, source_shape, op.pads[-1]),
+        source=regrouped(op.source, source_sizes, op.pads[-1]),
         weights=regrouped(op.weights, (features, channels * stride, *window[:-1], taps), 0),
         strides=(*op.strides[:-1], 1),
         pads=(*op.pads[:-1], 0),

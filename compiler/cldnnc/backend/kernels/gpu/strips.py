@@ -15,10 +15,13 @@ from cldnnc.backend.kernels.space import is_vector, widest_vector
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
-from cldnnc.ir.expr import Expr, Load, Result, apply
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.expr import Expr, Load, Result, apply, position
+from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes, unflatten, variable
-from cldnnc.ir.rewrite import binding, loads, rewrite
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.rewrite import binding, loads, memory_loads, rewrite
+from cldnnc.ir.sizes import Size, Sizes
 
 _LENGTHS = (1, 2, 3, 4, 5, 7)
 _MAX_TERMS = 100  # of all the windows of a strip, which are unrolled
@@ -28,21 +31,23 @@ def strip_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     op, output = node.op, node.output
     if not 3 <= output.rank <= 5 or output.size > INT_MAX // 2:
         return
+    if op.counts or not sz.is_fixed(output.sizes[1:2]):
+        return
     if isinstance(op, ops.Conv) and op.weights.shape[1] == 1 and op.groups == op.shape[1]:
         taps, stride, sources = math.prod(op.weights.shape[2:]), op.strides[-1], loads(op.source.value)
     elif isinstance(op, ops.Reduction) and len(op.extents) == output.rank - 2 and op.shape[-1] > 1:
-        sources = loads(op.fold.body)
+        sources = memory_loads(op.fold.body)
         taps, stride = math.prod(op.extents), _stride(sources, op)
     else:
         return
     written = Load(node.value.dtype, output, axes(op.shape))
     width = math.gcd(op.shape[1], widest_vector(context, written))
-    bound = binding(op.shape, _point(op.shape, width, 1)[1])
+    bound = binding(op.shape, _point(output.sizes, width, 1)[1])
     if width < 4 or not stride or not is_vector(context, loads(rewrite(written, bound=bound))[-1], width):
         return
     for length in _LENGTHS:
         if length <= op.shape[-1] and length * taps <= _MAX_TERMS:
-            items = _point(op.shape, width, length)[0]
+            items = max(1, sz.typical(_point(output.sizes, width, length)[0]))
             workload = partial(_workload, node, context.target, items, length, taps, stride)
             seconds = workload().seconds(PRICES["strips"])
             build = partial(_build, node, context, width, length)
@@ -67,19 +72,20 @@ def _stride(sources: list[Load], op: ops.Reduction) -> int:
     return max(1, round(sources[0].tensor.shape[-1] / op.shape[-1])) if slides else 0
 
 
-def _point(shape: tuple[int, ...], width: int, length: int) -> tuple[int, Point]:
+def _point(shape: Sizes, width: int, length: int) -> tuple[Size, Point]:
     """How many strips there are, and the first point of strip `item`."""
     images, features, *sizes = shape
-    extents = (images, *sizes[:-1], ceil_div(sizes[-1], length), features // width)
-    image, *pixel, strip, vector = unflatten(variable("item", math.prod(extents)), extents)
-    return math.prod(extents), (image, vector * width + lanes(width), *pixel, strip * length)
+    extents = (images, *sizes[:-1], sz.ceiling(sizes[-1], length), features // width)
+    items = sz.product(extents)
+    image, *pixel, strip, vector = unflat(variable("item", sz.highest(items)), extents)
+    return items, (image, vector * width + lanes(width), *pixel, strip * length)
 
 
 def _build(original: Node, context: KernelContext, width: int, length: int) -> list[Kernel]:
     node = convolution_as_reduction(original, context) if isinstance(original.op, ops.Conv) else original
     op, builder = node.op, context.builder()
     assert isinstance(op, ops.Reduction)
-    items, first = _point(op.shape, width, length)
+    items, first = _point(node.output.sizes, width, length)
 
     def in_range(expr: Expr) -> Expr:
         """The last strip of a row may hang over its end."""
@@ -101,16 +107,18 @@ def _build(original: Node, context: KernelContext, width: int, length: int) -> l
 
     points = [(*first[:-1], first[-1] + step) for step in range(length)]
     result, group_size = [(node.value.dtype, width)], context.target.group_size
+    extent = builder.bound(node.output.sizes[-1])
     kernel = builder.finish(
         "strips",
-        tiles=ceil_div(items, group_size),
+        tiles=sz.ceiling(items, group_size),
         group_size=group_size,
         parameters={"length": length},
-        items=items,
+        items=builder.bound(items),
         dtype=node.value.dtype,
         width=width,
         vectors=op.shape[1] // width,
-        extent=op.shape[-1],
+        extent=extent,
+        first_x=None if isinstance(extent, int) else builder.reader("x", position(first[-1]), ("item",)),
         values=[builder.reader(f"value{n}", value_at(at), ("item",), width) for n, at in enumerate(points)],
         stores=[
             builder.writer(f"store{n}", Result(node.value.dtype), node.output, at, ("item",), width, result)

@@ -9,10 +9,12 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
 from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue, possible_splits
+from cldnnc.backend.kernels.gpu.grid import TileGrid
 from cldnnc.backend.kernels.gpu.matrices import CHUNK_BYTES, chunk_count, tensor_operands
 from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.sizes import ceiling
 
 _WARPS = 8
 _ROWS = (64, 128, 256)
@@ -89,6 +91,7 @@ def _tiles(sizes: ProductSizes) -> Iterator[TensorTile]:
         all_steps = ceil_div(chunk_count(sizes), shape.chunks)
         for splits in possible_splits(sizes, all_steps // 2 or 1):
             steps = ceil_div(all_steps, splits)
+            steps = max(steps, 2) if sizes.spare_channels else steps  # a longer sum needs a stage to refill
             tile = replace(shape, stages=min(steps, 6, room // shape.stage_bytes), splits=splits)
             if tile.stages >= min(steps, 2):
                 yield tile
@@ -117,7 +120,7 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
     builder = context.builder()
     operands = tensor_operands(product, sizes, context, builder, tile.chunks)
     epilogue = gpu_epilogue(product, context, builder, DType.f32, 8, tile.splits, tile.own_sums)
-    grid = GpuGrid(sizes, tile.rows, tile.columns, tile.splits)
+    grid = TileGrid(product, builder, tile.rows, tile.columns, tile.splits)
     kernel = builder.finish(
         "tensor_tiles",
         tiles=grid.tiles,
@@ -129,6 +132,8 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         sizes=tile,
         is_persistent=product.node in context.persistent,
         steps=ceil_div(operands.count, tile.chunks * tile.splits),
+        step_count=builder.bound(ceiling(operands.actual_count, tile.chunks * tile.splits)),
+        chunk_count=builder.bound(operands.actual_count),
         operands=operands,
         epilogue=epilogue,
     )

@@ -9,10 +9,12 @@ from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
 from cldnnc.backend.kernels.gpu.costs import GpuGrid, ProductSizes, priced
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue
+from cldnnc.backend.kernels.gpu.grid import TileGrid
 from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands
 from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.sizes import ceiling
 
 _WARP_GRIDS = ((1, 1, 8), (2, 1, 4), (1, 2, 4), (2, 2, 2), (4, 1, 2), (4, 2, 1), (2, 4, 1), (8, 1, 1))
 _WARP_ROWS = (16, 32, 48, 64)
@@ -83,7 +85,8 @@ def _workload(sizes: ProductSizes, tile: WarpTile) -> Workload:
 def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: WarpTile) -> list[Kernel]:
     builder = context.builder()
     operands = tensor_operands(product, sizes, context, builder, per_step=4, in_blocks=True)
-    grid = GpuGrid(sizes, tile.rows, tile.columns)
+    grid = TileGrid(product, builder, tile.rows, tile.columns)
+    ahead = tile.steps_ahead(chunk_count(sizes))
     widest = 8 if tile.rows * tile.columns >= 8 * 256 else 4
     kernel = builder.finish(
         "tensor_warps",
@@ -95,7 +98,9 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         grid=grid,
         pitch=tile.pitch,
         steps=tile.steps(operands.count),
-        ahead=tile.steps_ahead(operands.count),
+        ahead=ahead,
+        round_count=builder.bound(ceiling(operands.actual_count, 4 * tile.depth_warps * ahead)),
+        chunk_count=builder.bound(operands.actual_count),
         operands=operands,
         epilogue=gpu_epilogue(
             product, context, builder, DType.f32, widest, 1, max(widest, tile.rows * tile.columns // 256)

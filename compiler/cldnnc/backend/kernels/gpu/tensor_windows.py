@@ -7,18 +7,22 @@ from functools import partial
 
 import numpy as np
 
-from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.codegen.kernel import Kernel, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
 from cldnnc.backend.kernels.gpu.costs import PRICES, GpuGrid, ProductSizes
 from cldnnc.backend.kernels.gpu.epilogue import gpu_epilogue
+from cldnnc.backend.kernels.gpu.grid import TileGrid
 from cldnnc.backend.kernels.gpu.matrices import chunk_count, tensor_operands
 from cldnnc.backend.kernels.gpu.tensor_tiles import TensorTile, tile_shapes
 from cldnnc.backend.kernels.products import Product
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import position
-from cldnnc.ir.index import flatten, strides_of, unflatten, variable
+from cldnnc.ir.extents import flat, unflat
+from cldnnc.ir.index import Index, unflatten, variable
+from cldnnc.ir.sizes import Size, Sizes
 
 _ROW_BYTES = 128
 _MAX_STAGES = 6
@@ -31,6 +35,7 @@ class WindowTile:
     depth: int  # chunks of each pixel in a block of channels
     blocks: int
     patch_rows: int
+    typical_rows: int  # of those, which a typical run copies
 
     @property
     def patch_bytes(self) -> int:
@@ -54,9 +59,9 @@ def window_candidates(product: Product, sizes: ProductSizes, context: KernelCont
         return
     tap_chunks = chunk_count(sizes) // product.taps
     for shape, room in tile_shapes(sizes):
-        patch_rows = _patch_rows(op, shape.rows)
+        patch = _patch_rows(product, op, shape.rows)
         for depth in (4, 6, 8):
-            tile = WindowTile(shape, depth, ceil_div(tap_chunks, depth), patch_rows)
+            tile = WindowTile(shape, depth, ceil_div(tap_chunks, depth), sz.highest(patch), sz.typical(patch))
             stages = min(_MAX_STAGES, product.taps, (room - tile.patch_bytes) // (shape.columns * _ROW_BYTES))
             # A work-item holds its sums, and its left operand for this step and the next.
             fits = shape.own_sums + 4 * depth * shape.row_blocks + 32 <= (shape.registers or 255)
@@ -70,8 +75,8 @@ def window_candidates(product: Product, sizes: ProductSizes, context: KernelCont
 
 def _suits(product: Product, op: ops.Conv) -> bool:
     # With an output larger than its source, a later row could start at an earlier pixel.
-    grows = any(size > extent for size, extent in zip(op.shape[2:], op.source.shape[2:], strict=True))
-    is_small = 3 <= product.taps <= _MAX_TAPS and math.prod(product.cells[1:]) < 1 << 30
+    grows = not all(map(sz.at_most, product.node.output.sizes[2:], op.source.sizes[2:]))
+    is_small = 3 <= product.taps <= _MAX_TAPS and math.prod(sz.largest(product.cells[1:])) < 1 << 30
     return set(op.strides) == {1} and not grows and is_small and product.channels >= 16
 
 
@@ -80,33 +85,60 @@ def _workload(sizes: ProductSizes, tile: WindowTile) -> Workload:
     grid, area = GpuGrid(sizes, shape.rows, shape.columns), shape.rows * shape.columns
     waves, chunks = ceil_div(grid.per_unit, shape.residents), grid.per_unit * steps * tile.depth
     serial = grid.launches() | {"tile": waves, "step": waves * steps, "epilogue": waves * area}
-    serial |= {"fill": waves * tile.patch_rows, "all_steps": grid.per_unit * steps}
+    serial |= {"fill": waves * tile.typical_rows, "all_steps": grid.per_unit * steps}
     serial |= grid.epilogue(grid.filled)
-    left, right = grid.per_unit * tile.blocks * tile.patch_rows, grid.per_unit * steps * shape.columns
+    left, right = grid.per_unit * tile.blocks * tile.typical_rows, grid.per_unit * steps * shape.columns
     copied = {"left": left, "right": right, "matrices": chunks * shape.row_blocks}
     return Workload(serial, (copied, {"wgmma": chunks * area}, {"byte": sizes.bytes_moved}))
 
 
-def _patch_rows(op: ops.Conv, rows: int) -> int:
+def _patch_rows(product: Product, op: ops.Conv, rows: int) -> Size:
     """The longest run of source pixels under the windows of one tile, in whole passes of the copy."""
-    outputs, steps = (op.shape[0], *op.shape[2:]), strides_of((op.shape[0], *op.source.shape[2:]))
+    image, outputs = product.cell_counts[1:], _output_pixels(product)
+    steps = [sz.product(image[axis + 1 :]) for axis in range(len(image))]
+    window = zip(steps[1:], product.window, op.dilations, strict=True)
+    reach = sum((step * (taps - 1) * gap for step, taps, gap in window), sz.ZERO)
+    if sz.is_fixed((*image, *outputs)):
+        return (reach + _longest_run(sz.largest(outputs), sz.largest(steps), rows)) // 32 * 32 + 32
+    # Each time that a tile passes the end of an axis, it skips the pixels that only the source has.
+    run = min(rows, product.rows) - 1
+    for axis in range(1, len(image)):
+        ends = ceil_div(rows - 1, max(1, sz.lowest(sz.product(outputs[axis:]))))
+        ends = min(ends, sz.highest(sz.product(outputs[:axis])) - 1)
+        reach += (image[axis] - outputs[axis]) * steps[axis] * ends
+    return (reach + run) // 32 * 32 + 32
+
+
+def _output_pixels(product: Product) -> Sizes:
+    images, _, *sizes = product.node.output.sizes
+    return images, *sizes
+
+
+def _longest_run(outputs: Shape, steps: Shape, rows: int) -> int:
     firsts = np.arange(0, math.prod(outputs), rows)
     lasts = np.minimum(firsts + rows, math.prod(outputs)) - 1
-    run = np.dot(
-        steps, np.subtract(np.unravel_index(lasts, outputs), np.unravel_index(firsts, outputs))
-    ).max()
-    reach = np.dot(steps[1:], np.subtract(op.weights.shape[2:], 1) * op.dilations)
-    return int(run + reach) // 32 * 32 + 32
+    spans = np.subtract(np.unravel_index(lasts, outputs), np.unravel_index(firsts, outputs))
+    return int(np.dot(steps, spans).max())
+
+
+def _source_pixel(product: Product, op: ops.Conv, tap: Point) -> Index:
+    """Under a tap of `row`. The source's pixels are numbered without gaps too."""
+    image, outputs = product.cell_counts[1:], _output_pixels(product)
+    if sz.is_fixed((*image, *outputs)):
+        return flat(product.cell(product.group, product.row, tap)[1:], image)
+    first = product.row if all(map(sz.same, image, outputs)) else flat(unflat(product.row, outputs), image)
+    return first + flat((Index(), *op.source_pixel([Index()] * len(tap), tap)), image)
 
 
 def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: WindowTile) -> list[Kernel]:
-    builder, shape, image = context.builder(), tile.shape, product.cells[1:]
+    builder, shape, image = context.builder(), tile.shape, product.cell_counts[1:]
+    op, pixels = product.node.op, sz.product(image)
+    assert isinstance(op, ops.Conv)
     tap_chunks = chunk_count(sizes) // product.taps
     operands = tensor_operands(product, sizes, context, builder, tap_chunks)
     tap = unflatten(variable("tap", product.taps), product.window)
-    pixel = flatten(product.cell(product.group, product.row, tap)[1:], image)
-    cell = (product.group, *unflatten(variable("pixel", math.prod(image)), image))
-    grid = GpuGrid(sizes, shape.rows, shape.columns)
+    cell = (product.group, *unflat(variable("pixel", sz.highest(pixels)), image))
+    grid = TileGrid(product, builder, shape.rows, shape.columns)
     kernel = builder.finish(
         "tensor_windows",
         tiles=grid.tiles,
@@ -119,8 +151,9 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         blocks=tile.blocks,
         tap_chunks=tap_chunks,
         patch_rows=tile.patch_rows,
-        pixels=math.prod(image),
-        pixel=builder.reader("pixel", position(pixel), ("row", "tap")),
+        copied_rows=builder.bound(_patch_rows(product, op, shape.rows)),
+        pixels=builder.bound(pixels),
+        pixel=builder.reader("pixel", position(_source_pixel(product, op, tap)), ("row", "tap")),
         source=builder.pointer(
             "source", operands.source(cell, variable("chunk", tap_chunks) * 8), ("group", "pixel", "chunk")
         ),

@@ -9,6 +9,7 @@ from cldnnc.backend.options import Options, Precision
 from cldnnc.backend.targets import Target
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
+from cldnnc.ir.sizes import typical
 
 FEWEST_KERNELS = 3
 # A persistent kernel has one work-group per compute unit, which hides too little latency for longer work.
@@ -32,13 +33,13 @@ def _is_product(node: Node) -> bool:
 
 
 def _seconds(node: Node, target: Target, options: Options) -> float:
-    """At the target's peak rates. Other nodes than products may look a few rows up in a large table."""
+    """Of a typical run at peak rates. Other nodes than products may look a few rows up in a large table."""
     sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
-    tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.nbytes)
-    moved = node.output.nbytes + sum(tensor.nbytes for tensor in node.inputs if tensor.data is None)
+    tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.typical_bytes)
+    moved = sum(tensor.typical_bytes for tensor in (node.output, *node.inputs) if tensor.data is None)
     precision = "f16" if node.output.dtype.size == 2 else options.precision
     flops_per_second = target.flops_per_second[get_args(Precision).index(precision)]
-    return max(flops_of(node) / flops_per_second, (moved + tables) / target.bytes_per_second)
+    return max(flops_of(node, typical) / flops_per_second, (moved + tables) / target.bytes_per_second)
 
 
 def by_levels(dispatches: Sequence[Dispatch]) -> list[list[Dispatch]]:

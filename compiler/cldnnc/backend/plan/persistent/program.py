@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from cldnnc.backend.codegen.body import AccessorBody
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.codegen.programs import kernel_name, render_program
 from cldnnc.backend.plan.persistent.segments import Member, Segment
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Tensor
+from cldnnc.ir.extents import definition
+from cldnnc.ir.index import variable
+from cldnnc.ir.sizes import Dim
 from cldnnrt.format import Place, Program
 
 KERNEL_NAME = "persistent_run"
@@ -26,10 +31,19 @@ class _TableRow:
     function: str
     first_ticket: int
     tickets: int
-    tiles: int
+    tiles: int  # or, negated, the kind of a count that the wrapper works out
     waits: tuple[int, ...]
     tensors: list[tuple[int, int]]  # a buffer and an offset each
     prefetch: tuple[int, int, int]  # a buffer, and the first and the number of the lines to fetch from it
+
+
+@dataclass(frozen=True)
+class _Counting:
+    """How the wrapper finds the `tiles` of a layer of some `kind` from the `given` extents."""
+
+    given: tuple[int, int]
+    statements: list[str]
+    tiles: str
 
 
 @dataclass(frozen=True)
@@ -61,14 +75,17 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
                 return buffer, offset // target.cache_line, ceil_div(largest.nbytes, target.cache_line)
         return 0, 0, 0
 
-    drawn = 0
+    drawn, kinds = 0, dict[Dim, int]()
     for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
         kernel = member.kernel
         name = names.setdefault(kernel.source, kernel_name(len(names), member.dispatch.node.own_layers))
         kernels[name] = kernel
         tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
         tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
-        layers.append(_TableRow(number, name, drawn, tickets, kernel.tiles, awaited, tensors, ahead))
+        tiles, count = kernel.tiles, kernel.tile_count
+        if count is not None and all(symbol.is_given for symbol in count.symbols):
+            tiles = -kinds.setdefault(count, len(kinds) + 1)
+        layers.append(_TableRow(number, name, drawn, tickets, tiles, awaited, tensors, ahead))
         drawn += tickets
     program = render_program(
         "persistent",
@@ -80,6 +97,7 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
         name=KERNEL_NAME,
         layers=layers,
         tickets=drawn,
+        counting=_counting(list(kinds), locate) if kinds else None,
         buffers=len(buffers),
         spacing=_COUNTER_SPACING,
         max_polls=_MAX_POLLS,
@@ -87,3 +105,12 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
     return PersistentKernel(
         program, list(buffers), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)
     )
+
+
+def _counting(counts: Sequence[Dim], locate: Callable[[Tensor], tuple[int, int]]) -> _Counting:
+    kind, tiles = variable("kind", len(counts) + 2), definition(0)
+    for number, count in enumerate(counts, 1):
+        tiles = fn.where(fn.equal(kind, number), definition(count), tiles)
+    body = AccessorBody(lambda _, slot, written: ("given", slot[0]), str, 1, (), True, False)
+    result = body.vector(tiles).text
+    return _Counting(locate(counts[0].symbols[0].tensor), body.statements, result)
