@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import cldnnc
@@ -86,3 +87,9 @@ def test_reseeding_and_resetting_from_c(c, bundle, tmp_path):
     first, second = (float(model.run(FEEDS)["y"][5]) for _ in range(2))
     printed = call(tmp_path / "main", bundle, **c.environment).stdout.split()
     assert list(map(float.fromhex, printed)) == [first, second, first]
+
+
+def test_verify_compares_with_the_reference(bundle, tmp_path):
+    onnx.save(parse(MODEL), tmp_path / "noise.onnx")
+    verdict = commands.cldnnc("verify", bundle, "--against", tmp_path / "noise.onnx")
+    assert "passed, matching the reference" in verdict.out

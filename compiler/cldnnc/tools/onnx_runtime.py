@@ -26,6 +26,8 @@ def ask_onnx_runtime(
     """Those of `names` that it can give. Nodes read `given` in place of what the model computes."""
     if importlib.util.find_spec("onnxruntime") is None:
         return {}
+    if any(state.is_generator for state in graph.states):  # it would draw other numbers
+        return {}
     import onnx
     import onnxruntime
 
