@@ -163,6 +163,23 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Region:
+    """A branch or a loop: launches `first_launch` up to, not including, `end_launch`.
+
+    They run only if the i32 at `flag` is positive. If the region `repeats`, they then run again while it is
+    and no fault has been reported. After a pass, the flag says how many more are certain.
+    """
+
+    layer: str
+    first_launch: int
+    end_launch: int
+    first_step: int  # the same among the plan's `steps`
+    end_step: int
+    flag: Place
+    repeats: bool
+
+
+@dataclass(frozen=True)
 class Needs:
     """What a plan asks of a device."""
 
@@ -209,6 +226,8 @@ class Golden:
     outputs: dict[str, Expected]
     probes: dict[str, Probe] = field(default_factory=dict)
     sizes: tuple[int, ...] = ()  # of the plan's ranges
+    # In the self-test each loop goes back at most this often in all, and whatever faults are reported.
+    most_repeats: int | None = None
 
 
 @dataclass(frozen=True)
@@ -260,6 +279,7 @@ class Plan:
     ranges: tuple[Range, ...] = ()
     given_extents: int | None = None  # a state, to which the runtime writes an i32 for each range
     found_extents: int | None = None  # a block
+    regions: tuple[Region, ...] = ()  # in order, each before those within it
 
     @property
     def goldens(self) -> tuple[Golden, ...]:

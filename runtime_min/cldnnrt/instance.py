@@ -31,6 +31,7 @@ class Instance(ABC):
     """Allocates everything that any of `plans` needs, so that no run does."""
 
     transfers: Transfers
+    most_repeats: int | None = None  # set for a self-test; see `Golden`
 
     def __init__(self, container: Container, plans: list[Plan], arena: Arena, initial: States) -> None:
         """A clone is given its original's `initial` states, since the file may have changed by now."""
@@ -75,14 +76,17 @@ class Instance(ABC):
         entries = self.container.blob_entries if space == "weight" else self.plans[plan].packed
         return self._weights[entries[index]].buffer, 0
 
+    def place(self, plan: int, place: Place) -> Address:
+        buffer, start = self.address(plan, place.index, place.space)
+        return buffer, start + place.offset
+
     def arguments(self, plan: int, launch: Launch, sources: Mapping[int, Any] | None = None) -> list[Address]:
         """A packing launch finds its blobs in `sources`."""
 
         def address(place: Place) -> Address:
             if sources is not None and place.space == "weight":
                 return sources[place.index], place.offset
-            buffer, start = self.address(plan, place.index, place.space)
-            return buffer, start + place.offset
+            return self.place(plan, place)
 
         return list(map(address, launch.arguments))
 

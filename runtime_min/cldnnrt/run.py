@@ -214,18 +214,19 @@ class Run:
 
 
 @contextmanager
-def aside(instance: Instance, index: int, arrays: Arrays) -> Iterator[Run]:
+def aside(instance: Instance, index: int, arrays: Arrays, most_repeats: int | None = None) -> Iterator[Run]:
     """A launched run from the initial state, which leaves the model's state and any upload as they were."""
     with instance.arena.borrowed(instance.sizes[index]):
         saved = instance.read_states()
         try:
             instance.reset()
             run = Run(instance, index, arrays, select([instance.plans[index]], arrays)[2])
-            run.ignores_faults = True
+            run.ignores_faults, instance.most_repeats = True, most_repeats
             run.launch(inf)
             yield run
             instance.recover()
         finally:
+            instance.most_repeats = None
             instance.write_states(saved)
 
 

@@ -104,7 +104,7 @@ def _failures(instance: Instance, index: int, blobs: Blobs) -> list[str]:
 
 def _differences(instance: Instance, index: int, golden: Golden, blobs: Blobs) -> list[str]:
     plan = instance.plans[index]
-    with aside(instance, index, golden_inputs(plan, golden, blobs)) as trial:
+    with aside(instance, index, golden_inputs(plan, golden, blobs), golden.most_repeats) as trial:
         pairs = {
             f"tensor {name!r}": (trial.read(each.block, each.expected.shape, each.data_type), each.expected)
             for name, each in golden.probes.items()

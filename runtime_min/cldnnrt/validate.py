@@ -77,6 +77,7 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         others = [place.space for place in launch.arguments if place.space != "weight"]
         yield others == ["packed"], f"packing launch {number} does not make one weight from blobs"
     yield (plan.commit or 0) <= len(plan.launches), "the commit names a missing launch"
+    yield from _region_conditions(plan, blocks)
     for image in plan.images:
         yield len(image.kernels) == len(plan.launches) + len(plan.packing), "an image has other kernels"
         last = max(image.entry, image.windows_entry, *image.kernels)
@@ -89,6 +90,24 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         yield group.result is None or group.result.block in blocks, f"group {number} names a missing block"
     for golden in plan.goldens:
         yield from _golden_conditions(golden, plan, blobs, contents)
+
+
+def _region_conditions(plan: Plan, blocks: Sizes) -> Iterator[tuple[bool, str]]:
+    start, ends = 0, [len(plan.launches) if plan.commit is None else plan.commit]
+    for number, region in enumerate(plan.regions):
+        while len(ends) > 1 and ends[-1] <= region.first_launch:
+            ends.pop()
+        is_nested = start <= region.first_launch < region.end_launch <= ends[-1]
+        is_nested &= region.first_step < region.end_step <= len(plan.steps)
+        yield is_nested, f"region {number} has impossible launches"
+        flag = region.flag
+        is_inside = flag.space == "arena" and flag.offset + 4 <= blocks.get(flag.index, 0)
+        yield (
+            is_inside and not (plan.blocks[flag.index].offset + flag.offset) % 4,
+            f"region {number} has no flag",
+        )
+        start = region.first_launch
+        ends.append(region.end_launch)
 
 
 def _golden_conditions(

@@ -11,12 +11,15 @@ from cldnnc.backend.layouts.compact import with_compact_ports
 from cldnnc.backend.layouts.placement import place_tensors
 from cldnnc.backend.layouts.ports import Ports, separate_ports
 from cldnnc.backend.layouts.selection import select_layouts
+from cldnnc.backend.layouts.variables import lower_variables
 from cldnnc.backend.memory.arena import Arena, Boundary, check_memory_limit, plan_arena, schedule
 from cldnnc.backend.options import Options
 from cldnnc.backend.plan.assemble import Assembler
 from cldnnc.backend.plan.persistent.levels import by_levels, launch_bound_nodes, level_spans
 from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.plan.regions import spans_of
 from cldnnc.backend.targets import Target
+from cldnnc.ir.control import Variable
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
@@ -51,6 +54,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
 def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     graph, ports = separate_ports(optimise(with_compact_ports(graph), target, options))
     nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
+    nodes = lower_variables(graph, nodes, ports, storage, in_place=options.optimize)
     if options.optimize:
         storage.layouts = select_layouts(nodes, storage, ports.layouts, target)
     else:
@@ -69,7 +73,8 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
 def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     """The kernels of every node in the order to run them, and the memory that they use."""
     graph, ports, context = laid_out.graph, laid_out.ports, laid_out.context
-    dispatches = choose_dispatches(laid_out.nodes, graph.states, context)
+    variables = {context.storage.root(x.output) for x in graph.nodes if isinstance(x.op, Variable)}
+    dispatches = choose_dispatches(laid_out.nodes, graph.states, context, variables)
     boundary = _boundary(graph, ports)
     spans: list[range] = []
     if context.persistent:
@@ -78,7 +83,10 @@ def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     elif context.options.optimize:
         dispatches = schedule(dispatches, boundary, context.storage)
     kernels = [kernel for item in dispatches for kernel in item.kernels]
-    return dispatches, plan_arena(kernels, boundary, context.storage, context.options.optimize, spans)
+    regions = spans_of(dispatches, context.storage)
+    return dispatches, plan_arena(
+        kernels, boundary, context.storage, context.options.optimize, spans, regions
+    )
 
 
 def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence[Golden] = ()) -> Plan:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cldnnc.backend.plan.regions import regions_among
 from cldnnrt.format import Contents, Launch, Plan
 
 
@@ -19,9 +20,13 @@ def stepwise(contents: Contents, joined: int = 0) -> Contents:
             elif left > 0:
                 whole = programs[launch.program]
                 programs.append(replace(whole, options=f"{whole.options} -DFIRST_LAYERS={left}"))
-                yield replace(launch, program=len(programs) - 1)
+                yield replace(launch, program=len(programs) - 1, parameters={"kernels": left})
             left -= kernels
         yield from plan.steps[joined:]
 
-    plans = tuple(replace(plan, launches=tuple(launches(plan))) for plan in contents.plans)
+    def divided(plan: Plan) -> Plan:
+        own = tuple(launches(plan))
+        return replace(plan, launches=own, regions=regions_among(plan.regions, own))
+
+    plans = tuple(map(divided, contents.plans))
     return replace(contents, plans=plans, programs=tuple(programs))

@@ -22,9 +22,9 @@ MAX_BRANCH_DEPTH = 16
 MAX_TOPOLOGY_ITEMS = 2_000_000
 # What a topology makes from parameters alone, all together: filled states and prior boxes.
 MAX_GENERATED_BYTES = 1 << 28
-# Loops and recurrent layers are unrolled, and an ONNX sequence has a tensor for each step.
-MAX_LOOP_ITERATIONS = 4096
-MAX_SEQUENCE_STEPS = 16_384
+# An ONNX sequence has a tensor for each item, and a loop that carries one is unrolled.
+MAX_UNROLLED_ITERATIONS = 4096
+MAX_SEQUENCE_ITEMS = 16_384
 # An ONNX file without its external data (protobuf's own limit), and functions and subgraphs inside others.
 MAX_ONNX_BYTES = (1 << 31) - 1
 MAX_FUNCTION_DEPTH = 64

@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnnc.common import limits
-from cldnnc.frontends.sizing import Sizing
-from cldnnc.frontends.sketch import Tally, ValueSkippedError
+from cldnnc.frontends.regions import Region, Regions
+from cldnnc.frontends.sizing import LimitError, Sizing
 from cldnnc.frontends.symbolic import MOST_ELEMENTS, Elements, as_size, is_of_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.compare import structure
+from cldnnc.ir.control import Control, Enter, Exit
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import Const, Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
 from cldnnc.ir.graph import Graph, Node, Output, State
@@ -30,6 +30,10 @@ from cldnnc.reference.cost import Allowance
 
 Point = tuple[Index, ...]
 Bounds = float | Dim | Sequence[Size]
+
+
+class TooManyOperationsError(LimitError):
+    """Whatever is lowered next would be refused for the same cause."""
 
 
 def check_rank(rank: int) -> None:
@@ -73,7 +77,7 @@ def checked_shape(shape: Sequence[Size], dtype: DType, advice: str = "") -> Size
         raise ShapeError(f"the shape {list(sizes)} has a negative size")
     if math.prod(max(size, 1) for size in sz.largest(sizes)) * dtype.size > limits.MAX_TENSOR_BYTES:
         most = f"the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
-        raise ShapeError(f"a tensor of shape {list(sz.largest(sizes))} exceeds {most}{advice}")
+        raise LimitError(f"a tensor of shape {list(sz.largest(sizes))} exceeds {most}{advice}")
     return sizes
 
 
@@ -84,10 +88,9 @@ def _axes_even_if_empty(shape: Shape, prefix: str = "i") -> Point:
 class Builder:
     """Methods return the new tensor. One with no elements is a constant, and needs no node."""
 
-    def __init__(self, tally: Tally | None = None, max_lengths: Mapping[str, int] | None = None) -> None:
+    def __init__(self, max_lengths: Mapping[str, int] | None = None) -> None:
         """`max_lengths` are by the layer's name, or "*"."""
-        self.tally = tally or Tally()
-        self.reads: list[Tensor] = []  # the constants whose values have steered the lowering
+        self.regions = Regions()
         self._inputs: dict[str, Tensor] = {}
         self._fixed_inputs: dict[str, Array] = {}
         self._nodes: dict[Tensor, Node] = {}
@@ -95,13 +98,10 @@ class Builder:
         self._formats: dict[Tensor, Layout] = {}
         self._labelled: set[Tensor] = set()
         self._computable: set[Tensor] = set()
-        self._stand_ins: set[Tensor] = set()
         self._values: dict[Tensor, Array] = {}
         self._allowance = Allowance()
         self._checks: dict[Tensor, list[Node]] = {}  # by the tensor that depends on them
-        self._conditions: list[Tensor] = []
-        self._conditional: set[str] = set()
-        self._required: dict[Hashable, Tensor] = {}
+        self._required: dict[Hashable, Tensor] = {}  # by their condition and region
         self._of_sizes: set[Tensor] = set()  # whose values follow from sizes and constants
         self._elements = Elements(self._nodes, self.known_value)
         self._bounds: dict[Tensor, float] = {}
@@ -125,17 +125,45 @@ class Builder:
             self.sizing.layer = outer
 
     @contextmanager
-    def only_if(self, condition: Tensor) -> Iterator[None]:
-        """Nodes made inside run in any case, but their faults count only if the scalar `condition` holds."""
-        self._conditions.append(condition)
+    def region(self, flag: Tensor, iteration: Expr | None = None) -> Iterator[Region]:
+        """Nodes made inside run only if the variable `flag` says so. A loop gives its `iteration`."""
+        repeats, outer = iteration is not None, self.iterations
+        self.iterations = outer if iteration is None else [*outer, iteration]
+        first, nothing, regions = flag[(0,) * flag.rank], fn.constant(False, DType.bool), self.regions
+        region = Region(
+            self.control(Enter((), first, repeats), DType.bool, nothing), self._tensor((), DType.bool)
+        )
+        regions.open.append(region)
+        regions.last_marker = region.enter
         try:
-            yield
+            with self.sizing.scope():
+                yield region
         finally:
-            self._conditions.pop()
+            self.iterations, regions.last_marker = outer, regions.open.pop().exit
+            self._nodes[region.exit] = Node(Exit((), first, repeats), nothing, region.exit, (self._layer,))
 
-    @property
-    def is_conditional(self) -> bool:
-        return bool(self._conditions)
+    def control(
+        self, op: Control, dtype: DType, value: Expr, sizes: Sizes = (), before: Tensor | None = None
+    ) -> Tensor:
+        """Adds a node, here or just `before` a marker."""
+        output = self._tensor(sizes, dtype)
+        self._nodes[output] = Node(op, value, output, (self._layer,))
+        if before:
+            self.regions.anchors[output] = before
+        return output
+
+    def mark(self) -> int:
+        """This moment, for `take_back`."""
+        return len(self.regions.floors)
+
+    def take_back(self, mark: int) -> None:
+        """Drops the checks made since then. The other nodes go too, unless something reads them."""
+        floors, dropped = self.regions.floors, set()
+        while len(floors) > mark:
+            dropped.add(floors.popitem()[0])
+        self._required = {key: check for key, check in self._required.items() if check not in dropped}
+        for own in self._checks.values() if dropped else ():
+            own[:] = [check for check in own if check.output not in dropped]
 
     def declare_bound(self, tensor: Tensor, bound: float) -> None:
         """Promises that no finite element is larger in magnitude, whatever the inputs."""
@@ -161,13 +189,12 @@ class Builder:
         source = f" in {values.name!r}" if values in self._labelled else ""
         span = f"{low}..{high}" if not any(isinstance(x, Dim) for own in ends for x in own) else "its axis"
         message = f"layer {self._layer!r} got {noun} outside {span}{source}"
-        active = fn.all_of(
-            [*(condition[()] for condition in self._conditions), fn.present(point, values.sizes)]
-        )
+        active = fn.present(point, values.sizes)
         counts = () if values.is_fixed else values.sizes
         op = ops.Check((), values.shape, value, least, most, active, message, counts=counts)
         node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
         self._checks.setdefault(result, []).append(node)
+        self.regions.floors[node.output] = self.regions.last_marker
         return result
 
     def _one_of(self, numbers: Sequence[Any], dtype: DType, point: Point) -> Expr:
@@ -177,15 +204,16 @@ class Builder:
         return _selected([cast(number, dtype) for number in numbers], point[-1] if point else Index())
 
     def _require(self, condition: Expr, cause: str) -> None:
-        """Adds a check that every run makes."""
-        key = structure(condition), *self._conditions
+        """Adds a check that every run makes, if it comes to this region."""
+        key = structure(condition), *self.regions.open
         if key not in self._required:
-            active, sure = fn.all_of(item[()] for item in self._conditions), fn.constant(1, DType.i32)
+            active, sure = fn.constant(True, DType.bool), fn.constant(1, DType.i32)
             op = ops.Check(
                 (), (), cast(condition, DType.i32), sure, sure, active, f"layer {self._layer!r} {cause}"
             )
             node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
             self._required[key], self._nodes[node.output] = node.output, node
+            self.regions.floors[node.output] = self.regions.last_marker
 
     def _store_length(self, value: Expr) -> Tensor:
         output = self._tensor((1,), DType.i32)
@@ -201,7 +229,7 @@ class Builder:
     def elements(self, tensor: Tensor) -> list[Expr]:
         """Of a small tensor, as simple as they can be made."""
         if not tensor.is_fixed or tensor.size > MOST_ELEMENTS:
-            raise ShapeError(f"a short list of sizes is needed, not a tensor of shape {list(tensor.sizes)}")
+            raise LimitError(f"a short list of sizes is needed, not a tensor of shape {list(tensor.sizes)}")
         return self._elements.of(tensor)
 
     def tensor_of(self, sizes: Sequence[Size], shape: Shape | None = None) -> Tensor:
@@ -276,11 +304,12 @@ class Builder:
         if output.size == 0:
             output.data = np.zeros(output.shape, dtype.numpy)
             return output
-        self.tally.add_operations(1)
+        if len(self._nodes) >= limits.MAX_NODES:
+            raise TooManyOperationsError(
+                f"the model needs more than the limit of {limits.MAX_NODES:,} operations"
+            )
         stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
         node = self._nodes[output] = Node(op, stored, output, (self._layer,))
-        if self._conditions:
-            self._conditional.add(self._layer)
         others = [tensor for tensor in node.inputs if not self.is_constant(tensor)]
         if not others and output.is_fixed and not isinstance(op, ops.Custom):
             self._computable.add(output)
@@ -359,22 +388,6 @@ class Builder:
         op = ops.Reduction(largest, steps, fold, counts=() if counts == steps else counts)
         return self.emit(op, fold.body.dtype, sizes=sizes)
 
-    def stand_in(self, source: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-        """For a sketch: a tensor like `source` but for its shape, in place of one that was skipped."""
-        self.tally.operations -= 1 if source.size else 0  # the whole model will not have it
-        first = (0,) * source.rank
-        tensor = self.compute(source.shape if shape is None else shape, source.dtype, lambda _: source[first])
-        self._stand_ins.add(tensor)
-        return tensor
-
-    @property
-    def node_count(self) -> int:
-        return len(self._nodes)
-
-    def nodes_from(self, first: int) -> list[Node]:
-        """The nodes made since `node_count` was `first`."""
-        return list(islice(reversed(self._nodes.values()), len(self._nodes) - first))[::-1]
-
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether the tensor's value follows from constants alone."""
         return (tensor.data is not None and tensor.is_fixed) or tensor in self._computable
@@ -382,28 +395,21 @@ class Builder:
     def value_of(self, tensor: Tensor) -> Array:
         """The value of a tensor that must be known at compile time."""
         if not self.is_constant(tensor):
-            raise ShapeError(f"{tensor.name!r} must be known at compile time, but it depends on an input")
+            raise LimitError(f"{tensor.name!r} must be known at compile time, but it depends on an input")
         if (value := self.known_value(tensor)) is None:
-            raise ShapeError(f"{tensor.name!r}, of shape {list(tensor.shape)}, is too large to evaluate")
+            raise LimitError(f"{tensor.name!r}, of shape {list(tensor.shape)}, is too large to evaluate")
         return value
 
-    def known_value(self, tensor: Tensor, steers: bool = True) -> Array | None:
-        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much.
-
-        Without `steers`, the caller promises that the value changes no shape, constant or count.
-        """
+    def known_value(self, tensor: Tensor) -> Array | None:
+        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much."""
         if not self.is_constant(tensor):
             return None
-        if steers:
-            self.reads.append(tensor)
         pending = [tensor]
         while pending:
             current = pending[-1]
             if current.data is not None or current in self._values:
                 pending.pop()
                 continue
-            if current in self._stand_ins:
-                raise ValueSkippedError
             node = self._nodes[current]
             missing = [source for source in node.inputs if source.data is None and source not in self._values]
             if not missing:
@@ -423,28 +429,17 @@ class Builder:
             checks=tuple(self._required.values()),
             bounds=self._bounds,
             fixed_inputs=self._fixed_inputs,
-            conditional=frozenset(self._conditional),
         )  # fmt: skip
-        # A tensor brings its checks and lengths along, and those need others in turn.
         symbols = sz.symbols_of(size for tensor in graph.results for size in tensor.sizes)
-        needed = {*graph.results, *(symbol.tensor for symbol in symbols)}
-        pending = list(needed)
-        while pending:
-            if node := self._nodes.get(tensor := pending.pop()):
-                own = self._checks.get(tensor, ())
-                reads = {
-                    x for item in (node, *own) for x in (*item.inputs, *(s.tensor for s in item.symbols))
-                }
-                pending += reads - needed
-                needed |= reads
-        places = {node: at for at, node in enumerate(self._nodes.values()) if node.output in needed}
-        checks = [check for node in places for check in self._checks.get(node.output, ())]
-        for check in checks:
-            sources = (*check.inputs, *(symbol.tensor for symbol in check.symbols))
-            places[check] = max((places.get(self._nodes.get(x, check), -1) for x in sources), default=-1)
-        lengths = tuple(symbol.tensor for symbol in self.sizing.lengths if symbol.tensor in needed)
-        graph = replace(graph, checks=(*graph.checks, *(check.output for check in checks)), lengths=lengths)
-        return graph.with_nodes(sorted(places, key=places.__getitem__))
+        wanted = [*graph.results, *(symbol.tensor for symbol in symbols)]
+        nodes = self.regions.needed_nodes(self._nodes.values(), self._checks, wanted)
+        needed = {node.output for node in nodes}
+        return replace(
+            graph,
+            nodes=tuple(nodes),
+            checks=tuple(node.output for node in nodes if isinstance(node.op, ops.Check)),
+            lengths=tuple(symbol.tensor for symbol in self.sizing.lengths if symbol.tensor in needed),
+        )
 
     def _require_passing(self, result: Tensor) -> None:
         """The compiler is about to use `result` itself, so no run may ever check it."""

@@ -20,8 +20,11 @@ class Problems:
         if self.found:
             raise CompileError(str(self))
 
+    def lines(self) -> list[str]:
+        return [_line(*problem, list(names)) for problem, names in self.found.items()]
+
     def __str__(self) -> str:
-        lines = [_line(*problem, list(names)) for problem, names in self.found.items()]
+        lines = self.lines()
         if len(lines) == 1:
             return f"{self.origin}: {lines[0]}"
         count = f"at least {_MOST_PROBLEMS}" if len(lines) >= _MOST_PROBLEMS else len(lines)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from cldnnc.common import limits
 from cldnnc.frontends.symbolic import as_size, bounds_of
@@ -17,11 +18,15 @@ from cldnnc.ir.rewrite import loads
 from cldnnc.ir.sizes import Dim, Size, Sizes, Symbol
 
 UNBOUNDED = (1 << 31) - 1
-_LONGEST = 1 << 30
 TOO_LONG = "gave a size over its maximum length"
+LONGEST = 1 << 30
 
 
-class UnboundedError(ShapeError):
+class LimitError(ShapeError):
+    """The model may be sound, but asks too much of the compiler."""
+
+
+class UnboundedError(LimitError):
     """`tensors` hold the lengths that have no bound."""
 
     def __init__(self, message: str, tensors: Sequence[Tensor]) -> None:
@@ -72,13 +77,40 @@ class Sizing:
         if least == most:
             return least
         stored = self._store(fn.clip(cast(value, DType.i64), least, most))
-        usual = max(least, min(most, math.isqrt(max(most, 0) * 64), 1024))
-        symbol = Symbol(f"#{len(self.lengths)}", least, most, usual, stored, is_given=False)
-        self.lengths[symbol] = self.layer
+        size = self.held_in(stored, 0, least, most)
         dims = [load.tensor.dim for load in loads(value)]
         if all(dim is not None and not self._from_data(dim) for dim in dims):
-            self._of_inputs.add(symbol)
+            self._of_inputs.update(sz.symbols_of([size]))
+        return size
+
+    def held_in(self, tensor: Tensor, slot: int, low: int, high: int) -> Size:
+        """A new size: an element of an i32 tensor, which is sure to lie within the bounds."""
+        usual = max(low, min(high, math.isqrt(max(high, 0) * 64), 1024))
+        symbol = Symbol(f"#{len(self.lengths)}", low, high, usual, tensor, slot)
+        self.lengths[symbol] = self.layer
         return sz.of_symbol(symbol)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What a region finds out does not hold after it."""
+        outer = dict(self._of_values), dict(self._limited)
+        try:
+            yield
+        finally:
+            self._of_values, self._limited = outer
+
+    def bound(self, natural: int | None) -> int:
+        """The most for a size that arises at this layer: the user's maximum length, if that is less."""
+        self.limited_layers.add(self.layer)
+        chosen = self._max_lengths.get(self.layer, self._max_lengths.get("*"))
+        ends = [end for end in (natural, chosen) if end is not None and end < LONGEST]
+        if not ends:
+            raise self._unbounded(())
+        return min(ends)
+
+    def require_within(self, size: Size | Expr, most: int) -> None:
+        cause = f"{TOO_LONG} of {most:,}; raise --max-length"
+        self._check(cast(size, DType.i64) <= most, cause)
 
     def length(self, value: Expr, most: Size) -> Size:
         """A count that arises from the data at this layer, and never passes `most`."""
@@ -91,14 +123,11 @@ class Sizing:
         layers = [self.layer, *(self.lengths[symbol] for symbol in sources)]
         self.limited_layers.update(layers)
         most = next((self._max_lengths[name] for name in (*layers, "*") if name in self._max_lengths), None)
-        if most is None and size.high >= _LONGEST:
-            raise UnboundedError(
-                f"its size depends on the data and has no bound; pass {self._flag(self.layer)}",
-                [symbol.tensor for symbol in sources],
-            )
+        if most is None and size.high >= LONGEST:
+            raise self._unbounded(sources)
         if most is None or size.high <= most:
             return size
-        self._check(extent(size) <= most, f"{TOO_LONG} of {most:,}; raise --max-length")
+        self.require_within(size, most)
         bounded = self._limited[size] = sz.minimum(size, most)
         return bounded
 
@@ -107,7 +136,7 @@ class Sizing:
         if not isinstance(size, Dim):
             return size
         size = self._limited.get(size, size)
-        if sz.highest(size) >= _LONGEST:
+        if sz.highest(size) >= LONGEST:
             size = self.limited(size)
         if sz.lowest(size) < 0 <= sz.highest(size):
             self.require_at_most(0, size, "got a negative size")
@@ -166,6 +195,10 @@ class Sizing:
 
     def _from_data(self, size: Dim) -> list[Symbol]:
         return [symbol for symbol in size.symbols if not symbol.is_given and symbol not in self._of_inputs]
+
+    def _unbounded(self, sources: Sequence[Symbol]) -> UnboundedError:
+        cause = f"its size depends on the data and has no bound; pass {self._flag(self.layer)}"
+        return UnboundedError(cause, [symbol.tensor for symbol in sources])
 
     def _flag(self, layer: str) -> str:
         return f"--max-length {shlex.quote(f'{layer}=N') if layer.isprintable() else 'N'}"

@@ -15,6 +15,7 @@ from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.sizes import symbols_of
+from cldnnc.reference.control import changed_by
 from cldnnc.reference.expressions import Values
 
 _MOST_PROBES = 4
@@ -40,12 +41,13 @@ def run_sample(
     headroom: float,
     sizes: Values | None = None,
     can_afford: Callable[[Node, Values], bool] | None = None,
+    most_repeats: int | None = None,
 ) -> Findings:
     """A tensor counts as beyond f16 if `headroom` times its peak is.
 
     With `can_afford`, what it refuses is left out, and so is what no comparison could use.
     """
-    trials = Trials(graph, inputs, precision, sizes)
+    trials = Trials(graph, inputs, precision, sizes, most_repeats)
     ties, is_half = Ties(graph, trials), in_half_precision(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     # For when a length is lost otherwise than by a tie.
@@ -75,7 +77,12 @@ def run_sample(
     def keep_sources(node: Node, kept: deque[tuple[Tensor, Array, Array]]) -> None:
         for tensor in ties.sources(node):
             is_known = tensor in ties.doubtful or any(tensor is other for other, _, _ in kept)
-            if tensor in trials.inexact and not is_known and trials.exact[tensor].size:
+            if (
+                tensor in trials.inexact
+                and not is_known
+                and trials.exact[tensor].size
+                and not graph.regions.get(tensor)
+            ):
                 kept.append((tensor, trials.exact[tensor], trials.spread(tensor)))
 
     for tensor in graph.inputs.values():
@@ -116,9 +123,10 @@ def _undefined_after(failed: list[Node], graph: Graph) -> set[Tensor]:
             given = {symbol.tensor for symbol in graph.ranges}
             causes |= set(reads(check)) - given or given
     undefined: set[Tensor] = set()
-    for node in graph.nodes if causes else ():
+    # Twice, since a loop reads its variables before it assigns to them.
+    for node in graph.nodes * 2 if causes else ():
         if any(tensor in causes or tensor in undefined for tensor in reads(node)):
-            undefined.add(node.output)
+            undefined.update([node.output, *changed_by(node, graph)])
     return undefined
 
 

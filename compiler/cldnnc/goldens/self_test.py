@@ -18,6 +18,7 @@ from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
 from cldnnc.goldens.tolerances import Reference, tolerance
 from cldnnc.goldens.trials import reads
 from cldnnc.ir import ops
+from cldnnc.ir.control import Variable
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node, Output
@@ -34,6 +35,7 @@ _WHOLE_BATCH_ELEMENTS = 1 << 22  # a graph that costs more is evaluated for one 
 _POSITION_BYTES = 4
 # Real inputs come larger than a real sample. A random one says nothing of them, and only has to pass itself.
 _REAL_HEADROOM, _SEEDED_HEADROOM = 2, 1.05
+_MOST_REPEATS = 15  # of each loop, on random inputs. More passes would only run the same kernels again.
 _GROWTH = 32  # of a tensor over the model's inputs and weights together
 
 
@@ -57,6 +59,7 @@ class SelfTest:
     probes: dict[Tensor, Compared] = field(default_factory=dict)
     peaks: Mapping[str, float] = field(default_factory=dict)  # see `Findings`
     sizes: Choice = ()
+    most_repeats: int | None = None
 
     def stored(self, store: Callable[[Array], int]) -> Golden | None:
         """`store` gives the number of the blob that holds an array. Probes do not know their blocks yet."""
@@ -70,7 +73,7 @@ class SelfTest:
         inputs = {name: store(values) for name, values in self.inputs.items()}
         outputs = {name: expected(item) for name, item in self.outputs.items()}
         probes = {t.name: Probe(t.dtype.name, 0, expected(item)) for t, item in self.probes.items()}
-        return Golden(inputs, outputs, probes, self.sizes)
+        return Golden(inputs, outputs, probes, self.sizes, self.most_repeats)
 
     def with_tolerances(self, rtols: Mapping[str, float], atols: Mapping[str, float]) -> SelfTest:
         outputs = {
@@ -106,7 +109,8 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
     states = tuple(replace(state, update=None) for state in graph.states)
     checks = tuple(check for check in graph.checks if graph.producers[check].symbols)
     crop = Subgraph(replace(graph, states=states, checks=checks).with_nodes(graph.nodes))
-    if sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
+    most_repeats = _MOST_REPEATS if any(graph.regions.values()) else None
+    if not most_repeats and sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
         crop = last_item(crop.graph, given)
     largest = _largest_tensor(crop.graph, likely)
     if not _is_affordable(graph, crop.graph, given, largest):
@@ -130,13 +134,17 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
             return left >= 0 and held_elements(node, known) <= largest
 
         limit = can_afford if graph.lengths else None
-        return patterns, run_sample(crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit)
+        return patterns, run_sample(
+            crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit, most_repeats
+        )
 
     patterns, found = with_fewest_nan(attempt, lambda run: (x.values for x in run[1].outputs.values()))
     most_bytes = half_budget // (len(found.outputs) + len(found.probes))
 
     def thinned(tensor: Tensor, reading: Reading, is_probe: bool = False) -> Compared | None:
         settled = reading.settled & ~np.isnan(reading.values) if reading.settled.any() else reading.settled
+        if most_repeats and (filled := settled & (reading.values != 0)).any():  # rows that a loop has reached
+            settled = filled
         return _compared(replace(reading, settled=settled), crop, tensor, given, is_probe, most_bytes)
 
     outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}
@@ -147,6 +155,7 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
         {tensor: item for tensor, item in probes.items() if item},
         found.peaks,
         sizes,
+        most_repeats,
     )
 
 
@@ -160,7 +169,7 @@ def _is_affordable(whole: Graph, cropped: Graph, sizes: Values, largest: int) ->
     varying = {*cropped.inputs.values(), *(state.tensor for state in cropped.states), *sizes}
     allowance, cost = Allowance(), 0
     for node in cropped.nodes:
-        if not varying.isdisjoint(reads(node)):
+        if isinstance(node.op, Variable) or not varying.isdisjoint(reads(node)):
             varying.add(node.output)
         if all(symbol.is_given for symbol in node.symbols):
             cost += elements(node, sizes)

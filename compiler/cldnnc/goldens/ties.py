@@ -13,12 +13,14 @@ import numpy as np
 
 from cldnnc.goldens.trials import Trials, has_window, reads
 from cldnnc.ir import ops
+from cldnnc.ir.control import Assign, Marker
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Apply, Expr, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import children, walk
 from cldnnc.reference import evaluate_node
+from cldnnc.reference.control import changed_by
 from cldnnc.reference.expressions import Grid
 
 _PUSH = 3  # times the largest error in any trial
@@ -34,22 +36,34 @@ class Ties:
         self._graph, self._trials, self._fragility = graph, trials, find_fragility(graph)
         self.doubtful: dict[Tensor, Array] = {}  # a flag for each element, in tensors that have any set
         self.open_lengths: set[Tensor] = set()  # that a sound device may find otherwise
+        self._flags = {node.op.variable for node in graph.nodes if isinstance(node.op, Marker)}
         self._flipping: set[Tensor] = set()  # follow from flips that count as noise, with no product between
 
     def follow(self, node: Node) -> bool:
         """Call at each of the trials' steps. Returns whether the node decides something that is in doubt."""
         output, trials = node.output, self._trials
+        self.doubtful.pop(output, None)  # from an earlier pass of a loop
         decides = self._find_doubt(node)
         is_product = isinstance(node.op, ops.Conv | ops.MatMul | ops.Attention)
         if not is_product and not self._flipping.isdisjoint(node.inputs):
             self._flipping.add(output)
         # Flips may cancel in a trial's count, and not in a device's.
-        if output in self._graph.lengths and (
-            output in self.doubtful or output in self._flipping or trials.spread(output).any()
-        ):
-            self.open_lengths.add(output)
-            trials.abandoned.add(output)
+        holder = node.op.variable if isinstance(node.op, Assign) else output
+        steers = holder in self._graph.lengths or holder in self._flags
+        if steers and (output in self.doubtful or output in self._flipping or trials.spread(output).any()):
+            self._abandon(holder)
+        if output in self.doubtful:
+            for variable in changed_by(node, self._graph):
+                self._abandon(variable)
+        if output in self._flipping:
+            self._flipping.add(holder)
         return decides
+
+    def _abandon(self, tensor: Tensor) -> None:
+        self._trials.abandoned.add(tensor)
+        self.doubtful[tensor] = np.asarray(True)
+        if tensor in self._graph.lengths:
+            self.open_lengths.add(tensor)
 
     def _find_doubt(self, node: Node) -> bool:
         output, trials = node.output, self._trials

@@ -5,7 +5,6 @@ coarsely than a device does, and how far they spread shows how the graph amplifi
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -14,11 +13,13 @@ import numpy as np
 
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir.control import Assign, Exit, Variable
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import walk
 from cldnnc.reference import evaluate_node
+from cldnnc.reference.control import changed_by, steps
 from cldnnc.reference.cost import elements
 from cldnnc.reference.expressions import Values, actual
 from cldnnc.reference.interpreter import given_sizes
@@ -44,10 +45,16 @@ class Trials:
     """
 
     def __init__(
-        self, graph: Graph, inputs: Mapping[str, Array], precision: str, sizes: Values | None = None
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Array],
+        precision: str,
+        sizes: Values | None = None,
+        most_repeats: int | None = None,
     ) -> None:
         """`sizes` are those of the ranges, where the inputs of a cropped graph do not tell them."""
         self._graph, bits = graph, _SINGLE_BITS if precision == "native" else _HALF_BITS
+        self._most_repeats = most_repeats
         self.rng = np.random.default_rng(0)
         self.sizes = dict(sizes or {})  # and each length once it is computed
         if graph.ranges and not sizes:
@@ -65,19 +72,22 @@ class Trials:
     def steps(self, is_wanted: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
         """Each node once it is computed, while its inputs are still there."""
         graph = self._graph
-        reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
+        has_assigned = False
         with ThreadPoolExecutor(_FEWEST_TRIALS[_HALF_BITS]) as threads:
-            for node in graph.nodes:
+            for node in steps(graph, [self.exact, *self.noisy], self._most_repeats):
+                if has_assigned:
+                    self._note_lengths()
+                has_assigned = isinstance(node.op, Exit)
                 if self.omitted.isdisjoint(reads(node)) and is_wanted(node):
                     self._compute(node, threads)
                     yield node
                 else:
-                    self.omitted.add(node.output)
-                reads_left.subtract(node.inputs)
-                for tensor in node.inputs:
-                    if not reads_left[tensor] and tensor not in graph.results:
-                        for values in (self.exact, *self.noisy):
-                            values.pop(tensor, None)
+                    self.omitted.update([node.output, *changed_by(node, graph)])
+                    self.exact.pop(node.output, None)
+        self._note_lengths()
+
+    def _note_lengths(self) -> None:
+        self.sizes.update({x: self.exact[x] for x in self._graph.lengths if x in self.exact})
 
     def shape(self, tensor: Tensor) -> Shape:
         return actual(tensor.sizes, self.sizes)
@@ -107,6 +117,10 @@ class Trials:
 
     def _compute(self, node: Node, threads: Executor) -> None:
         output, rounds = node.output, _rounds(node)
+        for trial in self.noisy:  # from an earlier pass of a loop
+            trial.pop(output, None)
+        if isinstance(node.op, Variable):
+            self.varying.add(output)
         if not self.varying.isdisjoint(reads(node)):  # else the compiler folds it with this same reference
             self.varying.add(output)
             if rounds or not self.inexact.isdisjoint(node.inputs):
@@ -129,6 +143,8 @@ class Trials:
         list(pending)
         if output in self._graph.lengths:
             self.sizes[output] = self.exact[output]
+        if isinstance(node.op, Assign) and output in self.inexact:
+            self.inexact.add(node.op.variable)
 
 
 class _Rounding:

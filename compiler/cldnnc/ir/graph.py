@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
+from cldnnc.ir.control import Control, Enter, Exit
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Apply, Expr, Load, Tensor, extent
 from cldnnc.ir.index import axes, is_compact
@@ -134,7 +135,6 @@ class Graph:
     probes: dict[str, Tensor] = field(default_factory=dict)  # kept to the end of a run, for the self-test
     bounds: dict[Tensor, float] = field(default_factory=dict)  # on magnitudes, which no expression shows
     fixed_inputs: dict[str, Array] = field(default_factory=dict)  # the model's inputs that became constants
-    conditional: frozenset[str] = frozenset()  # layers whose results count only if their branch is taken
     # Tensors that a sample took out of f16's range, each with the name that it had before any fusion.
     beyond_half: dict[Tensor, str] = field(default_factory=dict)
     wide: frozenset[Tensor] = frozenset()  # f32 tensors that no kernel may round to f16
@@ -160,8 +160,21 @@ class Graph:
             *(state.update for state in self.states if state.update),
             *self.checks,
             *self.probes.values(),
+            *(node.output for node in self.nodes if isinstance(node.op, Control)),
         ]
         return dict.fromkeys(found)
+
+    @cached_property
+    def regions(self) -> dict[Tensor, Tensor | None]:
+        return regions_of(self.nodes)
+
+    @cached_property
+    def pinned(self) -> set[Tensor]:
+        """The results, and what a region reads from outside. Their nodes may not move to their readers."""
+        regions = self.regions
+        inner = (node for node in self.nodes if regions[node.output])
+        taken = (x for node in inner for x in node.inputs if regions.get(x) is not regions[node.output])
+        return {*self.results, *taken}
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """The graph with other nodes, less those that no result needs."""
@@ -191,6 +204,18 @@ class Graph:
         inputs = [f"input %{name}: {tensor}" for name, tensor in self.inputs.items()]
         outputs = [f"output {name} = %{output.tensor.name}" for name, output in self.outputs.items()]
         return "\n".join([*inputs, *map(str, self.nodes), *outputs])
+
+
+def regions_of(nodes: Iterable[Node]) -> dict[Tensor, Tensor | None]:
+    """For each node's output, that of the `Enter` of its innermost region. An `Exit` lies inside."""
+    found, around = {}, list[Tensor | None]([None])
+    for node in nodes:
+        found[node.output] = around[-1]
+        if isinstance(node.op, Enter):
+            around.append(node.output)
+        elif isinstance(node.op, Exit):
+            around.pop()
+    return found
 
 
 def fused(op: Op, value: Expr, output: Tensor, *parts: Node) -> Node:

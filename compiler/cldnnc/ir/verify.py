@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from cldnnc.ir import ops
+from cldnnc.ir.control import Exit
 from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result
 from cldnnc.ir.graph import Graph, Node
@@ -27,8 +28,13 @@ def verify(graph: Graph) -> None:
         if faults:
             raise BrokenGraphError(f"{node}: {'; '.join(faults)}")
         defined.add(node.output)
+        if isinstance(node.op, Exit):
+            ended = graph.regions[node.output]
+            defined -= {tensor for tensor, region in graph.regions.items() if region is ended}
+    ports = {x.tensor for x in graph.outputs.values()} | {x.update for x in graph.states}
+    hidden = graph.producers.keys() - ports  # such as checks, which may lie in a region
     for tensor in graph.results:
-        if tensor.data is None and tensor not in defined:
+        if tensor.data is None and tensor not in defined and tensor not in hidden:
             raise BrokenGraphError(f"nothing writes the result {tensor.name}")
 
 

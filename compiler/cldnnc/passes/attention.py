@@ -18,7 +18,7 @@ def form_attention(graph: Graph) -> Graph:
 
 
 def _private_producer(tensor: Tensor, graph: Graph) -> Node | None:
-    is_private = tensor not in graph.results and len(graph.readers[tensor]) == 1
+    is_private = tensor not in graph.pinned and len(graph.readers[tensor]) == 1
     return graph.producers.get(tensor) if is_private else None
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from cldnnc.common import limits
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
+from cldnnc.ir.control import Control
 from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor, constant
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes, of_atom
@@ -52,7 +53,7 @@ def fold_constants(graph: Graph) -> Graph:
             nodes.append(node)
         elif view in views:
             folded[node.output] = views[view]
-        elif node.output in graph.lengths:
+        elif node.output in graph.lengths or isinstance(node.op, Control):
             nodes.append(node)
         elif size <= largest and worth_storing(size, node.inputs) and allowance.take(node):
             folded[node.output] = evaluated(node)

@@ -16,7 +16,7 @@ def merge_duplicates(graph: Graph) -> Graph:
         node = original.reading(replacements)
         nodes.append(node)
         if isinstance(node.op, Map) and node.output not in graph.results:
-            key = node.output.sizes, node.output.dtype, structure(node.value)
+            key = node.output.sizes, node.output.dtype, structure(node.value), graph.regions[node.output]
             if (known := first.setdefault(key, node.output)) is not node.output:
                 replacements[node.output] = known
     return graph.with_nodes(nodes)

@@ -31,7 +31,7 @@ def only_load(node: Node, tensor: Tensor) -> Load | None:
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    readers, results = dict(graph.readers), set(graph.results)
+    readers, results = dict(graph.readers), set(graph.pinned)
     nodes: dict[Tensor, Node] = {}
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, Node] = {}
@@ -66,7 +66,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
 def _why_needed(node: Node, readers: Sequence[Node], is_result: bool) -> str | None:
     """Why a tensor that `node` reads has to be stored in any case."""
     if is_result:
-        return "that result is an output as well"
+        return "that result is an output as well, or passes into or out of a loop or branch"
     if len(readers) == 1:
         return None
     other = next(reader for reader in readers if reader is not node)

@@ -14,6 +14,7 @@ from functools import reduce
 from operator import and_, or_
 
 from cldnnc.ir import ops
+from cldnnc.ir.control import Assign, Variable
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN
 from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result, Tensor, apply
 from cldnnc.ir.graph import Graph, Node
@@ -65,17 +66,32 @@ def find_fragility(graph: Graph) -> Fragility:
     for node in graph.nodes:
         studies.append(study := _Study(node, traits, ranges))
         traits[node.output], ranges[node.output] = study.traits[node.value], study.intervals[node.value]
+        if isinstance(node.op, Variable):
+            del ranges[node.output]
+            traits[node.output] = traits[node.output] & (_RAW | _EXTREME)
+        elif isinstance(node.op, Assign):
+            traits[node.op.variable] |= traits[node.output] & (_RAW | _EXTREME)
 
     fragile: set[Tensor] = set()
     exact: set[Tensor] = set()
     factors: set[Tensor] = set()
     deciding: set[Tensor] = set()
-    for study in reversed(studies):
+    assigned = {node.output: node.op.variable for node in graph.nodes if isinstance(node.op, Assign)}
+
+    def backwards() -> Iterator[_Study]:
+        """Again while more variables turn out fragile, since a loop reads them before it assigns to them."""
+        known = None
+        while known != (known := fragile.intersection(assigned.values())):
+            yield from reversed(studies)
+
+    for study in backwards():
         node, uses = study.node, list(study.decisions())
         if uses:
             deciding.add(node.output)
         uses += study.amplifiers()
-        reached = study.reached([*uses, node.value] if node.output in fragile else uses)
+        reached = study.reached(
+            [*uses, node.value] if assigned.get(node.output, node.output) in fragile else uses
+        )
         fragile.update(term.tensor for term in reached if isinstance(term, Load))
         if reached and not isinstance(node.op, PRODUCTS):
             exact.add(node.output)

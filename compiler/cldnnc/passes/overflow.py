@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from cldnnc.ir import ops
+from cldnnc.ir.control import Variable
 from cldnnc.ir.dtypes import HALF_MAX, DType
 from cldnnc.ir.expr import Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node
@@ -24,6 +25,8 @@ def may_overflow(graph: Graph, half: Container[Tensor]) -> set[Tensor]:
     }
     found = set()
     for node in graph.nodes:
+        if isinstance(node.op, Variable):  # its expression is only the first value
+            continue
         largest = _largest_sum(node, ranges)
         known = (Result(node.value.dtype), (-largest, largest)) if largest < math.inf else None
         low, high = intervals_in(node.op, terms_of(node), ranges, known)[node.value]

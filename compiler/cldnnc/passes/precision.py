@@ -9,8 +9,9 @@ import numpy as np
 
 from cldnnc.common.threads import side_by_side
 from cldnnc.ir import ops
+from cldnnc.ir.control import Assign, Variable
 from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, DType
-from cldnnc.ir.expr import Apply, Tensor
+from cldnnc.ir.expr import Apply, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import loads
 from cldnnc.passes.fragility import find_fragility
@@ -29,12 +30,7 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
 
     fragility = find_fragility(graph)
     constants = dict.fromkeys(t for node in graph.nodes for t in node.inputs if t.data is not None)
-    # A branch that is not taken is computed too, and an overflow there must not fail the run.
-    kept = [
-        node
-        for node in graph.nodes
-        if is_kept(node.output.name, *node.layers) or not graph.conditional.isdisjoint(node.layers)
-    ]
+    kept = [node for node in graph.nodes if is_kept(node.output.name, *node.layers)]
     wide = {tensor for tensor in constants if tensor.dtype is DType.f32 and not _fits_half(tensor)}
     wide.update(tensor for tensor in (*graph.inputs.values(), *constants) if is_kept(tensor.name))
     wide.update(tensor for node in kept for tensor in node.inputs if tensor in constants)
@@ -42,8 +38,9 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     multiplied = {tensor for node in graph.nodes for tensor in _factors(node.op)}
 
     half = {tensor for tensor in constants if tensor.size > _SMALL_CONSTANT or tensor in multiplied}
-    half |= _half_activations(graph, multiplied, wide | fragility.tensors)
-    half -= wide | fragility.tensors | set(graph.results)
+    single = wide | fragility.tensors | _carried(graph)
+    half |= _half_activations(graph, multiplied, single)
+    half -= single | set(graph.results)
     rounded = half | (multiplied - wide)
     spared = {tensor: name for tensor, name in graph.beyond_half.items() if tensor in rounded}
     chosen = dict.fromkeys(tensor for tensor in half - set(spared) if tensor.dtype is DType.f32)
@@ -60,6 +57,15 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
         replace(node.reading(narrowed), output=narrowed.get(node.output, node.output)) for node in graph.nodes
     ]
     return replace(graph, nodes=tuple(nodes), wide=frozenset(wide), beyond_half=spared)
+
+
+def _carried(graph: Graph) -> set[Tensor]:
+    """Variables and their next values, whose rounding errors would add up over the passes of a loop."""
+    found = {node.output for node in graph.nodes if isinstance(node.op, Variable)}
+    for node in graph.nodes:
+        if isinstance(node.op, Assign) and node.op.is_whole and isinstance(node.value, Load):
+            found.update([node.value.tensor] if node.value.tensor in graph.producers else ())
+    return found
 
 
 def _factors(op: ops.Op) -> list[Tensor]:

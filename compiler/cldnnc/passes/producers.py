@@ -48,7 +48,7 @@ def _absorbing(graph: Graph, absorb: Absorb) -> Graph:
     readers: dict[Tensor, dict[int, None]] = {}
     for node in reversed(graph.nodes):
         slots = list(readers.pop(node.output, ()))
-        merged = None if node.output in graph.results else absorb(node, [kept[slot] for slot in slots])
+        merged = None if node.output in graph.pinned else absorb(node, [kept[slot] for slot in slots])
         if merged is None or isinstance(merged, str):
             slots = [len(kept)]
             kept.append(node.noting(node.output, merged) if merged else node)

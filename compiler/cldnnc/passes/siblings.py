@@ -32,7 +32,7 @@ def merge_siblings(graph: Graph) -> Graph:
         )
         is_apart = is_placed or node.output in graph.results or node.output in graph.beyond_half
         if not is_apart and (family := _family(node)):
-            families.setdefault(family, []).append(node)
+            families.setdefault((family, graph.regions[node.output]), []).append(node)
     replaced: dict[Node, list[Node]] = {}
     for first, *others in families.values():
         if others:

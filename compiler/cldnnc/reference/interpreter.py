@@ -1,6 +1,5 @@
 """Runs a whole graph."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -9,6 +8,7 @@ from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.sizes import of_symbol
+from cldnnc.reference.control import steps
 from cldnnc.reference.expressions import actual
 from cldnnc.reference.operations import evaluate_node
 
@@ -33,15 +33,10 @@ class Interpreter:
             values[tensor] = np.asarray(inputs[name], tensor.dtype.numpy).reshape(
                 actual(tensor.sizes, values)
             )
-        reads_left = Counter(tensor for node in graph.nodes for tensor in node.inputs)
-        for node in graph.nodes:
+        for node in steps(graph, [values]):
             values[node.output] = self._evaluate(node, values)
             if observe:
                 observe(node.output, values[node.output])
-            for tensor in node.inputs:
-                reads_left[tensor] -= 1
-                if not reads_left[tensor] and tensor not in graph.results:
-                    values.pop(tensor, None)
 
         def result(tensor: Tensor) -> Array:
             whole = values[tensor] if tensor.data is None else tensor.data

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ..arena import Arena, nap
 from ..container import Container
 from ..errors import DeviceError, InputError
-from ..format import Image, Launch, Plan
+from ..format import Image, Launch, Place, Plan
 from ..instance import Instance, States
+from ..jumps import Jump, with_jumps
 from ..memory import Address
 from ..targets import image_for
 from . import system
@@ -23,6 +24,7 @@ from .team import FINISHED, IDLE, MAX_THREADS, RESUME, STOP, STOPPED, Job, Team
 Code = list[tuple[Image, system.Bytes]]  # for each plan
 _CYCLES_PER_THREAD = 300_000  # less work does not pay for waking one
 _SLICE_MICROSECONDS = 500_000  # at most, between two looks at Ctrl-C
+_ENDLESS = (1 << 64) - 1
 _GRACE_SECONDS = 0.1  # for a tile that may never end
 
 
@@ -76,9 +78,8 @@ class NativeInstance(Instance):
 
     def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
         job = self._jobs[plan]
-        if skipped:
-            steps = np.delete(job.steps, list(skipped), 0)
-            job = job._replace(steps=steps, commit=len(steps))
+        if skipped or self.most_repeats is not None:
+            job = self._plan_job(plan, skipped)
         self._run(job, deadline)
 
     def wait(self) -> None:
@@ -86,9 +87,9 @@ class NativeInstance(Instance):
 
     def launch_times(self, plan: int) -> list[float]:
         trace = self.trace(plan)
-        ends = np.zeros(len(self.plans[plan].launches))
-        np.maximum.at(ends, trace[:, 0].astype(int), trace[:, 3])
-        return [float(seconds) for seconds in np.diff(ends, prepend=0)]
+        trace, times = trace[np.argsort(trace[:, 3])], np.zeros(len(self.plans[plan].launches))
+        np.add.at(times, trace[:, 0].astype(int), np.diff(trace[:, 3], prepend=0))
+        return [float(seconds) for seconds in times]
 
     def trace(self, plan: int, capacity: int = 1 << 14) -> NDArray[np.float64]:
         """Runs the plan, and gives each ticket's launch, its number, and the seconds to its start and end."""
@@ -103,13 +104,27 @@ class NativeInstance(Instance):
         if records[-1, 3]:
             return self.trace(plan, 8 * capacity)
         records = records[records[:, 3] > 0]
+        steps = with_jumps(self.plans[plan])
+        records[:, 0] = np.array([0 if isinstance(step, Jump) else step for step in steps])[records[:, 0]]
         ticks = records[:, 2:] - (records[:, 2].min() if len(records) else 0)
         return np.hstack([records[:, :2], ticks * (seconds / ticks.max(initial=1))])
 
     def _bind(self, plan: int) -> None:
-        launches, commit = self.plans[plan].launches, self.plans[plan].commit
-        job = self._job(plan, range(len(launches)), [self.arguments(plan, launch) for launch in launches])
-        self._jobs[plan] = job if commit is None else job._replace(commit=commit)
+        self._jobs[plan] = self._plan_job(plan, ())
+
+    def _plan_job(self, plan: int, skipped: Collection[int]) -> Job:
+        own = self.plans[plan]
+        steps = with_jumps(own, skipped)
+        # A loop ends at a fault, but for a self-test.
+        ends_at_faults = own.faults and own.status is not None and self.most_repeats is None
+        faults = [Place("state", own.status or 0, 4)] if ends_at_faults else []
+        places = ((x.flag, *faults) if isinstance(x, Jump) else own.launches[x].arguments for x in steps)
+        job = self._job(plan, steps, [[self.place(plan, place) for place in each] for each in places])
+        return (
+            job
+            if own.commit is None or skipped
+            else job._replace(commit=len(steps) - len(own.launches) + own.commit)
+        )
 
     def _pack(self, plan: int, numbers: Sequence[int]) -> None:
         own, blobs = self.plans[plan], self.container.contents.blobs
@@ -118,19 +133,28 @@ class NativeInstance(Instance):
         self._run(self._job(plan, [len(own.launches) + number for number in numbers], arguments), None)
         self.container.release(0, len(self.container.data))
 
-    def _job(self, plan: int, numbers: Sequence[int], arguments: Sequence[Sequence[Address]]) -> Job:
+    def _job(self, plan: int, numbers: Sequence[int | Jump], arguments: Sequence[Sequence[Address]]) -> Job:
         """`numbers` count the plan's launches, and then its packing."""
         (image, code), every = self._code[plan], (*self.plans[plan].launches, *self.plans[plan].packing)
-        launches = [every[number] for number in numbers]
+        launches = [every[number] for number in numbers if not isinstance(number, Jump)]
         table = np.array(
             [system.address_of(buffer) + at for own in arguments for buffer, at in own], np.uint64
         )
         tables = accumulate((8 * len(own) for own in arguments), initial=system.address_of(table))
-        kernels = (system.address_of(code) + image.kernels[number] for number in numbers)
-        records = [
-            (kernel, own, prod(each.global_size) // prod(each.local_size), each.most_groups, each.cycles)
-            for kernel, own, each in zip(kernels, tables, launches, strict=False)
-        ]
+
+        def record(step: int | Jump, own: int, count: int) -> tuple[int, ...]:
+            if isinstance(step, Jump):
+                return (
+                    0,
+                    own,
+                    step.target,
+                    count - 1,
+                    _ENDLESS if self.most_repeats is None else self.most_repeats,
+                )
+            each, kernel = every[step], system.address_of(code) + image.kernels[step]
+            return kernel, own, prod(each.global_size) // prod(each.local_size), each.most_groups, each.cycles
+
+        records = list(map(record, numbers, tables, map(len, arguments)))
         return Job(np.array(records, np.uint64), table, len(records), *self._staff(launches))
 
     def _staff(self, launches: Sequence[Launch]) -> tuple[int, int]:

@@ -49,13 +49,14 @@ class DriverArena(Arena):
     def failure(self, error: BaseException, doing: str) -> DeviceError | None:
         return driver.device_error(error, doing) if isinstance(error, cl.Error) else None
 
-    def wait(self, deadline: float) -> None:
+    def wait(self, deadline: float, spin_seconds: float = 0) -> None:
         """Waits for the queue until `deadline` or Ctrl-C. OpenCL cannot cancel what has not finished."""
         self.overdue = cl.enqueue_marker(self.queue)
         self.queue.flush()
         started = time.monotonic()
         while self.is_overdue():
-            nap(started, deadline)
+            if time.monotonic() - started >= spin_seconds:
+                nap(started, deadline)
 
     def is_overdue(self) -> bool:
         if self.overdue and self.overdue.command_execution_status <= 0:

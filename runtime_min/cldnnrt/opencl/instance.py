@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import Any
@@ -13,10 +13,12 @@ from ..container import Container
 from ..errors import DeviceError
 from ..format import Plan
 from ..instance import Instance, States
+from ..jumps import followed, with_jumps
 from ..memory import Address
 from ..threads import in_threads
 from . import driver
 from .arena import DriverArena
+from .flags import Flags
 from .launches import Call, make_call
 from .programs import Programs
 from .transfer import QueuedTransfers, pinned_bytes
@@ -24,6 +26,7 @@ from .transfer import QueuedTransfers, pinned_bytes
 _BACKGROUND = ThreadPoolExecutor()
 # The driver's own wait is the quickest, but deaf to Ctrl-C. A plan earns it with a few brief runs in a row.
 _BRIEF_SECONDS, _BRIEF_RUNS = 0.5, 3
+_MOST_EVENTS = 1024
 _PACKING_BYTES = 64 << 20  # of sources that are on the device at once
 
 
@@ -36,6 +39,7 @@ class DriverInstance(Instance):
     ) -> None:
         self.programs = programs
         self._calls: dict[int, list[Call]] = {}
+        self._flags: Flags | None = None  # kept, since to drop a read that is under way would wait for it
         self._brief_runs: dict[int, int] = {}  # for each plan that has run, how many in a row were brief
         self._started: tuple[int, float] | None = None  # a plan's launch that has yet to be timed
         pinned = 0 if arena.pool.device.shares_host_memory else max(map(pinned_bytes, plans))
@@ -67,9 +71,15 @@ class DriverInstance(Instance):
         self.programs.store_all()
 
     def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
-        queue, calls = self.arena.queue, self._calls[plan]
-        if skipped:
-            calls = [call for number, call in enumerate(calls) if number not in skipped]
+        queue, every = self.arena.queue, self._calls[plan]
+        calls: Iterable[Call] = every
+        if self.plans[plan].regions:
+            calls = (
+                every[number]
+                for number in self._path(plan, skipped, inf if deadline is None else deadline, queue)
+            )
+        elif skipped:
+            calls = [call for number, call in enumerate(every) if number not in skipped]
         if (brief_runs := self._brief_runs.get(plan)) is None:
             self.programs.require_launchable(self.plans[plan].launches)
         # A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any.
@@ -78,6 +88,9 @@ class DriverInstance(Instance):
             events.append(cl.enqueue_nd_range_kernel(queue, *call))
             if not watches_all:
                 del events[:-1]
+            elif len(events) > len(every) + _MOST_EVENTS:  # a loop
+                cl.wait_for_events(events[:_MOST_EVENTS])
+                del events[:_MOST_EVENTS]
         self._started = (plan, time.monotonic()) if deadline is None else None
         self.transfers.watch(events)
         if deadline is not None or (brief_runs or 0) < _BRIEF_RUNS:
@@ -100,9 +113,25 @@ class DriverInstance(Instance):
     def launch_times(self, plan: int) -> list[float]:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         queue = cl.CommandQueue(self.arena.context, self.arena.pool.device.handle, profiling)
-        events = [cl.enqueue_nd_range_kernel(queue, *call) for call in self._calls[plan]]
+        path, calls = self._path(plan, (), inf, queue), self._calls[plan]
+        events = [(number, cl.enqueue_nd_range_kernel(queue, *calls[number])) for number in path]
         queue.finish()
-        return [1e-9 * (event.profile.end - event.profile.start) for event in events]
+        times = [0.0] * len(calls)
+        for number, event in events:
+            times[number] += 1e-9 * (event.profile.end - event.profile.start)
+        return times
+
+    def _path(self, plan: int, skipped: Collection[int], deadline: float, queue: Any) -> Iterator[int]:
+        """The numbers of the launches to make. The caller queues each before it asks for the next."""
+        own = self.plans[plan]
+        status = None if own.status is None else self.address(plan, own.status, "state")
+        words = 2 if own.faults and self.most_repeats is None else 1
+        self._flags = flags = Flags(self.arena, queue, status, words, deadline)
+        return followed(
+            with_jumps(own, skipped),
+            lambda at, is_end: flags.read(self.place(plan, at), is_end),
+            self.most_repeats,
+        )
 
     def _bind(self, plan: int) -> None:
         launches, device = self.plans[plan].launches, self.arena.pool.device

@@ -197,10 +197,3 @@ def counting_loop(count, still):
 @pytest.mark.parametrize("count", [5, 1 << 62])
 def test_the_body_can_end_a_loop_that_has_no_condition(count):
     check(counting_loop(count, "Less(turn, two)"), {"x": normal(2)})
-
-
-def test_a_loop_that_nothing_ends_is_refused_before_it_is_unrolled():
-    start = time.process_time()
-    with pytest.raises(CompileError, match="limit of 4,096 iterations"):
-        lowered(counting_loop(1 << 62, "Identity(going)"))
-    assert time.process_time() - start < 0.2

@@ -9,7 +9,6 @@ import pytest
 from onnx import helper
 
 from cldnnc.common import limits
-from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import screening
 from tests.frontends.onnx.models import lowered, parse, refusal
 
@@ -78,15 +77,9 @@ def chain(source, result, length):
     ],
     ids=["loop", "nested loops", "scan"],
 )
-def test_loops_are_measured_before_they_are_unrolled(monkeypatch, nodes):
-    monkeypatch.delattr(Builder, "elementwise")
+def test_a_body_is_lowered_once(nodes):
     model = parse(f"g (float[2] x, float[2, 4096] rows) => (y) {{ {nodes} }}")
-    assert "limit of 1,000,000 nodes" in refusal(model)
-
-
-def test_a_loop_that_ends_early_counts_only_what_it_runs():
-    nodes = loop(4096, "x", "y", chain("v0", "w0", 300)).replace("Identity(c0)", "Not(c0)")
-    assert len(lowered(parse(f"g (float[2] x) => (y) {{ {nodes} }}")).nodes) == 300
+    assert len(lowered(model).nodes) < 320
 
 
 def test_subgraphs_nested_past_protobufs_limit(tmp_path):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from cldnnc.backend.codegen.kernel import FaultSlot, Kernel
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.selection import choose_kernels
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir.control import Marker
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node, State
 from cldnnc.ir.index import axes
@@ -53,8 +54,10 @@ def flops_of(node: Node, value: Callable[[Size], int] = highest) -> int:
 
 
 def choose_dispatches(
-    nodes: Sequence[Node], states: Sequence[State], context: KernelContext
+    nodes: Sequence[Node], states: Sequence[State], context: KernelContext, variables: Container[Tensor] = ()
 ) -> list[Dispatch]:
+    """`variables` are the roots that are written more than once. Nothing moves past a marker."""
+    stretch: list[Dispatch] = []  # from the last marker on
     writers: dict[Tensor, set[int]] = {}
     readers: dict[Tensor, list[int]] = {state.tensor: [] for state in states}
     dispatches: list[Dispatch] = []
@@ -78,9 +81,16 @@ def choose_dispatches(
             if tensor in readers:
                 readers[tensor].append(len(dispatches))
         writers[node.output] = {len(dispatches)}
-        dispatches.append(
-            Dispatch(node, tuple(choose_kernels(node, context)), tuple(sorted(after)), len(dispatches))
-        )
+        item = Dispatch(node, tuple(choose_kernels(node, context)), (), len(dispatches))
+        if isinstance(node.op, Marker):
+            after.update(earlier.position for earlier in stretch)
+            stretch.clear()
+        elif stretch and isinstance(stretch[0].node.op, Marker):
+            after.add(stretch[0].position)
+            if changed := {root for root in item.roots(written=True) if root in variables}:
+                after.update(x.position for x in stretch if not changed.isdisjoint(x.roots()))
+        dispatches.append(replace(item, after=tuple(sorted(after))))
+        stretch.append(dispatches[-1])
 
     for node in nodes:
         add(node)

@@ -16,6 +16,7 @@ from cldnnc.backend.kernels.sorting import sort_kernels
 from cldnnc.backend.kernels.suppress import suppress_kernels
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.control import Marker
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
@@ -43,6 +44,11 @@ def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
     failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
     slot = builder.buffer(FaultSlot("index", op.message))
     return [items.kernel(builder, "check", failed=failed, slot=slot)]
+
+
+@simple_kernels.register
+def _marker(op: Marker, node: Node, context: KernelContext) -> list[Kernel]:
+    return []
 
 
 @simple_kernels.register

@@ -17,12 +17,15 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
     """The nodes that still have work to do, and the alias of each tensor that has no buffer of its own."""
     storage = Storage()
     nodes: list[Node] = []
+    region: Tensor | None = None  # of the node at hand
 
     def why_fixed(tensor: Tensor, whole: Tensor) -> str | None:
         """Why `tensor` cannot lie inside `whole`."""
         producer = graph.producers.get(tensor)
         if producer is None or tensor in ports.layouts:
             return "is an input, an output, a constant or state, and so has a buffer of its own"
+        if graph.regions[tensor] is not region:
+            return "comes from outside the loop or branch"
         if tensor.dtype is not whole.dtype:
             return f"is {tensor.dtype.name}, and the whole is {whole.dtype.name}"
         is_placed = not in_place or isinstance(producer.op, ops.Custom) or tensor in storage.aliases
@@ -40,7 +43,7 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
 
     # From the outputs back, so that the whole has its place before its parts get theirs.
     for node in reversed(graph.nodes):
-        whole = node.output
+        whole, region = node.output, graph.regions[node.output]
         if isinstance(node.op, ops.Concat):
             if not why_fixed(whole, whole) and _adopt_neighbours(node.op, whole, storage):
                 storage.parts[whole] = list(node.inputs)

@@ -38,6 +38,17 @@ class Arena:
     lower_bound: int
 
 
+@dataclass(frozen=True)
+class Span:
+    """The launches of a loop or a branch."""
+
+    first: int
+    end: int
+    flag: Tensor
+    repeats: bool
+    layer: str
+
+
 @dataclass
 class _Lifetime:
     name: str
@@ -62,10 +73,15 @@ def schedule(dispatches: Sequence[Dispatch], boundary: Boundary, storage: Storag
 
 
 def plan_arena(
-    kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, reuse: bool, spans: Sequence[range] = ()
+    kernels: Sequence[Kernel],
+    boundary: Boundary,
+    storage: Storage,
+    reuse: bool,
+    spans: Sequence[range] = (),
+    regions: Sequence[Span] = (),
 ) -> Arena:
     """`spans` gives, for each kernel, the launches that may run while it does."""
-    lives, block_of = _lifetimes(kernels, boundary, storage, in_place=reuse)
+    lives, block_of = _lifetimes(kernels, boundary, storage, regions, in_place=reuse)
     if spans:
         lives = [replace(life, first=spans[life.first].start, end=spans[life.end - 1].stop) for life in lives]
     if not reuse:
@@ -86,7 +102,7 @@ def plan_arena(
 
 
 def _lifetimes(
-    kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, in_place: bool
+    kernels: Sequence[Kernel], boundary: Boundary, storage: Storage, regions: Sequence[Span], in_place: bool
 ) -> tuple[list[_Lifetime], dict[Tensor, int]]:
     """The life of each block, and the block of each root."""
     lives = {root: _Lifetime(root.name, storage.nbytes(root), 0, 1) for root in boundary.inputs}
@@ -97,11 +113,30 @@ def _lifetimes(
                 lives.setdefault(root, _Lifetime(root.name, storage.nbytes(root), step, step)).end = step + 1
     for root in boundary.outputs:
         lives.setdefault(root, _Lifetime(root.name, storage.nbytes(root), 0, 1)).end = max(1, len(kernels))
-    owners = _owners(kernels, lives, {*boundary.inputs, *boundary.outputs}) if in_place else {}
+    lasting = _outlast(lives, regions, boundary, len(kernels))
+    owners = _owners(kernels, lives, {*boundary.inputs, *boundary.outputs, *lasting}) if in_place else {}
     for root, owner in owners.items():
         lives[owner].end = max(lives[owner].end, lives[root].end)
     numbers = {root: number for number, root in enumerate(root for root in lives if root not in owners)}
     return [lives[root] for root in numbers], {root: numbers[owners.get(root, root)] for root in lives}
+
+
+def _outlast(
+    lives: dict[Tensor, _Lifetime], regions: Sequence[Span], boundary: Boundary, steps: int
+) -> set[Tensor]:
+    """Makes what is alive at either end of a loop live through all of it. Returns those that die there."""
+    found: set[Tensor] = set()
+    # A run that is repeated for its time must go the same way, and end.
+    for root in boundary.inputs if regions else ():
+        lives[root].end = steps
+    for region in reversed(regions):
+        flag = lives[region.flag]
+        flag.end = max(flag.end, region.end if region.repeats else region.first)
+        for root, life in lives.items() if region.repeats else ():
+            if life.first < region.first < life.end or life.first < region.end < life.end:
+                life.first, life.end = min(life.first, region.first), max(life.end, region.end)
+                found.update([root] if life.end == region.end else ())
+    return found
 
 
 def _owners(

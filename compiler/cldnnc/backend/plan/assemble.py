@@ -19,7 +19,9 @@ from cldnnc.backend.plan.launches import launch_of
 from cldnnc.backend.plan.packed import PackedWeights
 from cldnnc.backend.plan.places import Places
 from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, Pool
+from cldnnc.backend.plan.regions import spans_of
 from cldnnc.ir import ops
+from cldnnc.ir.control import Marker, Variable
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
@@ -39,7 +41,10 @@ class Assembler:
         context: KernelContext,
         pool: Pool,
     ) -> None:
+        self._with_markers = dispatches
+        dispatches = [item for item in dispatches if not isinstance(item.node.op, Marker)]
         self._graph, self._ports, self._dispatches, self._arena = graph, ports, dispatches, arena
+        self._spans = spans_of(self._with_markers, context.storage)
         self._context, self._pool = context, pool
         self._first_launches = list(accumulate((len(item.kernels) for item in dispatches), initial=0))
         self._faults = faults_of(dispatches)
@@ -92,10 +97,14 @@ class Assembler:
             found_extents=self._arena.block_of[graph.found_extents] if graph.found_extents else None,
             packed=packed.entries,
             packing=packed.launches,
+            regions=tuple(
+                bundle.Region(x.layer, x.first, x.end, x.first, x.end, self._places.of(x.flag), x.repeats)
+                for x in self._spans
+            ),
         )
         if target.kind == "cpu":
             return self._for_threads(plan)
-        return join_launches(plan, self._dispatches, self._context, self._places, apart)
+        return join_launches(plan, self._with_markers, self._context, self._places, apart)
 
     def _for_threads(self, plan: bundle.Plan) -> bundle.Plan:
         """Adds what the native scheduler goes by."""
@@ -123,13 +132,15 @@ class Assembler:
         return bundle.Port(tensor.shape, tensor.dtype.name, layout.name, block_of[tensor], formatted)
 
     def _group(self, dispatch: Dispatch, first_launch: int) -> bundle.Group:
-        node = dispatch.node
+        node, made = dispatch.node, self._graph.producers.get(dispatch.node.output)
+        is_final = not any(x.first <= first_launch < x.end for x in self._spans)
+        is_final &= not (made and isinstance(made.op, Variable))
         return bundle.Group(
             node.own_layers,
             node.op.name.lower(),
             first_launch,
             first_launch + len(dispatch.kernels),
-            self._result(node.output),
+            self._result(node.output) if is_final else None,
             dispatch.flops,
             sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
             self._notes(node) if isinstance(node.op, ops.Map) else (),

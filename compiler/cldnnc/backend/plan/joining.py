@@ -9,6 +9,7 @@ from cldnnc.backend.plan.persistent.levels import FEWEST_KERNELS
 from cldnnc.backend.plan.persistent.program import KERNEL_NAME, persistent_kernel
 from cldnnc.backend.plan.persistent.segments import split_segments
 from cldnnc.backend.plan.places import Places
+from cldnnc.backend.plan.regions import regions_among
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnrt.format import Block, Launch, Place, Plan
@@ -63,4 +64,5 @@ def join_launches(
         status=places.status().index,
         states=tuple(places.states),
         stepwise=plan.launches,
+        regions=regions_among(plan.regions, launches),
     )

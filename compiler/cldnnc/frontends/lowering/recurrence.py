@@ -1,17 +1,16 @@
-"""Recurrent layers, unrolled. One matmul projects the inputs of all steps; each step adds its own."""
+"""Recurrent layers. One matmul projects the inputs of all steps; each step adds its own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder
-from cldnnc.frontends.lowering import views
+from cldnnc.frontends.lowering import loops, views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
+from cldnnc.ir.sizes import Size
 
 Activation = Callable[[Expr], Expr]
 States = Sequence[Tensor]  # each `[batch, hidden]`; the first is the step's output
@@ -115,50 +114,41 @@ def lstm_update(
     return [builder.elementwise(lambda share, c: share * emit(c), opened(1, cell), cell), cell]
 
 
-def check_steps(steps: int) -> None:
-    most = limits.MAX_SEQUENCE_STEPS
-    if not 1 <= steps <= most:
-        raise ShapeError(f"a sequence has {steps:,} steps; it must have from 1 to the limit of {most:,}")
-
-
-def unroll(
+def recur(
     builder: Builder,
     projected: Tensor,
     cell: Cell,
-    states: States,
+    initial: States,
     reverse: bool,
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, States]:
     """The outputs, `[time, batch, hidden]`, and last states. Past its length, a row gives zeros."""
-    steps, batch = projected.shape[:2]
-    check_steps(steps)
-    running = lengths and builder.compute((steps, batch, 1), DType.bool, lambda at: lengths[at[1]] > at[0])
-    if lengths and running:
-        builder.checked(running, lengths, 0, steps, "a length")
+    steps = projected.sizes[0]
 
-    def at_time(tensor: Tensor, time: int) -> Tensor:
-        return builder.gather(tensor, tensor.shape[1:], lambda point: (time, *point))
+    def within_length(time: Size, value: Tensor, otherwise: Tensor | None = None) -> Tensor:
+        if not lengths:
+            return value
+        return builder.compute(
+            value.sizes,
+            value.dtype,
+            lambda at: fn.where(lengths[at[0]] > time, value[at], otherwise[at] if otherwise else 0),
+        )
 
-    outputs, before = {}, builder.tally.operations
-    for time in reversed(range(steps)) if reverse else range(steps):
-        after = cell(at_time(projected, time), states)
-        if running:
-            active = at_time(running, time)
-            after = [builder.elementwise(fn.where, active, *pair) for pair in zip(after, states, strict=True)]
-        states = after
-        outputs[time] = views.reshape(builder, states[0], (1, *states[0].shape))
-        rest = (steps - 1) * (builder.tally.operations - before) if len(outputs) == 1 else 0
-        if rest and builder.tally.skips(rest):
-            builder.tally.add_operations(rest)
-            outputs[time] = builder.stand_in(outputs[time], (steps, *states[0].shape))
-            states = [builder.stand_in(state) for state in states]
-            break
-    joined = views.concat(builder, [outputs[time] for time in sorted(outputs)], 0)
-    if not running:
-        return joined, states
+    def step(number: Size | Expr, states: States) -> loops.Iteration:
+        assert not isinstance(number, Expr)
+        time = steps - 1 - number if reverse else number
+        after = cell(loops.entry_at(builder, projected, 0, time), states)
+        carried = [within_length(time, *pair) for pair in zip(after, states, strict=True)]
+        return loops.Iteration(carried, [within_length(time, after[0])])
 
-    def masked(flags: Tensor, tensor: Tensor) -> Tensor:
-        return builder.elementwise(lambda flag, value: fn.where(flag, value, 0), flags, tensor)
-
+    if steps == 1:
+        last, (row,), *_ = step(0, initial)
+        outputs = views.with_new_axes(builder, row, [0])
+    else:
+        last, (outputs,) = loops.repeat(builder, steps, initial, step, backwards={0} if reverse else ())
     # A row with no steps at all ends in zero states, as in ONNX Runtime.
-    return masked(running, joined), [masked(at_time(running, 0), state) for state in states]
+    last = [within_length(0, state) for state in last]
+    if lengths:
+        for result in (outputs, *last):
+            builder.checked(result, lengths, 0, steps, "a length")
+    return outputs, last

@@ -278,7 +278,7 @@ def indexed(builder: Builder, result: Tensor, indices: Tensor, sizes: Size | Seq
         if ((known >= -least) & (known < least)).all():
             return result
         outside = np.atleast_1d((known < -most) | (known >= most))
-        if outside.any() and not builder.is_conditional:
+        if outside.any() and not builder.regions.open:
             raise ShapeError(
                 f"the index {np.atleast_1d(known)[outside][0]} lies outside an axis of size {sizes}"
             )

@@ -6,12 +6,12 @@ node's output or a sequence of them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cldnnc.frontends.builder import Builder
-from cldnnc.frontends.onnx.errors import NotConstantError
+from cldnnc.frontends.onnx.errors import Failure, NotConstantError
 from cldnnc.frontends.onnx.model import Body
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.sizes import Size
@@ -39,8 +39,11 @@ class Call:
     output_count: int
     run: Callable[[Body, Sequence[Value]], list[Value]]  # lowers a subgraph
     origins: Mapping[Tensor, tuple[Call, Sequence[Any]]]  # the call that made a tensor, and its inputs
+    # Lowers something whose problems are not yet the model's. If it has any, its nodes are taken back.
+    attempt: Callable[[Callable[[], Sequence[Value]]], Sequence[Value] | Failure]
+    unrolls: bool  # whether to unroll each loop that can be
     # What readers of the node's result have derived from it, and share.
-    derived: dict[str, Any] = field(default_factory=dict, compare=False)
+    derived: dict[Hashable, Any] = field(default_factory=dict, compare=False)
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)

@@ -3,6 +3,7 @@
 import shlex
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +15,13 @@ from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, check_rank
 from cldnnc.frontends.fixed_inputs import fixed_value
-from cldnnc.frontends.onnx.errors import NeedsInputsError, UnsupportedError
+from cldnnc.frontends.onnx.errors import Failure, NeedsInputsError, UnsupportedError
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
 from cldnnc.frontends.onnx.registry import Value
 from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.sketch import sketch_first
 from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
@@ -79,14 +79,15 @@ class _OnnxSource:
         return [name for name in self._input_types if name in self._body.initializers]
 
     def lower(self, spec: Specialization) -> Graph:
-        return sketch_first(lambda tally: self._lower(spec, Builder(tally, spec.max_lengths)))
+        return self._lower(spec, unrolls=False)
 
-    def _lower(self, spec: Specialization, builder: Builder) -> Graph:
+    def _lower(self, spec: Specialization, unrolls: bool) -> Graph:
         wanted = list(self._body.outputs if spec.outputs is None else spec.outputs)
-        problems = Problems(self._title)
+        builder, failure = Builder(spec.max_lengths), Failure(self._title)
+        problems = failure.problems
         self._check_outputs(wanted, problems)
         scope = Scope(self._opsets, ChainMap(self._inputs(builder, spec, wanted, problems)))
-        walker = Walker(builder, self._functions, problems)
+        walker = Walker(builder, self._functions, failure, unrolls)
         walker.lower(self._body, scope, wanted)
         outputs: dict[str, Tensor] = {}
         for name in wanted:
@@ -95,8 +96,11 @@ class _OnnxSource:
                 outputs[name] = value
             elif value is not None:
                 problems.add("", "a sequence cannot be an output", "output", name)
-        if walker.not_constant:
-            raise _needs_inputs(problems, builder, walker.not_constant)
+        if problems.found and walker.has_loops and not unrolls:
+            with suppress(CompileError):  # a later node may need what a loop gives as a constant
+                return self._lower(spec, unrolls=True)
+        if failure.not_constant:
+            raise _needs_inputs(problems, builder, failure.not_constant)
         problems.raise_any()
         return builder.finish(outputs, self._metadata)
 

@@ -7,25 +7,22 @@ they can be, so that one message lists everything.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cldnnc.common import limits
 from cldnnc.errors import CompileError
-from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.builder import Builder, TooManyOperationsError
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
-from cldnnc.frontends.onnx.errors import NotConstantError, UnsupportedError
-from cldnnc.frontends.onnx.expansions import Expansions
+from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode
 from cldnnc.frontends.onnx.registry import Call, Value
-from cldnnc.frontends.onnx.repeats import certain_runs
 from cldnnc.frontends.onnx.schemas import Signature, signature
-from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.sizing import UnboundedError
-from cldnnc.frontends.sketch import TooManyOperationsError, check_nodes
+from cldnnc.frontends.sizing import LimitError, UnboundedError
 from cldnnc.ir.expr import ShapeError, Tensor
 
 Functions = Mapping[tuple[str, str, str], Body]
@@ -44,7 +41,6 @@ class Scope:
     caller: str = ""
     names_nodes: bool = True  # False inside ONNX's own functions, whose nodes mean nothing to the user
     depth: int = 0
-    repeats: int = 1  # how often the loops around it are certain to run it
 
     def name_of(self, node: OnnxNode) -> str:
         if not self.names_nodes:
@@ -53,20 +49,21 @@ class Scope:
 
 
 class Walker:
-    def __init__(self, builder: Builder, functions: Functions, problems: Problems) -> None:
+    def __init__(self, builder: Builder, functions: Functions, failure: Failure, unrolls: bool) -> None:
         self._builder = builder
         self._functions = functions
-        self._problems = problems
-        self.not_constant: list[Tensor] = []  # those that a refused node needs at compile time
-        self._expansions = Expansions(builder)
+        self._failure, self._unrolls = failure, unrolls
+        self._count = 0  # of the nodes that have been lowered
+        self.has_loops = False
         self._sizes: dict[Body, int] = {}
         self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
 
     def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
         nodes = body.nodes_for(wanted)
-        check_nodes(max(self._size(body, scope.depth), len(nodes) * scope.repeats))
-        self._builder.tally.add_nodes(len(nodes))
+        self._count += len(nodes)
+        if max(self._size(body, scope.depth), self._count) > limits.MAX_NODES:
+            raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
         for name in dict.fromkeys([*(name for node in nodes for name in node.reads), *wanted]):
             if name in body.initializers and name not in scope.values.maps[0]:
                 scope.values[name] = self._initializer(body, name)
@@ -95,7 +92,7 @@ class Walker:
         try:
             tensor = self._builder.constant(body.initializers[name].array)
         except ValueError as error:
-            self._problems.add("", error, "weight", name)
+            self._note("", error, "weight", name)
             return None
         self._builder.label(tensor, name)
         return tensor
@@ -114,19 +111,45 @@ class Walker:
             pass
         except TooManyOperationsError as error:
             raise CompileError(f"{error}, reached at the node {name!r}") from None
+        except Failure as failure:
+            self._failure.joined(failure)
         except ValueError as error:
-            self._problems.add(node.title, error, "node", name)
-            if isinstance(error, NotConstantError):
-                self.not_constant.append(error.tensor)
-            elif isinstance(error, UnboundedError):
-                self.not_constant += error.tensors
+            self._note(node.title, error, "node", name)
         except (LookupError, ArithmeticError, AttributeError) as error:
             # Models can be invalid in more ways than the lowerings test for.
             inputs = [scope.values.get(read) for read in node.inputs]
             shapes = ", ".join(str(list(value.sizes)) for value in inputs if isinstance(value, Tensor))
             cause = f"it is not valid for inputs of shape {shapes} ({error})"
-            self._problems.add(node.title, cause, "node", name)
+            self._note(node.title, ShapeError(cause), "node", name)
         return ()
+
+    def _note(self, subject: str, error: Exception | str, noun: str, name: str) -> None:
+        failure = self._failure
+        failure.problems.add(subject, error, noun, name)
+        failure.is_of_shapes &= isinstance(error, ShapeError) and not isinstance(error, LimitError)
+        if isinstance(error, NotConstantError):
+            failure.not_constant.append(error.tensor)
+        elif isinstance(error, UnboundedError):
+            failure.not_constant += error.tensors
+
+    def _attempt(
+        self, node: OnnxNode, name: str, lower: Callable[[], Sequence[Value]]
+    ) -> Sequence[Value] | Failure:
+        outer, mark = self._failure, self._builder.mark()
+        own = self._failure = Failure(outer.problems.origin)
+        self.has_loops |= node.operator != "If"
+        try:
+            return lower()
+        except _UnknownError:
+            own.is_of_shapes &= bool(own.problems.found)  # else it reads what failed before
+        except TooManyOperationsError:
+            raise
+        except ValueError as error:
+            self._note(node.title, error, "node", name)
+        finally:
+            self._failure = outer
+        self._builder.take_back(mark)
+        return own
 
     def _dispatch(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:
         attributes = _resolved(node.attributes, scope)
@@ -137,7 +160,7 @@ class Walker:
         meaning = signature(node.domain, node.operator, scope.opsets.get(node.domain))
         faults = meaning.faults(node, attributes)
         for fault in faults:
-            self._problems.add(node.title, fault, "node", scope.name_of(node))
+            self._note(node.title, fault, "node", scope.name_of(node))
         if faults or any(name and value is None for name, value in zip(node.inputs, inputs, strict=True)):
             for body in node.subgraphs:
                 self._subgraph(body, [None] * len(body.inputs), scope)
@@ -155,7 +178,7 @@ class Walker:
         settings = {**meaning.defaults, **attributes}
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
-            results = self._subgraph(body, arguments, scope, certain_runs(call, node, inputs, scope.repeats))
+            results = self._subgraph(body, arguments, scope)
             if any(value is None for value in results):
                 raise _UnknownError
             return [value for value in results if value is not None]
@@ -175,18 +198,25 @@ class Walker:
 
         layer, plain = scope.name_of(node), {name: item.value for name, item in settings.items()}
         call = Call(
-            self._builder, layer, node.operator, meaning.version, plain, len(node.outputs), run, self._origins
+            self._builder,
+            layer,
+            node.operator,
+            meaning.version,
+            plain,
+            len(node.outputs),
+            run,
+            self._origins,
+            partial(self._attempt, node, layer),
+            self._unrolls,
         )
         return lower(inputs)
 
-    def _subgraph(
-        self, body: Body, arguments: Sequence[Value | None], scope: Scope, runs: int = 1
-    ) -> list[Value | None]:
+    def _subgraph(self, body: Body, arguments: Sequence[Value | None], scope: Scope) -> list[Value | None]:
         names = [name for name in body.inputs if name not in body.initializers]
         if not len(names) <= len(arguments) <= len(body.inputs):
             raise ShapeError(f"a subgraph takes {len(names)} inputs, but is given {len(arguments)}")
         values = scope.values.new_child(dict(zip(body.inputs, arguments, strict=False)))
-        return self._results(body, replace(scope, values=values, depth=scope.depth + 1, repeats=runs))
+        return self._results(body, replace(scope, values=values, depth=scope.depth + 1))
 
     def _expand(
         self,
@@ -209,11 +239,9 @@ class Walker:
             scope.name_of(node),
             names_nodes,
             scope.depth + 1,
-            scope.repeats,
         )
         used = [formal if name else "" for formal, name in zip(function.outputs, node.outputs, strict=False)]
-        call = (function, tuple(given), tuple(used), tuple(attributes.items()))
-        return self._expansions.results(call, [*given.values()], lambda: self._results(function, inner, used))
+        return self._results(function, inner, used)
 
     def _results(self, body: Body, scope: Scope, outputs: Sequence[str] | None = None) -> list[Value | None]:
         outputs = body.outputs if outputs is None else outputs

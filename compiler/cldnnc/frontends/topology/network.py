@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from cldnnc.common.spelling import suggestion
+from cldnnc.frontends.builder import TooManyOperationsError
 from cldnnc.frontends.lowering.views import copy
 from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.sketch import TooManyOperationsError
 from cldnnc.frontends.topology.primitive import (
     TYPES,
     AlreadyReportedError,

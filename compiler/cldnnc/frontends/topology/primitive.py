@@ -15,7 +15,6 @@ from cldnnc.common import limits
 from cldnnc.common.spelling import suggestion
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.sketch import Tally
 from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology.fields import Name, OneOrMore
 from cldnnc.frontends.topology.weights import WeightFiles
@@ -23,51 +22,40 @@ from cldnnc.ir.dtypes import DType, Shape
 from cldnnc.ir.expr import ShapeError, Tensor
 
 TYPES: dict[str, type[Primitive]] = {}
-_BYTES_PER_OPERATION = 1 << 14  # filled in the time that one takes to lower
 
 
 class AlreadyReportedError(Exception):
     """Lowering cannot go on because of a problem that is already on the list."""
 
 
-@dataclass(frozen=True)
-class Branch:
-    """One side of a condition: the tensor that it works on, and a boolean that says whether it counts."""
-
-    argument: Tensor
-    taken: Tensor
-
-
 class TopologyBuilder(Builder):
     """A builder that also knows what lies around the primitives."""
 
-    def __init__(self, spec: Specialization, weights: WeightFiles, problems: Problems, tally: Tally) -> None:
-        super().__init__(tally)
+    def __init__(self, spec: Specialization, weights: WeightFiles, problems: Problems) -> None:
+        super().__init__(spec.max_lengths)
         self.spec, self.weights, self.problems = spec, weights, problems
         self.dimensions = dict(spec.dims)
-        self.branches: list[Branch] = []
+        self.argument: Tensor | None = None  # that the innermost branch works on
         self.prefix = ""  # of the names inside a branch
         self._generated_bytes = 0
 
     @contextmanager
-    def inside(self, prefix: str, branch: Branch) -> Iterator[None]:
-        outer = self.prefix, self.branches
-        self.prefix, self.branches = self.prefix + prefix, [*self.branches, branch]
+    def inside(self, prefix: str, argument: Tensor) -> Iterator[None]:
+        outer = self.prefix, self.argument
+        self.prefix, self.argument = self.prefix + prefix, argument
         try:
-            with self.only_if(branch.taken):
-                yield
+            yield
         finally:
-            self.prefix, self.branches = outer
+            self.prefix, self.argument = outer
 
-    def skips_generating(self, size: int) -> bool:
-        """Ask before making `size` bytes from parameters alone, since a tiny file can ask for terabytes."""
+    def count_generated(self, size: int) -> None:
+        """Call before making `size` bytes from parameters alone, since a tiny file can ask for terabytes."""
         self._generated_bytes += size
         if self._generated_bytes > limits.MAX_GENERATED_BYTES:
             raise ShapeError(
                 "the filled states and prior boxes together exceed the limit of "
                 f"{limits.MAX_GENERATED_BYTES >> 20} MiB"
             )
-        return self.tally.skips(size // _BYTES_PER_OPERATION)
 
     def sizes(self, shape: Sequence[int | str]) -> Shape:
         """`shape` with the sizes of its named dimensions."""

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.sketch import Tally, sketch_first
 from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.frontends.topology.document import read_document
 from cldnnc.frontends.topology.network import Network
@@ -69,7 +68,7 @@ class _TopologySource:
         sound = {item.id for item in self._network.primitives}
         if any("inputs" not in item and str(item.get("id")) not in sound for item in declared):
             # The inputs are not all known, so the caller's dimensions cannot be judged.
-            sketch_first(lambda tally: self._lower_all(Specialization(), tally, skip_unsized=True))
+            self._lower_all(Specialization(), skip_unsized=True)
 
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
@@ -80,11 +79,11 @@ class _TopologySource:
         return ()
 
     def lower(self, spec: Specialization) -> Graph:
-        return sketch_first(lambda tally: self._lower_all(spec, tally))
+        return self._lower_all(spec)
 
-    def _lower_all(self, spec: Specialization, tally: Tally, skip_unsized: bool = False) -> Graph:
+    def _lower_all(self, spec: Specialization, skip_unsized: bool = False) -> Graph:
         problems = deepcopy(self._problems)
-        builder = TopologyBuilder(spec, self._weights, problems, tally)
+        builder = TopologyBuilder(spec, self._weights, problems)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
         choices = (spec.outputs, self._outputs, self._network.unconsumed)

@@ -11,6 +11,7 @@ from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch
 from cldnnc.backend.memory.arena import Arena
 from cldnnc.ir import ops
+from cldnnc.ir.control import Marker
 from cldnnc.ir.expr import Tensor
 from cldnnrt.format import Place
 
@@ -93,12 +94,16 @@ def split_segments(
 ) -> Iterator[Segment]:
     """Each is as long as the target has room for. A kernel that cannot join others is one by itself."""
     segment = Segment()
-    for member in (Member(kernel, item) for item in dispatches for kernel in item.kernels):
-        longer = segment.extended(member, arena, place)
-        if segment.members and (apart or not longer.can_be_one_launch(context)):
+    for item in dispatches:
+        if isinstance(item.node.op, Marker) and segment.members:
             yield segment
-            longer = Segment().extended(member, arena, place)
-        segment = longer
+            segment = Segment()
+        for member in (Member(kernel, item) for kernel in item.kernels):
+            longer = segment.extended(member, arena, place)
+            if segment.members and (apart or not longer.can_be_one_launch(context)):
+                yield segment
+                longer = Segment().extended(member, arena, place)
+            segment = longer
     if segment.members:
         yield segment
 

@@ -1,78 +1,140 @@
-"""Control flow, settled at compile time: loops are unrolled."""
+"""If, Loop and Scan."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from cldnnc.common import limits
-from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.errors import NotConstantError, UnsupportedError
-from cldnnc.frontends.onnx.operators.forecast import Iteration, has_plain_condition, is_sample, stack
-from cldnnc.frontends.onnx.registry import Call, Value, operator, single
+from cldnnc.common.log import log
+from cldnnc.frontends.lowering import branches, loops, views
+from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnsupportedError
+from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar, single
+from cldnnc.frontends.sizing import LONGEST
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Size
+
+Lowering = Callable[[], Sequence[Value]]
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) < len(values):
-        raise UnsupportedError("its subgraph must give tensors of fixed shapes")
+        raise UnsupportedError("a sequence can pass only through control flow that is known at compile time")
     return tensors
-
-
-def _check_iterations(count: float) -> None:
-    if count > limits.MAX_LOOP_ITERATIONS:
-        raise UnsupportedError(f"it runs more than the limit of {limits.MAX_LOOP_ITERATIONS:,} iterations")
 
 
 @operator("If")
 def branch(call: Call, condition: Tensor) -> Sequence[Value]:
-    """On a condition known only at run time, both branches run and the results are chosen between."""
     if (known := call.known_number(condition)) is not None:
-        with call.builder.tally.choice():
-            return call.run(call["then_branch" if known else "else_branch"], [])
-    builder = call.builder
-    flag = views.reshape(builder, single(condition), ())
-    with builder.only_if(flag):
-        taken = _tensors(call.run(call["then_branch"], []))
-    with builder.only_if(builder.elementwise(Expr.__invert__, flag)):
-        otherwise = _tensors(call.run(call["else_branch"], []))
-    if [(item.shape, item.dtype) for item in taken] != [(item.shape, item.dtype) for item in otherwise]:
-        raise NotConstantError(condition)
-    return [builder.elementwise(fn.where, flag, *pair) for pair in zip(taken, otherwise, strict=True)]
+        return call.run(call["then_branch" if known else "else_branch"], [])
+    failures: list[Failure] = []
+
+    def lower(name: str) -> Sequence[Tensor] | None:
+        outcome = call.attempt(lambda: _tensors(call.run(call[name], [])))
+        if not isinstance(outcome, Failure):
+            return _tensors(outcome)
+        failures.append(outcome)
+        if name == "else_branch" and (len(failures) > 1 or not failures[0].is_of_shapes):
+            raise reduce(Failure.joined, failures)
+        cause = f"took its {name}, which does not fit these shapes: {outcome.cause}"
+        call.builder.sizing.require(fn.constant(False, DType.bool), cause)
+        return None
+
+    try:
+        sides = (partial(lower, name) for name in ("then_branch", "else_branch"))
+        results = branches.choose(call.builder, scalar(condition), *sides)
+    except branches.UnlikeError as error:
+        raise NotConstantError(condition, f"{error}, unless the condition is a constant") from None
+    for failure in failures:
+        if not failure.is_of_shapes:
+            raise failure
+        log.info("a run will fail if %r takes the branch in which %s", call.layer, failure.cause)
+    return results
+
+
+def _looped_or_unrolled(call: Call, looped: Lowering, unrolled: Lowering, is_single: bool) -> Sequence[Value]:
+    """Unrolling is for a body that needs what only the compiler has: sequences, or constants that change."""
+    failures = {}
+    for lower in (unrolled, looped) if call.unrolls or is_single else (looped, unrolled):
+        outcome = call.attempt(lower)
+        if not isinstance(outcome, Failure):
+            return outcome
+        failures[lower] = outcome
+    if needed := failures[unrolled].not_constant:  # with those, it might be unrolled
+        failures[looped].not_constant += needed
+        raise failures[looped]
+    raise failures[looped].joined(failures[unrolled])
+
+
+def _require_few(iterations: int) -> None:
+    if iterations > limits.MAX_UNROLLED_ITERATIONS:
+        raise UnsupportedError(
+            f"it would have to be unrolled, past the limit of {limits.MAX_UNROLLED_ITERATIONS:,} iterations"
+        )
+
+
+def _iteration(
+    call: Call, before: Sequence[Tensor], results: Sequence[Value], going: Expr | None = None
+) -> loops.Iteration:
+    tensors = _tensors(results)
+    if len(tensors) < len(before):
+        raise ShapeError(f"its body takes {len(before)} values from the last iteration, but gives fewer")
+    appended = {}
+    for number, (old, new) in enumerate(zip(before, tensors, strict=False)):
+        if (origin := call.origin(new, "Concat")) and len(origin[1]) == 2 and origin[1][0] is old:
+            appended[number] = origin[1][1], origin[0]["axis"] % new.rank
+    return loops.Iteration(tensors[: len(before)], tensors[len(before) :], going, appended)
 
 
 @operator("Loop")
 def loop(
-    call: Call, limit: Tensor | None = None, condition: Tensor | None = None, *carried: Value
+    call: Call, limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value
 ) -> Sequence[Value]:
     """As in ONNX Runtime, the body's condition can end a loop that was given none."""
-    builder, count = call.builder, len(carried)
-    going = condition or builder.constant(True)
-    rows: list[list[Tensor]] = []
-    skipped = 0
-    while (not limit or len(rows) < call.number(limit)) and call.number(going):
-        _check_iterations(len(rows) + 1)
-        iteration, number = Iteration(builder, carried), builder.constant(len(rows), DType.i64)
-        results = call.run(call["body"], [number, going, *carried])
-        if results[0] is going:  # nothing will end it early
-            _check_iterations(call.number(limit) if limit else math.inf)
-        going, *row = _tensors([results[0], *results[1 + count :]])
-        carried = tuple(results[1 : 1 + count])
-        rows.append(row)
-        if not is_sample(builder, len(rows)):
-            continue
-        is_typical = iteration.is_typical([number], carried)
-        if is_typical or has_plain_condition(call["body"]):
-            most = min(call.number(limit) if limit else math.inf, limits.MAX_LOOP_ITERATIONS + 1)
-            length = iteration.length(number, single(going), carried, int(most)) or len(rows)
-            _check_iterations(length)
-            if iteration.skips(length - len(rows), is_typical):
-                carried, skipped = tuple(iteration.stand_ins(carried)), length - len(rows)
-                break
-    return [*carried, *(stack(builder, parts, 0, skipped) for parts in zip(*rows, strict=True))]
+    builder = call.builder
+    holds = builder.compute(condition.shape if condition else (), DType.bool, lambda _: True)
+
+    def unless_true(flag: Tensor) -> Expr | None:
+        return None if call.known_number(flag) else scalar(flag)
+
+    def body(number: Size | Expr, carried: Sequence[Tensor]) -> loops.Iteration:
+        counter = builder.compute((), DType.i64, lambda _: number)
+        going, *results = _tensors(call.run(call["body"], [counter, holds, *carried]))
+        return _iteration(call, carried, results, None if going is condition else unless_true(going))
+
+    def looped() -> Sequence[Value]:
+        count = _count(call, limit) if limit else None
+        starts = unless_true(condition) if condition else None
+        last, stacks = loops.repeat(builder, count, _tensors(initial), body, starts)
+        return [*last, *stacks]
+
+    def unrolled() -> Sequence[Value]:
+        going, carried, rows = condition or holds, initial, list[list[Tensor]]()
+        while (not limit or len(rows) < call.number(limit)) and call.number(going):
+            results = call.run(call["body"], [builder.constant(len(rows), DType.i64), going, *carried])
+            _require_few(len(rows) + 1)
+            if results[0] is going:  # nothing will end it early
+                _require_few(call.number(limit) if limit else LONGEST)
+            going, *row = _tensors([results[0], *results[1 + len(initial) :]])
+            carried = tuple(results[1 : 1 + len(initial)])
+            rows.append(row)
+        if not rows and call.output_count > len(initial):
+            raise UnsupportedError("it never runs, and the shapes of its stacks cannot be worked out")
+        return [*carried, *(views.stack(builder, parts, 0) for parts in zip(*rows, strict=True))]
+
+    return _looped_or_unrolled(
+        call, looped, unrolled, is_single=bool(limit and call.known_number(limit) == 1)
+    )
+
+
+def _count(call: Call, limit: Tensor) -> Size | Expr:
+    """A size, if it has a bound."""
+    (size,) = call.sizes(single(limit))
+    return size if sz.highest(size) < LONGEST else scalar(limit)
 
 
 @operator("Scan")
@@ -80,7 +142,6 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
     if call.version < 9:
         raise UnsupportedError("its form in opset 8 is not supported; convert the model to opset 9 or later")
     builder, count = call.builder, len(inputs) - call["num_scan_inputs"]
-    states: Sequence[Value] = inputs[:count]
 
     def way(side: str, at: int) -> tuple[int, int]:
         """The axis of an input or output, and whether it runs backward."""
@@ -88,24 +149,36 @@ def scan(call: Call, *inputs: Tensor) -> Sequence[Value]:
         return axes[at] if axes else 0, directions[at] if directions else 0
 
     scanned = [(x, *way("input", at)) for at, x in enumerate(inputs[count:])]
-    lengths = {x.shape[axis] for x, axis, _ in scanned}
-    if len(lengths) != 1 or 0 in lengths:
-        raise ShapeError("its scanned inputs must have one length, of at least 1")
-    length, rows, skipped = lengths.pop(), [], 0
-    _check_iterations(length)
-    for time in range(length):
-        iteration = Iteration(builder, states)
+    lengths = [x.sizes[views.checked_axis(axis, x.rank)] for x, axis, _ in scanned]
+    length = reduce(partial(builder.sizing.unified, cause="its scanned inputs differ in length"), lengths)
+    ways = [way("output", at) for at in range(len(call["body"].outputs) - count)]
+
+    def body(time: Size | Expr, states: Sequence[Tensor]) -> loops.Iteration:
+        assert not isinstance(time, Expr)
         slices = [
-            views.entry(builder, x, axis, length - 1 - time if back else time) for x, axis, back in scanned
+            loops.entry_at(builder, x, axis, length - 1 - time if back else time) for x, axis, back in scanned
         ]
-        results = call.run(call["body"], [*states, *slices])
-        states = results[:count]
-        rows.append(_tensors(results[count:]))
-        if not is_sample(builder, len(rows)):
-            continue
-        if iteration.skips(length - len(rows), iteration.is_typical(slices, states)):
-            states, skipped = iteration.stand_ins(states), length - len(rows)
-            break
-    outputs = [(parts, *way("output", at)) for at, parts in enumerate(zip(*rows, strict=True))]
-    stacks = [stack(builder, parts[::-1] if back else parts, axis, skipped) for parts, axis, back in outputs]
-    return [*states, *stacks]
+        return _iteration(call, states, call.run(call["body"], [*states, *slices]))
+
+    def looped() -> Sequence[Value]:
+        backwards = {at for at, (_, back) in enumerate(ways) if back}
+        last, stacks = loops.repeat(builder, length, inputs[:count], body, backwards=backwards)
+        return [*last, *(first_axis_to(x, axis) for x, (axis, _) in zip(stacks, ways, strict=True))]
+
+    def first_axis_to(x: Tensor, axis: int) -> Tensor:
+        axis = views.checked_axis(axis, x.rank)
+        return views.permute(builder, x, [*range(1, axis + 1), 0, *range(axis + 1, x.rank)])
+
+    def unrolled() -> Sequence[Value]:
+        steps = call.number(builder.tensor_of([length]))
+        _require_few(steps)
+        done = [loops.Iteration(inputs[:count])]
+        for time in range(steps):
+            done.append(body(time, done[-1].carried))
+        columns = zip(zip(*(each.rows for each in done[1:]), strict=True), ways, strict=False)
+        stacks = [
+            views.stack(builder, parts[::-1] if back else parts, axis) for parts, (axis, back) in columns
+        ]
+        return [*done[-1].carried, *stacks]
+
+    return _looped_or_unrolled(call, looped, unrolled, is_single=length == 1)

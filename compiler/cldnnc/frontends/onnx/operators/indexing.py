@@ -21,13 +21,8 @@ REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 @operator("Gather")
 def gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
-    steers = indices.size > 1 or builder.is_constant(x)
     is_fixed = x.sizes[axis] == x.shape[axis]
-    if (
-        is_fixed
-        and 0 < indices.size <= x.shape[axis]
-        and (known := builder.known_value(indices, steers)) is not None
-    ):
+    if is_fixed and 0 < indices.size <= x.shape[axis] and (known := builder.known_value(indices)) is not None:
         # Evenly spaced indices are a view, which costs nothing.
         cells = [cell + x.shape[axis] if cell < 0 else cell for cell in known.reshape(-1).tolist()]
         step = cells[1] - cells[0] if len(cells) > 1 else 1

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import recurrence, views
 from cldnnc.frontends.lowering.recurrence import Activation, Projection
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.elementwise import FUNCTIONS
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -72,9 +73,11 @@ def recurrent_layer(
     peepholes: Tensor | None = None,
 ) -> list[Tensor]:
     builder, batch_first = call.builder, call.get("layout", 0)
+    if x.rank != 3:
+        raise ShapeError(f"its input must have 3 axes, but has the shape {list(x.sizes)}")
     x = views.permute(builder, x, (1, 0, 2)) if batch_first else x
     directions, size = 2 if call["direction"] == "bidirectional" else 1, recurrent.shape[-1]
-    width, (steps, batch, features) = _GATES[call.operator] * size, x.shape
+    width, (steps, batch, features) = _GATES[call.operator] * size, x.sizes
     state_shape = (batch, directions, size) if batch_first else (directions, batch, size)
     for tensor, shape in (
         (weights, (directions, width, features)),
@@ -85,16 +88,22 @@ def recurrent_layer(
         (memory, state_shape),
         (peepholes, (directions, 3 * size)),
     ):
-        if tensor and tensor.shape != shape:
-            raise ShapeError(
-                f"its input {tensor.name!r} has the shape {list(tensor.shape)}, not {list(shape)}"
-            )
-    if lengths and (known := builder.known_value(lengths)) is not None and (known == steps).all():
+        if tensor:
+            cause = f"its input {tensor.name!r} has the shape {list(tensor.sizes)}, not {list(shape)}"
+            if tensor.rank != len(shape):
+                raise ShapeError(cause)
+            for given, wanted in zip(tensor.sizes, shape, strict=True):
+                builder.sizing.unified(given, wanted, cause)
+    if lengths and (known := builder.known_value(lengths)) is not None and set(known.tolist()) == {steps}:
         lengths = None
     zeros = builder.compute(state_shape, x.dtype, lambda _: 0)
     initial = [hidden or zeros, memory or zeros] if call.operator == "LSTM" else [hidden or zeros]
 
     results = []
+
+    def in_state(side: int, point: Point) -> tuple[Subscript, ...]:
+        return (point[0], side, point[1]) if batch_first else (side, *point)
+
     for side, activations in enumerate(_activations(call, directions)):
         both = biases and views.entry(builder, biases, 0, side)
         halves = views.split_into(builder, both, 0, [width] * 2) if both else (None, None)
@@ -103,9 +112,9 @@ def recurrent_layer(
             for matrix, bias in zip((weights, recurrent), halves, strict=True)
         )
         cell = _cell(call, recur, activations, peepholes and views.entry(builder, peepholes, 0, side))
-        states = [views.entry(builder, state, batch_first, side) for state in initial]
+        states = [builder.gather(state, (batch, size), partial(in_state, side)) for state in initial]
         reverse = side == 1 or call["direction"] == "reverse"
-        outputs, last = recurrence.unroll(builder, project.bind(builder)(x), cell, states, reverse, lengths)
+        outputs, last = recurrence.recur(builder, project.bind(builder)(x), cell, states, reverse, lengths)
         results.append([outputs, *last])
     sequences, *finals = zip(*results, strict=True)
     joined = views.stack(builder, sequences, 1)

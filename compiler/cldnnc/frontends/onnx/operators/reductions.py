@@ -23,10 +23,11 @@ def spelled_out_moments(call: Call, x: Tensor, mean: Tensor) -> reductions.Momen
     if not origin or origin[1][0] is not x or not x.dtype.is_float or mean.rank != x.rank:
         return None
     averaging, inputs = origin
-    if "moments" not in averaging.derived:
+    key = "moments", *call.builder.regions.open
+    if key not in averaging.derived:
         axes = _reduced_axes(averaging, *inputs)
-        averaging.derived["moments"] = reductions.moments(call.builder, x, axes, mean)
-    moments: reductions.Moments = averaging.derived["moments"]
+        averaging.derived[key] = reductions.moments(call.builder, x, axes, mean)
+    moments: reductions.Moments = averaging.derived[key]
     return moments
 
 

@@ -1,7 +1,8 @@
 """Sequences inside a graph, as exporters write them for Python's lists. Positions must be constants."""
 
+from cldnnc.common import limits
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.lowering.recurrence import check_steps
+from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, TensorList, operator
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -40,25 +41,26 @@ def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
     axis = views.checked_axis(call["axis"], x.rank)
     extent = x.shape[axis]
     if sizes and sizes.rank:
-        check_steps(sizes.size)
+        _require_few(sizes.size)
         return TensorList(tuple(views.split_into(call.builder, x, axis, call.numbers(sizes))))
     size = call.number(sizes) if sizes else 1
     if size < 1:
         raise ShapeError(f"its parts cannot have the size {size}")
     starts = range(0, extent, size)
-    check_steps(max(len(starts), 1))
-    builder, tally = call.builder, call.builder.tally
+    _require_few(len(starts))
+    builder = call.builder
 
     def part(start: int) -> Tensor:
         if not sizes and not call["keepdims"]:
             return views.entry(builder, x, axis, start)
         return views.narrow(builder, x, axis, range(start, min(start + size, extent)))
 
-    if len(starts) < 3 or not tally.skips(len(starts)):
-        return TensorList(tuple(map(part, starts)))
-    before, first, between = tally.operations, part(0), len(starts) - 2
-    tally.add_operations(between * (tally.operations - before))
-    return TensorList((first, *[builder.stand_in(first)] * between, part(starts[-1])))
+    return TensorList(tuple(map(part, starts)))
+
+
+def _require_few(parts: int) -> None:
+    if parts > limits.MAX_SEQUENCE_ITEMS:
+        raise UnsupportedError(f"it has {parts:,} parts, past the limit of {limits.MAX_SEQUENCE_ITEMS:,}")
 
 
 @operator("ConcatFromSequence")

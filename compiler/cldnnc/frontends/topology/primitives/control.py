@@ -2,16 +2,18 @@
 
 import math
 import operator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from cldnnc.frontends.lowering.branches import choose
 from cldnnc.frontends.lowering.reductions import fold_axes
 from cldnnc.frontends.lowering.views import reshape
 from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.operands import comparable
-from cldnnc.frontends.topology.primitive import AlreadyReportedError, Branch, Primitive, TopologyBuilder
+from cldnnc.frontends.topology.primitive import AlreadyReportedError, Primitive, TopologyBuilder
 from cldnnc.frontends.topology.primitives.shapes import cropped
 from cldnnc.frontends.topology.topology import Topology
 from cldnnc.ir import functions as fn
@@ -26,8 +28,8 @@ class Condition(Primitive):
     `topology_false`.
 
     A branch reads x through one `input_layout`, or as in clDNN by the condition's id. It has one output, of
-    the same shape and type as the other's. Both branches are computed, so the time is their sum; the one not
-    taken reaches neither the result nor its own `mutable_data`.
+    the same type and number of axes as the other's; the sizes may differ. Only the branch that is taken runs,
+    and only its `mutable_data` changes.
     """
 
     type: Literal["condition"] = "condition"
@@ -41,23 +43,26 @@ class Condition(Primitive):
             compare = reshape(builder, compare, [1] * x.rank)
         window = cropped(builder, x, self.offsets, compare.shape)
         holds = reshape(builder, fold_axes(builder, "min", range(x.rank), self._test, window, compare), ())
-        then = self._branch(builder, "topology_true", Branch(x, holds))
-        fails = builder.elementwise(Expr.__invert__, holds)
-        otherwise = self._branch(builder, "topology_false", Branch(x, fails))
-        if then is None or otherwise is None:
-            raise AlreadyReportedError
-        if (then.shape, then.dtype) != (otherwise.shape, otherwise.dtype):
-            raise ShapeError(f"its branches give {then} and {otherwise}, which must be alike")
-        return builder.elementwise(fn.where, holds, then, otherwise, dtype=then.dtype)
+        results = []
+
+        def lower(key: str) -> list[Tensor]:
+            results.append(self._branch(builder, key, x))
+            if len(results) == 2 and None in results:  # both have had their say
+                raise AlreadyReportedError
+            return list(filter(None, results[-1:]))
+
+        return choose(builder, holds[()], partial(lower, "topology_true"), partial(lower, "topology_false"))[
+            0
+        ]
 
     def _test(self, value: Expr, other: Expr) -> Expr:
         value, other = comparable(value, other)
         return {"equal": fn.equal, "greater": Expr.__gt__, "less": Expr.__lt__}[self.function](value, other)
 
-    def _branch(self, builder: TopologyBuilder, key: str, branch: Branch) -> Tensor | None:
+    def _branch(self, builder: TopologyBuilder, key: str, x: Tensor) -> Tensor | None:
         topology: Topology = getattr(self, key)
-        outside = dict.fromkeys((self.id, self.inputs[0]), branch.argument)
-        with builder.inside(f"{self.id}/{key}/", branch):
+        outside = dict.fromkeys((self.id, self.inputs[0]), x)
+        with builder.inside(f"{self.id}/{key}/", x):
             network = Network(topology.primitives, builder.problems, builder.prefix, outside)
             tensors = network.lower(builder, outside)
         if sum(item.type == "input_layout" for item in network.primitives) > 1:

@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.fixed_inputs import fixed_value
+from cldnnc.frontends.lowering import variables
 from cldnnc.frontends.lowering.views import convert, copy
 from cldnnc.frontends.topology.fields import (
     AnyCase,
@@ -51,8 +52,8 @@ class InputLayout(Primitive):
     shape: Sizes
 
     def lower(self, builder: TopologyBuilder) -> Tensor:
-        if builder.branches:
-            return self._argument(builder, builder.branches[-1].argument)
+        if builder.argument:
+            return self._argument(builder, builder.argument)
         if any(isinstance(size, int) and size < 1 for size in self.shape):
             raise ShapeError(
                 f'the shape {list(self.shape)} has a size below 1; give an open size a name, as "batch"'
@@ -152,8 +153,7 @@ class MutableData(_Stored):
         dtype = DType[self.data_type or "f32"]
         if self.fill == "xavier" and not dtype.is_float:
             raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
-        if builder.skips_generating(math.prod(checked_shape(self.shape, dtype)) * dtype.size):
-            return np.broadcast_to(np.zeros((), dtype.numpy), self.shape)
+        builder.count_generated(math.prod(checked_shape(self.shape, dtype)) * dtype.size)
         if self.fill != "xavier":
             return np.full(self.shape, self.fill == "one", dtype.numpy)
         uniform = np.random.default_rng(zlib.crc32(self.id.encode())).random(self.shape, np.float32)
@@ -165,8 +165,10 @@ class MutableData(_Stored):
     def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
         if (producer.shape, producer.dtype) != (result.shape, result.dtype):
             raise ShapeError(f"it is {result}, but its producer gives {producer}")
-        for branch in builder.branches:
-            producer = builder.elementwise(fn.where, branch.taken, producer, result, dtype=result.dtype)
+        if regions := builder.regions.open:  # it keeps its value unless the branch is taken
+            kept = variables.declare(builder, result.sizes, result.dtype, result.__getitem__, regions[0])
+            variables.assign(builder, regions[-1], kept, producer)
+            producer = kept
         builder.update_state(result, producer)
 
 

@@ -4,7 +4,7 @@ from itertools import permutations
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder
-from cldnnc.frontends.lowering.recurrence import Activation, Projection, lstm_cell, lstm_update, unroll
+from cldnnc.frontends.lowering.recurrence import Activation, Projection, lstm_cell, lstm_update, recur
 from cldnnc.frontends.lowering.views import concat, convert, entry, narrow, permute, reshape
 from cldnnc.frontends.topology.fields import AnyCase, Count, NotNegative
 from cldnnc.frontends.topology.operands import feature_count, need_floats
@@ -140,7 +140,7 @@ class Lstm(_Cell):
             reverse = way == 1 and self.backward_rows == "time"
             step = lstm_cell(builder, of_hidden, self._activations(), coupled=self.input_forget)
             states = [entry(builder, start, 1, way) for start in starts]
-            history, last = unroll(builder, of_input.bind(builder)(by_time), step, states, reverse)
+            history, last = recur(builder, of_input.bind(builder)(by_time), step, states, reverse)
             hidden, cell = (reshape(builder, state, (1, batch, -1)) for state in last)
             rows = history if self.output.startswith("sequence") else hidden
             rows = concat(builder, [rows, cell], 0) if self.output.endswith("_cell") else rows

@@ -58,8 +58,7 @@ class PriorBox(Primitive):
         image = np.array(repeated("image_size", self.image_size, 2))[::-1]
         step = np.array(repeated("step", self.step, 2))[::-1]
         variances = repeated("variance", self.variance or (0.1,), 4)
-        if builder.skips_generating(math.prod(shape) * dtype.size):
-            return builder.stand_in(builder.constant(0, dtype), (1, 2, math.prod(shape[1:]), 1))
+        builder.count_generated(math.prod(shape) * dtype.size)
         steps, rows = np.where(step, step, image / x.shape[:1:-1]), np.empty(shape, dtype.numpy)
         for axis, cells in enumerate(np.indices(x.shape[2:], sparse=True)[::-1]):
             centres = (cells[..., None] + self.offset) * steps[axis]

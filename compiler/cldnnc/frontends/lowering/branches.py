@@ -1,0 +1,58 @@
+"""Two branches, of which a run takes one."""
+
+from collections.abc import Callable, Sequence
+
+from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.lowering import variables
+from cldnnc.frontends.regions import Region
+from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Size
+
+# Lowers a branch. It gives None for one that fails every run that takes it.
+Branch = Callable[[], Sequence[Tensor] | None]
+
+
+class UnlikeError(ShapeError):
+    """Only a condition that is known at compile time could settle the type or the number of axes."""
+
+
+def choose(builder: Builder, condition: Expr, then: Branch, otherwise: Branch) -> list[Tensor]:
+    """The results of the branch that is taken. Their sizes may differ from the other's."""
+    outer = variables.known_symbols(builder)
+    lowered: list[tuple[Region, Sequence[Tensor] | None]] = []
+    for holds, branch in ((condition, then), (~condition, otherwise)):
+        flag = variables.declare(builder, (), DType.i32, lambda _: fn.cast(holds, DType.i32))  # noqa: B023
+        with builder.region(flag) as region:
+            lowered.append((region, branch()))
+    first = lowered[0][0]
+    regions, results = zip(*(item for item in lowered if item[1] is not None), strict=True)
+    if len({len(own) for own in results}) > 1:
+        raise ShapeError("its branches give different numbers of results")
+    # The self-test goes on past a fault, and must not find stale values then.
+    start = None if len(regions) == 2 else lambda _: 0
+    chosen: dict[tuple[Size, ...], Size] = {}
+
+    def size_of(options: tuple[Size, ...]) -> Size:
+        if all(sz.same(size, options[0]) for size in options) and outer >= set(sz.symbols_of(options)):
+            return options[0]
+        if options not in chosen:
+            low, high = min(map(sz.lowest, options)), max(sz.largest(options))
+            holder, chosen[options] = variables.declare_size(builder, low, low, high, before=first)
+            for region, size in zip(regions, options, strict=True):
+                variables.assign_size(builder, region, holder, size)
+        return chosen[options]
+
+    def joined(options: Sequence[Tensor]) -> Tensor:
+        if len({(x.rank, x.dtype) for x in options}) > 1:
+            given = " and ".join(map(str, options))
+            raise UnlikeError(f"its branches give {given}, which must agree in type and number of axes")
+        sizes = list(map(size_of, zip(*(x.sizes for x in options), strict=True)))
+        variable = variables.declare(builder, sizes, options[0].dtype, start, before=first)
+        for region, value in zip(regions, options, strict=True):
+            variables.assign(builder, region, variable, value)
+        return variable
+
+    return list(map(joined, zip(*results, strict=True)))
