@@ -62,16 +62,31 @@ def build(name: str, batch: int = 1, size: int | None = None) -> tuple[torch.nn.
 def export(name: str, batch: int = 1, size: int | None = None, folder: Path = CACHE) -> Path:
     """The model as an ONNX file with one output, `output`. It is written only if it is not there yet."""
     path = folder / f"{name}-b{batch}-{size or DEFAULT_SIZES[name]}.onnx"
+    return _exported(path, name, batch, size, {})
+
+
+def open_axes(name: str) -> dict[int, str]:
+    """The axes of each input that `export_open` leaves open, with the names of their dimensions."""
+    return {0: "batch", 1: "tokens"} if name == "minilm" else {2: "height", 3: "width"}
+
+
+def export_open(name: str, folder: Path = CACHE) -> Path:
+    """As `export`, with sizes that the compiler has to be told."""
+    return _exported(folder / f"{name}-open.onnx", name, 2 if name == "minilm" else 1, None, open_axes(name))
+
+
+def _exported(path: Path, name: str, batch: int, size: int | None, axes: dict[int, str]) -> Path:
     if not path.exists():
         import torch
 
         module, inputs = build(name, batch, size)
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
                 module, tuple(inputs.values()), partial, dynamo=False, opset_version=17,
                 input_names=list(inputs), output_names=["output"],
+                dynamic_axes=dict.fromkeys(inputs, axes) if axes else None,
             )  # fmt: skip
         partial.replace(path)
     return path

@@ -35,6 +35,7 @@ LAYERS = {
         memory
         plan native
         pipeline
+        tiers
     """,
 }
 

@@ -49,11 +49,17 @@ def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[
         raise InputError(_describe_misfit(plans, arrays))
     index, *others = fitting
     if others:
-        index = min(fitting, key=lambda at: sum(prod(port.shape) for port in plans[at].inputs.values()))
+        index = min(fitting, key=lambda at: _distance(plans[at], fitting[at]))
     for name, port in plans[index].inputs.items():
         if isinstance(arrays[name], np.ndarray):
             arrays[name] = _pad(_convert(name, arrays[name], DTYPES[port.data_type]), port)
     return index, arrays, fitting[index]
+
+
+def _distance(plan: Plan, dims: Mapping[str, int]) -> tuple[int, bool, int]:
+    """The smallest plan wins. Of a range's tiers, the least that is tuned for no less, or the largest."""
+    spare = prod(x.typical for x in plan.ranges) - prod(dims[x.name] for x in plan.ranges)
+    return sum(prod(port.shape) for port in plan.inputs.values()), spare < 0, abs(spare)
 
 
 def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Plan, context: object) -> None:
@@ -145,7 +151,7 @@ def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
             lines.append(f"On the device, {name!r} is in the format {port.format}, with {sizes} elements.")
         elif array.shape not in compiled:
             lines += [f"{name!r} {hint}." for mended, hint in _slips(array.shape) if mended in compiled][:1]
-    return "\n".join(lines)
+    return "\n".join(dict.fromkeys(lines))  # the tiers of a range read alike
 
 
 def _slips(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], str]]:

@@ -22,7 +22,7 @@ from cldnnc.common.threads import repeatable_sums
 from cldnnc.frontends.fixed_inputs import to_record
 from cldnnc.goldens.self_test import SelfTest
 from cldnnc.ir.graph import Graph
-from cldnnrt.format import Contents
+from cldnnrt.format import Contents, Plan
 
 
 @contextmanager
@@ -105,8 +105,9 @@ def _build(request: Request) -> Bundle:
 
     # The back end takes a while to import, which a model that is refused need not wait for.
     from cldnnc.api.machine_code import with_machine_code
-    from cldnnc.backend.pipeline import build_plan, lay_out
+    from cldnnc.backend.pipeline import lay_out
     from cldnnc.backend.plan.pool import Pool
+    from cldnnc.backend.tiers import build_tiers
 
     metadata, kept = dict(graphs[0].metadata), set[str]()
     if request.conversions:
@@ -115,7 +116,7 @@ def _build(request: Request) -> Bundle:
         metadata[CONSTANTS_KEY] = to_record(graphs[0].fixed_inputs)
 
     def build(targets: Sequence[Target]) -> Contents:
-        pool, plans = Pool(), []
+        pool, plans = Pool(), list[Plan]()
         for chosen in targets:
             for graph, own, own_tests in zip(graphs, ports, tests, strict=True):
                 name = plan_name(chosen.name, own.sizes)
@@ -125,7 +126,7 @@ def _build(request: Request) -> Bundle:
                 if tuned:
                     tuned.note(laid_out)
                 goldens = [golden for test in own_tests if (golden := test.stored(pool.blob))]
-                plans.append(build_plan(laid_out, own, pool, goldens))
+                plans += build_tiers(laid_out, own, pool, goldens)
                 kept.update(laid_out.graph.beyond_half.values())
         return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
 

@@ -60,14 +60,20 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     else:
         declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
         storage.layouts = declared | ports.layouts
-    # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
-    persistent = frozenset() if ports.formatted else launch_bound_nodes(nodes, target, options)
     sparse = densities(graph.nodes) if target.kind == "cpu" else {}
     fragility = find_fragility(graph)
     wide = graph.wide | {tensor for tensor in fragility.extreme if tensor.dtype is DType.f32}
-    return LaidOut(
-        graph, ports, nodes, KernelContext(target, options, storage, wide, persistent, fragility, sparse)
-    )
+    context = KernelContext(target, options, storage, wide, fragility=fragility, densities=sparse)
+    return with_persistent_nodes(LaidOut(graph, ports, nodes, context))
+
+
+def with_persistent_nodes(laid_out: LaidOut) -> LaidOut:
+    context = laid_out.context
+    # The runtime skips a port's conversion for callers who hold device memory, so it must stay a launch.
+    if laid_out.ports.formatted:
+        return laid_out
+    persistent = launch_bound_nodes(laid_out.nodes, context.target, context.options)
+    return replace(laid_out, context=replace(context, persistent=persistent))
 
 
 def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:

@@ -7,7 +7,9 @@ two. `==` compares forms; `same` also finds equal values in different forms.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
@@ -15,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 _MOST_TRIED = 1 << 20  # combinations of symbols' values, to find exact bounds
+_TUNED_FOR: ContextVar[dict[Symbol, int] | None] = ContextVar("tuned_for", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +138,18 @@ def highest(size: Size) -> int:
 
 
 def typical(size: Size) -> int:
-    return int(value_of(size, lambda symbol: symbol.typical))
+    chosen = _TUNED_FOR.get() or {}
+    return int(value_of(size, lambda symbol: chosen.get(symbol, symbol.typical)))
+
+
+@contextmanager
+def tuned_for(symbols: Iterable[Symbol], values: Iterable[int]) -> Iterator[None]:
+    """Within it, `typical` goes by these values. So one graph can give plans for several."""
+    token = _TUNED_FOR.set(dict(zip(symbols, values, strict=True)))
+    try:
+        yield
+    finally:
+        _TUNED_FOR.reset(token)
 
 
 def largest(sizes: Iterable[Size]) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from cldnnc.backend.kernels.zeros import density
 from cldnnc.backend.options import Parameters
 from cldnnc.ir import ops
 from cldnnc.ir.graph import Node
+from cldnnc.ir.sizes import of_symbol, typical
 
 # Each yields nothing for a node or a target that it does not serve.
 TUNED = (cpu_candidates, gpu_candidates)
@@ -41,7 +42,7 @@ def choice_key(node: Node, context: KernelContext) -> str:
     operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
         f"{context.target.name} {context.options.precision} {node.op.name} {numbers} {types}"
-        + "".join(f" {symbol.name}={symbol.typical}" for symbol in node.symbols)
+        + "".join(f" {symbol.name}={typical(of_symbol(symbol))}" for symbol in node.symbols)
         + " persistent" * (node in context.persistent)
         + " sparse" * any(density(value, context.densities) < 1 for value in operands)
     )

@@ -20,7 +20,7 @@ def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) 
     """The nodes that should share launches: none, unless launching would take longer than the work."""
     if not (options.optimize and options.persistent and target.guarantees_progress):
         return frozenset()
-    times = {node: _seconds(node, target, options) for node in nodes}
+    times = {node: peak_seconds(node, target, options) for node in nodes}
     if len(nodes) < FEWEST_KERNELS or sum(times.values()) > target.launch_seconds * len(nodes):
         return frozenset()
     return frozenset(
@@ -32,7 +32,7 @@ def _is_product(node: Node) -> bool:
     return isinstance(node.op, ops.MatMul | ops.Attention) or getattr(node.op, "groups", 0) == 1
 
 
-def _seconds(node: Node, target: Target, options: Options) -> float:
+def peak_seconds(node: Node, target: Target, options: Options) -> float:
     """Of a typical run at peak rates. Other nodes than products may look a few rows up in a large table."""
     sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
     tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.typical_bytes)
