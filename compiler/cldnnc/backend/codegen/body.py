@@ -18,7 +18,7 @@ from cldnnc.ir.sizes import Size, minimum
 
 INT_MAX = (1 << 31) - 1
 _FEWEST_SHUFFLED_LANES = 4
-_FRACTION_BITS = 29
+_GPU_FRACTION_BITS = 29
 
 # From an element, and whether it is written, to the name of its buffer and its position there.
 Locate = Callable[[Tensor, Sequence[Index], bool], tuple[str, Index]]
@@ -146,10 +146,11 @@ class AccessorBody:
         if expr.function == "cast":
             return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0], self._is_gpu))
         function, last = expr.function, expr.arguments[-1]
+        if width == 1 and (reciprocal := _reciprocal(expr, self._is_gpu)):
+            fraction, bits = self._name_of(reciprocal[0]), reciprocal[1]
+            return str(self._c.times_fraction(expr.dtype, arguments[0], fraction, bits, self._is_gpu))
         if self._is_gpu and (radicand := _under_reciprocal_root(expr)) is not None:
             return str(self._c.apply("rsqrt", expr.dtype, width, self._values[radicand]))
-        if self._is_gpu and width == 1 and (reciprocal := _reciprocal_of_size(expr)) is not None:
-            return str(self._c.times_fraction(arguments[0], self._name_of(reciprocal), _FRACTION_BITS))
         if function == "div" and expr.dtype.is_float and self._divides_exactly and not _is_inexact(last):
             function = "exact_div"
         operands = [self._spread(argument, width) for argument in arguments]
@@ -258,23 +259,24 @@ def _lookups(address: Index) -> list[Expr]:
     return [leaf.value for leaf in address.leaves() if isinstance(leaf, Lookup)]
 
 
+def _reciprocal(expr: Apply, is_gpu: bool) -> tuple[Size, int] | None:
+    """For an index over a size: a fraction that a tile finds once and then multiplies by, and its bits."""
+    first, last = expr.arguments[0], expr.arguments[-1]
+    if expr.function != "div" or not isinstance(first, Position) or not isinstance(last, Load):
+        return None
+    if (size := last.tensor.dim) is None or min(first.index.low, size.low) < 0:
+        return None
+    needed = (first.index.high * size.high).bit_length()
+    bits = _GPU_FRACTION_BITS if is_gpu else min(needed, 60 - first.index.high.bit_length())
+    return (((1 << bits) // size + 1) * minimum(size, 1), bits) if needed <= bits else None
+
+
 def _under_reciprocal_root(expr: Apply) -> Expr | None:
     first, last = expr.arguments[0], expr.arguments[-1]
     is_reciprocal = expr.function == "div" and isinstance(first, Const) and first.value == 1
     if is_reciprocal and isinstance(last, Apply) and last.function == "sqrt":
         return last.arguments[0]
     return None
-
-
-def _reciprocal_of_size(expr: Apply) -> Size | None:
-    """A GPU has no integer division. A tile finds this fraction once, and multiplies by it."""
-    first, last = expr.arguments[0], expr.arguments[-1]
-    if expr.function != "div" or not isinstance(first, Position) or not isinstance(last, Load):
-        return None
-    size, one = last.tensor.dim, 1 << _FRACTION_BITS
-    if size is None or min(first.index.low, size.low) < 0 or first.index.high * size.high >= one:
-        return None
-    return (one // size + 1) * minimum(size, 1)
 
 
 def _is_inexact(divisor: Expr) -> bool:

@@ -106,7 +106,8 @@ class Preamble(NamedTuple):
 class KernelBuilder:
     """An accessor takes the index variables named in `parameters`, then the values of `results`."""
 
-    def __init__(self, storage: Storage, target: Target, divides_exactly: bool) -> None:
+    def __init__(self, storage: Storage, target: Target, divides_exactly: bool, gate: Size = 1) -> None:
+        self._gate = gate
         self._divides_exactly = divides_exactly
         self._storage = storage
         self._target = target
@@ -205,7 +206,7 @@ class KernelBuilder:
 
         A template that shares its tiles among any number of work-groups says into how many `units` at most.
         """
-        actual_tiles, tiles = tiles, highest(tiles)
+        actual_tiles, tiles = tiles * self._gate, highest(tiles)
         if tiles > INT_MAX:
             written = next(item.tensor.name for item in self._arguments.values() if item.written)
             raise CompileError(f"{written!r} needs {tiles:,} work-groups; the limit is {INT_MAX:,}")
@@ -231,6 +232,7 @@ class KernelBuilder:
                 size=self.size,
                 preamble=preamble,
                 measure=measure,
+                gate=self._gate,
                 shares_tiles=units is not None,
                 **parameters,
                 **variables,

@@ -33,6 +33,7 @@ class KernelContext:
     persistent: frozenset[Node] = frozenset()
     fragility: Fragility = field(default_factory=Fragility)
     densities: Mapping[Tensor, float] = field(default_factory=dict)  # see `zeros`
+    gate: Size = 1  # 0 in the runs in which its kernels are to do nothing
     # How each packed constant was made, where a launch at load is to make it again.
     packings: WeakKeyDictionary[Tensor, Packing] = field(default_factory=WeakKeyDictionary)
     _packed: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
@@ -44,7 +45,9 @@ class KernelContext:
         return self
 
     def builder(self) -> KernelBuilder:
-        return KernelBuilder(self.storage, self.target, divides_exactly=self.options.precision == "native")
+        return KernelBuilder(
+            self.storage, self.target, divides_exactly=self.options.precision == "native", gate=self.gate
+        )
 
     def packed(self, packing: Packing) -> Tensor:
         """All weights are packed here, and only once if layers share them, as a recurrence's steps do."""

@@ -18,6 +18,7 @@ from cldnnc.ir.index import Index, axes, variable, with_axis
 from cldnnc.ir.rewrite import variables
 from cldnnc.ir.sizes import Size, Sizes
 
+_FEWEST_TUNED_ROWS = 10
 Count = TypeVar("Count", bound=Size)
 
 
@@ -55,7 +56,8 @@ class Product:
         groups, rows, columns = (
             max(1, sz.typical(x)) for x in (self.group_count, self.row_count, self.column_count)
         )
-        return groups, rows, columns
+        # Strips that suit very few rows would be slow for a few more.
+        return groups, max(rows, min(self.rows, _FEWEST_TUNED_ROWS)), columns
 
     @property
     def channel_count(self) -> Size:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.offers import cpu_candidates
+from cldnnc.backend.kernels.cpu.tiers import tiered
 from cldnnc.backend.kernels.gpu.offers import gpu_candidates
 from cldnnc.backend.kernels.simple import simple_kernels
 from cldnnc.backend.kernels.unfused import attention_steps
@@ -54,6 +56,6 @@ def find_choice(offered: Iterable[Candidate], choice: Parameters | None) -> Cand
 
 
 def choose_kernels(node: Node, context: KernelContext) -> list[Kernel]:
-    offered = candidates(node, context)
     tuned = context.options.tuning.get(choice_key(node, context)) if context.options.tuning else None
-    return (find_choice(offered, tuned) or offered[0]).build()
+    offered = candidates(node, context)
+    return tiered(node, context, partial(candidates, node), find_choice(offered, tuned) or offered[0])

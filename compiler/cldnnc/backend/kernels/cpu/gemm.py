@@ -104,11 +104,9 @@ def _staged_sizes(product: Product) -> Sizes:
     shape = [index.high - index.low + 1 for index in _any_term(product)]
     if isinstance(op, ops.Conv):
         axes = zip(sizes[2:], product.window, op.strides, op.dilations, strict=True)
-        return (
-            sizes[0],
-            shape[1],
-            *(sz.maximum((n - 1) * step + (taps - 1) * gap + 1, 0) for n, taps, step, gap in axes),
-        )
+        *others, last = (sz.maximum((n - 1) * step + (taps - 1) * gap + 1, 0) for n, taps, step, gap in axes)
+        # A line that varies is copied in pieces that must divide it.
+        return sizes[0], shape[1], *others, last if isinstance(last, int) else sz.ceiling(last, 16) * 16
     return *sizes[:-1], shape[-1]
 
 
@@ -168,7 +166,7 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         weights = builder.reader("weights", vector_of_weights(context, product, panel), names, panel.width)
     is_light = has_light_epilogue(product.node)
     store_width = panel.width if is_light or product.columns % panel.widest else panel.widest
-    rows = TiledAxis("strip", strips, tiling.row_tiles)
+    rows = TiledAxis("strip", strips, tiling.row_tiles, ceil_div(product.typical_sizes[1], tiling.height))
     columns = TiledAxis("panel", sz.ceiling(product.column_count, panel.columns), tiling.column_tiles)
     # Parts of a tile repeat the work on the operand that is not divided.
     source_work = rows.longest * tiling.height * (_PREPARING_FACTOR if way == "packed" else 1)
@@ -189,7 +187,11 @@ def _kernels(product: Product, context: KernelContext, way: str, tiling: GemmTil
         weights=weights,
         weight_type=weight_type,
         nest=nest(
-            loops, panel, (weight_type or product.dtype).size, max(1, sz.typical(strips) // tiling.row_tiles)
+            loops,
+            panel,
+            (weight_type or product.dtype).size,
+            max(1, sz.typical(strips) // tiling.row_tiles),
+            not isinstance(strips, int),
         ),
         unrolls_epilogue=product.depth <= _SHORT_SUM and is_light,
         epilogue=cpu_epilogue(builder, product, store_width),

@@ -22,10 +22,12 @@ class TiledAxis:
     name: str
     count: Size
     typical_tiles: int  # where the count varies, so do the tiles, and their length stays
+    least: int = 1  # count that the tiles were chosen for
 
     @property
     def longest(self) -> int:
-        return ceil_div(max(1, sz.typical(self.count)), self.typical_tiles)
+        usual = max(sz.typical(self.count), min(sz.highest(self.count), self.least), 1)
+        return ceil_div(usual, self.typical_tiles)
 
     @property
     def tiles(self) -> Size:

@@ -20,9 +20,13 @@ class LoopNest:
     loops: tuple[Loop, ...]
     offsets: tuple[int, ...]  # of the source, for the terms of one round of the innermost loop
     ahead: range  # the cache lines that each round fetches of the weights that come next, as offsets
+    # Where the strips vary, the bytes that they fetch in a round between them.
+    shared_bytes: int = 0
 
 
-def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> LoopNest:
+def nest(
+    loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int, varies: bool = False
+) -> LoopNest:
     """Joins and unrolls `loops`. The `strips` that use one run of weights fetch the next between them."""
     joined: list[Loop] = []
     for loop in loops:
@@ -38,5 +42,8 @@ def nest(loops: Iterable[Loop], panel: Panel, weight_size: int, strips: int) -> 
         if count < extent:
             joined.append(Loop(extent // count, stride * count))
             break
-    ahead_bytes = ceil_div(len(offsets) * panel.columns * weight_size, strips)
-    return LoopNest(tuple(joined), tuple(offsets), range(0, ahead_bytes, panel.target.cache_line))
+    round_bytes = len(offsets) * panel.columns * weight_size
+    ahead = range(
+        0, ceil_div(round_bytes, ceil_div(strips, 2) if varies else strips), panel.target.cache_line
+    )
+    return LoopNest(tuple(joined), tuple(offsets), ahead, round_bytes * varies)

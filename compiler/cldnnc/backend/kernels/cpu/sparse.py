@@ -54,9 +54,7 @@ def sparse_candidates(product: Product, context: KernelContext) -> Iterator[Cand
     share, weight_type = density(product.source.value, context.densities), packed_type(product.weights)
     if share == 1 or not weight_type or product.dtype is not DType.f32:
         return
-    is_large = (
-        product.block >= _WIDTH and product.typical_sizes[1] >= _FEWEST_ROWS and product.depth >= _CHUNK
-    )
+    is_large = product.block >= _WIDTH and product.rows >= _FEWEST_ROWS and product.depth >= _CHUNK
     if context.target.vector_width != _WIDTH or not is_large:
         return
     # The narrowest that wastes least. A core's other thread may take half of the first cache.
@@ -80,7 +78,7 @@ def _share_inside(product: Product) -> float:
 @lru_cache(maxsize=1024)
 def _best_tilings(sizes: _Sizes) -> list[tuple[float, _Tiling]]:
     panels = ceil_div(sizes.columns, sizes.panel.columns)
-    row_counts = machine.tile_counts(sizes.rows // _FEWEST_ROWS)
+    row_counts = machine.tile_counts(max(1, sizes.rows // _FEWEST_ROWS))
     tilings = (_Tiling(rows, columns) for rows in row_counts for columns in machine.tile_counts(panels))
     return machine.cheapest(_KEPT, tilings, partial(_seconds, sizes))
 
@@ -106,7 +104,7 @@ def _seconds(sizes: _Sizes, tiling: _Tiling) -> float | None:
 
 def _kernels(product: Product, context: KernelContext, panel: Panel, tiling: _Tiling) -> list[Kernel]:
     builder, target = context.builder(), context.target
-    rows = TiledAxis("row", product.row_count, tiling.row_tiles)
+    rows = TiledAxis("row", product.row_count, tiling.row_tiles, product.typical_sizes[1])
     panels = TiledAxis("panel", ceil_div(product.columns, panel.columns), tiling.column_tiles)
     pieces = product.depth // product.block
     block, *tap = unflatten(variable("piece", pieces), (product.blocks, *product.window))

@@ -47,7 +47,10 @@ def winograd_candidates(
     panel = machine.panel_for(context.target, product.columns, _MOST_COLUMNS)
     layer = WinogradSizes(op.shape[0], *two_axes(op), product.channels, product.columns, panel)
     usual = tuple(max(1, sz.typical(size)) for size in product.node.output.sizes)
-    typical = WinogradSizes(usual[0], *two_axes(op, usual), product.channels, product.columns, panel)
+    *_, down, across = False, *(not isinstance(size, int) for size in product.node.output.sizes[2:])
+    typical = WinogradSizes(
+        usual[0], *two_axes(op, usual), product.channels, product.columns, panel, (down, across)
+    )
     build = partial(_kernels, product, context, layer)
     yield from candidates_of("cpu_winograd", best_tilings(typical, patch), build)
 
@@ -121,7 +124,13 @@ def _kernels(
         weights=builder.start("weights", weights),
         weight_type=weights.dtype,
         dtype=product.dtype,
-        nest=nest(loops, panel, weights.dtype.size, max(1, sz.typical(strips) // tiling.row_tiles)),
+        nest=nest(
+            loops,
+            panel,
+            weights.dtype.size,
+            max(1, sz.typical(strips) // tiling.row_tiles),
+            not isinstance(strips, int),
+        ),
         epilogue=cpu_epilogue(builder, product, panel.width, ("image", "y", "x"), written),
         **shared,
     )

@@ -29,6 +29,7 @@ class WinogradSizes:
     channels: int
     columns: int
     panel: Panel
+    varies: tuple[bool, bool] = (False, False)  # down and across
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,12 @@ class Patches:
         self.down: Transform = transform(height, layer.down.taps, layer.down.stride)
         self.across: Transform = transform(width, layer.across.taps, layer.across.stride)
         self.grid = ceil_div(layer.down.extent, height), ceil_div(layer.across.extent, width)
-        self.rows = layer.images * math.prod(self.grid)
+        # Where a size varies, its last patch is half empty on average.
+        sides = zip((layer.down, layer.across), (height, width), self.grid, layer.varies, strict=True)
+        counts = (
+            (axis.extent + (side - 1) / 2) / side if varies else whole for axis, side, whole, varies in sides
+        )
+        self.rows = layer.images * round(math.prod(counts))
         self.positions = self.down.size * self.across.size
         self.matrices = len(self.down.spread) * len(self.across.spread)
 

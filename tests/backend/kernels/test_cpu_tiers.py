@@ -1,0 +1,51 @@
+"""A range's products have kernels for its small sizes too, of which each run takes one."""
+
+import numpy as np
+import pytest
+
+import cldnnc
+import cldnnrt
+from cldnnc.bundle import debug
+from tests.frontends.onnx.models import in_onnx_runtime, normal, parse
+
+pytestmark = pytest.mark.usefixtures("on_a_cpu")
+
+_CONVOLUTIONS = """g (float[1, 32, h, w] x) => (y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, first)
+    b = Relu(a)
+    y = Conv<pads = [1, 1, 1, 1]>(b, second)
+}"""
+
+
+def tiers_that_ran(model):
+    """For each group with several, which of its products have had tiles."""
+    plan, ran = debug.current_plan(model), set(model._open().trace(0)[:, 0].astype(int))
+    spans = (range(group.first_launch, group.end_launch) for group in plan.groups)
+    products = ([at for at in span if plan.launches[at].most_groups] for span in spans)
+    return [[tier for tier, at in enumerate(own) if at in ran] for own in products if own[1:]]
+
+
+def test_each_size_takes_one_tier_and_is_right():
+    source = parse(_CONVOLUTIONS, first=normal(64, 32, 3, 3) / 17, second=normal(128, 64, 3, 3) / 24)
+    bundle, seen = cldnnc.compile(source, dims={"h": "1..48", "w": "1..48"}, golden="none"), set()
+    with cldnnrt.load(bundle.to_bytes()) as model:
+        for height, width in [(48, 48), (1, 1), (23, 31), (2, 3), (7, 13), (48, 1), (5, 5), (14, 15)]:
+            feeds = {"x": normal(1, 32, height, width)}
+            actual = debug.run_poisoned(model, feeds)["y"]
+            np.testing.assert_allclose(actual, in_onnx_runtime(source, feeds)["y"], rtol=1e-4, atol=1e-4)
+            model.upload(feeds)
+            tiers = tiers_that_ran(model)
+            assert [len(own) for own in tiers] == [1, 1]
+            seen.add(tiers[-1][0])
+    assert seen == {0, 1, 2}
+
+
+def test_the_tiers_of_a_matmul_share_its_weights():
+    weights = normal(256, 256)
+    source = parse("g (float[rows, 256] x) => (y) { y = MatMul(x, weights) }", weights=weights)
+    with cldnnrt.load(cldnnc.compile(source, dims={"rows": "0..1024"}, golden="none").to_bytes()) as model:
+        assert len(debug.current_plan(model).launches) > 1
+        assert len(debug.current_plan(model).weight_blobs) == 1
+        for rows in (1024, 0, 1, 9, 77, 301):
+            x = normal(rows, 256)
+            np.testing.assert_allclose(debug.run_poisoned(model, {"x": x})["y"], x @ weights, atol=1e-3)
