@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def pytest_configure(config):
         os.environ["CLDNN_DEVICE"] = device
     # A GPU machine may lack it. A skip is no Exception, so it also passes through the command line.
     if not find_spec("ziglang") and os.environ.get("CLDNN_REQUIRE_NATIVE") != "1":
-        toolchain.compile_object = lambda *_: pytest.skip("the cpu-* targets need the package ziglang")
+        toolchain._zig = lambda: pytest.skip("the cpu-* targets need the package ziglang")
+    build = cache(toolchain.compile_object)  # many tests compile the same few models
+    toolchain.compile_object = lambda source, features, options: build(source, features, tuple(options))
 
 
 def pytest_runtest_teardown():

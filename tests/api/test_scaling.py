@@ -103,7 +103,7 @@ def test_indices_stay_small_along_a_chain_of_views():
     assert max(len(kernel.source) for item in simulation.work for kernel in item.kernels) < 100_000
 
 
-def test_a_map_of_prime_size_is_not_dealt_element_by_element_on_a_cpu():
+def test_a_map_of_prime_size_is_not_dealt_element_by_element_on_a_cpu(on_a_cpu):
     net = Net()
     (launch,) = check(net.done(net.relu(net.image(100_003))), "cpu-avx2").launches
     assert launch.global_size[0] < 1000

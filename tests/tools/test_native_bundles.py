@@ -153,7 +153,7 @@ def test_a_profile_times_each_layer_on_the_processor(bundle, tmp_path, threads):
     assert (tmp_path / "m.html").read_text(encoding="utf-8").count("<h2>Roofline</h2>") == 1
 
 
-def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path):
+def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path, on_a_cpu):
     x = y = np.random.default_rng(0).random((16, FEATURES), np.float32)
     for layer in ("first", "second", "third"):
         y = np.maximum(y @ weight_of(layer).T, 0)
@@ -164,7 +164,7 @@ def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path):
 
 
 @pytest.mark.parametrize("target", [OWN, "portable"])
-def test_the_onnx_backend_takes_it_as_a_target(target):
+def test_the_onnx_backend_takes_it_as_a_target(target, on_a_cpu):
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": 18]> g (float[n, {FEATURES}] x) => (y) {{ y = MatMul(x, w) }}'
     )
@@ -185,7 +185,7 @@ for command in json.loads(sys.argv[1]):
 """
 
 
-def test_the_tools_need_no_opencl(folder):
+def test_the_tools_need_no_opencl(folder, on_a_cpu):
     commands = {
         "devices": 0,
         "verify portable.pkg --against m.json": 0,

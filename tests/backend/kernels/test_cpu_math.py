@@ -34,7 +34,7 @@ SPECIAL = [
     ("function", "exact", "ulps"),
     [("exp", np.exp, 2), ("erf", np.vectorize(math.erf), 7), ("tanh", np.tanh, 7)],
 )
-def test_accuracy_and_special_values(function, exact, ulps, count):
+def test_accuracy_and_special_values(function, exact, ulps, count, on_a_cpu):
     rng = np.random.default_rng(0)
     values = (rng.uniform(-1, 1, count) * rng.choice([1e-3, 1, 4, 10, 110], count)).astype(np.float32)
     values[: len(SPECIAL)] = SPECIAL
