@@ -64,6 +64,8 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
     for number, launch in enumerate(plan.packing):
         others = [place.space for place in launch.arguments if place.space != "weight"]
         yield others == ["packed"], f"packing launch {number} does not make one weight from blobs"
+    made = {place.index for launch in plan.packing for place in launch.arguments if place.space == "packed"}
+    yield made == packed.keys(), "a packed weight has no launch that makes it"
     yield (plan.commit or 0) <= len(plan.launches), "the commit names a missing launch"
     for image in plan.images:
         yield len(image.kernels) == len(plan.launches) + len(plan.packing), "an image has other kernels"
