@@ -58,7 +58,13 @@ class Fallback:
             if (device, plans[0].target) in tried:
                 continue
             tried |= {(device, plans[0].target)}
-            arena = self.workspace.arena(device)
+            try:
+                arena = self.workspace.arena(device)
+            except DeviceError as error:
+                if not any(plan.images for plan in contents.plans):
+                    raise
+                failures.append(_failure(device, plans, error))  # the processor may stand in
+                continue
             arena.require_ready()
             if failures:
                 warnings.warn(f"{failures[-1]}\nTrying the next target.", RuntimeWarning, stacklevel=5)
