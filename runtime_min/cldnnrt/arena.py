@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .container import Container
-from .errors import DeviceError
+from .errors import DeviceError, Error
 from .memory import Allocation, Buffer, Pool
 
 
@@ -37,6 +37,7 @@ class Arena(ABC):
         self.demands: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()  # buffer sizes, by user
         self.holder: object = None  # the upload whose tensors are in the arena
         self.overdue: Any = None  # a run that timed out or was interrupted, and may not have ended
+        self.running: Any = None  # a run that its caller is still in, as only a signal's handler can see
 
     def growth(self, sizes: list[int]) -> list[int]:
         """The buffers that a new user with these sizes would need."""
@@ -74,6 +75,8 @@ class Arena(ABC):
         return new
 
     def require_ready(self) -> None:
+        if self.running:
+            raise Error("a signal's handler cannot use an engine that is in the middle of a run")
         if self.is_overdue():
             raise DeviceError("the device is still busy with a run that timed out or was interrupted")
 

@@ -15,6 +15,7 @@ from .native.arena import NativeArena, NativePool
 class Workspace:
     def __init__(self, context: Any = None, original: "Workspace | None" = None) -> None:
         self.lock = threading.RLock()
+        self.is_wanted = False  # by a fork
         self.arenas: dict[Device, Arena] = {}
         self._context, self._original = context, original
         _every[object()] = self
@@ -54,9 +55,11 @@ class Turn:
     def __enter__(self) -> float | None:
         seconds, arena, self._lock = self._seconds, self._arena, self._workspace.lock
         deadline = None if seconds is None else time.monotonic() + seconds
+        if self._workspace.is_wanted:
+            time.sleep(0.001)  # or a busy thread has the lock again before the one that waits has woken
         if not self._lock.acquire(True, -1 if seconds is None else min(max(0, seconds), 1e6)):
             raise DeviceError("the timeout expired while another thread was using the device")
-        if arena and (arena.overdue or arena.is_lost):
+        if arena and (arena.overdue or arena.running or arena.is_lost):
             try:
                 arena.require_ready()
             except BaseException as error:
@@ -85,8 +88,12 @@ def _before_fork() -> None:
     _held.locks = []
     for space in sorted(spaces, key=id):
         if any(arena.has_lasting_states for arena in space.arenas.values()):
-            space.lock.acquire()
-            _held.locks.append(space.lock)
+            try:
+                space.is_wanted = True
+                space.lock.acquire()
+                _held.locks.append(space.lock)
+            finally:
+                space.is_wanted = False
 
 
 def _after_fork() -> None:

@@ -21,14 +21,21 @@ class NativePool(Pool):
     def new_buffer(self, size: int) -> Buffer:
         return system.allocate(size)
 
+    def allocate(self, size: int) -> Allocation:
+        return _discarded_at_end(super().allocate(size))
+
     def new_weights(self, sizes: Sequence[int]) -> list[Allocation]:
         """Side by side, so that small ones too lie in huge pages."""
         *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
         whole = system.allocate(total)
-        weights = [Allocation(whole[at : at + size]) for at, size in zip(starts, sizes, strict=True)]
-        for each in weights:  # another model may go on using only some
-            weakref.finalize(each, system.discard, each.buffer).atexit = False
-        return weights
+        parts = (whole[at : at + size] for at, size in zip(starts, sizes, strict=True))
+        return [_discarded_at_end(Allocation(part)) for part in parts]
+
+
+def _discarded_at_end(allocation: Allocation) -> Allocation:
+    """Its mapping may last longer, for the weights beside it or in the job of an idle model."""
+    weakref.finalize(allocation, system.discard, allocation.buffer).atexit = False
+    return allocation
 
 
 class NativeArena(Arena):
@@ -41,16 +48,17 @@ class NativeArena(Arena):
         return any(plan.commit is not None for user in users for plan in user.plans)
 
     def after_fork(self, was_in_use: bool) -> None:
-        self.overdue, self.holder = None, None if was_in_use else self.holder
+        self.overdue = self.running = None
+        self.holder = None if was_in_use else self.holder
         for user in self.demands:
             user.team.after_fork()
             user.has_stopped_early |= was_in_use
 
     def is_overdue(self) -> bool:
-        if self.overdue and self.overdue.ask(STOP, 0) <= STOPPED:
-            self.overdue.keep(None)
+        if self.overdue and self.overdue.ask(STOP, 1000) <= STOPPED:  # with no time, it drops one ticket
+            self.overdue.mark_busy(False)
             self.overdue = None
-        return self.overdue is not None
+        return bool(self.overdue or self.running)
 
     def load_blobs(self, container: Container, indices: Sequence[int]) -> list[Allocation]:
         blobs = [container.contents.blobs[index] for index in indices]

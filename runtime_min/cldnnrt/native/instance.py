@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..arena import Arena, nap
 from ..container import Container
-from ..errors import DeviceError, InputError
+from ..errors import DeviceError, Error, InputError
 from ..format import Image, Launch, Plan
 from ..instance import Instance, States
 from ..memory import Address
@@ -68,11 +68,13 @@ class NativeInstance(Instance):
         return NativeInstance(self.container, self.plans, self._code, self._threads, arena, self.initial)
 
     def close(self) -> None:
+        if self.arena.running is self.team:  # from a signal's handler
+            self._stop(self.team)
+        super().close()  # first, so that a fork finds no user of the arena without its team
         self.arena.is_overdue()
         if self.arena.overdue is not self.team:
             self.team.close()
         del self.team, self._code, self._jobs
-        super().close()
 
     def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
         job = self._jobs[plan]
@@ -131,7 +133,8 @@ class NativeInstance(Instance):
             (kernel, own, prod(each.global_size) // prod(each.local_size), each.most_groups, each.cycles)
             for kernel, own, each in zip(kernels, tables, launches, strict=False)
         ]
-        return Job(np.array(records, np.uint64), table, len(records), *self._staff(launches))
+        memory = code, table, arguments
+        return Job(np.array(records, np.uint64), memory, len(records), *self._staff(launches))
 
     def _staff(self, launches: Sequence[Launch]) -> tuple[int, int]:
         """The threads that share the work, and the seats that they need."""
@@ -141,28 +144,34 @@ class NativeInstance(Instance):
         return threads, threads
 
     def _run(self, job: Job, deadline: float | None) -> None:
+        team = self.team  # a signal's handler may close the model
         try:
-            outcome = self.team.start(job, _SLICE_MICROSECONDS if deadline is None else _slice(deadline))
+            self.arena.running = team
+            outcome = team.start(job, _SLICE_MICROSECONDS if deadline is None else _slice(deadline))
             if outcome != FINISHED:
-                self._resume(outcome, inf if deadline is None else deadline)
+                self._resume(team, outcome, inf if deadline is None else deadline)
         except BaseException as error:
             # A run that has gone on to change the model's state counts, though it ended late.
-            if self._stop(job) != FINISHED or not isinstance(error, DeviceError):
+            if self._stop(team) != FINISHED or not isinstance(error, DeviceError):
                 raise
+        finally:
+            self.arena.running = None
 
-    def _resume(self, outcome: int, deadline: float) -> None:
+    def _resume(self, team: Team, outcome: int, deadline: float) -> None:
         started = time.monotonic()
         while outcome != FINISHED:
+            if outcome == STOPPED:
+                raise Error("the model was closed during its run")
             if outcome == IDLE or time.monotonic() >= deadline:
                 nap(started, deadline)
-            outcome = self.team.ask(RESUME, _slice(deadline))
+            outcome = team.ask(RESUME, _slice(deadline))
 
-    def _stop(self, job: Job) -> int:
+    def _stop(self, team: Team) -> int:
         """Leaves the arena overdue if a user's kernel does not end, or Ctrl-C comes again."""
-        self.team.keep((self._code, self._weights, self._states, self.arena.parts, self.container))
-        self.arena.overdue, started = self.team, time.monotonic()
-        while (outcome := self.team.ask(STOP, 1000)) > STOPPED:
-            if job.seats > job.threads and time.monotonic() - started > _GRACE_SECONDS:
+        team.mark_busy(True)
+        self.arena.overdue, started = team, time.monotonic()
+        while (outcome := team.ask(STOP, 1000)) > STOPPED:
+            if team.job and team.job.seats > team.job.threads and time.monotonic() - started > _GRACE_SECONDS:
                 break
         self.arena.is_overdue()
         return outcome

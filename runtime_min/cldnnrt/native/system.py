@@ -36,10 +36,10 @@ def allocate(size: int) -> Bytes:
 
 
 def discard(memory: Bytes) -> None:
-    """Gives back the whole pages of a part of an allocation, where the system can."""
+    """Gives back the whole pages of a part of an allocation. They stay mapped."""
     pages = memory[-address_of(memory) % mmap.PAGESIZE :]
-    if hasattr(mmap, "MADV_DONTNEED") and pages.size >= mmap.PAGESIZE:
-        _system.madvise(*_range(pages[: pages.size - pages.size % mmap.PAGESIZE]), mmap.MADV_DONTNEED)
+    if pages.size >= mmap.PAGESIZE:
+        _discard(pages[: pages.size - pages.size % mmap.PAGESIZE])
 
 
 def allocate_stack(size: int) -> Bytes:
@@ -72,16 +72,19 @@ if sys.platform == "win32":
     _system = ctypes.WinDLL("kernel32", use_last_error=True)
     _system.CreateThread.restype = _system.VirtualAlloc.restype = c_void_p
     _NO_ACCESS, _READ_WRITE, _EXECUTE = 0x01, 0x04, 0x20
-    _COMMIT, _RELEASE, _ONLY_RESERVE_STACK = 0x3000, 0x8000, 0x10000
+    _COMMIT, _RELEASE, _RESET, _ONLY_RESERVE_STACK = 0x3000, 0x8000, 0x80000, 0x10000
     _THIS_PROCESS = c_void_p(-1)
     yield_core = _system.SwitchToThread
 
     def _pages(size: int) -> Bytes:
         if not (address := _system.VirtualAlloc(None, c_size_t(size), _COMMIT, _READ_WRITE)):
             raise ctypes.WinError(ctypes.get_last_error())
-        memory = np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_uint8)), (size,))
-        weakref.finalize(memory.base, _system.VirtualFree, c_void_p(address), None, _RELEASE).atexit = False
-        return memory
+        owner = (ctypes.c_uint8 * size).from_address(address)
+        weakref.finalize(owner, _system.VirtualFree, c_void_p(address), None, _RELEASE).atexit = False
+        return np.frombuffer(owner, np.uint8)
+
+    def _discard(pages: Bytes) -> None:
+        _system.VirtualAlloc(*_range(pages), _RESET, _READ_WRITE)
 
     def _protect(memory: Bytes, access: int) -> None:
         if not _system.VirtualProtect(*_range(memory), access, byref(c_ulong())):
@@ -116,6 +119,9 @@ else:
 
     def _pages(size: int) -> Bytes:
         return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+
+    def _discard(pages: Bytes) -> None:
+        _system.madvise(*_range(pages), mmap.MADV_DONTNEED)
 
     def _protect(memory: Bytes, access: int) -> None:
         if _system.mprotect(*_range(memory), access):

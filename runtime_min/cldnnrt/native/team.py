@@ -1,6 +1,7 @@
 """The threads of one model, which live in its image's scheduler. See docs/bundle-format.md."""
 
 import ctypes
+import os
 import sys
 import weakref
 from ctypes import c_int, c_uint64, c_void_p
@@ -28,7 +29,7 @@ _HOST = [ctypes.cast(each, c_void_p).value or 0 for each in (_take_lock, _give_l
 
 class Job(NamedTuple):
     steps: Any  # an array of step records
-    arguments: Any  # which they point at
+    memory: object  # all that they point at, which thus outlives the run whatever is closed meanwhile
     commit: int
     threads: int
     seats: int
@@ -46,6 +47,7 @@ class _Workers:
         self.kept: tuple[object, ...] = (code, scratch)
         self.busy_with: object = None  # what a run that could not be stopped is still using
         self.started: list[tuple[c_void_p, int]] = []
+        self._process = os.getpid()
         self.enter, self.caller = ctypes.CFUNCTYPE(c_uint64, c_void_p)(self.entry), self._seat(0)
         for word, value in enumerate((*_HOST, 1, 1)):
             self.words[word] = value
@@ -67,7 +69,9 @@ class _Workers:
             self.words[_SEATS] = seat + 1
 
     def dismiss(self) -> None:
-        if self.started and not self.busy_with:
+        if self._process != os.getpid():  # a child may collect a model before it hears of the fork
+            self.forget()
+        elif self.started and not self.busy_with:
             self.words[_REQUEST] = DISMISS
             self.enter(self.caller)
             for thread, _ in self.started:
@@ -94,11 +98,12 @@ class Team:
 
     def start(self, job: Job, microseconds: int) -> int:
         workers, words = self._workers, self._words
-        if job is not self._job:
+        if job is not self.job:
+            self.job: Job | None = None  # Ctrl-C may leave the words half written
             workers.hire(job.seats)
             words[_THREADS], words[_COMMIT] = job.threads, job.commit
             words[_STEPS], words[_STEP_COUNT] = system.address_of(job.steps), len(job.steps)
-            self._job: Job | None = job
+            self.job = job
         words[_REQUEST], words[_MICROSECONDS] = START, microseconds
         return workers.enter(workers.caller)  # type: ignore[no-any-return]
 
@@ -111,9 +116,9 @@ class Team:
         self._words[_TRACE] = 0 if records is None else system.address_of(records)
         self._words[_TRACE_CAPACITY] = 0 if records is None else len(records)
 
-    def keep(self, memory: object) -> None:
-        """Until it is called with None, the workers are busy and `memory` is never freed."""
-        self._workers.busy_with = memory and (memory, self._job)
+    def mark_busy(self, is_busy: bool) -> None:
+        """While the workers are busy, they are not dismissed and their job's memory is never freed."""
+        self._workers.busy_with = self.job if is_busy else None
 
     def after_fork(self) -> None:
         """The workers stayed in the parent."""
@@ -123,6 +128,6 @@ class Team:
 
     def _renew(self) -> None:
         self._workers = _Workers(*self._given)
-        self._words, self._job = self._workers.words, None
+        self._words, self.job = self._workers.words, None
         self.close = weakref.finalize(self, self._workers.dismiss)
         self.close.atexit = False  # a daemon thread may be in a run
