@@ -85,6 +85,14 @@ static void find_written(tree *reader, launch *call) {
     tree_require(reader, others == 1 && call->written != NONE, "the arguments of a packing launch");
 }
 
+static void require_all_made(tree *reader, const plan *owner) {
+    char *is_made = tree_allocate(reader, owner->packed_count, 1);
+    UNTIL_FAULT(reader, index, owner->packed_count) is_made[index] = 0;
+    UNTIL_FAULT(reader, index, owner->packing_count) is_made[owner->packing[index].written] = 1;
+    UNTIL_FAULT(reader, index, owner->packed_count)
+        tree_require(reader, is_made[index], "the launches that make a packed weight");
+}
+
 static void read_image(bundle *contents, node map, const plan *owner, image *result) {
     tree *reader = &contents->reader;
     result->architecture = tree_text_at(reader, map, "architecture");
@@ -110,6 +118,7 @@ void launches_read(bundle *contents, node map, plan *result) {
     result->launches = read_launches(contents, map, "launches", result, &result->launch_count);
     result->packing = read_launches(contents, map, "packing", result, &result->packing_count);
     UNTIL_FAULT(reader, index, result->packing_count) find_written(reader, &result->packing[index]);
+    require_all_made(reader, result);
     result->commit = tree_field(map, "commit")
                          ? tree_index_at(reader, map, "commit", result->launch_count + 1)
                          : result->launch_count;
