@@ -12,6 +12,7 @@ from cldnnc.backend.codegen.programs import gather_programs
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.plan.launches import launch_of
+from cldnnc.backend.plan.origins import Origins
 from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, SLAB_ALIGNMENT, PackedBuffer, Pool
 from cldnnc.common.arithmetic import round_up
 from cldnnc.common.threads import side_by_side
@@ -24,7 +25,10 @@ _FEWEST_BYTES = 4 << 10  # a smaller weight takes less room than the kernel that
 class PackedWeights:
     def __init__(self, roots: Iterable[Tensor], context: KernelContext, pool: Pool, in_slabs: bool) -> None:
         self._context, self._pool = context, pool
-        chosen = [root for root in dict.fromkeys(roots) if self._is_made_at_load(root)]
+        every = dict.fromkeys(roots)
+        chosen = [root for root in every if self._is_made_at_load(root)]
+        stored = (root for root in every if chosen and root not in context.packings)
+        self._origins = Origins(context.packings, stored)
         keys = dict(zip(chosen, side_by_side(self._key, chosen), strict=True))
         self._add({key: root for root, key in keys.items() if key not in pool.packed}, in_slabs)
         buffers: dict[PackedBuffer, int] = {}
@@ -66,7 +70,7 @@ class PackedWeights:
             pool.packed.update({key: (buffer, offset) for key, offset in offsets.items()})
 
     def _kernel(self, root: Tensor) -> Kernel:
-        node = self._context.packings[root].as_map(root.name)
+        node = self._origins.traced(self._context.packings[root].as_map(root.name))
         node.output.may_overflow = False  # it gives the same infinities as packing now would store
         return map_kernel(node, self._context)
 
