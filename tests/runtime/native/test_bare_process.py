@@ -21,7 +21,8 @@ calls = {"open": 2, "openat": 257, "mmap": 9, "mprotect": 10, "creat": 85, "mkdi
 rules = []
 
 def rule(call, verdict, *condition):
-    rules.extend([(LOAD, 0, 0, 0), (IF_EQUAL, 0, len(condition) + 1, call), *condition, (RETURN, 0, 0, verdict)])
+    rules.extend([(LOAD, 0, 0, 0), (IF_EQUAL, 0, len(condition) + 1, call), *condition])
+    rules.append((RETURN, 0, 0, verdict))
 
 for name, flags in (("open", 1), ("openat", 2)):
     rule(calls[name], READ_ONLY, (LOAD, 0, 0, 16 + 8 * flags), (IF_ANY, 0, 1, WRITES))
@@ -75,7 +76,7 @@ def test_a_model_compiles_loads_and_runs(script, tmp_path, target):
 
 
 def test_the_commands_list_the_processor_and_run_a_file(script, tmp_path):
-    model, feeds = bundles.network()
+    _, feeds = bundles.network()
     (tmp_path / "model.pkg").write_bytes(bundles.compiled_network())
     np.savez(tmp_path / "in.npz", **feeds)
     printed = script(

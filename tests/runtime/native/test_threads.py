@@ -4,6 +4,7 @@ import os
 import pickle
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -32,6 +33,16 @@ def test_each_group_runs_once_and_after_the_step_before(threads, has_unknown_cyc
             inputs, expected = bundles.mixed(seed)
             for _ in range(1 if has_unknown_cycles else 5):
                 assert_identical(model.run(inputs), expected)
+
+
+@pytest.mark.parametrize("threads", [2, 9])
+def test_a_run_that_is_stopped_anywhere_leaves_nothing_for_the_next(threads):
+    inputs, expected = bundles.mixed(0, 40)
+    with cldnnrt.load(bundles.mixer(40), threads=threads) as model:
+        for timeout in np.geomspace(1e-6, 1e-2, 150):
+            with suppress(cldnnrt.DeviceError):
+                assert_identical(model.run(inputs, timeout=timeout), expected)
+            assert_identical(model.run(inputs), expected)
 
 
 def test_workers_that_are_just_falling_asleep_miss_no_run():
