@@ -39,7 +39,7 @@ def replay(tickets: Any, cores: int) -> float:
 
 
 def timed(bundle: bytes, inputs: dict[str, Any], counts: list[int]) -> list[list[Any]]:
-    """For each count of cores and each launch, the median seconds of its tickets."""
+    """For each count of cores and each launch, the least seconds of its tickets."""
     with cldnnrt.Engine("cpu") as engine:
         expected = engine.load(bundle).run(inputs)["output"]
         loaded = [engine.load(bundle, verify=False, threads=cores) for cores in counts]
@@ -55,7 +55,7 @@ def timed(bundle: bytes, inputs: dict[str, Any], counts: list[int]) -> list[list
         rounds = [list(map(trace, loaded)) for _ in range(REPEATS)]
     launches = []
     for traces in zip(*rounds, strict=True):
-        seconds = np.median([records[:, 3] - records[:, 2] for records in traces], axis=0)
+        seconds = np.min([records[:, 3] - records[:, 2] for records in traces], axis=0)
         launches.append(np.split(seconds, np.flatnonzero(np.diff(traces[0][:, 0])) + 1))
     return launches
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .device import Device
 from .errors import DeviceError
@@ -36,8 +36,9 @@ class Search:
     """What `request` stands for, or CLDNN_DEVICE without one."""
 
     def __init__(self, request: Request = None) -> None:
-        opencl = sys.modules.get("pyopencl")  # whoever holds a context has imported it
-        self.context = request if opencl and isinstance(request, opencl.Context) else None
+        # Whoever holds a context has imported pyopencl. Another thread may be half way through that.
+        is_context = isinstance(request, getattr(sys.modules.get("pyopencl"), "Context", ()))
+        self.context: Any = request if is_context else None
         self.given = request if isinstance(request, Device) else None
         if self.context:
             from .opencl.devices import describe

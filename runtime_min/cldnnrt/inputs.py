@@ -72,8 +72,8 @@ def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Pla
 
 
 def _on_device(value: object) -> bool:
-    module = sys.modules.get("pyopencl.array")  # slow to import, and whoever holds such an array has done so
-    return module is not None and isinstance(value, module.Array)
+    """The module is slow to import, and whoever holds such an array has done so."""
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
 def _fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
