@@ -40,7 +40,7 @@ class Search:
         is_context = isinstance(request, getattr(sys.modules.get("pyopencl"), "Context", ()))
         self.context: Any = request if is_context else None
         self.given = request if isinstance(request, Device) else None
-        if self.context:
+        if is_context:
             from .opencl.devices import describe
 
             self.given = describe(self.context.devices[0])
