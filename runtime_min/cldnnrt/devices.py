@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from .device import Device
 from .errors import DeviceError
@@ -43,7 +43,7 @@ class Search:
         if is_context:
             from .opencl.devices import describe
 
-            self.given = describe(self.context.devices[0])
+            self.given = describe(cast("Context", request).devices[0])
         self._asked = os.environ.get("CLDNN_DEVICE", "") if request is None else str(request)
         self._origin = " (from CLDNN_DEVICE)" if request is None else ""
         self._wanted = self._asked.strip().lower()
