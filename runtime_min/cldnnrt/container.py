@@ -94,7 +94,7 @@ class Container:
         if self.path is not None and self._stamp != (stamp := _stamp(self._descriptor)):
             if stamp[0] != len(self.data) or not self._is_intact():
                 raise BundleError(f"{self.name} was overwritten after it was loaded; load it again")
-            self._stamp: tuple[int, int] = stamp
+            self._stamp: tuple[int, ...] = stamp
 
     def _map(self, path: Path) -> mmap.mmap:
         try:
@@ -160,6 +160,6 @@ class Container:
         validate.check(self.contents)
 
 
-def _stamp(descriptor: int) -> tuple[int, int]:
+def _stamp(descriptor: int) -> tuple[int, ...]:
     status = os.fstat(descriptor)
-    return status.st_size, status.st_ctime_ns
+    return status.st_size, status.st_ctime_ns, status.st_mtime_ns  # on Windows, ctime is of the creation
