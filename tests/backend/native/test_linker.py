@@ -83,6 +83,7 @@ def test_the_stack_holds_an_entry_and_what_it_calls(architecture):
     assert 230_000 <= link([ObjectFile(build(source, architecture))]).stack_bytes < 231_000
 
 
+@pytest.mark.slow
 def test_a_model_of_very_many_kernels_runs():
     widths = range(3, 143)
     layers = " ".join(f"x{n + 1} = MatMul(x{n}, w{n})" for n in widths)
