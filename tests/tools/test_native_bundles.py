@@ -141,6 +141,17 @@ def test_verify_passes_a_portable_bundle_and_finds_its_wrong_weight(folder, tmp_
     assert "first diverging layer: 'second' + " in cldnnc("verify", changed, *against, status=1).err
 
 
+def test_weights_that_a_driver_packs_are_verified_too(folder, tmp_path):
+    def only_generic(source):
+        contents = Container(source).contents
+        writer.write(replace(contents, plans=contents.plans[-1:]), tmp_path / "generic.pkg")
+        return "verify", tmp_path / "generic.pkg", "--against", folder / "m.json"
+
+    assert "generic: passed" in cldnnc(*only_generic(folder / "portable.pkg")).out
+    changed = with_a_wrong_weight(folder, tmp_path / "m.pkg")
+    assert "first diverging layer: 'second' + " in cldnnc(*only_generic(changed), status=1).err
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_profile_times_each_layer_on_the_processor(bundle, tmp_path, threads):
     flags = ("--profile", "--json", "--runs", 2, "--device", "cpu", "--threads", threads)
