@@ -141,6 +141,17 @@ def test_verify_passes_a_portable_bundle_and_finds_its_wrong_weight(folder, tmp_
     assert "first diverging layer: 'second' + " in cldnnc("verify", changed, *against, status=1).err
 
 
+def test_weights_that_a_driver_packs_are_verified_too(folder, tmp_path):
+    def only_generic(source):
+        contents = Container(source).contents
+        writer.write(replace(contents, plans=contents.plans[-1:]), tmp_path / "generic.pkg")
+        return "verify", tmp_path / "generic.pkg", "--against", folder / "m.json"
+
+    assert "generic: passed" in cldnnc(*only_generic(folder / "portable.pkg")).out
+    changed = with_a_wrong_weight(folder, tmp_path / "m.pkg")
+    assert "first diverging layer: 'second' + " in cldnnc(*only_generic(changed), status=1).err
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_profile_times_each_layer_on_the_processor(bundle, tmp_path, threads):
     flags = ("--profile", "--json", "--runs", 2, "--device", "cpu", "--threads", threads)
@@ -153,7 +164,7 @@ def test_a_profile_times_each_layer_on_the_processor(bundle, tmp_path, threads):
     assert (tmp_path / "m.html").read_text(encoding="utf-8").count("<h2>Roofline</h2>") == 1
 
 
-def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path):
+def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path, on_a_cpu):
     x = y = np.random.default_rng(0).random((16, FEATURES), np.float32)
     for layer in ("first", "second", "third"):
         y = np.maximum(y @ weight_of(layer).T, 0)
@@ -164,7 +175,7 @@ def test_the_pytest_plugin_runs_it(bundle, bundle_golden, tmp_path):
 
 
 @pytest.mark.parametrize("target", [OWN, "portable"])
-def test_the_onnx_backend_takes_it_as_a_target(target):
+def test_the_onnx_backend_takes_it_as_a_target(target, on_a_cpu):
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": 18]> g (float[n, {FEATURES}] x) => (y) {{ y = MatMul(x, w) }}'
     )
@@ -185,7 +196,7 @@ for command in json.loads(sys.argv[1]):
 """
 
 
-def test_the_tools_need_no_opencl(folder):
+def test_the_tools_need_no_opencl(folder, on_a_cpu):
     commands = {
         "devices": 0,
         "verify portable.pkg --against m.json": 0,
