@@ -15,20 +15,22 @@ def scatter(net, base, count, combine):
     row, column = axes(updates.shape, "r")
     places = (rows[row], fn.position(column))
     op = ops.Scatter(
-        base.shape, ops.Operand.of(base), updates.shape, places, updates[row, column], combine, False
-    )
-    return net.emit(op, base.dtype)
+        base.shape, ops.Operand.of(base), updates.shape, places, updates[row, column], combine, False,
+        counts=() if updates.is_fixed else updates.sizes,
+    )  # fmt: skip
+    return net.emit(op, base.dtype, sizes=base.sizes)
 
 
 def suppression(net, rows, length, limit, eta=1.0):
     """Suppresses intervals, the input "spans", by intersection over union. Positive "scores" take part."""
     spans, scores = net.image(rows, length, 2, name="spans"), net.image(rows, length, name="scores")
+    rows, length = scores.shape
     row, kept, this = axes((rows, length, length))
     lows, highs = ((spans[row, kept, end], spans[row, this, end]) for end in (0, 1))
     ratio = (fn.minimum(*highs) - fn.maximum(*lows)) / (fn.maximum(*highs) - fn.minimum(*lows))
     overlap, threshold = ops.Operand((rows, length, length), ratio), fn.constant(0.7001, DType.f32)
     op = ops.Suppress(scores.shape, scores[axes(scores.shape)] > 0, overlap, threshold, eta, limit)
-    return net.emit(op, DType.bool)
+    return net.emit(op, DType.bool, sizes=scores.sizes)
 
 
 def random_boxes(rows, length):

@@ -9,6 +9,7 @@ from cldnnc.backend.codegen.environment import render, spelling
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.backend.options import Parameters
 from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import round_up
 from cldnnc.errors import CompileError
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
@@ -17,7 +18,7 @@ from cldnnc.ir.extents import definition
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index
 from cldnnc.ir.rewrite import at
-from cldnnc.ir.sizes import Dim, Size, highest, symbols_of
+from cldnnc.ir.sizes import Dim, Size, highest, symbols_of, typical
 
 Point = tuple[Index, ...]
 # The type and width of each `Result` that an accessor is passed.
@@ -80,6 +81,7 @@ class Kernel:
     registers: int = 0  # the most that a work-item may use, where the driver can be told; 0 for any
     most_groups: int = 0  # where it can spread its tiles evenly over any number of work-groups, up to this
     tile_count: Dim | None = None  # where `tiles` is only the most
+    groups: int = 0  # set where a GPU's launch has fewer than `tiles`, and each takes several if need be
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")
@@ -239,8 +241,19 @@ class KernelBuilder:
             )
         overwritable = tuple(root for root, addresses in self._read.items() if addresses <= self._written)
         kernel = Kernel(template, source, arguments, tiles, group_size, local_bytes, parameters)
-        count = actual_tiles if isinstance(actual_tiles, Dim) else None
-        return replace(kernel, overwritable=overwritable, private=tuple(self._private), tile_count=count)
+        if isinstance(actual_tiles, Dim):
+            kernel = replace(kernel, tile_count=actual_tiles, groups=self._fewer_groups(kernel, actual_tiles))
+        return replace(kernel, overwritable=overwritable, private=tuple(self._private))
+
+    def _fewer_groups(self, kernel: Kernel, tiles: Dim) -> int:
+        """Whole waves for a typical run, if most of the largest's work-groups would start only to return."""
+        target = self._target
+        if target.kind != "gpu" or (kernel.local_bytes and not target.ptx):  # PoCL, with barriers in the loop
+            return 0
+        by_memory = target.local_memory_per_unit // (kernel.local_bytes + 1024)
+        wave = target.compute_units * max(1, min(by_memory, target.threads_per_unit // kernel.group_size))
+        groups = round_up(max(typical(tiles), 1), wave)
+        return groups if 2 * groups < kernel.tiles else 0
 
     def _preamble(self, sizes: Sequence[Dim]) -> Preamble:
         body = self._body(1, (), False)

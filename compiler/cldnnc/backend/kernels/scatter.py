@@ -16,9 +16,9 @@ from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Expr, Load, Position, Tensor, subscript
-from cldnnc.ir.extents import unflat
+from cldnnc.ir.extents import offset, unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Atom, Index, axes, strides_of, unflatten, variable
+from cldnnc.ir.index import Atom, Index, axes, strides_of, variable
 from cldnnc.ir.rewrite import binding, rewrite
 
 # A GPU's work-item waits for memory at each update. Past this many, sorting them by place is quicker.
@@ -42,23 +42,25 @@ def scatter_kernels(op: ops.Scatter, node: Node, context: KernelContext) -> list
 def _updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Kernel]:
     spelled = set(map(_variable, op.indices))
     is_apart = [op.unique or step.atom in spelled for step in axes(op.extents, "r")]
-    apart = [extent if flag else 1 for extent, flag in zip(op.extents, is_apart, strict=True)]
-    chained = [1 if flag else extent for extent, flag in zip(op.extents, is_apart, strict=True)]
-    count, steps = math.prod(apart), math.prod(chained)
+    apart = [size if flag else 1 for size, flag in zip(op.counts or op.extents, is_apart, strict=True)]
+    chained = [1 if flag else size for size, flag in zip(op.counts or op.extents, is_apart, strict=True)]
+    count, steps = math.prod(sz.largest(apart)), math.prod(sz.largest(chained))
     if context.target.kind == "gpu" and steps > max(_LONGEST_GPU_CHAIN, count) and count * steps <= MAX_KEYS:
         return _sorted_updates(op, target, context)
-    counts = [size if flag else 1 for size, flag in zip(op.counts or op.extents, is_apart, strict=True)]
-    outer, inner = unflat(variable("item", count), counts), unflatten(variable("step", steps), chained)
+    outer, inner = unflat(variable("item", count), apart), unflat(variable("step", steps), chained)
     at_point = _binder(op, [first + second for first, second in zip(outer, inner, strict=True)])
     builder, names = context.builder(), ("item", "step")
     lands = builder.reader("lands", at_point(_lands(op)), names)
     store = _store(builder, op, target, at_point, names)
-    items = ItemLoop.partitioned(context.target, sz.product(counts), steps)
-    return [items.kernel(builder, "scatter", steps=steps, lands=lands, store=store)]
+    items = ItemLoop.partitioned(context.target, sz.product(apart), steps)
+    bound = builder.size(sz.product(chained))
+    return [items.kernel(builder, "scatter", steps=steps, step_count=bound, lands=lands, store=store)]
 
 
 def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> list[Kernel]:
-    count = math.prod(op.extents)
+    counts = op.counts or op.extents
+    total = sz.product(counts)
+    count = sz.highest(total)
     wide = DType.i64 if target.size > INT_MAX else DType.i32
     flat: Expr = fn.constant(0, wide)
     for index, extent, stride in zip(op.indices, op.shape, strides_of(op.shape), strict=True):
@@ -67,12 +69,16 @@ def _sorted_updates(op: ops.Scatter, target: Tensor, context: KernelContext) -> 
 
     def update_number(number: Index) -> Callable[[Expr], Expr]:
         # Where the last update wins, they are taken from the end, so that it is the first of its place.
-        return _binder(op, unflatten(number if op.combine else count - 1 - number, op.extents))
+        return _binder(
+            op, unflat(number if op.combine else (offset(total) - 1 - number).clamp(count), counts)
+        )
 
-    keys = ops.Operand((count,), update_number(axes((count,))[0])(place))
-    order, kernels = sorted_positions(ops.Sort((count,), keys, descending=False), target.name, context)
+    keys = ops.Operand((count,), update_number(axes((count,))[0])(place), (total,))
+    order, kernels = sorted_positions(
+        ops.Sort((count,), keys, descending=False), (total,), target.name, context
+    )
     at_point = update_number(subscript(order[0, variable("at", count)], count))
-    builder, items = context.builder(), ItemLoop.partitioned(context.target, count)
+    builder, items = context.builder(), ItemLoop.partitioned(context.target, total)
     where = builder.reader("place", at_point(place), ("at",))
     store = _store(builder, op, target, at_point, ("at",))
     return [*kernels, items.kernel(builder, "scatter_sorted", combines=op.combine, place=where, store=store)]

@@ -24,7 +24,7 @@ def launch_of(
         entry = programs[kernel.source]
         further = (1,) if backwards else ()
         local_size = (kernel.group_size, *further)
-        global_size = (kernel.tiles * kernel.group_size, *further)
+        global_size = ((kernel.groups or kernel.tiles) * kernel.group_size, *further)
     places = ((place_of(argument.tensor), argument.offset) for argument in kernel.arguments)
     return Launch(
         pool.program(entry.program),
