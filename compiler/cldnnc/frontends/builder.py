@@ -43,10 +43,17 @@ def check_rank(rank: int) -> None:
 
 def misfit(noun: str, part: Tensor, whole: Tensor, whole_noun: str = "an input") -> ShapeError:
     """`noun` names `part`, as "a bias" or "weights" does."""
-    verb = "does" if noun.startswith(("a ", "the ")) else "do"
+    verb = "does" if noun.startswith(("a ", "an ", "the ")) else "do"
     return ShapeError(
         f"{noun} of shape {list(part.sizes)} {verb} not fit {whole_noun} of shape {list(whole.sizes)}"
     )
+
+
+def fixed_shape(tensor: Tensor, noun: str) -> Shape:
+    """Where a lowering cannot follow sizes that vary."""
+    if not tensor.is_fixed:
+        raise LimitError(f"the shape of {noun} must be fixed, but it is {list(tensor.sizes)}")
+    return tensor.shape
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

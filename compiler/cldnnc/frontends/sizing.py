@@ -161,6 +161,12 @@ class Sizing:
         if not sz.at_most(small, large):
             self._check(extent(small - large) <= 0, cause)
 
+    def require_room(self, small: Size, large: Size, cause: str) -> None:
+        """As `require_at_most`, with a `cause` that is a whole sentence."""
+        if sz.lowest(small - large) > 0:
+            raise ShapeError(cause)
+        self.require_at_most(small, large, f"found that {cause}")
+
     def unified(self, a: Size, b: Size, cause: str) -> Size:
         """One of two sizes that must be equal: the one with the lower bound."""
         if not sz.same(a, b):
@@ -168,6 +174,23 @@ class Sizing:
                 raise ShapeError(cause)
             self._check(fn.equal(a - b, 0), f"got sizes that do not fit: {cause}")
         return min(a, b, key=lambda size: (sz.highest(size), isinstance(size, Dim)))
+
+    def matched(self, a: Sizes, b: Sizes, cause: str) -> Sizes:
+        """`unified` on each axis of two shapes that must be equal."""
+        if len(a) != len(b):
+            raise ShapeError(cause)
+        return tuple(self.unified(*pair, cause) for pair in zip(a, b, strict=True))
+
+    def require_spread(self, part: Sizes, whole: Sizes, cause: str) -> None:
+        """That `part` broadcasts to `whole` without enlarging it."""
+        if len(part) > len(whole):
+            raise ShapeError(cause)
+        for own, wanted in zip(part, whole[len(whole) - len(part) :], strict=True):
+            if isinstance(own, Dim) and own.low <= 1 and not sz.same(own, wanted):
+                fits = fn.equal(own - wanted, 0) | fn.equal(own, 1)
+                self._check(fits, f"got sizes that do not fit: {cause}")
+            elif own != 1:
+                self.unified(own, wanted, cause)
 
     def broadcast(self, *shapes: Sizes) -> Sizes:
         """As numpy does it, also where a size turns out to be 1 only at run time."""
@@ -191,6 +214,8 @@ class Sizing:
         self._check(fits, f"got sizes that do not fit: {cause}")
         if len(may_spread) == 1:
             return b if may_spread[0] is a else a
+        if min(sz.lowest(a), sz.lowest(b)) > 0:
+            return sz.maximum(a, b)
         return sz.minimum(sz.maximum(a, b), a * b)  # with a 0, the other is 0 or 1
 
     def _from_data(self, size: Dim) -> list[Symbol]:

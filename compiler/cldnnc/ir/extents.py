@@ -21,6 +21,16 @@ def offset(size: Size) -> Index:
     return looked_up(extent(size), size.low, size.high) if isinstance(size, Dim) else Index(size)
 
 
+def as_real(size: Size) -> Expr | int:
+    """For arithmetic with floats."""
+    return cast(size, DType.f32) if isinstance(size, Dim) else size
+
+
+def not_past(cell: Expr, size: Size) -> Expr:
+    """A load stops at the end of the largest shape by itself, but not at that of the actual one."""
+    return apply("min", cell, size - 1) if isinstance(size, Dim) else cell
+
+
 def times(index: Index, size: Size) -> Index:
     if not isinstance(size, Dim):
         return index * size

@@ -287,7 +287,9 @@ def bounds(factor: Factor) -> tuple[int, int]:
 
 def _floor(of: Size, by: Size) -> Size:
     if isinstance(by, Dim):
-        return exact if (exact := _exact_quotient(of, by)) is not None else _sum([((Floor(of, by),), 1)])
+        content = math.gcd(*(n for _, n in by.terms))
+        exact = _exact_quotient(of, by // content) if by.low >= 0 else None
+        return _sum([((Floor(of, by),), 1)]) if exact is None else exact // content
     if by < 0:
         return _floor(-of, -by)
     # The constant is brought into `range(by)`, so that equal quotients have one form.
@@ -305,9 +307,9 @@ def _floor(of: Size, by: Size) -> Size:
     return whole + _sum([((Floor(rest, by),), 1)])
 
 
-def _exact_quotient(of: Size, by: Dim) -> Size | None:
+def _exact_quotient(of: Size, by: Size) -> Size | None:
     """Long division. Where the divisor is 0 so is the dividend, and any quotient would do."""
-    (leading, coefficient), quotient = by.terms[0], _sum(())
+    (leading, coefficient), quotient = _terms(by)[0], _sum(())
     for _ in range(2 * len(_terms(of))):
         if of == 0:
             break

@@ -9,14 +9,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering.views import Cells, strided_slice
 from cldnnc.frontends.lowering.windows import Window, check_weights, convolution
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import Index, flatten, unflatten
+from cldnnc.ir.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -38,26 +41,31 @@ class _Phases:
         return len(range(self.firsts[0], self.window.size, _period(self.window)))
 
     @property
+    def _before(self) -> int:
+        assert isinstance(self.window.before, int)
+        return self.window.before
+
+    @property
     def _lead(self) -> int:
         """How many cells the outputs need ahead of the first input."""
         window = self.window
-        return max(0, self.firsts[-1] * window.dilation // window.stride - window.before // window.stride)
+        return max(0, self.firsts[-1] * window.dilation // window.stride - self._before // window.stride)
 
     def tap(self, phase: Index, step: Index) -> Index:
         """The original tap at a step of the convolution, which runs through them backward."""
         return phase + self.firsts[0] + (self.taps - 1 - step) * _period(self.window)
 
-    def sliding(self, extent: int, size: int) -> Window:
+    def sliding(self, extent: Size, size: Size) -> Window:
         """The convolution's window, for `extent` inputs and `size` outputs."""
         window = self.window
         dilation = window.dilation // math.gcd(window.stride, window.dilation) if self.taps > 1 else 1
-        after = max(0, (size - 1 + window.before) // window.stride + 1 - extent)
+        after = max(0, sz.highest((size - 1 + self._before) // window.stride + 1 - extent))
         return Window(self.taps, 1, dilation, (self.taps - 1) * dilation + self._lead, after)
 
     def place(self, output: Index) -> tuple[Expr, Index, Index]:
         """Whether one of these phases reaches `output`, which one, and at which cell of its convolution."""
         window, period = self.window, _period(self.window)
-        shifted, common = output + window.before, window.stride // period
+        shifted, common = output + self._before, window.stride // period
         first = shifted // common * pow(window.dilation // common, -1, period) % period
         phase, count = first - self.firsts[0], len(self.firsts)
         reaches = fn.inside([phase, shifted % common], [count, 1])
@@ -74,16 +82,24 @@ def deconvolution(
     source: Tensor,
     weights: Tensor,
     windows: Sequence[Window],
-    sizes: Sequence[int],
+    sizes: Sequence[Size],
     groups: int = 1,
 ) -> Tensor:
     """Input i and tap j add to output `i * stride + j * dilation - before`; the output's extents are `sizes`.
 
     Weights are `[o, i / groups, ...]`.
     """
-    check_weights(source, weights, groups)
-    if min(sizes) < 1:
+    check_weights(builder, source, weights, groups)
+    if min(sz.largest(sizes)) < 1:
         raise ShapeError(f"the padding leaves an output of size {list(sizes)}")
+    for size in sizes:
+        builder.sizing.require_at_most(1, size, "got an input of which its padding leaves nothing")
+    sizes = [sz.maximum(size, 0) for size in sizes]
+    if not sz.is_fixed(cropped := [window.before for window in windows]):
+        # Which phase reaches an output must not vary, so the padding comes off afterwards.
+        whole = [size + width for size, width in zip(sizes, cropped, strict=True)]
+        full = deconvolution(builder, source, weights, [replace(w, before=0) for w in windows], whole, groups)
+        return strided_slice(builder, full, list(map(Cells, (0, 0, *cropped), (*full.sizes[:2], *sizes))))
 
     def convolved(part: Sequence[_Phases]) -> Tensor:
         counts = [len(axis.firsts) for axis in part]
@@ -94,7 +110,7 @@ def deconvolution(
             return weights[(point[0] // phases, point[1], *taps)]
 
         shape = (weights.shape[0] * phases, weights.shape[1], *(axis.taps for axis in part))
-        sliding = list(map(_Phases.sliding, part, source.shape[2:], sizes))
+        sliding = list(map(_Phases.sliding, part, source.sizes[2:], sizes))
         return convolution(builder, source, builder.compute(shape, weights.dtype, weight), sliding, groups)
 
     results = {part: convolved(part) for part in product(*map(_Phases.of, windows))}
@@ -108,4 +124,4 @@ def deconvolution(
             value = fn.where(fn.all_of(tests), result[(point[0], feature, *cells)], value)
         return value
 
-    return builder.compute((source.shape[0], weights.shape[0], *sizes), source.dtype, element)
+    return builder.compute((source.sizes[0], weights.shape[0], *sizes), source.dtype, element)

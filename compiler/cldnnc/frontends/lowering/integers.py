@@ -1,4 +1,4 @@
-"""Means and lengths of integers, which are exact wherever the result fits the type."""
+"""Arithmetic that integers make exact: means and lengths of integers, and a rounded quotient."""
 
 from collections.abc import Callable
 
@@ -53,3 +53,20 @@ def length_from(rough: Expr, squares: Expr, dtype: DType) -> Expr:
     root = fn.where(near * near > squares, near - 1, near)
     exact = fn.cast(fn.minimum(root, dtype.highest), dtype)
     return fn.where(estimate < _LONGEST_EXACT, exact, fn.cast(estimate, dtype))
+
+
+def rounded_quotient(value: Expr, divisor: Expr) -> Expr:
+    """The nearest f32, which a GPU's own division may miss. Both are 0, or from 2**-30 to 2**60."""
+
+    def power(exponent: Expr) -> Expr:
+        is_negative = exponent < 0
+        whole = fn.apply(
+            "shl", fn.constant(1, DType.i64), fn.where(is_negative, exponent + 62, exponent) & 63
+        )
+        return fn.cast(whole, DType.f32) * fn.where(is_negative, 2.0**-62, 1.0)
+
+    # Both become whole numbers of 25 to 28 bits, and the quotient's last bit tells whether it is exact.
+    up, down = (fn.cast(fn.clip(26 - fn.apply("log2", x), -62, 62), DType.i64) for x in (value, divisor))
+    top, bottom = fn.cast(value * power(up), DType.i64) * (1 << 32), fn.cast(divisor * power(down), DType.i64)
+    bits = top / bottom * 2 + fn.minimum(fn.apply("rem", top, bottom), 1)
+    return fn.cast(bits, DType.f32) * 2.0**-33 * power(-up) * power(down)

@@ -16,7 +16,7 @@ ZeroPoints = tuple[Tensor | None, Tensor | None]
 
 def transposed(builder: Builder, matrices: Tensor) -> Tensor:
     if matrices.rank < 2:
-        raise ShapeError(f"a tensor of shape {list(matrices.shape)} cannot be transposed")
+        raise ShapeError(f"a tensor of shape {list(matrices.sizes)} cannot be transposed")
     return permute(builder, matrices, [*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 

@@ -15,7 +15,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor, extent
 from cldnnc.ir.index import axes as axes_of
 from cldnnc.ir.index import with_axis
 from cldnnc.ir.sizes import Dim, Size
@@ -37,7 +37,7 @@ def fold_axes(
         full = [step[along.index(axis)] if axis in along else index for axis, index in enumerate(point)]
         return term(*(broadcast_load(tensor, full, shape) for tensor in tensors))
 
-    kept = [1 if axis in along else extent for axis, extent in enumerate(shape)]
+    kept = [1 if axis in along else size for axis, size in enumerate(shape)]
     return builder.fold(kind, kept, [shape[axis] for axis in along], body)
 
 
@@ -95,10 +95,11 @@ def reduce(
 
 
 def _integer_mean(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
-    count = math.prod(source.shape[axis] for axis in checked_axes(axes, source.rank))
+    size = sz.product(source.sizes[axis] for axis in checked_axes(axes, source.rank))
+    count = extent(size) if isinstance(size, Dim) else size
     sums = [
         fold_axes(builder, "add", axes, partial(term, count=count), source)
-        for term in integers.mean_terms(source.dtype, count)
+        for term in integers.mean_terms(source.dtype, sz.highest(size))
     ]
     return builder.elementwise(partial(integers.mean_from, count), *sums)
 
@@ -193,10 +194,9 @@ def top_positions(builder: Builder, source: Tensor, axis: int, count: Size, desc
     swap = list(range(source.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     keys = permute(builder, source, swap)
-    sizes, operand = (
-        builder.checked_sizes((*keys.sizes[:-1], sz.minimum(count, keys.shape[-1]))),
-        ops.Operand.of(keys),
-    )
+    length = builder.sizing.limited(sz.minimum(count, keys.shape[-1]))
+    sizes = builder.checked_sizes((*keys.sizes[:-1], length))
+    operand = ops.Operand.of(keys)
     # Keys that are not there sort last, since the sort is stable.
     dtype = operand.value.dtype
     last = fn.constant(dtype.lowest if descending else math.nan if dtype.is_float else dtype.highest, dtype)

@@ -18,7 +18,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Subscript, Tensor
 from cldnnc.ir.extents import divided, offset, reshaped
 from cldnnc.ir.index import Index, with_axis
-from cldnnc.ir.sizes import Dim, Size
+from cldnnc.ir.sizes import Dim, Size, Sizes
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 _MOST_CHOSEN_PARTS = 8  # of a concatenation that is a map, and so loads from each for every element
@@ -41,6 +41,12 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 def copy(builder: Builder, source: Tensor) -> Tensor:
     """A tensor of its own, which can have another name or format."""
     return builder.compute(source.sizes, source.dtype, source.__getitem__)
+
+
+def fitted(builder: Builder, source: Tensor, sizes: Sizes, cause: str) -> Tensor:
+    """`source`, which must have these sizes, and is known to from here on."""
+    own = builder.sizing.matched(source.sizes, sizes, cause)
+    return source if own == source.sizes else builder.gather(source, own, lambda point: point)
 
 
 def convert(builder: Builder, source: Tensor, dtype: DType) -> Tensor:
@@ -190,9 +196,7 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         cause = f"{list(first.sizes)} and {list(part.sizes)} differ on another axis than {axis}"
         if part.rank != first.rank:
             raise ShapeError(cause)
-        sizes = tuple(
-            map(partial(builder.sizing.unified, cause=cause), sizes, with_axis(part.sizes, axis, 0))
-        )
+        sizes = builder.sizing.matched(sizes, with_axis(part.sizes, axis, 0), cause)
         if part.dtype is not first.dtype:
             raise ShapeError(f"{first.dtype.name} and {part.dtype.name} cannot be joined")
     filled = [part for part in parts if part.size]

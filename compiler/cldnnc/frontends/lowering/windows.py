@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point, misfit
+from cldnnc.frontends.builder import Builder, Point, fixed_shape, misfit
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
 from cldnnc.ir import functions as fn
@@ -16,8 +16,8 @@ from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.extents import offset
-from cldnnc.ir.index import Index, unflatten, with_axis
+from cldnnc.ir.extents import offset, unflat
+from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.sizes import Dim, Size, Sizes
 
 PoolMode = Literal["max", "average", "average_no_padding"]
@@ -30,8 +30,8 @@ class Window:
     size: int
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    before: Size = 0
+    after: Size = 0
 
     def __post_init__(self) -> None:
         if min(self.size, self.stride, self.dilation) < 1:
@@ -55,12 +55,12 @@ class Window:
         return (count - 1) * self.stride + self.span - self.before - self.after
 
     def cell(self, output: Index, tap: Index) -> Index:
-        return output * self.stride + tap * self.dilation - self.before
+        return output * self.stride + tap * self.dilation - offset(self.before)
 
 
 def check_window(source: Tensor, sizes: Sequence[int]) -> None:
     if source.rank != len(sizes) + 2:
-        raise ShapeError(f"a window of {list(sizes)} does not fit an input of shape {list(source.shape)}")
+        raise ShapeError(f"a window of {list(sizes)} does not fit an input of shape {list(source.sizes)}")
 
 
 def window_counts(builder: Builder, source: Tensor, windows: Sequence[Window], ceil: bool = False) -> Sizes:
@@ -88,25 +88,27 @@ def window_value(source: Tensor, windows: Sequence[Window], point: Point, tap: P
 def add_per_feature(builder: Builder, source: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return source
-    if bias.size != source.shape[1]:
-        raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit {source.shape[1]} output features")
+    cause = f"a bias of shape {list(bias.sizes)} does not fit {source.sizes[1]} output features"
+    builder.sizing.unified(sz.product(bias.sizes), source.sizes[1], cause)
     return builder.compute(
-        source.sizes, source.dtype, lambda at: source[at] + bias[unflatten(at[1], bias.shape)]
+        source.sizes, source.dtype, lambda at: source[at] + bias[unflat(at[1], bias.sizes)]
     )
 
 
-def check_weights(source: Tensor, weights: Tensor, groups: int) -> None:
+def check_weights(builder: Builder, source: Tensor, weights: Tensor, groups: int) -> None:
     if weights.rank != source.rank or source.rank < 3:
         raise misfit("weights", weights, source)
-    if groups < 1 or source.shape[1] % groups or weights.shape[0] % groups:
+    fixed_shape(weights, "its weights")
+    features, taken = source.sizes[1], weights.shape[1] * groups
+    if groups < 1 or sz.lowest(features % groups) or weights.shape[0] % groups:
         raise ShapeError(
-            f"{groups} groups do not divide {source.shape[1]} input and {weights.shape[0]} output features"
+            f"{groups} groups do not divide {features} input and {weights.shape[0]} output features"
         )
-    if weights.shape[1] * groups != source.shape[1]:
-        raise ShapeError(
-            f"weights of shape {list(weights.shape)} in {groups} group(s) take {weights.shape[1] * groups} "
-            f"features, but the input of shape {list(source.shape)} has {source.shape[1]}"
-        )
+    cause = (
+        f"weights of shape {list(weights.sizes)} in {groups} group(s) take {taken} "
+        f"features, but the input of shape {list(source.sizes)} has {features}"
+    )
+    builder.sizing.unified(features, taken, cause)
 
 
 def convolution(
@@ -118,26 +120,37 @@ def convolution(
     zero_points: ZeroPoints | None = None,
 ) -> Tensor:
     """Weights are `[o, i / groups, ...]`. Sums and the result have the type that they have in `matmul`."""
-    check_weights(source, weights, groups)
+    check_weights(builder, source, weights, groups)
     if tuple(window.size for window in windows) != weights.shape[2:]:
-        raise ShapeError(f"the window does not match weights of shape {list(weights.shape)}")
-    if any(window.before < 0 or window.after < 0 for window in windows):
+        raise ShapeError(f"the window does not match weights of shape {list(weights.sizes)}")
+    if any(sz.lowest(window.before) < 0 or sz.lowest(window.after) < 0 for window in windows):
         raise ShapeError("a convolution's padding cannot be negative")
-    if not weights.is_fixed:
-        raise ShapeError(f"the shape of its weights, {list(weights.sizes)}, must be fixed")
-    builder.sizing.unified(source.sizes[1], source.shape[1], "the input has other features than the weights")
     shape = (source.sizes[0], weights.shape[0], *window_counts(builder, source, windows))
     dtype = DType.i32 if zero_points else source.dtype
     if source.size == 0:
         return builder.compute(shape, dtype, lambda _: 0)
-    strides, dilations, pads = zip(*((w.stride, w.dilation, w.before) for w in windows), strict=True)
-    image, kernel = (
-        factor(tensor, with_axis(tensor.sizes, 1, tensor.shape[1]), dtype, zero)
-        for tensor, zero in zip((source, weights), zero_points or (None, None), strict=True)
+    strides, dilations, pads = zip(
+        *((w.stride, w.dilation, sz.lowest(w.before)) for w in windows), strict=True
     )
+    first, second = zero_points or (None, None)
+    image = factor(source, with_axis(source.sizes, 1, weights.shape[1] * groups), dtype, first)
+    image = _after_zeros(image, (0, 0, *(w.before - sz.lowest(w.before) for w in windows)))
+    kernel = factor(weights, weights.sizes, dtype, second)
     return builder.emit(
         ops.Conv(sz.largest(shape), image, kernel, strides, dilations, pads, groups), dtype, sizes=shape
     )
+
+
+def _after_zeros(image: ops.Operand, widths: Sizes) -> ops.Operand:
+    """With the share of the padding that varies, as SAME padding does with a stride."""
+    if sz.is_fixed(widths):
+        return image
+    sizes = tuple(size + width for size, width in zip(image.sizes, widths, strict=True))
+    shape = sz.largest(sizes)
+    cells = [index - offset(width) for index, width in zip(axes(shape), widths, strict=True)]
+    value = image.at(list(map(Index.clamp, cells, image.shape)))
+    is_real = fn.all_of(fn.position(cell) >= 0 for cell in cells if cell.low < 0)
+    return ops.Operand(shape, fn.where(is_real, value, 0), sizes)
 
 
 def pool(
@@ -149,8 +162,9 @@ def pool(
     # Without dilation, a clamped index repeats a cell of the same window, which no maximum notices.
     clamps = all(
         window.dilation == 1
-        and window.before < window.size
         and isinstance(extent, int)
+        and isinstance(window.before, int)
+        and window.before < window.size
         and sz.highest(size - 1) * window.stride - window.before < extent
         for window, size, extent in zip(windows, sizes, source.sizes[2:], strict=True)
     )
@@ -183,28 +197,28 @@ def pool(
     )
 
 
-def _cells_between(window: Window, output: Index, low: int, high: Size) -> Expr | int:
+def _cells_between(window: Window, output: Index, low: Size, high: Size) -> Expr | int:
     """How many of a window's cells lie in `range(low, high)`."""
     start = window.cell(output, Index())
-    if start.low >= low and start.high + window.span <= sz.lowest(high):
+    if start.low >= sz.highest(low) and start.high + window.span <= sz.lowest(high):
         return window.size
-    first = ((low - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
+    first = ((offset(low) - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
     end = ((offset(high) - start + window.dilation - 1) // window.dilation).clamp(window.size + 1)
     return fn.maximum(end - first, 1)
 
 
 def local_response_norm(
-    builder: Builder, source: Tensor, axes: Sequence[int], size: int, k: float, alpha: float, beta: float
+    builder: Builder, source: Tensor, along: Sequence[int], size: int, k: float, alpha: float, beta: float
 ) -> Tensor:
-    """`x * (k + alpha * mean of squares) ** -beta`, over a window of `size` on each of `axes`."""
+    """`x * (k + alpha * mean of squares) ** -beta`, over a window of `size` on each axis of `along`."""
 
     def square(point: Point, tap: Point) -> Expr:
         cells = list(point)
-        for axis, step in zip(axes, tap, strict=True):
+        for axis, step in zip(along, tap, strict=True):
             cells[axis] += step - (size - 1) // 2
         value = source[tuple(cells)]
         return fn.where(fn.inside(cells, source.sizes), value * value, 0)
 
-    total = builder.fold("add", source.sizes, [size] * len(axes), square)
-    weight = float(alpha) / size ** len(axes)
+    total = builder.fold("add", source.sizes, [size] * len(along), square)
+    weight = float(alpha) / size ** len(along)
     return builder.elementwise(lambda x, sums: x * fn.power(sums * weight + k, -float(beta)), source, total)

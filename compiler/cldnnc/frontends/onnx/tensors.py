@@ -18,6 +18,7 @@ from cldnnc.common.file_kinds import FileKind, kind_of
 from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.sizes import largest
 
 ONNX_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 _DTYPES: dict[int, DType] = {code: dtype for dtype, code in ONNX_TYPES.items()}
@@ -133,7 +134,7 @@ class Stored:
         if isinstance(self._proto, TensorProto):
             return self._dense(self._proto)
         values, places = self._dense(self._proto.values), self._dense(self._proto.indices)
-        shape = checked_shape(self._proto.dims, DType.of(values.dtype))
+        shape = largest(checked_shape(self._proto.dims, DType.of(values.dtype)))
         self._files.count_sparse(math.prod(shape) * values.itemsize)
         dense = np.zeros(shape, values.dtype)
         try:

@@ -70,6 +70,6 @@ def arange(call: Call, first: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 @operator("EyeLike")
 def eye_like(call: Call, x: Tensor) -> Tensor:
     if x.rank != 2:
-        raise ShapeError(f"its input must be a matrix, not of shape {list(x.shape)}")
+        raise ShapeError(f"its input must be a matrix, not of shape {list(x.sizes)}")
     dtype = dtype_of(call["dtype"]) if call["dtype"] else x.dtype
     return call.builder.compute(x.sizes, dtype, lambda point: fn.equal(point[1] - point[0] - call["k"], 0))

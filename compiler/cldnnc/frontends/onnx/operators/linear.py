@@ -1,19 +1,21 @@
 """Matrix products and Einsum."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, broadcast_shape, misfit
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, misfit
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.onnx.operators.normalization import probabilities
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import Index, unflatten
+from cldnnc.ir.extents import unflat
+from cldnnc.ir.index import Index
+from cldnnc.ir.sizes import Size
 
 
 @operator("MatMul")
@@ -35,8 +37,9 @@ def gemm(call: Call, left: Tensor, right: Tensor, bias: Tensor | None = None) ->
     columns = transposed(builder, right) if call["transB"] else right
     result = scaled(matmul(builder, rows, columns), call["alpha"])
     if bias and call["beta"]:
-        if builder.broadcast(result.sizes, bias.sizes) != result.sizes:
-            raise misfit("a bias", bias, result, "a product")
+        builder.sizing.require_spread(
+            bias.sizes, result.sizes, str(misfit("a bias", bias, result, "a product"))
+        )
         result = builder.elementwise(Expr.__add__, result, scaled(bias, call["beta"]))
     return views.convert(builder, result, left.dtype)
 
@@ -48,8 +51,9 @@ class _Term:
     tensor: Tensor
     labels: Sequence[str]
 
-    def at(self, indices: Mapping[str, Index]) -> Expr:
-        return broadcast_load(self.tensor, [indices[label] for label in self.labels])
+    def at(self, indices: Mapping[str, Index], sizes: Mapping[str, Size]) -> Expr:
+        whole = tuple(sizes[label] for label in self.labels)
+        return broadcast_load(self.tensor, [indices[label] for label in self.labels], whole)
 
 
 def _labels(text: str, dots: int) -> list[str]:
@@ -69,10 +73,10 @@ def einsum(call: Call, *inputs: Tensor) -> Tensor:
     ]
     if len(texts) != len(inputs) or any(len(term.labels) != term.tensor.rank for term in terms):
         raise ShapeError(f"the equation {call['equation']!r} does not fit its inputs")
-    sizes: dict[str, int] = {}
+    sizes: dict[str, Size] = {}
     for term in terms:
-        for label, size in zip(term.labels, term.tensor.shape, strict=True):
-            (sizes[label],) = broadcast_shape((sizes.get(label, 1),), (size,))
+        for label, size in zip(term.labels, term.tensor.sizes, strict=True):
+            (sizes[label],) = call.builder.broadcast((sizes.get(label, 1),), (size,))
     if not arrow:
         uses = Counter(sources)
         result = "..." + "".join(sorted(label for label in uses if label.isalpha() and uses[label] == 1))
@@ -87,7 +91,7 @@ def einsum(call: Call, *inputs: Tensor) -> Tensor:
 
 
 def _grouped(
-    builder: Builder, term: _Term, groups: Sequence[Sequence[str]], sizes: Mapping[str, int]
+    builder: Builder, term: _Term, groups: Sequence[Sequence[str]], sizes: Mapping[str, Size]
 ) -> Tensor:
     """One axis for each group of labels, summed over the labels that are in none."""
     summed = [label for label in dict.fromkeys(term.labels) if not any(label in group for group in groups)]
@@ -95,18 +99,20 @@ def _grouped(
     def element(point: Point, step: Point) -> Expr:
         indices = dict(zip(summed, step, strict=True))
         for group, index in zip(groups, point, strict=True):
-            extents = [max(sizes[label], 1) for label in group]
-            indices.update(zip(group, unflatten(index, extents), strict=True))
-        return term.at(indices)
+            extents = [1 if sizes[label] == 0 else sizes[label] for label in group]
+            indices.update(zip(group, unflat(index, extents), strict=True))
+        return term.at(indices, sizes)
 
-    shape = [math.prod(sizes[label] for label in group) for group in groups]
+    shape = [sz.product(sizes[label] for label in group) for group in groups]
     if not summed:
         return builder.compute(shape, term.tensor.dtype, lambda point: element(point, ()))
     total = builder.fold("add", shape, [sizes[label] for label in summed], element)
     return views.convert(builder, total, term.tensor.dtype)
 
 
-def _contract(builder: Builder, left: _Term, right: _Term, kept: set[str], sizes: Mapping[str, int]) -> _Term:
+def _contract(
+    builder: Builder, left: _Term, right: _Term, kept: set[str], sizes: Mapping[str, Size]
+) -> _Term:
     shared = [label for label in dict.fromkeys(left.labels) if label in right.labels]
     batch = [label for label in shared if label in kept]
     inner = [label for label in shared if label not in kept]
@@ -114,11 +120,13 @@ def _contract(builder: Builder, left: _Term, right: _Term, kept: set[str], sizes
         [label for label in dict.fromkeys(term.labels) if label in kept and label not in shared]
         for term in (left, right)
     )
+    # Rows whose number varies along several labels stay several axes, so that nothing divides at run time.
+    outer = [] if sz.is_fixed(sizes[label] for label in rows[1:]) else rows[:-1]
     leading = [[label] for label in batch]
     product = matmul(
         builder,
-        _grouped(builder, left, [*leading, rows, inner], sizes),
-        _grouped(builder, right, [*leading, inner, columns], sizes),
+        _grouped(builder, left, [*leading, *([label] for label in outer), rows[len(outer) :], inner], sizes),
+        _grouped(builder, right, [*leading, *([] for _ in outer), inner, columns], sizes),
     )
     labels = [*batch, *rows, *columns]
     return _Term(views.reshape(builder, product, [sizes[label] for label in labels]), labels)

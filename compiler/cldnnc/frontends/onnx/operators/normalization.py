@@ -13,6 +13,7 @@ from cldnnc.frontends.lowering import reductions, views, windows
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import with_axis
@@ -37,11 +38,11 @@ def softmax(call: Call, x: Tensor) -> Tensor:
 @operator("Hardmax")
 def hardmax(call: Call, x: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call["axis"], x.rank)
-    flat = (*x.shape[:axis], math.prod(x.shape[axis:]))
+    flat = (*x.sizes[:axis], sz.product(x.sizes[axis:]))
     rows = x if call.version >= 13 else views.reshape(builder, x, flat)
     best = reductions.arg_extreme(builder, rows, "max", axis)
-    marked = builder.compute(rows.shape, x.dtype, lambda at: fn.equal(best[with_axis(at, axis, 0)], at[axis]))
-    return views.reshape(builder, marked, x.shape)
+    marked = builder.compute(rows.sizes, x.dtype, lambda at: fn.equal(best[with_axis(at, axis, 0)], at[axis]))
+    return views.reshape(builder, marked, x.sizes)
 
 
 def _inverse_root(call: Call, variance: Tensor) -> Tensor:
@@ -70,9 +71,11 @@ def _standardized(
 
 
 def _per_channel(builder: Builder, values: Tensor, x: Tensor) -> Tensor:
-    if x.rank < 2 or values.shape != x.shape[1 : 1 + max(values.rank, 1)]:
-        raise misfit("a parameter", values, x)
-    return views.reshape(builder, values, (*values.shape, *[1] * (x.rank - 1 - values.rank)))
+    fault = misfit("a parameter", values, x)
+    if x.rank < 2:
+        raise fault
+    values = views.fitted(builder, values, x.sizes[1 : 1 + max(values.rank, 1)], str(fault))
+    return views.reshape(builder, values, (*values.sizes, *[1] * (x.rank - 1 - values.rank)))
 
 
 @operator("LayerNormalization")
@@ -103,22 +106,22 @@ def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     """Before opset 21 the scale and the bias are per group, and from then on per channel."""
     builder, groups = call.builder, call["num_groups"]
-    grouped = views.reshape(builder, x, (x.shape[0], groups, x.shape[1] // max(groups, 1), *x.shape[2:]))
-    shape = (groups, grouped.shape[2] if call.version >= 21 else 1, *[1] * (x.rank - 2))
+    grouped = views.reshape(builder, x, (x.sizes[0], groups, x.sizes[1] // max(groups, 1), *x.sizes[2:]))
+    shape = (groups, grouped.sizes[2] if call.version >= 21 else 1, *[1] * (x.rank - 2))
     gain, shift = (views.reshape(builder, values, shape) for values in (scale, bias))
     result, _ = _standardized(call, grouped, range(2, grouped.rank), gain, shift)
-    return views.reshape(builder, result, x.shape)
+    return views.reshape(builder, result, x.sizes)
 
 
 @operator("BatchNormalization")
 def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
     builder = call.builder
-    source = x if x.rank > 1 else views.reshape(builder, x, (x.size, 1))
+    source = x if x.rank > 1 else views.reshape(builder, x, (sz.product(x.sizes), 1))
     scale, bias, mean, variance = (_per_channel(builder, values, source) for values in parameters)
     if call["training_mode"]:
         result, batch = _standardized(call, source, [0, *range(2, x.rank)], scale, bias)
         running = map(partial(_running, call), parameters[2:], (batch.mean, batch.variance))
-        return [views.reshape(builder, result, x.shape), *running]
+        return [views.reshape(builder, result, x.sizes), *running]
     wide = x.dtype.widened
     factor = builder.elementwise(Expr.__mul__, scale, _inverse_root(call, variance), dtype=wide)
     shift = builder.elementwise(lambda plus, centre, by: plus - centre * by, bias, mean, factor, dtype=wide)
@@ -127,7 +130,7 @@ def batch_norm(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
 
 
 def _running(call: Call, old: Tensor, current: Tensor) -> Tensor:
-    kept, current = call["momentum"], views.reshape(call.builder, current, old.shape)
+    kept, current = call["momentum"], views.reshape(call.builder, current, old.sizes)
     return call.builder.elementwise(
         lambda past, now: past * kept + now * (1 - kept), old, current, dtype=old.dtype
     )

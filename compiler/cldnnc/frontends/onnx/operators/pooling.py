@@ -19,12 +19,14 @@ from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_wind
 from cldnnc.frontends.onnx.operators.indexing import scatter
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
-from cldnnc.ir.index import flatten
+from cldnnc.ir.extents import flat
+from cldnnc.ir.sizes import Sizes
 
 
-def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Shape]:
+def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Sizes]:
     windows = windows_over(call, x, call["kernel_shape"])
     return windows, window_counts(call.builder, x, windows, ceil=bool(call["ceil_mode"]))
 
@@ -33,7 +35,7 @@ def _geometry(call: Call, x: Tensor) -> tuple[list[Window], Shape]:
 def average_pool(call: Call, x: Tensor) -> Tensor:
     windows, sizes = _geometry(call, x)
     dilated = any(window.dilation > 1 for window in windows)
-    unpadded = not any(window.before or window.after for window in windows)
+    unpadded = all(window.before == window.after == 0 for window in windows)
     if (
         call["count_include_pad"]
         and dilated
@@ -49,7 +51,7 @@ def average_pool(call: Call, x: Tensor) -> Tensor:
 
 @operator("MaxPool", auto_pad=AUTO_PADS, storage_order=(0, 1))
 def max_pool(call: Call, x: Tensor) -> list[Tensor]:
-    builder, image = call.builder, x.shape[2:]
+    builder, image = call.builder, x.sizes[2:]
     windows, sizes = _geometry(call, x)
     best = pool(builder, x, "max", windows, sizes)
     if call.output_count == 1:
@@ -59,26 +61,25 @@ def max_pool(call: Call, x: Tensor) -> list[Tensor]:
         cells = window_cells(windows, point, tap)
         value = x[(*point[:2], *cells)]
         found = fn.inside(cells, image) & (fn.equal(value, best[point]) | fn.is_nan(value))
-        return fn.where(found, fn.cast(flatten((*point[:2], *cells), x.shape), DType.i64), x.size)
+        return fn.where(found, fn.cast(flat((*point[:2], *cells), x.sizes), DType.i64), x.size)
 
-    positions = builder.fold("min", best.shape, call["kernel_shape"], candidate)
+    positions = builder.fold("min", best.sizes, call["kernel_shape"], candidate)
     if call["storage_order"]:
-        column_major = (*x.shape[:2], *image[::-1])
-        numbers = builder.compute(x.shape, DType.i64, lambda at: flatten((*at[:2], *at[:1:-1]), column_major))
+        column_major = (*x.sizes[:2], *image[::-1])
+        numbers = builder.compute(x.sizes, DType.i64, lambda at: flat((*at[:2], *at[:1:-1]), column_major))
         positions = views.take(builder, views.reshape(builder, numbers, [-1]), positions, 0)
     return [best, positions]
 
 
 @operator("MaxUnpool")
 def max_unpool(call: Call, x: Tensor, positions: Tensor, output_shape: Tensor | None = None) -> Tensor:
-    windows = zip(declared_windows(call, call["kernel_shape"]), x.shape[2:], strict=True)
+    windows = zip(declared_windows(call, call["kernel_shape"]), x.sizes[2:], strict=True)
     image = [window.covered(size) for window, size in windows]
-    if positions.shape != x.shape:
-        raise misfit("indices", positions, x)
-    shape = call.numbers(output_shape) if output_shape else [*x.shape[:2], *image]
-    zeros = views.reshape(call.builder, call.builder.compute(shape, x.dtype, lambda _: 0), [-1])
+    call.builder.sizing.matched(positions.sizes, x.sizes, str(misfit("indices", positions, x)))
+    shape = call.builder.checked_sizes(call.sizes(output_shape) if output_shape else [*x.sizes[:2], *image])
+    zeros = call.builder.compute([sz.product(shape)], x.dtype, lambda _: 0)
     result = scatter(call, zeros, x, lambda point: [positions[point]])
-    return views.reshape(call.builder, call.builder.checked(result, positions, 0, zeros.size - 1), shape)
+    return views.reshape(call.builder, call.builder.checked(result, positions, 0, zeros.sizes[0] - 1), shape)
 
 
 def _norm(call: Call, x: Tensor, summed: Callable[[Callable[[Expr], Expr]], Tensor]) -> Tensor:
@@ -97,7 +98,7 @@ def lp_pool(call: Call, x: Tensor) -> Tensor:
             value, real = window_value(x, windows, point, tap)
             return fn.where(real, term(value), 0)
 
-        return call.builder.fold("add", (*x.shape[:2], *sizes), call["kernel_shape"], cell)
+        return call.builder.fold("add", (*x.sizes[:2], *sizes), call["kernel_shape"], cell)
 
     return _norm(call, x, summed)
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from cldnnc.common.arithmetic import ceil_div
-from cldnnc.frontends.builder import Builder, Point, broadcast_shape, misfit
+from cldnnc.frontends.builder import Builder, Point, broadcast_load, fixed_shape, misfit
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul
 from cldnnc.frontends.lowering.windows import add_per_feature, convolution
@@ -11,8 +10,9 @@ from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, windows_over
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Scalar, Tensor
 from cldnnc.ir.index import with_axis
 
 
@@ -31,10 +31,13 @@ def _parameter(call: Call, x: Tensor, values: Tensor | None) -> Callable[[Point]
     if not values or values.size == 1:
         return lambda _: scalar(values) if values else 0
     axis, block = views.checked_axis(call.get("axis", 1), x.rank), call["block_size"]
-    expected = with_axis(x.shape, axis, ceil_div(x.shape[axis], block)) if block else (x.shape[axis],)
-    if values.shape != expected:
-        raise ShapeError(f"a scale or zero point has the shape {list(values.shape)}, not {list(expected)}")
-    return lambda point: values[with_axis(point, axis, point[axis] // block) if block else point[axis]]
+    expected = with_axis(x.sizes, axis, sz.ceiling(x.sizes[axis], block)) if block else (x.sizes[axis],)
+    cause = f"a scale or zero point has the shape {list(values.sizes)}, not {list(expected)}"
+    if block or values.rank != 1:
+        call.builder.sizing.matched(values.sizes, expected, cause)
+        return lambda point: values[with_axis(point, axis, point[axis] // block)]
+    call.builder.sizing.require_spread(values.sizes, expected, cause)
+    return lambda point: broadcast_load(values, [point[axis]], expected)
 
 
 def _division_type(call: Call, scale: Tensor) -> DType:
@@ -55,7 +58,7 @@ def quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -
         steps = fn.cast(value, precision) / fn.cast(scale_at(point), precision)
         return _quantized(fn.cast(steps, precision), zero_at(point), dtype)
 
-    return call.builder.compute(x.shape, dtype, element)
+    return call.builder.compute(x.sizes, dtype, element)
 
 
 @operator("DequantizeLinear")
@@ -68,7 +71,7 @@ def dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None)
         steps = fn.cast(x[point], DType.f32)
         return (steps - zero_at(point) if zero else steps) * scale_at(point)
 
-    return call.builder.compute(x.shape, dtype, element)
+    return call.builder.compute(x.sizes, dtype, element)
 
 
 @operator("DynamicQuantizeLinear")
@@ -94,8 +97,8 @@ def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tenso
     if values.size == 1:
         return views.reshape(builder, values, ())
     shaped = views.reshape(builder, values, (-1, *[1] * (-axis - 1))) if values.rank == 1 else values
-    if broadcast_shape(shaped.shape, target.shape) != target.shape:
-        raise misfit("a scale or zero point", values, target, "a tensor")
+    cause = str(misfit("a scale or zero point", values, target, "a tensor"))
+    builder.sizing.require_spread(shaped.sizes, target.sizes, cause)
     return shaped
 
 
@@ -134,7 +137,7 @@ def integer_conv(
     call: Call, x: Tensor, weights: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None
 ) -> Tensor:
     zeros = _zero_along(call, x_zero, x, 1 - x.rank), _zero_along(call, weight_zero, weights, -weights.rank)
-    windows = windows_over(call, x, weights.shape[2:])
+    windows = windows_over(call, x, fixed_shape(weights, "its weights")[2:])
     return convolution(call.builder, x, weights, windows, call["group"], zeros)
 
 

@@ -1,7 +1,7 @@
 """Reductions, running sums and rankings."""
 
 from cldnnc.frontends.lowering import reductions, views
-from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 
@@ -68,7 +68,7 @@ def arg_extreme(call: Call, x: Tensor) -> Tensor:
 
 @operator("TopK")
 def top_k(call: Call, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
-    builder, count = call.builder, call.number(k) if k else call["k"]
+    builder, count = call.builder, call.sizes(single(k))[0] if k else call["k"]
     positions = reductions.top_positions(builder, x, call["axis"], count, bool(call.get("largest", 1)))
     return [
         views.take_along(builder, x, positions, call["axis"]),
@@ -80,9 +80,10 @@ def top_k(call: Call, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
 def cumulative(call: Call, x: Tensor, along: Tensor) -> Tensor:
     builder, axis = call.builder, views.checked_axis(call.number(along), x.rank)
     is_sum = call.operator == "CumSum"
+    backward = views.Cells(x.sizes[axis] - 1, x.sizes[axis], -1)
 
     def directed(tensor: Tensor) -> Tensor:
-        return views.narrow(builder, tensor, axis, range(x.shape[axis])[::-1]) if call["reverse"] else tensor
+        return views.narrow(builder, tensor, axis, backward) if call["reverse"] else tensor
 
     terms = directed(x)
     if call["exclusive"]:

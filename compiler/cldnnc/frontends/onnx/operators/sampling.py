@@ -12,7 +12,9 @@ from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
+from cldnnc.ir.extents import as_real, not_past
 from cldnnc.ir.index import Index
+from cldnnc.ir.sizes import Size
 
 Taps = list[tuple[Expr, Expr]]  # cells along one axis, each with its weight
 
@@ -53,11 +55,12 @@ def _weighted(read: Callable[[Sequence[Expr]], Expr], taps: Sequence[Taps]) -> l
     ]
 
 
-def _reflected(place: Expr, low: float, high: float) -> Expr:
-    if high <= low:
+def _reflected(place: Expr, low: float, high: Expr | float) -> Expr:
+    if not isinstance(high, Expr) and high <= low:
         return fn.constant(low, place.dtype)
-    folded = fn.apply("rem", abs(place - low), 2 * (high - low))
-    return low + fn.minimum(folded, 2 * (high - low) - folded)
+    period = fn.maximum(2 * (high - low), 1) if isinstance(high, Expr) else 2 * (high - low)
+    folded = fn.apply("rem", abs(place - low), period)
+    return low + fn.minimum(folded, period - folded)
 
 
 @operator(
@@ -66,12 +69,15 @@ def _reflected(place: Expr, low: float, high: float) -> Expr:
     padding_mode=("zeros", "border", "reflection"),
 )
 def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
-    image, padding = x.shape[2:], call["padding_mode"]
-    if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(image)) or len(image) > 4:
-        raise misfit("a grid", grid, x)
+    image, padding = x.sizes[2:], call["padding_mode"]
+    fault = misfit("a grid", grid, x)
+    if grid.rank != x.rank or not 0 < len(image) <= 4:
+        raise fault
+    call.builder.sizing.matched((grid.sizes[0], grid.sizes[-1]), (x.sizes[0], len(image)), str(fault))
     margin = 0.0 if call["align_corners"] else 0.5
 
-    def taps(normalized: Expr, extent: int) -> Taps:
+    def taps(normalized: Expr, size: Size) -> Taps:
+        extent = as_real(size)
         place = (normalized + 1) * ((extent - 1) / 2 + margin) - margin
         if call["mode"] == "nearest":
             found: Taps = [(_cell(fn.apply("rint", place)), fn.constant(1, place.dtype))]
@@ -84,7 +90,7 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
 
     def element(point: Point) -> Expr:
         def read(cells: Sequence[Expr]) -> Expr:
-            value = x[(*point[:2], *cells)]
+            value = x[(*point[:2], *map(not_past, cells, image))]
             inside = [(cell >= 0) & (cell < extent) for cell, extent in zip(cells, image, strict=True)]
             return fn.where(fn.all_of(inside), value, 0) if padding == "zeros" else value
 
@@ -95,7 +101,7 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
             return read([cell for ((cell, _),) in along])
         return reduce(Expr.__add__, _weighted(read, along))
 
-    return call.builder.compute((*x.shape[:2], *grid.shape[1:-1]), x.dtype, element)
+    return call.builder.compute((*x.sizes[:2], *grid.sizes[1:-1]), x.dtype, element)
 
 
 class _Bins:
@@ -103,7 +109,7 @@ class _Bins:
 
     def __init__(self, call: Call, x: Tensor, rois: Tensor, axis: int) -> None:
         self._call, self._rois, self._axis = call, rois, axis
-        self.extent = x.shape[2 + axis]
+        self.extent = x.sizes[2 + axis]
         self.size: int = call["output_width" if axis else "output_height"]
         self.fixed: int = max(call["sampling_ratio"], 0)
         # Adaptive samples are nearly a cell apart, so few more than `extent` can fall on the image.
@@ -126,19 +132,25 @@ class _Bins:
         place = origin + (number + 0.5) * width / count
         counted = exists & (place >= -1) & (place <= self.extent)
         taps = _linear_taps(fn.clip(place, 0, self.extent - 1))
-        return [(cell, fn.where(counted, weight, 0)) for cell, weight in taps], exists, count
+        return (
+            [(not_past(cell, self.extent), fn.where(counted, weight, 0)) for cell, weight in taps],
+            exists,
+            count,
+        )
 
 
 @operator("RoiAlign", mode=("avg", "max"), coordinate_transformation_mode=("half_pixel", "output_half_pixel"))
 def roi_align(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
-    if x.rank != 4 or rois.shape != (images.size, 4) or images.rank != 1:
-        raise misfit("regions", rois, x)
-    return call.builder.checked(_aligned(call, x, rois, images), images, 0, x.shape[0] - 1, "a batch index")
+    fault = misfit("regions", rois, x)
+    if x.rank != 4 or images.rank != 1:
+        raise fault
+    call.builder.sizing.matched(rois.sizes, (*images.sizes, 4), str(fault))
+    return call.builder.checked(_aligned(call, x, rois, images), images, 0, x.sizes[0] - 1, "a batch index")
 
 
 def _aligned(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
     rows, columns = _Bins(call, x, rois, 0), _Bins(call, x, rois, 1)
-    shape = (images.size, x.shape[1], rows.size, columns.size)
+    shape = (*images.sizes, x.sizes[1], rows.size, columns.size)
     if call["mode"] == "avg" and not rows.fixed:
         return _separable_average(call, x, images, rows, columns)
 
@@ -172,18 +184,18 @@ def _separable_average(call: Call, x: Tensor, images: Tensor, rows: _Bins, colum
             hits = [fn.where(fn.equal(cell, point[2]), weight, 0) for cell, weight in taps]
             return reduce(Expr.__add__, hits) / count
 
-        return builder.fold("add", (images.size, bins.size, bins.extent), [bins.steps], term)
+        return builder.fold("add", (*images.sizes, bins.size, bins.extent), [bins.steps], term)
 
     down, across = shares(rows), shares(columns)
     strips = builder.fold(
         "add",
-        (images.size, x.shape[1], rows.size, columns.extent),
+        (*images.sizes, x.sizes[1], rows.size, columns.extent),
         [rows.extent],
         lambda at, step: down[at[0], at[2], step[0]] * x[images[at[0]], at[1], step[0], at[3]],
     )
     total = builder.fold(
         "add",
-        (*strips.shape[:3], columns.size),
+        (*strips.sizes[:3], columns.size),
         [columns.extent],
         lambda at, step: across[at[0], at[3], step[0]] * strips[*at[:3], step[0]],
     )
@@ -193,8 +205,10 @@ def _separable_average(call: Call, x: Tensor, images: Tensor, rows: _Bins, colum
 @operator("MaxRoiPool")
 def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
     bins: list[int] = call["pooled_shape"]
-    if x.rank != 4 or rois.rank != 2 or rois.shape[1] != 5 or len(bins) != 2:
-        raise misfit("regions", rois, x)
+    fault = misfit("regions", rois, x)
+    if x.rank != 4 or rois.rank != 2 or len(bins) != 2:
+        raise fault
+    call.builder.sizing.unified(rois.sizes[1], 5, str(fault))
 
     def covers(roi: Index, axis: int, output: Index, cell: Index) -> Expr:
         scaled = (rois[roi, corner - axis] * call["spatial_scale"] for corner in (2, 4))
@@ -203,17 +217,17 @@ def max_roi_pool(call: Call, x: Tensor, rois: Tensor) -> Tensor:
         return ((offset + 1) * bins[axis] > length * output) & (offset * bins[axis] < length * (output + 1))
 
     def largest(axis: int, read: Callable[[Point, Index], Expr]) -> Tensor:
-        shape = (rois.shape[0], x.shape[1], bins[0], bins[1] if axis else x.shape[3])
+        shape = (rois.sizes[0], x.sizes[1], bins[0], bins[1] if axis else x.sizes[3])
 
         def term(point: Point, step: Point) -> Expr:
             return fn.where(
                 covers(point[0], axis, point[2 + axis], step[0]), read(point, step[0]), x.dtype.lowest
             )
 
-        return call.builder.fold("max", shape, [x.shape[2 + axis]], term)
+        return call.builder.fold("max", shape, [x.sizes[2 + axis]], term)
 
     strips = largest(0, lambda at, row: x[_cell(rois[at[0], 0]), at[1], row, at[3]])
     images = views.narrow(call.builder, rois, 1, range(1))
-    call.builder.checked(strips, images, 0, x.shape[0] - 1, "a batch index")
+    call.builder.checked(strips, images, 0, x.sizes[0] - 1, "a batch index")
     peaks = largest(1, lambda at, column: strips[*at[:3], column])
     return call.builder.elementwise(_zero_if_empty, peaks, dtype=x.dtype)

@@ -42,10 +42,14 @@ def split(call: Call, x: Tensor, sizes: Tensor | None = None) -> TensorList:
     extent = x.shape[axis]
     if sizes and sizes.rank:
         _require_few(sizes.size)
-        return TensorList(tuple(views.split_into(call.builder, x, axis, call.numbers(sizes))))
+        return TensorList(tuple(views.split_into(call.builder, x, axis, call.sizes(sizes))))
     size = call.number(sizes) if sizes else 1
     if size < 1:
         raise ShapeError(f"its parts cannot have the size {size}")
+    if x.sizes[axis] != extent:
+        raise UnsupportedError(
+            f"a sequence must have a fixed length, but axis {axis} of {list(x.sizes)} varies"
+        )
     starts = range(0, extent, size)
     _require_few(len(starts))
     builder = call.builder
