@@ -14,6 +14,7 @@ from cldnnc.frontends.onnx.registry import OPERATORS, Value
 from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, type_name
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.sizes import Dim, Size
 
 _OLDEST_OPSET = 7
 # The lowerings were written against this opset. A later version of an operator may mean something else.
@@ -108,7 +109,7 @@ class Signature:
             proto.attribute.append(item.proto)
             proto.attribute[-1].name = name
         types = [
-            helper.make_tensor_type_proto(ONNX_TYPES[value.dtype], value.shape)
+            helper.make_tensor_type_proto(ONNX_TYPES[value.dtype], list(map(_declared, value.sizes)))
             if isinstance(value, Tensor)
             else onnx.TypeProto()
             for value in inputs
@@ -125,6 +126,10 @@ class Signature:
 
     def _nearest(self, versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= self._opset), default=min(versions))
+
+
+def _declared(size: Size) -> int | str:
+    return repr(size) if isinstance(size, Dim) else size
 
 
 @lru_cache(maxsize=256)
