@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from cldnnc.ir.verify import verify
 from cldnnc.reference import Interpreter, evaluate_node
 
 
-def widest(source, spec):
+def widest(source, spec, may_open=lambda name, axis: True):
     """The shapes with a range around each size where the source allows one, and why it refuses others."""
     shapes = spec.shapes
 
@@ -35,7 +36,8 @@ def widest(source, spec):
         except CompileError as error:
             return str(error)
 
-    axes = [(name, axis) for name, shape in shapes.items() for axis in range(len(shape))][: limits.MAX_RANGES]
+    axes = [(name, axis) for name, shape in shapes.items() for axis in range(len(shape))]
+    axes = [axis for axis in axes if may_open(*axis)][: limits.MAX_RANGES]
     if not refusal(axes):
         return opened(axes), {}
     causes = {axis: refusal([axis]) for axis in axes}
@@ -60,7 +62,7 @@ def _poisoned(tensor, value):
     return whole
 
 
-def in_numpy(graph, feeds):
+def in_numpy(graph):
     """The reference, but with arrays of the largest shapes, and failing where a run would."""
 
     def evaluate(node, values):
@@ -71,10 +73,9 @@ def in_numpy(graph, feeds):
         return result
 
     verify(graph)
-    return Interpreter(graph, evaluate).run(feeds)
+    return Interpreter(graph, evaluate)
 
 
 def on_device(model, device=None, **options):
-    """A function from feeds to results."""
     bundle = cldnnc.compile(model, golden="none", **options)
-    return partial(run_poisoned, cldnnrt.load(bundle.to_bytes(), device=device))
+    return SimpleNamespace(run=partial(run_poisoned, cldnnrt.load(bundle.to_bytes(), device=device)))

@@ -13,11 +13,12 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.source import DeclaredShape, Source, Specialization
+from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.graph import Graph
+from cldnnc.ir.sizes import Sizes
 
 _EXAMPLE = "u8,nhwc,bgr,scale=1/255,mean=0.485,0.456,0.406,std=0.229,0.224,0.225"
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -114,7 +115,7 @@ class _Converted:
                     raise CompileError(f"--input for {name!r}: {error}") from None
         return graph
 
-    def _model_shape(self, name: str, shape: Shape) -> Shape:
+    def _model_shape(self, name: str, shape: tuple[int | Range, ...]) -> tuple[int | Range, ...]:
         """A shape may be given in the frame's order, where the number of channels shows that it is."""
         declared, conversion = self.input_shapes.get(name), self.conversions.get(name)
         if conversion and conversion.channels_last and declared and len(shape) == len(declared) >= 3:
@@ -124,7 +125,7 @@ class _Converted:
         return shape
 
 
-def _channel_axis(shape: Shape) -> int:
+def _channel_axis(shape: Sizes) -> int:
     """Channels come before height and width, unless the sizes show that they come last."""
     if len(shape) < 3 or (shape[-3] not in _CHANNEL_COUNTS and shape[-1] in _CHANNEL_COUNTS):
         return len(shape) - 1
@@ -133,10 +134,10 @@ def _channel_axis(shape: Shape) -> int:
 
 def _frame_order(seen: Tensor, conversion: Conversion) -> list[int]:
     """The model's axes in the order in which the frame has them."""
-    order, channel = list(range(seen.rank)), _channel_axis(seen.shape)
+    order, channel = list(range(seen.rank)), _channel_axis(seen.sizes)
     if conversion.channels_last is not None:
         if seen.rank < 3:
-            raise ValueError(f"an input of shape {list(seen.shape)} is not an image")
+            raise ValueError(f"an input of shape {list(seen.sizes)} is not an image")
         if conversion.channels_last != (channel == seen.rank - 1):
             order.insert(seen.rank - 1 if conversion.channels_last else seen.rank - 3, order.pop(channel))
     return order
@@ -144,10 +145,10 @@ def _frame_order(seen: Tensor, conversion: Conversion) -> list[int]:
 
 def _convert(graph: Graph, name: str, conversion: Conversion) -> Graph:
     seen, builder = graph.inputs[name], Builder()
-    order, axis = _frame_order(seen, conversion), _channel_axis(seen.shape)
-    channels = seen.shape[axis] if seen.rank else 1
+    order, axis = _frame_order(seen, conversion), _channel_axis(seen.sizes)
+    channels = seen.sizes[axis] if seen.rank else 1
     if conversion.swapped and channels != 3:
-        raise ValueError(f"bgr needs 3 channels, but the input of shape {list(seen.shape)} has {channels}")
+        raise ValueError(f"bgr needs 3 channels, but the input of shape {list(seen.sizes)} has {channels}")
     for key in ("scale", "mean", "std"):
         if (count := len(getattr(conversion, key))) not in (1, channels):
             raise ValueError(f"{key} has {count} values, but the input has {channels} channels")
@@ -167,7 +168,7 @@ def _convert(graph: Graph, name: str, conversion: Conversion) -> Graph:
         return (value * of_channel(conversion.scale) - of_channel(conversion.mean)) * of_channel(inverse)
 
     with builder.layer(name):
-        frame = builder.input(name, [seen.shape[at] for at in order], conversion.dtype or seen.dtype)
-        converted = builder.compute(seen.shape, seen.dtype, element)
+        frame = builder.input(name, [seen.sizes[at] for at in order], conversion.dtype or seen.dtype)
+        converted = builder.compute(seen.sizes, seen.dtype, element)
     nodes = [replace(node, output=seen) for node in builder.finish({name: converted}).nodes]
     return replace(graph, inputs={**graph.inputs, name: frame}, nodes=(*nodes, *graph.nodes))

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from cldnnc.frontends.builder import Builder
@@ -33,6 +33,16 @@ class Specialization:
     outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
     max_lengths: Mapping[str, int] = field(default_factory=dict)  # by the layer's name, or "*" for any
     constants: Mapping[str, Array] = field(default_factory=dict)  # the values of inputs that are fixed
+
+    def with_implied_dims(self, declared: Mapping[str, DeclaredShape | None]) -> "Specialization":
+        """With the named dimensions on which all the whole shapes that were asked for agree."""
+        sizes: dict[str, set[int | Range]] = {}
+        for name, shape in declared.items():
+            for dimension, size in zip(shape or (), self.shapes.get(name, ()), strict=False):
+                if isinstance(dimension, str):
+                    sizes.setdefault(dimension, set()).add(size)
+        implied = {dimension: found.pop() for dimension, found in sizes.items() if len(found) == 1}
+        return replace(self, dims={**implied, **self.dims})
 
     def input_sizes(self, builder: Builder, name: str, declared: DeclaredShape | None) -> Sizes:
         """Axes share a range if they have the name of one dimension."""

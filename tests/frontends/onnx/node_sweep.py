@@ -64,12 +64,10 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _atol(case, answers, ranges):
+def _atol(case, answers):
     if case.name.startswith("test_bernoulli"):  # the answer is one draw from another generator
         return 1
     if case.name.startswith("test_dft"):  # its answers have rounding errors of 2e-7 where the sum is 0
-        return float(np.spacing(np.abs(answers[0]).max()))
-    if ranges and case.name.startswith("test_stft"):  # only a length that is fixed makes sums cancel exactly
         return float(np.spacing(np.abs(answers[0]).max()))
     return case.atol
 
@@ -82,10 +80,9 @@ def _with_ranges(target, device, fixed_axes, declared, spec):
     ranges, refused = ranged.widest(read(model), spec)
     fixed_axes.update(refused)
     if target == "reference":
-        return partial(ranged.in_numpy, read(model).lower(replace(spec, shapes=ranges)))
-    return ranged.on_device(
-        model, device, shapes=ranged.spelled(ranges), constants=spec.constants, target=target
-    )
+        return ranged.in_numpy(read(model).lower(replace(spec, shapes=ranges))).run
+    options = {"shapes": ranged.spelled(ranges), "constants": spec.constants, "target": target}
+    return ranged.on_device(model, device, **options).run
 
 
 def run_case(case, target, ranges=False, **options):
@@ -110,7 +107,7 @@ def run_case(case, target, ranges=False, **options):
     try:
         for outputs, expected in results:
             answers = [_array(item) for item in expected]
-            Runner.assert_similar_outputs(answers, outputs, case.rtol, _atol(case, answers, ranges))
+            Runner.assert_similar_outputs(answers, outputs, case.rtol, _atol(case, answers))
     except AssertionError as error:
         return "wrong", str(error)[:2000]
     return "passed", "\n".join(f"{axis}: {cause}" for axis, cause in fixed_axes.items())

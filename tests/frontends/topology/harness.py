@@ -10,6 +10,7 @@ from cldnnc.frontends.topology import read
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.verify import verify
 from cldnnc.reference import Interpreter
+from tests.frontends import ranged
 
 
 class Stored:
@@ -79,15 +80,37 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+def _with_ranges(source, target):
+    """Axes of size 1 stay so after the first, since clDNN's four-axis shapes give them a meaning."""
+    source = dict(source)
+    shapes = {x["id"]: tuple(x["shape"]) for x in source["primitives"] if x["type"] == "input_layout"}
+    source["primitives"] = [
+        x | {"shape": [f"{x['id']}{axis}" for axis in range(len(x["shape"]))]} if x["id"] in shapes else x
+        for x in source["primitives"]
+    ]
+    first = next(iter(shapes), None)
+    ranges, _ = ranged.widest(
+        read(source),
+        Specialization(shapes=shapes),
+        lambda name, axis: shapes[name][axis] > 1 or (name, axis) == (first, 0),
+    )
+    if target == "reference":
+        return ranged.in_numpy(lowered(source, shapes=ranges))
+    return ranged.on_device(source, shapes=ranged.spelled(ranges), target=target)
+
+
 class Backend:
     def __init__(self, name):
         self.name = name
 
     def load(self, source):
         """Something with `run(inputs)`, whose state lasts."""
-        if self.name == "reference":
+        name = self.name.removesuffix(" with ranges")
+        if name != self.name and isinstance(source, dict):
+            return _with_ranges(source, name)
+        if name == "reference":
             return Interpreter(lowered(source))
-        options = {"optimize": False} if self.name == "O0" else {"target": self.name}
+        options = {"optimize": False} if name == "O0" else {"target": name}
         return cldnnrt.load(cldnnc.compile(source, **options).to_bytes())
 
     def __call__(self, kind, *operands, **parameters):

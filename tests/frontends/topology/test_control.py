@@ -93,7 +93,7 @@ def test_custom_kernel_sees_plain_tensors(backend):
         entry("result", "activation", "mix", function="negative"),
     )
     model, inputs = backend.load(source), {"x": x, "counts": counts}
-    if backend.name == "reference":
+    if backend.name.startswith("reference"):
         with pytest.raises(cldnnc.CompileError, match="'mix' can only be evaluated on a device"):
             model.run(inputs)
     else:

@@ -8,9 +8,12 @@ from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering.reductions import top_positions
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, Subscript, Tensor
+from cldnnc.ir.extents import divided
 from cldnnc.ir.index import Index, axes
+from cldnnc.ir.sizes import Size
 
 
 class Box(NamedTuple):
@@ -33,7 +36,7 @@ def pick(index: Index, choices: Sequence[Scalar]) -> Expr:
     return result
 
 
-def compute_boxes(builder: Builder, shape: Sequence[int], box: Callable[[Point], Box]) -> Tensor:
+def compute_boxes(builder: Builder, shape: Sequence[Size], box: Callable[[Point], Box]) -> Tensor:
     return builder.compute((*shape, 4), DType.f32, lambda point: pick(point[-1], box(point[:-1])))
 
 
@@ -70,7 +73,7 @@ def suppress(
     boxes: Tensor,
     scores: Tensor,
     *,
-    candidates: int,
+    candidates: Size,
     limit: int,
     threshold: float,
     eta: float = 1.0,
@@ -82,22 +85,24 @@ def suppress(
     Gives their boxes and scores, best first. A score of -inf marks a box that is out, before and after.
     `boxes` is `[..., n, 4]`, and its leading axes broadcast against those of `scores`.
     """
-    order = top_positions(builder, scores, -1, min(candidates, scores.shape[-1]), descending=True)
+    order = top_positions(builder, scores, -1, sz.minimum(candidates, scores.sizes[-1]), descending=True)
 
-    ranked = builder.compute((*order.shape, 4), DType.f32, lambda at: boxes[*at[:-2], order[at[:-1]], at[-1]])
-    best = builder.compute(order.shape, DType.f32, lambda point: scores[(*point[:-1], order[point])])
+    ranked = builder.compute((*order.sizes, 4), DType.f32, lambda at: boxes[*at[:-2], order[at[:-1]], at[-1]])
+    best = builder.compute(order.sizes, DType.f32, lambda point: scores[(*point[:-1], order[point])])
     pairs = (*order.shape, order.shape[-1])
     *row, earlier, later = axes(pairs)
     first, second = box_at(ranked, (*row, earlier)), box_at(ranked, (*row, later))
     overlaps = ops.Operand(pairs, overlap(first, second, pixel, touching))
-    is_candidate = best[axes(order.shape)] > -math.inf
+    is_candidate = fn.all_of(
+        [fn.present(axes(order.shape), order.sizes), best[axes(order.shape)] > -math.inf]
+    )
     choice = ops.Suppress(order.shape, is_candidate, overlaps, fn.constant(threshold, DType.f32), eta, limit)
-    kept = builder.emit(choice, DType.bool)
+    kept = builder.emit(choice, DType.bool, sizes=order.sizes)
     return ranked, builder.elementwise(lambda keep, score: fn.where(keep, score, -math.inf), kept, best)
 
 
 def best_detections(
-    builder: Builder, rows: Tensor, images: int, classes: int, keep: int, dtype: DType
+    builder: Builder, rows: Tensor, images: Size, classes: int, keep: int, dtype: DType
 ) -> Tensor:
     """The `keep` best rows of each image, packed in the order of image, label and falling score.
 
@@ -109,23 +114,24 @@ def best_detections(
         value = rows[(*point, 2)]
         return fn.where(fn.equal(rows[(*point, 0)], point[0]) & ~fn.is_nan(value), value, -math.inf)
 
-    scores = builder.compute((images, rows.shape[1]), DType.f32, score)
-    count = min(keep, rows.shape[1])
+    scores = builder.compute((images, rows.sizes[1]), DType.f32, score)
+    count = sz.minimum(keep, rows.sizes[1])
     best = top_positions(builder, scores, 1, count, descending=True)
-    unused = images * (classes + 1)
+    unused = sz.highest(images) * (classes + 1)
 
     def rank(point: Point) -> Expr:
-        image, row = point[0] // count, best[point[0] // count, point[0] % count]
+        image, slot = divided(point[0], count)
+        row = best[image, slot]
         label = fn.clip(fn.cast(rows[image, row, 1], DType.i32), -1, classes - 1) + 1
         return fn.where(scores[image, row] > -math.inf, label + image * (classes + 1), unused)
 
     ranks = builder.compute((images * count,), DType.i32, rank)
-    order = top_positions(builder, ranks, 0, ranks.size, descending=False)
+    order = top_positions(builder, ranks, 0, images * count, descending=False)
 
     def element(point: Point) -> Expr:
         slot, column = order[point[2]], point[3]
         image = slot / count
-        used = fn.inside([point[2]], order.shape) & (ranks[slot] < unused)
+        used = fn.inside([point[2]], order.sizes) & (ranks[slot] < unused)
         return fn.where(used, rows[image, best[image, slot - image * count], column], pick(column, (-1, 0)))
 
     return builder.compute((1, 1, images * keep, 7), dtype, element)

@@ -15,13 +15,14 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import Index, with_axis
+from cldnnc.ir.sizes import Size
 
 _LEVELS = 3
 
 
 @dataclass(frozen=True)
 class RangeFold:
-    """For one axis of `extent` cells."""
+    """For one axis of at most `extent` cells."""
 
     kind: Literal["add", "max"]
     extent: int
@@ -38,11 +39,11 @@ class RangeFold:
             value = source[with_axis(point, axis, start + step[0])]
             return fn.where(self._length(fn.position(level)) > step[0], value, self.identity(value))
 
-        shape = [size * _LEVELS if at == axis else size for at, size in enumerate(source.shape)]
+        shape = [self.extent * _LEVELS if at == axis else size for at, size in enumerate(source.sizes)]
         return builder.fold(self.kind, shape, [self.radix ** (_LEVELS - 1)], term)
 
     def runs(
-        self, builder: Builder, shape: Sequence[int], bounds: Callable[[Point], tuple[Expr, Expr]]
+        self, builder: Builder, shape: Sequence[Size], bounds: Callable[[Point], tuple[Expr, Expr]]
     ) -> Tensor:
         """For each i32 range from start to end, the table's entries that make it up, or -1: `[*shape, n]`."""
         entry = self._covering if self.kind == "max" else self._dividing

@@ -188,9 +188,9 @@ def top_positions(builder: Builder, source: Tensor, axis: int, count: Size, desc
     """The i32 positions of the `count` largest (or smallest) along `axis`, in order; ties by position."""
     axis = checked_axis(axis, source.rank)
     cause = f"{count} elements cannot be taken from axis {axis} of {list(source.sizes)}"
-    if sz.highest(count) < 0 or sz.lowest(count) > source.shape[axis]:
+    if sz.highest(count) < 0:
         raise ShapeError(cause)
-    builder.sizing.require_at_most(count, source.sizes[axis], f"found that {cause}")
+    builder.sizing.require_room(count, source.sizes[axis], cause)
     swap = list(range(source.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     keys = permute(builder, source, swap)

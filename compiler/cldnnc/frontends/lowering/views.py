@@ -112,9 +112,9 @@ def strided_slice(builder: Builder, source: Tensor, ranges: Sequence[range | Cel
     for axis, (own, size) in enumerate(zip(ranges, source.sizes, strict=True)):
         if isinstance(own, range) and own:
             cause = f"{own[0]} to {own[-1]} lies outside axis {axis} of {list(source.sizes)}"
-            if min(own[0], own[-1]) < 0 or max(own[0], own[-1]) >= sz.highest(size):
+            if min(own[0], own[-1]) < 0:
                 raise ShapeError(cause)
-            builder.sizing.require_at_most(max(own[0], own[-1]) + 1, size, f"found that {cause}")
+            builder.sizing.require_room(max(own[0], own[-1]) + 1, size, cause)
     cells = list(map(Cells.of, ranges))
 
     def place(point: Point) -> list[Index]:

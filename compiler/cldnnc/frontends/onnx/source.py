@@ -4,7 +4,6 @@ import shlex
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -22,7 +21,7 @@ from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.problems import Problems
-from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
+from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 
@@ -120,7 +119,7 @@ class _OnnxSource:
     ) -> dict[str, Value | None]:
         """All inputs; for a graph that is cut, those that are still read."""
         read = {*wanted, *(name for node in self._body.nodes_for(wanted) for name in node.reads)}
-        spec = replace(spec, dims={**self._implied_dims(spec), **spec.dims})
+        spec = spec.with_implied_dims(self.input_shapes)
         inputs: dict[str, Value | None] = {}
         for name, kind in self._input_types.items():
             is_unread = spec.outputs is not None and name not in read
@@ -141,15 +140,6 @@ class _OnnxSource:
             except ValueError as error:
                 problems.add("", error, "input", name)
         return inputs
-
-    def _implied_dims(self, spec: Specialization) -> dict[str, int | Range]:
-        """Named dimensions on which all the whole shapes that were asked for agree."""
-        sizes: dict[str, set[int | Range]] = {}
-        for name, declared in self.input_shapes.items():
-            for dimension, size in zip(declared or (), spec.shapes.get(name, ()), strict=False):
-                if isinstance(dimension, str):
-                    sizes.setdefault(dimension, set()).add(size)
-        return {dimension: found.pop() for dimension, found in sizes.items() if len(found) == 1}
 
 
 def _needs_inputs(problems: Problems, builder: Builder, not_constant: Sequence[Tensor]) -> NeedsInputsError:

@@ -6,8 +6,10 @@ from typing import TypeVar
 from cldnnc.frontends.builder import Builder, misfit
 from cldnnc.frontends.lowering.views import checked_axis, convert, reshape
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Size
 
 Item = TypeVar("Item")
 
@@ -20,34 +22,46 @@ def need_floats(*tensors: Tensor) -> None:
 
 def need_axes(tensor: Tensor, letters: str, role: str = "input") -> None:
     if tensor.rank != len(letters):
-        raise ShapeError(f"the {role} must be [{','.join(letters)}], but has the shape {list(tensor.shape)}")
+        raise ShapeError(f"the {role} must be [{','.join(letters)}], but has the shape {list(tensor.sizes)}")
 
 
-def feature_count(tensor: Tensor) -> int:
+def feature_count(tensor: Tensor) -> Size:
     if tensor.rank < 2:
-        raise ShapeError(f"the input of shape {list(tensor.shape)} has no feature axis")
-    return tensor.shape[1]
+        raise ShapeError(f"the input of shape {list(tensor.sizes)} has no feature axis")
+    return tensor.sizes[1]
 
 
 def per_feature(builder: Builder, vector: Tensor, like: Tensor, role: str, shared: bool = False) -> Tensor:
     """One value per feature (or, if `shared`, one for all), shaped to broadcast against `like`."""
-    features = feature_count(like)
-    if not (features == vector.size and features in (1, *vector.shape)) and not (shared and vector.size == 1):
-        raise misfit(f"the {role}", vector, like, "the features of an input")
-    return reshape(builder, vector, (1, vector.size, *[1] * (like.rank - 2)))
+    features, count = feature_count(like), sz.product(vector.sizes)
+    fault = misfit(f"the {role}", vector, like, "the features of an input")
+    if sum(size != 1 for size in vector.sizes) > 1:
+        raise fault
+    if shared:
+        builder.sizing.require_spread((count,), (features,), str(fault))
+    else:
+        count = builder.sizing.unified(count, features, str(fault))
+    return reshape(builder, vector, (1, count, *[1] * (like.rank - 2)))
 
 
 def stretched(builder: Builder, operand: Tensor, like: Tensor, role: str) -> Tensor:
     """An operand that broadcasts to `like`: a vector per feature, or of equal rank with axes of size 1."""
-    if operand.size == 1:
+    if sz.product(operand.sizes) == 1:
         return reshape(builder, operand, [1] * like.rank)
     if operand.rank != like.rank:
         return per_feature(builder, operand, like, role)
-    if any(size not in (1, whole) for size, whole in zip(operand.shape, like.shape, strict=True)):
-        raise ShapeError(
-            f"the {role} of shape {list(operand.shape)} does not broadcast to {list(like.shape)}"
-        )
+    cause = f"the {role} of shape {list(operand.sizes)} does not broadcast to {list(like.sizes)}"
+    builder.sizing.require_spread(operand.sizes, like.sizes, cause)
     return operand
+
+
+def per_batch(builder: Builder, operand: Tensor, batch: Size, has_batch_axis: bool) -> Tensor:
+    """One row of values for each batch, if the first axis is as long as `batch`; else one row for all."""
+    if has_batch_axis and operand.sizes[0] != 1 and not sz.is_fixed(both := (operand.sizes[0], batch)):
+        batch = builder.sizing.unified(*both, f"{list(operand.sizes)} is not for a batch of 1 or {batch}")
+    elif not has_batch_axis or operand.sizes[0] != batch:
+        return reshape(builder, operand, (1, sz.product(operand.sizes)))
+    return reshape(builder, operand, (batch, sz.product(operand.sizes[1:])))
 
 
 def summable(builder: Builder, source: Tensor, weights: Tensor) -> Tensor:
@@ -107,5 +121,5 @@ def repeated(name: str, values: Sequence[Item], count: int) -> tuple[Item, ...]:
 def per_spatial_axis(name: str, values: Sequence[Item], source: Tensor) -> tuple[Item, ...]:
     """One value for each axis after b and f."""
     if source.rank < 3:
-        raise ShapeError(f"the input of shape {list(source.shape)} has no axes after b and f")
+        raise ShapeError(f"the input of shape {list(source.sizes)} has no axes after b and f")
     return repeated(name, values, source.rank - 2)

@@ -18,8 +18,10 @@ from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology.fields import Name, OneOrMore
 from cldnnc.frontends.topology.weights import WeightFiles
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.sizes import Size, Sizes
 
 TYPES: dict[str, type[Primitive]] = {}
 
@@ -34,7 +36,8 @@ class TopologyBuilder(Builder):
     def __init__(self, spec: Specialization, weights: WeightFiles, problems: Problems) -> None:
         super().__init__(spec.max_lengths)
         self.spec, self.weights, self.problems = spec, weights, problems
-        self.dimensions = dict(spec.dims)
+        # Each range is added by the first input that has it.
+        self.dimensions: dict[str, Size] = {name: n for name, n in spec.dims.items() if isinstance(n, int)}
         self.argument: Tensor | None = None  # that the innermost branch works on
         self.prefix = ""  # of the names inside a branch
         self._generated_bytes = 0
@@ -57,16 +60,16 @@ class TopologyBuilder(Builder):
                 f"{limits.MAX_GENERATED_BYTES >> 20} MiB"
             )
 
-    def sizes(self, shape: Sequence[int | str]) -> Shape:
+    def sizes(self, shape: Sequence[Size | str]) -> Sizes:
         """`shape` with the sizes of its named dimensions."""
         for size in shape:
             if isinstance(size, str) and size not in self.dimensions:
                 raise ShapeError(f"no input has a dimension {size!r}{suggestion(size, self.dimensions)}")
         return tuple(self.dimensions[size] if isinstance(size, str) else size for size in shape)
 
-    def positive_sizes(self, shape: Sequence[int | str]) -> Shape:
+    def positive_sizes(self, shape: Sequence[Size | str]) -> Sizes:
         sizes = self.sizes(shape)
-        if any(size < 1 for size in sizes):
+        if any(sz.highest(size) < 1 for size in sizes):
             raise ShapeError(f"every size must be at least 1, but the shape is {list(sizes)}")
         return checked_shape(sizes, DType.u8)
 

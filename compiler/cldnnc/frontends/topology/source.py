@@ -83,7 +83,7 @@ class _TopologySource:
 
     def _lower_all(self, spec: Specialization, skip_unsized: bool = False) -> Graph:
         problems = deepcopy(self._problems)
-        builder = TopologyBuilder(spec, self._weights, problems)
+        builder = TopologyBuilder(spec.with_implied_dims(self.input_shapes), self._weights, problems)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
         choices = (spec.outputs, self._outputs, self._network.unconsumed)

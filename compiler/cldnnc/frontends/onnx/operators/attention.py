@@ -49,7 +49,7 @@ def _bias(call: Call, shape: Sizes, mask: Tensor | None, past: Size, lengths: Te
     sizing, cause = call.builder.sizing, f"the mask does not fit scores of shape {list(shape)}"
     if mask:
         sizing.require_spread(mask.sizes[:-1], shape[:-1], cause)
-        sizing.require_at_most(mask.sizes[-1], keys, f"found that {cause}")
+        sizing.require_room(mask.sizes[-1], keys, cause)
         own = (*[1] * (4 - mask.rank), *mask.sizes)
         needed = tuple(needed[axis] if own[axis] == 1 else shape[axis] for axis in range(4))
     if lengths:

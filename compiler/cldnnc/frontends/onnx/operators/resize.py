@@ -17,6 +17,7 @@ from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.integers import rounded_quotient
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.symbolic import simplified
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
@@ -292,7 +293,7 @@ def resize(
     if 0 in shape or not x.size:
         return builder.compute(shape, x.dtype, lambda _: 0)
     if (longest := max(*sz.largest(shape), *x.shape)) * 64 > limits.MAX_EVALUATED_BYTES:
-        raise ShapeError(
+        raise LimitError(
             f"an axis of {longest:,} elements is too long to resize{builder.sizing.advice(shape)}"
         )
     result = x

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from cldnnc.frontends.lowering.branches import choose
 from cldnnc.frontends.lowering.reductions import fold_axes
 from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.network import Network
 from cldnnc.frontends.topology.operands import comparable
@@ -20,6 +21,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import is_fixed, largest
 
 
 class Condition(Primitive):
@@ -41,7 +43,7 @@ class Condition(Primitive):
     def lower(self, builder: TopologyBuilder, x: Tensor, compare: Tensor) -> Tensor:
         if compare.size == 1:
             compare = reshape(builder, compare, [1] * x.rank)
-        window = cropped(builder, x, self.offsets, compare.shape)
+        window = cropped(builder, x, self.offsets, compare.sizes)
         holds = reshape(builder, fold_axes(builder, "min", range(x.rank), self._test, window, compare), ())
         results = []
 
@@ -127,7 +129,10 @@ class CustomGpuPrimitive(Primitive):
     local_size: WorkSize = ()
 
     def lower(self, builder: TopologyBuilder, *inputs: Tensor) -> Tensor:
-        shape, source = builder.positive_sizes(self.output_layout.shape), "\n".join(self.source)
+        sizes, source = builder.positive_sizes(self.output_layout.shape), "\n".join(self.source)
+        if not is_fixed(sizes) or not all(tensor.is_fixed for tensor in inputs):
+            raise LimitError("the shapes of a custom kernel's inputs and result must be fixed")
+        shape = largest(sizes)
         if self.entry_point not in source:
             raise ShapeError(f"its source has no kernel {self.entry_point!r}")
         grid, group = self.global_size or (math.prod(shape),), self.local_size

@@ -1,6 +1,5 @@
 """Finding positions, and reading at them."""
 
-import math
 from typing import Literal
 
 from cldnnc.frontends.builder import Builder, misfit
@@ -16,6 +15,7 @@ from cldnnc.frontends.topology.operands import (
 )
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import with_axis
@@ -26,7 +26,7 @@ def _along(builder: Builder, x: Tensor, axis: int | str | None) -> tuple[Tensor,
     if axis is not None:
         return x, axis_number(axis, x.rank)
     feature_count(x)
-    return views.reshape(builder, x, (x.shape[0], 1, 1, -1)), 3
+    return views.reshape(builder, x, (x.sizes[0], 1, 1, sz.product(x.sizes[1:]))), 3
 
 
 class ArgMaxMin(Primitive):
@@ -64,11 +64,11 @@ class LookupTable(Primitive):
     def lower(self, builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
         rows, axis = _along(builder, x, self.axis)
         places, _ = _along(builder, as_integers(builder, indices), self.axis)
-        if with_axis(places.shape, axis, 0) != with_axis(rows.shape, axis, 0):
-            raise misfit("indices", indices, x)
+        cause = str(misfit("indices", indices, x))
+        builder.sizing.matched(with_axis(places.sizes, axis, 0), with_axis(rows.sizes, axis, 0), cause)
         values = views.take_along(builder, rows, places, axis)
         return views.reshape(
-            builder, views.indexed(builder, values, indices, rows.shape[axis]), indices.shape
+            builder, views.indexed(builder, values, indices, rows.sizes[axis]), indices.sizes
         )
 
 
@@ -89,14 +89,17 @@ class IndexSelect(Primitive):
         if self.reverse == (indices is not None):
             raise ShapeError("it needs either indices as its second input, or 'reverse'")
         if indices is None:
-            cells = [range(size)[:: -1 if axis in along else 1] for axis, size in enumerate(x.shape)]
+            cells = [
+                views.Cells(n - 1, n, -1) if axis in along else views.Cells(0, n)
+                for axis, n in enumerate(x.sizes)
+            ]
             return views.strided_slice(builder, x, cells)
         if len(along) != 1:
             raise ShapeError("indices select along one axis only")
         places = as_integers(builder, indices)
-        if places.shape[:-1] == (1, 1, 1):
-            places = views.reshape(builder, places, (-1,))
-        return views.indexed(builder, views.take(builder, x, places, along[0]), indices, x.shape[along[0]])
+        if places.sizes[:-1] == (1, 1, 1):
+            places = views.reshape(builder, places, places.sizes[-1:])
+        return views.indexed(builder, views.take(builder, x, places, along[0]), indices, x.sizes[along[0]])
 
 
 class Embed(Primitive):
@@ -109,17 +112,20 @@ class Embed(Primitive):
 
     def lower(self, builder: Builder, indices: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         feature_count(indices)
-        if weights.rank == 4 and weights.shape[1:3] == (1, 1):
-            weights = views.reshape(builder, weights, (weights.shape[3], weights.shape[0]))
+        if weights.rank == 4 and weights.sizes[1:3] == (1, 1):
+            weights = views.reshape(builder, weights, (weights.sizes[3], weights.sizes[0]))
         if weights.rank != 2:
-            raise ShapeError(f"the weights must be [vocabulary,e], but have the shape {list(weights.shape)}")
-        places = views.reshape(builder, as_integers(builder, indices), (indices.shape[0], -1, 1))
-        vectors = views.indexed(builder, views.take(builder, weights, places, 0), indices, weights.shape[0])
+            raise ShapeError(f"the weights must be [vocabulary,e], but have the shape {list(weights.sizes)}")
+        places = views.reshape(
+            builder, as_integers(builder, indices), (indices.sizes[0], sz.product(indices.sizes[1:]), 1)
+        )
+        vectors = views.indexed(builder, views.take(builder, weights, places, 0), indices, weights.sizes[0])
         if bias is None:
             return vectors
-        if bias.size != weights.shape[1]:
-            raise ShapeError(f"a bias of shape {list(bias.shape)} does not fit vectors of {weights.shape[1]}")
-        row = views.reshape(builder, bias, (-1,))
+        cause = f"a bias of shape {list(bias.sizes)} does not fit vectors of {weights.sizes[1]}"
+        row = views.reshape(
+            builder, bias, [builder.sizing.unified(sz.product(bias.sizes), weights.sizes[1], cause)]
+        )
         return builder.elementwise(Expr.__add__, vectors, row, dtype=weights.dtype)
 
 
@@ -138,11 +144,8 @@ class OneHot(Primitive):
         shape = builder.positive_sizes(self.shape)
         axis = axis_number(self.axis, len(shape))
         others = shape[:axis] + shape[axis + 1 :]
-        padded = (*[1] * len(others), *indices.shape)
-        if padded[indices.rank :] != others or indices.size != math.prod(others):
-            raise ShapeError(
-                f"{list(shape)} without axis {axis} is not the indices' shape, {list(indices.shape)}"
-            )
+        cause = f"{list(shape)} without axis {axis} is not the indices' shape, {list(indices.sizes)}"
+        builder.sizing.matched((*[1] * len(others), *indices.sizes), (*[1] * indices.rank, *others), cause)
         places = views.reshape(builder, indices, others)
 
         dtype = DType[self.data_type] if self.data_type else indices.dtype

@@ -11,7 +11,7 @@ from pydantic import model_validator
 from cldnnc.frontends.builder import Builder, checked_shape
 from cldnnc.frontends.fixed_inputs import fixed_value
 from cldnnc.frontends.lowering import variables
-from cldnnc.frontends.lowering.views import convert, copy
+from cldnnc.frontends.lowering.views import convert, copy, fitted
 from cldnnc.frontends.topology.fields import (
     AnyCase,
     DataType,
@@ -28,6 +28,7 @@ from cldnnc.frontends.topology.operands import stretched
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.frontends.topology.weights import as_shape, as_type
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.layout import FORMATS
@@ -41,7 +42,7 @@ def _declare(builder: Builder, tensor: Tensor, name: str | None) -> Tensor:
 
 
 class InputLayout(Primitive):
-    """A tensor supplied at run time. A name in `shape` is a dimension that is set at compile time.
+    """A tensor supplied at run time. A name in `shape` is a dimension: a size or range given at compile time.
 
     Arrays are always passed in logical order; `format` says how the tensor lies in device memory.
     """
@@ -64,14 +65,14 @@ class InputLayout(Primitive):
                 if isinstance(name, str):
                     builder.dimensions.setdefault(name, size)
             return _declare(builder, builder.fixed_input(self.id, value), self.format)
-        shape = builder.positive_sizes(builder.spec.input_shape(self.id, self.shape))
+        shape = builder.positive_sizes(builder.spec.input_sizes(builder, self.id, self.shape))
         for name, size in zip(self.shape, shape, strict=True):
             if isinstance(name, str) and builder.dimensions.setdefault(name, size) != size:
                 raise ShapeError(f"the dimension {name!r} is both {builder.dimensions[name]} and {size}")
         return _declare(builder, builder.input(self.id, shape, DType[self.data_type]), self.format)
 
     def _argument(self, builder: TopologyBuilder, argument: Tensor) -> Tensor:
-        if (builder.sizes(self.shape), DType[self.data_type]) != (argument.shape, argument.dtype):
+        if (builder.sizes(self.shape), DType[self.data_type]) != (argument.sizes, argument.dtype):
             raise ShapeError(f"it is {self.data_type}{list(self.shape)}, but the branch gets {argument}")
         return _declare(builder, copy(builder, argument), self.format)
 
@@ -153,7 +154,7 @@ class MutableData(_Stored):
         dtype = DType[self.data_type or "f32"]
         if self.fill == "xavier" and not dtype.is_float:
             raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
-        builder.count_generated(math.prod(checked_shape(self.shape, dtype)) * dtype.size)
+        builder.count_generated(math.prod(sz.largest(checked_shape(self.shape, dtype))) * dtype.size)
         if self.fill != "xavier":
             return np.full(self.shape, self.fill == "one", dtype.numpy)
         uniform = np.random.default_rng(zlib.crc32(self.id.encode())).random(self.shape, np.float32)
@@ -163,8 +164,10 @@ class MutableData(_Stored):
         return np.asarray(uniform, dtype.numpy)
 
     def close_loop(self, builder: TopologyBuilder, result: Tensor, producer: Tensor) -> None:
-        if (producer.shape, producer.dtype) != (result.shape, result.dtype):
-            raise ShapeError(f"it is {result}, but its producer gives {producer}")
+        cause = f"it is {result}, but its producer gives {producer}"
+        if producer.dtype is not result.dtype:
+            raise ShapeError(cause)
+        producer = fitted(builder, producer, result.sizes, cause)
         if regions := builder.regions.open:  # it keeps its value unless the branch is taken
             kept = variables.declare(builder, result.sizes, result.dtype, result.__getitem__, regions[0])
             variables.assign(builder, regions[-1], kept, producer)

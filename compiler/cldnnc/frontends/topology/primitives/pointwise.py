@@ -6,7 +6,7 @@ from typing import Literal
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.reductions import as_float
-from cldnnc.frontends.lowering.views import reshape, split_into, strided_slice
+from cldnnc.frontends.lowering.views import Cells, fitted, reshape, split_into, strided_slice
 from cldnnc.frontends.topology.fields import AnyCase, Finite, Number, OneOrMore, Positive
 from cldnnc.frontends.topology.operands import (
     comparable,
@@ -17,6 +17,7 @@ from cldnnc.frontends.topology.operands import (
 )
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 
@@ -99,8 +100,9 @@ class Activation(Primitive):
 
 def _parameters_per_feature(builder: Builder, parameters: Tensor, x: Tensor) -> list[Tensor]:
     features = feature_count(x)
-    columns, long_axes = [parameters], [size for size in parameters.shape if size > 1]
-    if parameters.size == 2 * features and long_axes[-1] in (2, 2 * features):
+    columns, long_axes = [parameters], [size for size in parameters.sizes if size != 1]
+    is_paired = len(long_axes) > 1 and long_axes[-1] == 2 and not sz.is_fixed([features, *long_axes])
+    if is_paired or (sz.product(long_axes) == 2 * features and long_axes[-1] in (2, 2 * features)):
         columns = split_into(builder, reshape(builder, parameters, (features, 2)), 1, [1, 1])
     return [per_feature(builder, column, x, "parameter input", shared=True) for column in columns]
 
@@ -131,7 +133,10 @@ class Eltwise(Primitive):
             raise ShapeError(f"its inputs must have equal ranks, but are {', '.join(map(str, tensors))}")
         for number, stride in enumerate(self.strides):
             steps = (1, 1, *per_spatial_axis("a stride", stride, tensors[number]))
-            cells = [range(0, size, step) for size, step in zip(tensors[number].shape, steps, strict=True)]
+            cells = [
+                Cells(0, sz.ceiling(n, step), step)
+                for n, step in zip(tensors[number].sizes, steps, strict=True)
+            ]
             tensors[number] = strided_slice(builder, tensors[number], cells)
 
         def element(*values: Expr) -> Expr:
@@ -182,10 +187,12 @@ class Select(Primitive):
     type: Literal["select"] = "select"
 
     def lower(self, builder: Builder, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
-        if not a.shape == b.shape == mask.shape:
-            raise ShapeError(f"its inputs must have equal shapes, but are {a}, {b}, {mask}")
+        cause = f"its inputs must have equal shapes, but are {a}, {b}, {mask}"
+        sizes = builder.sizing.matched(builder.sizing.matched(a.sizes, b.sizes, cause), mask.sizes, cause)
 
         def chosen(then: Expr, otherwise: Expr, flag: Expr) -> Expr:
             return fn.where(fn.not_equal(flag, 0), then, fn.cast(otherwise, then.dtype))
 
-        return builder.elementwise(chosen, a, b, mask, dtype=a.dtype)
+        return builder.elementwise(
+            chosen, *(fitted(builder, x, sizes, cause) for x in (a, b, mask)), dtype=a.dtype
+        )

@@ -1,23 +1,26 @@
 """Pooling, unpooling and upsampling."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.lowering.reductions import as_float
+from cldnnc.frontends.lowering.reductions import ReduceMode, as_float, reduce
 from cldnnc.frontends.lowering.views import convert, reshape
 from cldnnc.frontends.lowering.windows import Window, pool, window_cells, window_counts
+from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.topology.fields import AnyCase, DataType, OneOrMore, Positive
 from cldnnc.frontends.topology.operands import as_integers, need_positions, per_spatial_axis
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.frontends.topology.primitives.sliding import Sliding, spatial_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import Index, axes, flatten
+from cldnnc.ir.extents import flat, offset
+from cldnnc.ir.index import Index, axes
+from cldnnc.ir.sizes import Sizes
 
 
 class Pooling(Sliding):
@@ -47,17 +50,30 @@ class Pooling(Sliding):
         if self.global_pooling == (self.size is not None):
             raise ShapeError("it needs either the key 'size' or 'global_pooling'")
         windows = self._windows(x, x.shape[2:] if self.size is None else self.size)
+        if self.global_pooling and not sz.is_fixed(x.sizes[2:]):
+            return self._whole(builder, x, windows)
         sizes = self._forced_sizes(x) or self._counts(builder, x, windows)
-        for window, size, extent in zip(windows, sizes, x.shape[2:], strict=True):
-            outside = window.before >= window.span or (size - 1) * window.stride - window.before >= extent
-            if outside and self.mode != "average":
-                raise ShapeError("a window lies wholly in the padding, where it has nothing to pool")
+        for window, size, extent in zip(windows, sizes, x.sizes[2:], strict=True):
+            if self.mode != "average":
+                cause = "a window lies wholly in the padding, where it has nothing to pool"
+                builder.sizing.require_room(window.before + 1, window.span, cause)
+                builder.sizing.require_room((size - 1) * window.stride - window.before + 1, extent, cause)
         if self.mode != "max_with_argmax":
             return pool(builder, x, self.mode, windows, sizes)
         best = pool(builder, x, "max", windows, sizes)
         return best, self._argmax(builder, x, best, windows)
 
-    def _counts(self, builder: Builder, x: Tensor, windows: Sequence[Window]) -> Shape:
+    def _whole(self, builder: Builder, x: Tensor, windows: Sequence[Window]) -> Tensor | Sequence[Tensor]:
+        """Global pooling of maps whose size varies."""
+        if self.output_size or any(window != Window(window.size, window.stride) for window in windows):
+            raise LimitError(f"global pooling of {list(x.sizes)} takes no padding, dilation or output size")
+        mode: ReduceMode = "max" if self.mode.startswith("max") else "mean"
+        result = reduce(builder, x, mode, range(2, x.rank), keep_dims=True)
+        return (
+            (result, self._argmax(builder, x, result, windows)) if self.mode == "max_with_argmax" else result
+        )
+
+    def _counts(self, builder: Builder, x: Tensor, windows: Sequence[Window]) -> Sizes:
         whole = window_counts(builder, x, windows)  # with either rounding, the first window must fit
         return window_counts(builder, x, windows, ceil=True) if self.rounding == "ceil" else whole
 
@@ -66,10 +82,10 @@ class Pooling(Sliding):
 
         def candidate(point: Point, tap: Point) -> Expr:
             cells = (*point[:2], *window_cells(windows, point, tap))
-            found = fn.inside(cells, x.shape) & (fn.equal(x[cells], best[point]) | fn.is_nan(x[cells]))
-            return fn.where(found, flatten(cells, x.shape), x.size - 1)
+            found = fn.inside(cells, x.sizes) & (fn.equal(x[cells], best[point]) | fn.is_nan(x[cells]))
+            return fn.where(found, flat(cells, x.sizes), x.size - 1)
 
-        first = builder.fold("min", best.shape, [window.size for window in windows], candidate)
+        first = builder.fold("min", best.sizes, [window.size for window in windows], candidate)
         return convert(builder, first, DType[self.argmax_type])
 
 
@@ -87,16 +103,17 @@ class MaxUnpooling(Sliding):
     def lower(self, builder: Builder, x: Tensor, argmax: Tensor) -> Tensor:
         if self.size is None and self.output_size is None:
             raise ShapeError("it needs the key 'size' or 'output_size'")
-        if argmax.shape != x.shape:
-            raise ShapeError(f"argmax has the shape {list(argmax.shape)}, but x has {list(x.shape)}")
+        cause = f"argmax has the shape {list(argmax.sizes)}, but x has {list(x.sizes)}"
+        builder.sizing.matched(argmax.sizes, x.sizes, cause)
         windows = self._windows(x, self.size or (1,))
-        shape = (*x.shape[:2], *self._spread_sizes(x, windows))
-        flat, step = (math.prod(shape),), axes(x.shape, "r")
+        shape = (*x.sizes[:2], *self._spread_sizes(builder, x, windows))
+        sizes, step = builder.checked_sizes([sz.product(shape)], x.dtype), axes(x.shape, "r")
         apart = self.size is not None and all(window.span <= window.stride for window in windows)
-        zeros = ops.Operand(flat, fn.constant(0, x.dtype))
+        zeros = ops.Operand(sz.largest(sizes), fn.constant(0, x.dtype), sizes)
         places = (as_integers(builder, argmax)[step],)
-        scatter = ops.Scatter(flat, zeros, x.shape, places, x[step], None, apart)
-        return reshape(builder, builder.emit(scatter, x.dtype), shape)
+        counts = () if x.is_fixed else x.sizes
+        scatter = ops.Scatter(zeros.shape, zeros, x.shape, places, x[step], None, apart, counts=counts)
+        return reshape(builder, builder.emit(scatter, x.dtype, sizes=sizes), shape)
 
 
 class AverageUnpooling(Primitive):
@@ -112,20 +129,20 @@ class AverageUnpooling(Primitive):
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         strides = per_spatial_axis("stride", self.stride, x)
         windows = list(map(Window, per_spatial_axis("size", self.size, x), strides))
-        covered = list(map(Window.covered, windows, x.shape[2:]))
-        sizes = spatial_sizes(self.output_size or covered, x)
+        covered = list(map(Window.covered, windows, x.sizes[2:]))
+        sizes = spatial_sizes(self.output_size, x) if self.output_size else covered
 
         def share(point: Point, back: Point) -> Expr:
             cells, tests, area = [], [], fn.cast(1, DType.f32)
             for window, index, step, size in zip(windows, point[2:], back, sizes, strict=True):
                 cells.append(index // window.stride - step)
                 tests.append(fn.inside([index % window.stride + step * window.stride], [window.size]))
-                area *= fn.minimum(size - cells[-1] * window.stride, window.size)
-            covers = fn.all_of([*tests, fn.inside(cells, x.shape[2:])])
+                area *= fn.minimum(offset(size) - cells[-1] * window.stride, window.size)
+            covers = fn.all_of([*tests, fn.inside(cells, x.sizes[2:])])
             return fn.where(covers, as_float(x[(*point[:2], *cells)]) / area, 0)
 
         overlaps = [ceil_div(window.size, window.stride) for window in windows]
-        return convert(builder, builder.fold("add", (*x.shape[:2], *sizes), overlaps, share), x.dtype)
+        return convert(builder, builder.fold("add", (*x.sizes[:2], *sizes), overlaps, share), x.dtype)
 
 
 class Upsampling(Primitive):
@@ -141,7 +158,7 @@ class Upsampling(Primitive):
 
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         scales = (1, 1, *per_spatial_axis("scale", self.scale, x))
-        shape = [extent * scale for extent, scale in zip(x.shape, scales, strict=True)]
+        shape = [extent * scale for extent, scale in zip(x.sizes, scales, strict=True)]
 
         def weighted(point: Point, back: Point) -> Expr:
             cells, weight = list(point[:2]), fn.cast(1, DType.f32)
@@ -149,7 +166,7 @@ class Upsampling(Primitive):
                 cells.append((index + scale // 2) // scale - step)
                 twice_distance = fn.position((index - cells[-1] * scale) * 2 + 1 - scale)
                 weight *= 1.0 - abs(twice_distance) / (2.0 * scale)
-            return fn.where(fn.inside(cells, x.shape) & (weight > 0), x[tuple(cells)] * weight, 0)
+            return fn.where(fn.inside(cells, x.sizes) & (weight > 0), x[tuple(cells)] * weight, 0)
 
         if self.mode == "nearest":
             return builder.gather(x, shape, lambda point: map(Index.__floordiv__, point, scales))

@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point, misfit
+from cldnnc.frontends.builder import Builder, Point, fixed_shape, misfit
 from cldnnc.frontends.lowering import windows as sliding
 from cldnnc.frontends.lowering.deconvolution import deconvolution
 from cldnnc.frontends.lowering.linear import matmul, transposed
-from cldnnc.frontends.lowering.views import convert, reshape, strided_slice
+from cldnnc.frontends.lowering.views import Cells, convert, reshape, strided_slice
 from cldnnc.frontends.topology.fields import Finite, Positive
 from cldnnc.frontends.topology.operands import feature_count, summable
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.frontends.topology.primitives.sliding import Sliding, reaching
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import Shape
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Sizes
 
 
 def _kernel_size(x: Tensor, weights: Tensor) -> Sequence[int]:
     if weights.rank != x.rank:
         raise misfit("weights", weights, x)
-    return weights.shape[2:]
+    return fixed_shape(weights, "its weights")[2:]
 
 
 class Convolution(Sliding):
@@ -41,33 +42,35 @@ class Convolution(Sliding):
         windows = self._windows(x, weights.shape[x.rank :] if per_position else _kernel_size(x, weights))
         sizes = self._forced_sizes(x)
         if sizes:
-            windows = [reaching(*row) for row in zip(windows, x.shape[2:], sizes, strict=True)]
+            windows = [reaching(*row) for row in zip(windows, x.sizes[2:], sizes, strict=True)]
         if per_position:
             counts = sizes or sliding.window_counts(builder, x, windows)
             result = self._per_position(builder, x, weights, windows, counts)
         else:
             result = sliding.convolution(builder, x, weights, windows, self.groups)
-        if sizes and sizes != result.shape[2:]:
-            result = strided_slice(builder, result, [range(size) for size in (*result.shape[:2], *sizes)])
+        if sizes and sizes != result.sizes[2:]:
+            result = strided_slice(builder, result, [Cells(0, size) for size in (*result.sizes[:2], *sizes)])
         return sliding.add_per_feature(builder, result, bias)
 
     def _per_position(
-        self, builder: Builder, x: Tensor, weights: Tensor, windows: Sequence[sliding.Window], sizes: Shape
+        self, builder: Builder, x: Tensor, weights: Tensor, windows: Sequence[sliding.Window], sizes: Sizes
     ) -> Tensor:
-        outputs, depth = weights.shape[:2]
-        if outputs % self.groups or (depth * self.groups, *weights.shape[2 : x.rank]) != (x.shape[1], *sizes):
-            raise ShapeError(
-                f"weights per position of shape {list(weights.shape)} in {self.groups} group(s) do not fit "
-                f"an input of shape {list(x.shape)} and an output of size {list(sizes)}"
-            )
+        outputs, depth = fixed_shape(weights, "its weights")[:2]
+        cause = (
+            f"weights per position of shape {list(weights.shape)} in {self.groups} group(s) do not fit "
+            f"an input of shape {list(x.sizes)} and an output of size {list(sizes)}"
+        )
+        if outputs % self.groups:
+            raise ShapeError(cause)
+        builder.sizing.matched((depth * self.groups, *weights.shape[2 : x.rank]), (x.sizes[1], *sizes), cause)
 
         def product(point: Point, step: Point) -> Expr:
             cells = sliding.window_cells(windows, point, step[1:])
             value = x[(point[0], point[1] // (outputs // self.groups) * depth + step[0], *cells)]
             weight = weights[(point[1], step[0], *point[2:], *step[1:])]
-            return fn.where(fn.inside(cells, x.shape[2:]), value, 0) * weight
+            return fn.where(fn.inside(cells, x.sizes[2:]), value, 0) * weight
 
-        total = builder.fold("add", (x.shape[0], outputs, *sizes), (depth, *weights.shape[x.rank :]), product)
+        total = builder.fold("add", (x.sizes[0], outputs, *sizes), (depth, *weights.shape[x.rank :]), product)
         return convert(builder, total, x.dtype)
 
 
@@ -83,7 +86,7 @@ class Deconvolution(Sliding):
 
     def lower(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         windows = self._windows(x, _kernel_size(x, weights))
-        sizes = self._spread_sizes(x, windows)
+        sizes = self._spread_sizes(builder, x, windows)
         result = deconvolution(builder, summable(builder, x, weights), weights, windows, sizes, self.groups)
         return sliding.add_per_feature(builder, result, bias)
 
@@ -98,13 +101,14 @@ class FullyConnected(Primitive):
 
     def lower(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         feature_count(x)
-        depth = x.size // x.shape[0]
-        if weights.rank < 2 or weights.size != weights.shape[0] * depth:
-            raise ShapeError(
-                f"the input {list(x.shape)} needs weights of shape [o, {depth}], not {list(weights.shape)}"
-            )
-        rows = reshape(builder, summable(builder, x, weights), (-1, depth))
-        product = matmul(builder, rows, transposed(builder, reshape(builder, weights, (-1, depth))))
+        depth = sz.product(x.sizes[1:])
+        cause = f"the input {list(x.sizes)} needs weights of shape [o, {depth}], not {list(weights.sizes)}"
+        if weights.rank < 2:
+            raise ShapeError(cause)
+        depth = builder.sizing.unified(depth, sz.product(weights.sizes[1:]), cause)
+        rows = reshape(builder, summable(builder, x, weights), (x.sizes[0], depth))
+        columns = transposed(builder, reshape(builder, weights, (weights.sizes[0], depth)))
+        product = matmul(builder, rows, columns)
         return sliding.add_per_feature(builder, product, bias)
 
 
@@ -121,11 +125,12 @@ class Gemm(Primitive):
 
     def lower(self, builder: Builder, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         if min(a.rank, b.rank) < 2:
-            raise ShapeError(f"{list(a.shape)} and {list(b.shape)} are not both matrices")
+            raise ShapeError(f"{list(a.sizes)} and {list(b.sizes)} are not both matrices")
         left = summable(builder, transposed(builder, a) if self.transpose_a else a, b)
         product = matmul(builder, left, transposed(builder, b) if self.transpose_b else b)
-        if c is not None and c.shape != product.shape:
-            raise ShapeError(f"c has the shape {list(c.shape)}, but the product has {list(product.shape)}")
+        if c is not None:
+            cause = f"c has the shape {list(c.sizes)}, but the product has {list(product.sizes)}"
+            builder.sizing.matched(c.sizes, product.sizes, cause)
 
         def element(point: Point) -> Expr:
             scaled = product[point] if self.alpha == 1 else product[point] * self.alpha
@@ -133,4 +138,4 @@ class Gemm(Primitive):
                 return scaled
             return scaled + (c[point] if self.beta == 1 else c[point] * self.beta)
 
-        return builder.compute(product.shape, product.dtype, element)
+        return builder.compute(product.sizes, product.dtype, element)

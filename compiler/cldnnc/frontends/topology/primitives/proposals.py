@@ -20,12 +20,13 @@ from cldnnc.frontends.topology.fields import (
     OneOrMore,
     Positive,
 )
-from cldnnc.frontends.topology.operands import need_axes, need_floats
+from cldnnc.frontends.topology.operands import need_axes, need_floats, per_batch
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.index import unflatten
+from cldnnc.ir.extents import unflat
 
 _SLACK = 1e-5  # clDNN adds it to a value of the image info before it truncates
 Factors = Annotated[OneOrMore[AboveZero], Field(min_length=1, max_length=100)]
@@ -73,22 +74,22 @@ class Proposal(Primitive):
         need_floats(scores, deltas)
         need_axes(scores, "bfyx", "scores")
         anchors = builder.constant(self._anchors(), DType.f32)
-        (batch, _, *cells), count = scores.shape, anchors.shape[0]
-        if scores.shape[1] != 2 * count or deltas.shape != (batch, 4 * count, *cells):
+        (batch, _, *cells), count = scores.sizes, anchors.shape[0]
+        cause = (
+            f"{count} anchors need scores {[batch, 2 * count, *cells]} and deltas "
+            f"{[batch, 4 * count, *cells]}, not {list(scores.sizes)} and {list(deltas.sizes)}"
+        )
+        builder.sizing.matched((scores.sizes[1], *deltas.sizes), (2 * count, batch, 4 * count, *cells), cause)
+        info = per_batch(builder, image_info, batch, image_info.rank > 1)
+        if info.sizes[1] not in (2, 3, 4, 6):
             raise ShapeError(
-                f"{count} anchors need scores {[batch, 2 * count, *cells]} and deltas "
-                f"{[batch, 4 * count, *cells]}, not {list(scores.shape)} and {list(deltas.shape)}"
-            )
-        info = reshape(builder, image_info, (batch if image_info.shape[:-1][:1] == (batch,) else 1, -1))
-        if info.shape[1] not in (2, 3, 4, 6):
-            raise ShapeError(
-                f"the image info needs 2, 3, 4 or 6 values for an image, but is {list(image_info.shape)}"
+                f"the image info needs 2, 3, 4 or 6 values for an image, but is {list(image_info.sizes)}"
             )
         grid = (batch, *cells, count)
         boxes = detection.compute_boxes(builder, grid, lambda point: self._box(anchors, deltas, info, point))
 
         def score(point: Point) -> Expr:
-            y, x, anchor = unflatten(point[1], grid[1:])
+            y, x, anchor = unflat(point[1], grid[1:])
             value = scores[point[0], count + anchor, y, x]
             large = self._is_large(detection.box_at(boxes, (point[0], y, x, anchor)), info, point)
             value = fn.where(large, value, -math.inf if self.small_boxes == "drop" else 0.0)
@@ -96,8 +97,8 @@ class Proposal(Primitive):
 
         ranked, kept = detection.suppress(
             builder,
-            reshape(builder, boxes, (batch, -1, 4)),
-            builder.compute((batch, math.prod(grid[1:])), DType.f32, score),
+            reshape(builder, boxes, (batch, sz.product(grid[1:]), 4)),
+            builder.compute((batch, sz.product(grid[1:])), DType.f32, score),
             candidates=self.pre_nms_topn,
             limit=min(self.post_nms_topn, self.max_proposals or self.post_nms_topn),
             threshold=self.iou_threshold,
@@ -143,13 +144,15 @@ class Proposal(Primitive):
         return (self._whole(width) >= self._whole(least_x)) & (self._whole(height) >= self._whole(least_y))
 
     def _rows(self, builder: Builder, boxes: Tensor, scores: Tensor, dtype: DType) -> Tensor:
-        best = top_positions(builder, scores, 1, min(self.post_nms_topn, scores.shape[1]), descending=True)
+        best = top_positions(
+            builder, scores, 1, sz.minimum(self.post_nms_topn, scores.sizes[1]), descending=True
+        )
 
         def field(point: Point) -> Expr:
             image, slot = point[0] // self.post_nms_topn, point[0] % self.post_nms_topn
             found = (image, best[image, slot])
-            used = fn.inside([slot], best.shape[1:]) & (scores[found] > -math.inf)
+            used = fn.inside([slot], best.sizes[1:]) & (scores[found] > -math.inf)
             value = detection.pick(point[1], (image, boxes[(*found, point[1] - 1)]))
             return fn.where(used, value, detection.pick(point[1], (-1, 0)))
 
-        return builder.compute((scores.shape[0] * self.post_nms_topn, 5, 1, 1), dtype, field)
+        return builder.compute((scores.sizes[0] * self.post_nms_topn, 5, 1, 1), dtype, field)

@@ -1,12 +1,13 @@
 """Pooling regions of interest."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.builder import Builder, Point, fixed_shape
 from cldnnc.frontends.lowering.detection import box_at
 from cldnnc.frontends.lowering.ranges import RangeFold
 from cldnnc.frontends.lowering.reductions import as_float
@@ -15,15 +16,18 @@ from cldnnc.frontends.topology.fields import AboveZero, AnyCase, Count, OneOrMor
 from cldnnc.frontends.topology.operands import need_axes, need_floats, repeated
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
+from cldnnc.ir.extents import not_past
 from cldnnc.ir.index import Index
+from cldnnc.ir.sizes import Size, Sizes
 
 
 def _rows(builder: Builder, boxes: Tensor, width: int, role: str) -> Tensor:
-    if [size for size in boxes.shape if size > 1][-1:] != [width]:
-        raise ShapeError(f"the {role} are rows of {width} values, but have the shape {list(boxes.shape)}")
-    return reshape(builder, boxes, (-1, width))
+    *counts, last = [size for size in boxes.sizes if size != 1] or [1]
+    cause = f"the {role} are rows of {width} values, but have the shape {list(boxes.sizes)}"
+    return reshape(builder, boxes, (sz.product(counts), builder.sizing.unified(last, width, cause)))
 
 
 def _spread(near: Expr, far: Expr, index: Index, count: int) -> Expr:
@@ -35,14 +39,15 @@ def _spread(near: Expr, far: Expr, index: Index, count: int) -> Expr:
 
 def _sample(source: Tensor, plane: Sequence[Subscript], y: Expr, x: Expr, extrapolate: bool = False) -> Expr:
     """Bilinear interpolation at a place between 0 and 1 on each axis. Outside lies 0, or the edge's slope."""
-    height, width = source.shape[2:]
-    row, column = y * (height - 1.0), x * (width - 1.0)
+    height, width = source.sizes[2:]
+    row, column = y * (height - 1), x * (width - 1)
     top, left = fn.apply("floor", row), fn.apply("floor", column)
     if extrapolate:
-        top, left = fn.clip(top, 0, max(height - 2, 0)), fn.clip(left, 0, max(width - 2, 0))
+        top, left = fn.clip(top, 0, sz.maximum(height - 2, 0)), fn.clip(left, 0, sz.maximum(width - 2, 0))
 
     def along_x(at: Expr) -> Expr:
-        near, far = (source[*plane, fn.cast(at, DType.i32), fn.cast(x, DType.i32)] for x in (left, left + 1))
+        line = not_past(fn.cast(at, DType.i32), height)
+        near, far = (source[*plane, line, not_past(fn.cast(x, DType.i32), width)] for x in (left, left + 1))
         return near + (far - near) * (column - left)
 
     upper, lower = along_x(top), along_x(top + 1)
@@ -72,12 +77,13 @@ class RoiPooling(Primitive):
         need_floats(x)
         need_axes(x, "bfyx")
         rows, groups = _rows(builder, rois, 5, "rois"), max(self.group_size, 1)
-        if x.shape[1] % groups**2:
-            raise ShapeError(
-                f"the group size {groups} needs a multiple of {groups**2} features, not {x.shape[1]}"
-            )
-        shape = (rows.shape[0], x.shape[1] // groups**2, *repeated("pooled_size", self.pooled_size, 2))
-        pooled = None if self.mode == "bilinear" else self._folded(builder, x, rows, shape)
+        cause = f"the group size {groups} needs a multiple of {groups**2} features, not {x.sizes[1]}"
+        builder.sizing.unified(x.sizes[1] % groups**2, 0, cause)
+        sizes = (rows.sizes[0], x.sizes[1] // groups**2, *repeated("pooled_size", self.pooled_size, 2))
+        shape, pooled = (
+            sz.largest(sizes),
+            None if self.mode == "bilinear" else self._folded(builder, x, rows, sizes),
+        )
 
         def element(point: Point) -> Expr:
             batch, x0, y0, x1, y1 = (as_float(rows[point[0], column]) for column in range(5))
@@ -86,9 +92,9 @@ class RoiPooling(Primitive):
                 value = _sample(x, self._plane(rows, point, shape), *place)
             else:
                 value = pooled[point]
-            return fn.where((batch >= 0) & (batch < x.shape[0]), value, 0)
+            return fn.where((batch >= 0) & (batch < x.sizes[0]), value, 0)
 
-        return builder.compute(shape, x.dtype, element)
+        return builder.compute(sizes, x.dtype, element)
 
     def _plane(self, rows: Tensor, point: Point, shape: Sequence[int]) -> tuple[Subscript, Subscript]:
         """The batch and the feature that a bin reads."""
@@ -96,7 +102,7 @@ class RoiPooling(Primitive):
         row, column = (point[axis] * groups // shape[axis] for axis in (2, 3))
         return fn.cast(rows[point[0], 0], DType.i32), (point[1] * groups + row) * groups + column
 
-    def _bin(self, rows: Tensor, axis: int, extent: int, bins: int, point: Point) -> tuple[Expr, Expr]:
+    def _bin(self, rows: Tensor, axis: int, extent: Size, bins: int, point: Point) -> tuple[Expr, Expr]:
         """The first cell and the end, along y (axis 2) or x, of the bin `point[1]` of region `point[0]`."""
 
         def rounded(column: int) -> Expr:
@@ -109,12 +115,12 @@ class RoiPooling(Primitive):
         first, end = (fn.cast(fn.clip(start + edge, 0, extent), DType.i32) for edge in (first, end))
         return first, end
 
-    def _folded(self, builder: Builder, x: Tensor, rows: Tensor, shape: Sequence[int]) -> Tensor:
-        table, runs, bounds = x, [], []
+    def _folded(self, builder: Builder, x: Tensor, rows: Tensor, sizes: Sizes) -> Tensor:
+        table, runs, bounds, shape = x, [], [], sz.largest(sizes)
         for axis in (2, 3):
             fold = RangeFold("max" if self.mode == "max" else "add", x.shape[axis])
-            bounds.append(functools.partial(self._bin, rows, axis, x.shape[axis], shape[axis]))
-            runs.append(fold.runs(builder, (shape[0], shape[axis]), bounds[-1]))
+            bounds.append(functools.partial(self._bin, rows, axis, x.sizes[axis], shape[axis]))
+            runs.append(fold.runs(builder, (sizes[0], shape[axis]), bounds[-1]))
             table = fold.table(builder, table, axis)
 
         def term(point: Point, step: Point) -> Expr:
@@ -126,8 +132,8 @@ class RoiPooling(Primitive):
             (top, bottom), (left, right) = (bounds[axis]((point[0], point[2 + axis])) for axis in (0, 1))
             return (bottom - top) * (right - left)
 
-        total = builder.fold(fold.kind, shape, [run.shape[-1] for run in runs], term)
-        areas = builder.compute((shape[0], 1, *shape[2:]), DType.f32, area)
+        total = builder.fold(fold.kind, sizes, [run.shape[-1] for run in runs], term)
+        areas = builder.compute((sizes[0], 1, *shape[2:]), DType.f32, area)
         return builder.elementwise(
             lambda value, cells: fn.where(cells > 0, value if self.mode == "max" else value / cells, 0),
             total,
@@ -163,11 +169,10 @@ class PyramidRoiAlign(Primitive):
     ) -> Tensor:
         maps = (p2, p3, p4, p5)
         need_floats(boxes, *maps)
-        if any(level.rank != 4 or level.shape[:2] != (1, *p2.shape[1:2]) for level in maps):
-            raise ShapeError(
-                f"the four maps must be [1,f,y,x] with equal f, not {[list(level.shape) for level in maps]}"
-            )
-        if image_meta.size in (1, 4, 5):
+        cause = f"the four maps must be [1,f,y,x] with equal f, not {[list(level.sizes) for level in maps]}"
+        for level in maps:
+            builder.sizing.matched(level.sizes[:-2], (1, *p2.sizes[1:2]), cause)
+        if math.prod(fixed_shape(image_meta, "the image meta")) in (1, 4, 5):
             raise ShapeError(
                 f"the image meta of shape {list(image_meta.shape)} does not hold a height and width"
             )
@@ -186,10 +191,11 @@ class PyramidRoiAlign(Primitive):
                 value = fn.where(area >= (224 * 2 ** (level - 4.5)) ** 2, sample, value)
             return value
 
-        return builder.compute((rows.shape[0], p2.shape[1], pool_y, pool_x), p2.dtype, element)
+        return builder.compute((rows.sizes[0], p2.sizes[1], pool_y, pool_x), p2.dtype, element)
 
     @staticmethod
     def _pool_size(builder: Builder, pool_size: Tensor) -> Sequence[int]:
+        fixed_shape(pool_size, "the pool size")
         if pool_size.rank == 4 and not (pool_size.size <= 2 and builder.is_constant(pool_size)):
             return pool_size.shape[2:]
         if pool_size.size > 2:

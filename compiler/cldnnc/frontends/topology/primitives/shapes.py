@@ -12,7 +12,9 @@ from cldnnc.frontends.topology.fields import AnyCase, Axis, Count, Name, Number,
 from cldnnc.frontends.topology.operands import axis_number, axis_numbers, per_spatial_axis, repeated
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.frontends.topology.weights import as_type
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.sizes import Size
 
 
 class Reshape(Primitive):
@@ -25,7 +27,7 @@ class Reshape(Primitive):
 
     def lower(self, builder: TopologyBuilder, x: Tensor) -> Tensor:
         sizes = builder.sizes(self.shape)
-        kept = [x.shape[axis] if size == 0 and axis < x.rank else size for axis, size in enumerate(sizes)]
+        kept = [x.sizes[axis] if size == 0 and axis < x.rank else size for axis, size in enumerate(sizes)]
         return views.reshape(builder, x, kept)
 
 
@@ -39,18 +41,20 @@ class Permute(Primitive):
         return views.permute(builder, x, axis_numbers(self.order, x.rank))
 
 
-def _window(builder: Builder, x: Tensor, offsets: Sequence[int], sizes: Sequence[int]) -> Tensor:
-    cells = [range(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
-    if any(not span or span.stop > extent for span, extent in zip(cells, x.shape, strict=True)):
-        raise ShapeError(f"{list(sizes)} at the offsets {list(offsets)} does not lie inside {list(x.shape)}")
-    return views.strided_slice(builder, x, cells)
+def _window(builder: Builder, x: Tensor, offsets: Sequence[int], sizes: Sequence[Size]) -> Tensor:
+    cause = f"{list(sizes)} at the offsets {list(offsets)} does not lie inside {list(x.sizes)}"
+    if min(sz.largest(sizes), default=1) < 1:
+        raise ShapeError(cause)
+    for offset, size, extent in zip(offsets, sizes, x.sizes, strict=True):
+        builder.sizing.require_room(offset + size, extent, cause)
+    return views.strided_slice(builder, x, list(map(views.Cells, offsets, sizes)))
 
 
-def cropped(builder: Builder, x: Tensor, offsets: Sequence[int] | None, sizes: Sequence[int]) -> Tensor:
+def cropped(builder: Builder, x: Tensor, offsets: Sequence[int] | None, sizes: Sequence[Size]) -> Tensor:
     offsets = [0] * x.rank if offsets is None else offsets
     for name, values in (("shape", sizes), ("offsets", offsets)):
         if len(values) != x.rank:
-            raise ShapeError(f"the {name} {list(values)} must have a value for each axis of {list(x.shape)}")
+            raise ShapeError(f"the {name} {list(values)} must have a value for each axis of {list(x.sizes)}")
     return _window(builder, x, offsets, sizes)
 
 
@@ -89,8 +93,9 @@ class Split(Primitive):
         if len(set(starts)) < len(starts):
             raise ShapeError("two parts have the same offset")
         parts = []
-        for start, following in zip(starts, [*starts[1:], x.shape], strict=True):
-            bounds = zip(start, following, x.shape, strict=True)
+        ends: list[Sequence[Size]] = [*starts[1:], x.sizes]
+        for start, following in zip(starts, ends, strict=True):
+            bounds = zip(start, following, x.sizes, strict=True)
             sizes = [(whole if end == begin else end) - begin for begin, end, whole in bounds]
             parts.append(_window(builder, x, start, sizes))
         return parts
@@ -132,13 +137,16 @@ class Broadcast(Primitive):
         inserted = axis_numbers(self.axes, len(shape))
         kept = len(shape) - len(inserted)
         # clDNN writes fewer than four axes with leading 1s, which the new axes push out.
-        own = iter((*[1] * kept, *x.shape)[x.rank :])
+        own = iter((*[1] * kept, *x.sizes)[x.rank :])
         sizes = [1 if axis in inserted else next(own) for axis in range(len(shape))]
-        lost = x.shape[: max(x.rank - kept, 0)]
-        if max(lost, default=1) > 1 or any(whole % size for whole, size in zip(shape, sizes, strict=True)):
-            raise ShapeError(f"{list(x.shape)} with new axes at {inserted} does not tile {list(shape)}")
+        lost = x.sizes[: max(x.rank - kept, 0)]
+        cause = f"{list(x.sizes)} with new axes at {inserted} does not tile {list(shape)}"
         repeats = [whole // size for whole, size in zip(shape, sizes, strict=True)]
-        return views.tile(builder, views.reshape(builder, x, sizes), repeats)
+        tiled = [size * count for size, count in zip(sizes, repeats, strict=True)]
+        builder.sizing.matched((sz.product(lost), *tiled), (1, *shape), cause)
+        return views.fitted(
+            builder, views.tile(builder, views.reshape(builder, x, sizes), repeats), shape, cause
+        )
 
 
 class Tile(Primitive):
@@ -172,10 +180,11 @@ class Border(Primitive):
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         before, after = self._widths("before", self.before, x), self._widths("after", self.after, x)
         if self.mode.startswith("mirror"):
-            for axis, extent in enumerate(x.shape):
+            for axis, extent in enumerate(x.sizes):
                 most = extent if self.mode == "mirror" else extent - 1
-                if max(before[axis], after[axis]) > most:
-                    raise ShapeError(f"{self.mode} can pad axis {axis} of {list(x.shape)} by at most {most}")
+                if width := max(before[axis], after[axis]):
+                    cause = f"{self.mode} can pad axis {axis} of {list(x.sizes)} by at most {most}"
+                    builder.sizing.require_room(width, most, cause)
         fill = as_type(np.asarray(self.value if self.mode == "constant" else 0), x.dtype).item()
         return views.pad(builder, x, before, after, _PAD_MODES.get(self.mode, "constant"), fill)
 
@@ -184,5 +193,5 @@ class Border(Primitive):
         if len(widths) == x.rank or tuple(widths) == (0,):
             return repeated(name, widths, x.rank)
         if len(widths) not in (1, x.rank - 2):
-            raise ShapeError(f"{name} {list(widths)} must have a width for each axis of {list(x.shape)}")
+            raise ShapeError(f"{name} {list(widths)} must have a width for each axis of {list(x.sizes)}")
         return (0, 0, *per_spatial_axis(name, widths, x))

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.windows import Window
 from cldnnc.frontends.topology.fields import Count, OneOrMore, Positive
 from cldnnc.frontends.topology.operands import per_spatial_axis
 from cldnnc.frontends.topology.primitive import Primitive
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.sizes import Size, Sizes
 
 
 class Sliding(Primitive):
@@ -35,12 +38,12 @@ class Sliding(Primitive):
     def _forced_sizes(self, x: Tensor) -> Shape | None:
         return None if self.output_size is None else spatial_sizes(self.output_size, x)
 
-    def _spread_sizes(self, x: Tensor, windows: Sequence[Window]) -> Shape:
+    def _spread_sizes(self, builder: Builder, x: Tensor, windows: Sequence[Window]) -> Sizes:
         """The extents that the windows cover when one is laid out for each cell of `x`."""
-        sizes = self._forced_sizes(x) or tuple(map(Window.covered, windows, x.shape[2:]))
-        if min(sizes) < 1:
-            raise ShapeError(f"the padding leaves an output of size {list(sizes)}")
-        return sizes
+        sizes = self._forced_sizes(x) or [w.covered(n) for w, n in zip(windows, x.sizes[2:], strict=True)]
+        for size in sizes:
+            builder.sizing.require_room(1, size, f"the padding leaves an output of size {list(sizes)}")
+        return tuple(sz.maximum(size, 0) for size in sizes)
 
 
 def spatial_sizes(output_size: Sequence[int], x: Tensor) -> Shape:
@@ -48,6 +51,6 @@ def spatial_sizes(output_size: Sequence[int], x: Tensor) -> Shape:
     return per_spatial_axis("output_size", output_size[2:] if len(output_size) == x.rank else output_size, x)
 
 
-def reaching(window: Window, extent: int, count: int) -> Window:
+def reaching(window: Window, extent: Size, count: int) -> Window:
     """The window with enough padding after the input for `count` steps."""
-    return replace(window, after=max(window.covered(count) + window.after - extent, 0))
+    return replace(window, after=max(sz.highest(window.covered(count) + window.after - extent), 0))

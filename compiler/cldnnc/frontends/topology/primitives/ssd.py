@@ -1,6 +1,7 @@
 """The single-shot detector's anchors and results."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -21,15 +22,18 @@ from cldnnc.frontends.topology.fields import (
     OneOrMore,
     Positive,
 )
-from cldnnc.frontends.topology.operands import feature_count, need_axes, need_floats, repeated
+from cldnnc.frontends.topology.operands import feature_count, need_axes, need_floats, per_batch, repeated
 from cldnnc.frontends.topology.primitive import Primitive, TopologyBuilder
 from cldnnc.ir import functions as fn
-from cldnnc.ir.dtypes import DType
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.extents import as_real
+from cldnnc.ir.sizes import Size, Sizes
 
 
 class PriorBox(Primitive):
-    """Anchors for each y,x cell of the input, computed at compile time: `[1,2,y*x*priors*4,1]`, with the
+    """Anchors for each y,x cell of the input: `[1,2,y*x*priors*4,1]`, with the
     corners x0, y0, x1, y1 divided by `image_size` at f = 0, and the variances (one value or four) at f = 1.
 
     Each of `min_sizes` gives a square, then with `max_sizes` a square of side `sqrt(min*max)`, then a box
@@ -58,6 +62,8 @@ class PriorBox(Primitive):
         image = np.array(repeated("image_size", self.image_size, 2))[::-1]
         step = np.array(repeated("step", self.step, 2))[::-1]
         variances = repeated("variance", self.variance or (0.1,), 4)
+        if not sz.is_fixed(x.sizes[2:]):
+            return self._at_run_time(builder, x.sizes[2:], image, step, variances, dtype)
         builder.count_generated(math.prod(shape) * dtype.size)
         steps, rows = np.where(step, step, image / x.shape[:1:-1]), np.empty(shape, dtype.numpy)
         for axis, cells in enumerate(np.indices(x.shape[2:], sparse=True)[::-1]):
@@ -67,6 +73,30 @@ class PriorBox(Primitive):
                 rows[0, ..., corner] = edges.clip(0, 1) if self.clip else edges
         rows[1] = variances
         return builder.constant(rows.reshape(1, 2, -1, 1))
+
+    def _at_run_time(
+        self,
+        builder: Builder,
+        cells: Sizes,
+        image: Array,
+        step: Array,
+        variances: Sequence[float],
+        dtype: DType,
+    ) -> Tensor:
+        sizes = builder.constant(self._box_sizes(), DType.f32)
+
+        def edge(point: Point, axis: int, side: float) -> Expr:
+            pitch = float(step[axis]) or float(image[axis]) / as_real(cells[1 - axis])
+            centre = (fn.position(point[2 - axis]) + float(self.offset)) * pitch
+            place = (centre + sizes[point[3], axis] * side) / float(image[axis])
+            return fn.clip(place, 0, 1) if self.clip else place
+
+        def element(point: Point) -> Expr:
+            corners = [edge(point, axis, side) for side in (-0.5, 0.5) for axis in (0, 1)]
+            return detection.pick(point[0], [detection.pick(point[4], row) for row in (corners, variances)])
+
+        shape = (2, *cells, sizes.shape[0], 4)
+        return reshape(builder, builder.compute(shape, dtype, element), (1, 2, sz.product(shape[1:]), 1))
 
     def _box_sizes(self) -> list[tuple[float, float]]:
         if not self.min_sizes or len(self.max_sizes) not in (0, len(self.min_sizes)):
@@ -122,13 +152,14 @@ class DetectionOutput(_Detections):
     def lower(self, builder: Builder, location: Tensor, confidence: Tensor, priors: Tensor) -> Tensor:
         need_floats(location, confidence, priors)
         feature_count(location)
-        images, sets = location.shape[0], 1 if self.share_location else self.num_classes
-        count, spare = divmod(location.size, images * sets * 4)
-        if spare or confidence.shape[:1] != (images,) or confidence.size != images * count * self.num_classes:
-            raise ShapeError(
-                f"location {list(location.shape)} and confidence {list(confidence.shape)} do not hold "
-                f"{sets * 4} offsets and {self.num_classes} scores for each prior"
-            )
+        images, sets = location.sizes[0], 1 if self.share_location else self.num_classes
+        count = sz.product(location.sizes[1:]) // (sets * 4)
+        builder.sizing.matched(
+            (*confidence.sizes[:1], *(sz.product(x.sizes[1:]) for x in (location, confidence))),
+            (images, count * sets * 4, count * self.num_classes),
+            f"location {list(location.sizes)} and confidence {list(confidence.sizes)} do not hold "
+            f"{sets * 4} offsets and {self.num_classes} scores for each prior",
+        )
         offsets = reshape(builder, location, (images, count, sets, 4))
         anchors = self._anchors(builder, priors, images, count)
         boxes = detection.compute_boxes(builder, (images, sets, count), partial(self._box, offsets, anchors))
@@ -147,25 +178,25 @@ class DetectionOutput(_Detections):
             box = detection.box_at(ranked, found)
             return detection.pick(point[3], (point[0], label, scores[found], *box))
 
-        rows = reshape(builder, builder.compute((*scores.shape, 7), DType.f32, field), (images, -1, 7))
+        rows = builder.compute((*scores.sizes, 7), DType.f32, field)
+        rows = reshape(builder, rows, (images, sz.product(scores.sizes[1:]), 7))
         return detection.best_detections(
             builder, rows, images, self.num_classes, self.keep_top_k, location.dtype
         )
 
-    def _anchors(self, builder: Builder, priors: Tensor, images: int, count: int) -> Tensor:
+    def _anchors(self, builder: Builder, priors: Tensor, images: Size, count: Size) -> Tensor:
         """`[images or 1, corners and variances, priors, prior_info_size]`."""
         if self.prior_coordinates_offset + 4 > self.prior_info_size:
             raise ShapeError("prior_info_size leaves no room for four corners after prior_coordinates_offset")
         if not self.prior_is_normalized and self.input_size is None:
             raise ShapeError("priors that are not normalised need the key 'input_size'")
-        batches = images if priors.shape[:1] == (images,) and priors.rank > 2 else 1
-        rows, spare = divmod(priors.size, batches * count * self.prior_info_size)
-        if spare or rows not in ((1, 2) if self.variance_encoded_in_target else (2,)):
-            raise ShapeError(
-                f"{count} priors need the shape [1, 2, {count * self.prior_info_size}, 1], "
-                f"not {list(priors.shape)}"
-            )
-        return reshape(builder, priors, (batches, rows, count, self.prior_info_size))
+        lists, length = per_batch(builder, priors, images, priors.rank > 2), count * self.prior_info_size
+        batches, given = lists.sizes
+        is_bare = given == length or (not sz.is_fixed((given, length)) and priors.sizes[1:2] == (1,))
+        rows = 1 if self.variance_encoded_in_target and is_bare else 2
+        cause = f"{count} priors need the shape [1, 2, {length}, 1], not {list(priors.sizes)}"
+        builder.sizing.unified(given, rows * length, cause)
+        return reshape(builder, lists, (batches, rows, count, self.prior_info_size))
 
     def _box(self, offsets: Tensor, anchors: Tensor, point: Point) -> Box:
         image, label, prior = point
@@ -197,7 +228,7 @@ class DetectionOutput(_Detections):
             counts = (value > floor) & fn.not_equal(point[1], self.background_label_id)
             return fn.where(counts, value, -math.inf)
 
-        return builder.compute((confidence.shape[0], self.num_classes, confidence.shape[1]), DType.f32, score)
+        return builder.compute((confidence.sizes[0], self.num_classes, confidence.sizes[1]), DType.f32, score)
 
 
 class DetectionOutputSort(_Detections):
@@ -211,9 +242,9 @@ class DetectionOutputSort(_Detections):
 
     def lower(self, builder: Builder, detections: Tensor) -> Tensor:
         need_floats(detections)
-        if detections.shape[-1:] != (7,):
-            raise ShapeError(f"detections are rows of 7 values, but have the shape {list(detections.shape)}")
-        rows = reshape(builder, detections, (1, -1, 7))
+        cause = f"detections are rows of 7 values, but have the shape {list(detections.sizes)}"
+        builder.sizing.matched(detections.sizes[-1:], (7,), cause)
+        rows = reshape(builder, detections, (1, sz.product(detections.sizes[:-1]), 7))
         return detection.best_detections(
             builder, rows, self.num_images, self.num_classes, self.keep_top_k, detections.dtype
         )

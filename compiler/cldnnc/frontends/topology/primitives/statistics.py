@@ -19,7 +19,7 @@ from cldnnc.ir.expr import Expr, ShapeError, Tensor
 def _axes_from(first: int, x: Tensor) -> range:
     if x.rank <= first:
         leading = "b" if first == 1 else "b and f"
-        raise ShapeError(f"the input of shape {list(x.shape)} has no axes after {leading}")
+        raise ShapeError(f"the input of shape {list(x.sizes)} has no axes after {leading}")
     return range(first, x.rank)
 
 
@@ -55,7 +55,7 @@ class Contract(Primitive):
             "logical_and" if self.mode == "all" else "logical_or" if self.mode == "any" else self.mode
         )
         kept = reductions.reduce(builder, x, mode, axis_numbers(self.axes, x.rank), keep_dims=False)
-        return reshape(builder, convert(builder, kept, x.dtype), (*[1] * len(self.axes), *kept.shape))
+        return reshape(builder, convert(builder, kept, x.dtype), (*[1] * len(self.axes), *kept.sizes))
 
 
 class Softmax(Primitive):

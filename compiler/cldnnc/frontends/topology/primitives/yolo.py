@@ -9,7 +9,7 @@ from cldnnc.frontends.topology.fields import Count, Positive
 from cldnnc.frontends.topology.operands import need_axes, need_floats
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
-from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, Tensor
 
 
 class RegionYolo(Primitive):
@@ -33,11 +33,10 @@ class RegionYolo(Primitive):
         need_axes(x, "bfyx")
         anchors = self.num if self.do_softmax else self.mask_size or self.num
         entries = self.coords + 1 + self.classes
-        if x.shape[1] != anchors * entries:
-            raise ShapeError(
-                f"{anchors} anchor(s) of {entries} values do not make the features of {list(x.shape)}"
-            )
-        grid, first_class = reshape(builder, x, (x.shape[0], anchors, entries, -1)), self.coords + 1
+        batch, features, height, width = x.sizes
+        cause = f"{anchors} anchor(s) of {entries} values do not make the features of {list(x.sizes)}"
+        features = builder.sizing.unified(features, anchors * entries, cause)
+        grid, first_class = reshape(builder, x, (batch, anchors, entries, height * width)), self.coords + 1
         shares = softmax(builder, narrow(builder, grid, 2, range(first_class, entries)), [2])
 
         def element(point: Point) -> Expr:
@@ -46,8 +45,10 @@ class RegionYolo(Primitive):
             share = shares[(*point[:2], point[2] - first_class, point[3])]
             return fn.where(entry >= first_class, share, value) if self.do_softmax else value
 
-        result = builder.compute(grid.shape, x.dtype, element)
-        return reshape(builder, result, (x.shape[0], -1, 1, 1) if self.do_softmax else x.shape)
+        result = builder.compute(grid.sizes, x.dtype, element)
+        return reshape(
+            builder, result, (batch, features * height * width, 1, 1) if self.do_softmax else x.sizes
+        )
 
 
 class ReorgYolo(Primitive):
@@ -60,11 +61,9 @@ class ReorgYolo(Primitive):
 
     def lower(self, builder: Builder, x: Tensor) -> Tensor:
         need_axes(x, "bfyx")
-        (batch, features, height, width), step = x.shape, self.stride
-        if features % step**2 or height % step or width % step:
-            raise ShapeError(
-                f"the stride {step} must divide y and x of {list(x.shape)}, and its square the features"
-            )
+        (batch, features, height, width), step = x.sizes, self.stride
+        cause = f"the stride {step} must divide y and x of {list(x.sizes)}, and its square the features"
+        builder.sizing.unified(features % step**2 + height % step + width % step, 0, cause)
         blocks = reshape(builder, x, (batch, features // step**2, height, step, width, step))
         moved = permute(builder, blocks, (0, 3, 5, 1, 2, 4))
-        return reshape(builder, moved, (batch, -1, height // step, width // step))
+        return reshape(builder, moved, (batch, features * step**2, height // step, width // step))
