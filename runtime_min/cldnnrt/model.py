@@ -197,7 +197,7 @@ class Model(AbstractContextManager["Model"]):
                 pass  # another target has taken over
             for index, (inputs, _) in enumerate(self.signatures):
                 zeros = {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
-                with aside(self._open(), index, zeros) as run:
+                with aside(self._open(), index, zeros, most_repeats=0) as run:
                     run.finish()
 
     def prepare(self) -> None:

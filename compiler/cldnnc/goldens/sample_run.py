@@ -61,6 +61,10 @@ def run_sample(
                 peaks[tensor.name] = peak
 
     def reading(values: Array, spread: Array, doubtful: Array) -> Reading:
+        if most_repeats and 0 < 2 * np.count_nonzero(values) < values.size and not doubtful.any():
+            reached = values != 0  # the rest are mostly the rows of passes that were left out
+            part = reading(values[reached], spread[reached], np.asarray(False))
+            return Reading(values, part.rtol, part.atol, reached & part.settled.all())
         # A trial that leaves a function's domain shows that a device could, at this element or at another.
         is_erratic = values.dtype.kind == "f" and (np.isinf(spread) & ~doubtful).any()
         settled = np.broadcast_to(~doubtful & (not is_erratic), values.shape)

@@ -143,8 +143,6 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
 
     def thinned(tensor: Tensor, reading: Reading, is_probe: bool = False) -> Compared | None:
         settled = reading.settled & ~np.isnan(reading.values) if reading.settled.any() else reading.settled
-        if most_repeats and (filled := settled & (reading.values != 0)).any():  # rows that a loop has reached
-            settled = filled
         return _compared(replace(reading, settled=settled), crop, tensor, given, is_probe, most_bytes)
 
     outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}

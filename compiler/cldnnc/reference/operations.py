@@ -63,7 +63,10 @@ def _results(op: ops.Op, shape: Shape, values: Values) -> list[Array]:
         case ops.MatMul():
             depth = actual(op.left.sizes, values)[-1]
             left = _matrices(op.left, (*shape[:-1], depth), values)
-            return [left @ _matrices(op.right, (*shape[:-2], depth, shape[-1]), values)]
+            right = _matrices(op.right, (*shape[:-2], depth, shape[-1]), values)
+            if depth and right.size == depth * shape[-1]:  # one product, instead of one for each of a batch
+                return [(left.reshape(-1, depth) @ right.reshape(depth, -1)).reshape(*left.shape[:-1], -1)]
+            return [left @ right]
         case ops.Attention():
             return [_attention(op, shape, values)]
         case ops.Concat():
