@@ -1,0 +1,125 @@
+"""Random loops and branches, whose variables swap, share memory and change in place."""
+
+import random
+import re
+from itertools import count
+
+import numpy as np
+import pytest
+
+import cldnnrt
+from cldnnc.bundle import debug
+from tests.frontends.onnx.models import in_onnx_runtime, lowered, normal, parse
+from tests.support.gpu import runnable
+from tests.support.graphs import compiled
+
+SHAPE = (1, 16, 4, 4)
+TYPE = f"float{list(SHAPE)}"
+STEPS = [
+    "Y = Tanh(A)",
+    "Y = Identity(A)",
+    "T = Mul(A, B)  Y = Sin(T)",
+    "T = Sub(A, B)  Y = Mul(T, half)",
+    "Y = Transpose<perm = [0, 1, 3, 2]>(A)",
+    "Y = Slice(A, last, beyond, one, last)",
+    "T = Conv<pads = [1, 1, 1, 1]>(A, filters)  Y = Add(T, B)",
+    "T = MatMul(A, B)  Y = Tanh(T)",
+    "Y = Softmax<axis = 1>(A)",
+    "T = Conv(A, halving)  U = Conv(B, halving)  Y = Concat<axis = 1>(T, U)",
+    "T = Reshape(A, flat)  U = Cos(T)  Y = Reshape(U, whole)",
+    "T = ReduceMean(A, one)  Y = Sub(B, T)",
+]
+
+
+class Writer:
+    def __init__(self, seed):
+        self.rng, self.numbers = random.Random(seed), count()
+
+    def name(self):
+        return f"v{next(self.numbers)}"
+
+    def graph(self, known, results, depth):
+        """The text of some nodes, and the names of so many results."""
+        rng, known, lines = self.rng, list(known), []
+        for _ in range(rng.randint(1, 4)):
+            kind = rng.choice([self.loop, self.branch]) if rng.random() < 0.8 - 0.4 * depth else self.step
+            text, made = kind(known, depth + 1)
+            lines.append(text)
+            known += made
+        names = [self.name() for _ in range(results)]
+        lines += [f"{name} = Identity({self.pick(known)})" for name in names]
+        return "\n".join(lines), names
+
+    def pick(self, known):
+        return self.rng.choice(known[-self.rng.choice([2, 5, 99]) :])
+
+    def step(self, known, _):
+        names = {"A": self.pick(known), "B": self.pick(known)} | {letter: self.name() for letter in "TUY"}
+        return re.sub(r"\b[ABTUY]\b", lambda found: names[found[0]], self.rng.choice(STEPS)), [names["Y"]]
+
+    def loop(self, known, depth):
+        carried, last = ([self.name() for _ in range(3)] for _ in "12")
+        number, going, stack, total = (self.name() for _ in range(4))
+        body, results = self.graph(known + carried, 4, depth)
+        given = ", ".join(f"{TYPE} {name}" for name in carried)
+        return (
+            f"""{", ".join(last)}, {stack} = Loop(three, yes, {", ".join(self.pick(known) for _ in carried)})
+            <body = b (int64 {number}, bool {going}, {given}) => ({going}, {", ".join(results)}) {{ {body} }}>
+            {total} = ReduceMean<keepdims = 0>({stack}, zero)""",
+            [total, *last],
+        )
+
+    def branch(self, known, depth):
+        sides = [self.graph(known, 2, depth) for _ in "12"]
+        then, otherwise = (f"g () => ({', '.join(names)}) {{ {text} }}" for text, names in sides)
+        made, flag = [self.name(), self.name()], self.rng.choice("pq")
+        return f"{', '.join(made)} = If({flag}) <then_branch = {then}, else_branch = {otherwise}>", made
+
+
+def random_model(seed):
+    text, (y, z) = Writer(seed).graph(["x", "w"], 2, 0)
+    sizes = {
+        "zero": [0],
+        "one": [1],
+        "last": [-1],
+        "beyond": [-99],
+        "flat": [16, 16],
+        "whole": SHAPE,
+        "three": 3,
+    }
+    return parse(
+        f"g ({TYPE} x, {TYPE} w, bool p, bool q) => ({TYPE} {y}, {TYPE} {z}) {{ {text} }}",
+        yes=True, half=np.float32(0.5), filters=normal(16, 16, 3, 3) / 24, halving=normal(8, 16, 1, 1) / 6,
+        **{name: np.array(value, np.int64) for name, value in sizes.items()},
+    )  # fmt: skip
+
+
+def check_seed(seed, target, tolerance=1e-4, **options):
+    model = random_model(seed)
+    with cldnnrt.load(compiled(lowered(model), target, **options)) as loaded:
+        for p, q in ((True, False), (False, True)):
+            feeds = {"x": normal(*SHAPE), "w": normal(*SHAPE, seed=1), "p": np.array(p), "q": np.array(q)}
+            results = debug.run_poisoned(loaded, feeds)
+            for name, expected in in_onnx_runtime(model, feeds).items():
+                assert np.linalg.norm(results[name] - expected) <= tolerance * max(
+                    np.linalg.norm(expected), 1
+                )
+        return debug.current_plan(loaded)
+
+
+@pytest.mark.parametrize(
+    "seed", [2, 3, *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 40))]
+)
+def test_random_control_flow(seed, target):
+    check_seed(seed, target)
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(x, marks=pytest.mark.slow) for x in range(40, 46))])
+def test_in_half_precision(seed):
+    check_seed(seed, "auto", 2e-2, precision="f16")
+
+
+@pytest.mark.parametrize("seed", [8, *(pytest.param(x, marks=pytest.mark.slow) for x in (46, 48))])
+def test_persistent_kernels_end_where_regions_do(seed):
+    plan = check_seed(seed, runnable("nvidia-sm80"))
+    assert bool(plan.stepwise) == any(launch.template == "persistent" for launch in plan.launches)
