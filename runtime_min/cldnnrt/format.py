@@ -291,6 +291,12 @@ class Plan:
         return {**self.dims, **{each.name: f"{each.low}..{each.high}" for each in self.ranges}}
 
     @property
+    def found_count(self) -> int:
+        """How many extents its outputs take from `found_extents`."""
+        slots = (slot for port in self.outputs.values() for slot in port.extents if slot is not None)
+        return max(max(slots, default=-1) + 1 - len(self.ranges), 0)
+
+    @property
     def steps(self) -> tuple[Launch, ...]:
         """The launches that groups and blocks count."""
         return self.stepwise or self.launches

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import InputError
-from .format import DTYPES, Plan, Port
+from .format import DTYPES, Plan, Port, Range
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Tensor:
     dtype: np.dtype[Any]
     format: str
     device_shape: tuple[int, ...]  # of a device array: flat where `format` is not the logical order
+    ranges: tuple[Range | None, ...]  # for each axis; `shape` has the largest sizes
 
 
 def signature(plan: Plan) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
@@ -31,7 +32,16 @@ def signature(plan: Plan) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
 def describe(port: Port, plan: Plan) -> Tensor:
     dtype = DTYPES[port.data_type]
     flat = port.formatted and (plan.blocks[port.formatted.block].size // dtype.itemsize,)
-    return Tensor(port.shape, dtype, port.format, flat or port.shape)
+    return Tensor(port.shape, dtype, port.format, flat or port.shape, axis_ranges(port, plan))
+
+
+def axis_ranges(port: Port, plan: Plan) -> tuple[Range | None, ...]:
+    """None where the size is fixed. One that only the run tells has no name."""
+    slots = zip(port.extents or [None] * len(port.shape), port.shape, strict=True)
+    return tuple(
+        None if at is None else plan.ranges[at] if at < len(plan.ranges) else Range("", 0, most, most)
+        for at, most in slots
+    )
 
 
 def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, int]]:
@@ -71,7 +81,7 @@ def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Pla
         wanted = describe(ports[name], plan)
         fits = _on_device(array) and _fits_on_device(array, ports[name], plan)
         if not (fits and array.dtype == wanted.dtype and array.flags.c_contiguous):
-            kind = f"of shape {wanted.device_shape} and of type {wanted.dtype}"
+            kind = f"of shape {'up to ' * any(wanted.ranges)}{wanted.device_shape} and of type {wanted.dtype}"
             raise InputError(f"{name!r} must be a C-contiguous pyopencl.array.Array {kind}")
         if array.context != context:
             raise InputError(f"the device array for {name!r} is in another context; make it on model.queue")
@@ -83,8 +93,8 @@ def _on_device(value: object) -> bool:
 
 
 def _fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
-    if port.extents:  # an input's sizes are checked with the plan's choice, and an output's at its copy
-        return len(array.shape) == len(port.shape)
+    if port.extents:  # an input's sizes are checked with the plan's choice, and an output only needs room
+        return True
     return describe(port, plan).device_shape == ((array.size,) if port.formatted else array.shape)
 
 
@@ -124,15 +134,22 @@ def _fit_ranges(plan: Plan, port: Port, shape: tuple[int, ...], dims: dict[str, 
     return True
 
 
-def shape_text(port: Port, plan: Plan) -> str:
-    """With the ranges of an input."""
+def _shape_text(port: Port, plan: Plan) -> str:
     if not port.extents:
         return str(port.shape)
-    ranges = (None if slot is None else plan.ranges[slot] for slot in port.extents)
-    sizes = (
-        f"{x.name!r} in {x.low}..{x.high}" if x else str(n) for x, n in zip(ranges, port.shape, strict=True)
-    )
-    return f"({', '.join(sizes)})"
+    axes = zip(axis_ranges(port, plan), port.shape, strict=True)
+    return f"({', '.join(f'{x.name!r} in {x.low}..{x.high}' if x else str(size) for x, size in axes)})"
+
+
+def _range_faults(plan: Plan, arrays: dict[str, Any]) -> Iterator[str]:
+    first: dict[str, tuple[str, int]] = {}
+    for name, port in plan.inputs.items():
+        shape = arrays[name].shape if len(arrays[name].shape) == len(port.shape) else ()
+        for axis, (size, own) in enumerate(zip(shape, axis_ranges(port, plan), strict=False)):
+            if own and not own.low <= size <= own.high:
+                yield f"Axis {axis} of {name!r} has size {size}, outside the range {own.low}..{own.high}."
+            elif own and (other := first.setdefault(own.name, (name, size)))[1] != size:
+                yield f"{own.name!r} is {other[1]} in {other[0]!r}, but {size} in {name!r}."
 
 
 def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
@@ -140,18 +157,26 @@ def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
     lines = [f"input {given}, but the model is compiled for:"]
     for plan in plans:
         lines.append(
-            "  " + ", ".join(f"{name!r} {shape_text(port, plan)}" for name, port in plan.inputs.items())
+            "  " + ", ".join(f"{name!r} {_shape_text(port, plan)}" for name, port in plan.inputs.items())
         )
     if padded := sorted({repr(dim) for port in plans[0].inputs.values() for dim in port.padded_dims if dim}):
         lines.append(f"Host arrays may be shorter along {', '.join(padded)}, all by the same amount.")
+    count = len(lines)
     for name, array in arrays.items():
-        compiled = [plan.inputs[name].shape for plan in plans]
         if _on_device(array) and (port := plans[0].inputs[name]).formatted:
             sizes = [describe(plan.inputs[name], plan).device_shape[0] for plan in plans]
             lines.append(f"On the device, {name!r} is in the format {port.format}, with {sizes} elements.")
-        elif array.shape not in compiled:
-            lines += [f"{name!r} {hint}." for mended, hint in _slips(array.shape) if mended in compiled][:1]
+        elif not _takes(plans, name, array.shape):
+            hints = (hint for mended, hint in _slips(array.shape) if _takes(plans, name, mended))
+            lines += [f"{name!r} {hint}." for hint in hints][:1]
+    if len(lines) == count:
+        lines += list(_range_faults(plans[0], arrays))[:1]
     return "\n".join(dict.fromkeys(lines))  # the tiers of a range read alike
+
+
+def _takes(plans: Sequence[Plan], name: str, shape: tuple[int, ...]) -> bool:
+    ports = ((plan, plan.inputs[name]) for plan in plans)
+    return any(_fit_ranges(plan, x, shape, {}) if x.extents else shape == x.shape for plan, x in ports)
 
 
 def _slips(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], str]]:

@@ -13,6 +13,7 @@ from .format import GENERATOR, BlobEntry, Launch, Place, Plan
 from .memory import Address, Allocation, lay_out
 
 States = dict[tuple[str, int], Any]  # by name and size, which is how plans share them
+PlanSizes = tuple[int, list[int]]  # with the plan's index
 
 
 class Transfers(Protocol):
@@ -53,6 +54,9 @@ class Instance(ABC):
         self.initial = initial or {
             key: bytes(key[1] if blob is None else blobs[blob]) for key, blob in states.items()
         }
+        self.found: PlanSizes | None = (
+            None  # all the extents of the last run, if its inputs' sizes still hold
+        )
         self._states = {key: pool.allocate(key[1]) for key in states}
         self.reset()
         self._generations: dict[int, int] = {}  # of the arena, when a plan's arguments were set
@@ -115,7 +119,7 @@ class Instance(ABC):
 
     def reset(self, prefix: str = "") -> None:
         """Gives the states whose names start with `prefix` their initial values."""
-        self.extents: list[int] | None = None  # that are on the device
+        self.extents: PlanSizes | None = None  # that are on the device
         self.write_states({key: value for key, value in self.initial.items() if key[0].startswith(prefix)})
 
     def reseed(self, seed: int) -> None:

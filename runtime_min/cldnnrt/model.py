@@ -17,6 +17,7 @@ from .container import Container, Source
 from .device import Device
 from .errors import Error
 from .fallback import Fallback
+from .format import DTYPES
 from .inputs import check_on_device, select, signature
 from .instance import Instance
 from .native.cores import usable_cores
@@ -127,8 +128,9 @@ class Model(AbstractContextManager["Model"]):
     """A bundle loaded by `load` or `Engine.load`. It is safe to call from many threads, and can be pickled.
 
     Attributes:
-        inputs, outputs: the first plan's, by name. Each has a `shape`, a `dtype`, a `format`, and the
-            `device_shape` that a device array must have.
+        inputs, outputs: the first plan's, by name. Each has a `shape`, which is the largest, a `dtype`, a
+            `format`, the `device_shape` that a device array must have, and `ranges`: for each axis None, or
+            its `name`, `low`, `high` and `typical` size. A size that only a run tells has the name "".
         signatures: the pair of inputs and outputs for every plan.
         metadata: text by key, from the source model.
         target, device: the name of the target in use, and the device that runs it.
@@ -156,16 +158,15 @@ class Model(AbstractContextManager["Model"]):
     def run(self, inputs: Arrays, *, out: Arrays | None = None, timeout: float | None = None) -> Results:
         """Uploads, executes and downloads in one step, atomic across threads. Arrays go by name.
 
-        Returns new numpy arrays, except that outputs named in `out` go to those device arrays. `timeout`
-        replaces that of `load`.
+        Returns new numpy arrays, except that outputs named in `out` go to those device arrays. One of varying
+        size goes to the start of its array, and is returned as a view. `timeout` replaces that of `load`.
         """
         with self._turn(timeout) as deadline:
             if self._rerun and not out and (results := self._rerun(inputs, deadline)) is not None:
                 return results
             before, last = self._seconds_building, self._run
             run = self._start(inputs, out or {})
-            run.launch(deadline and deadline + self._seconds_building - before, out)
-            results = run.results(out or {})
+            results = run.complete(deadline and deadline + self._seconds_building - before, out or {})
             if last and (last.index, last.given) == (run.index, run.given) and Rerun.can_follow(run):
                 self._rerun = Rerun(run)
             return results
@@ -195,8 +196,9 @@ class Model(AbstractContextManager["Model"]):
         with self._task("warming up"):
             while not all(map(self._make_ready, range(len(self.signatures)))):
                 pass  # another target has taken over
-            for index, (inputs, _) in enumerate(self.signatures):
-                zeros = {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
+            for index, plan in enumerate(self._open().plans):
+                sizes, ports = [each.typical for each in plan.ranges], plan.inputs.items()
+                zeros = {name: np.zeros(port.shape_at(sizes), DTYPES[port.data_type]) for name, port in ports}
                 with aside(self._open(), index, zeros, most_repeats=0) as run:
                     run.finish()
 

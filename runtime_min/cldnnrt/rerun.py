@@ -6,7 +6,8 @@ import numpy as np
 
 from .format import DTYPES, Port
 from .native.instance import view
-from .run import Run, actual_shape
+from .outputs import actual_shape
+from .run import Run
 
 
 class Rerun:
@@ -15,17 +16,12 @@ class Rerun:
     def __init__(self, run: Run) -> None:
         self._run, self._arena, self._generation = run, run.instance.arena, run.instance.arena.generation
 
-        extents = run.given
+        def place(port: Port) -> Any:
+            address = run.instance.address(run.index, port.block)
+            return view(address, actual_shape(port, run.given), DTYPES[port.data_type])
 
         def views(ports: dict[str, Port]) -> list[tuple[str, Any]]:
-            shapes = {name: actual_shape(x, extents) if x.extents else x.shape for name, x in ports.items()}
-            return [
-                (
-                    name,
-                    view(run.instance.address(run.index, port.block), shapes[name], DTYPES[port.data_type]),
-                )
-                for name, port in ports.items()
-            ]
+            return [(name, place(port)) for name, port in ports.items()]
 
         plan = run.plan
         self._inputs, self._outputs = views(plan.inputs), views(plan.outputs)
@@ -34,7 +30,9 @@ class Rerun:
 
     @staticmethod
     def can_follow(run: Run) -> bool:
-        return bool(run.plan.images) and run.plan.found_extents is None
+        ports = (*run.plan.inputs.values(), *run.plan.outputs.values())
+        is_trimmed = any(port.length or port.padded_dims for port in ports)
+        return bool(run.plan.images) and run.plan.found_extents is None and not is_trimmed
 
     def __call__(self, inputs: Any, deadline: float | None) -> dict[str, Any] | None:
         """None if the arrays or the arena are not as they were."""

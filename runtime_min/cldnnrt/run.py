@@ -1,7 +1,7 @@
 """One set of inputs on its way through a plan. Callers hold the workspace's turn."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from math import inf, prod
@@ -13,6 +13,7 @@ from .errors import DeviceError, Error, InputError, RangeError
 from .format import DTYPES, Port
 from .inputs import select
 from .instance import Instance
+from .outputs import SMALL_BYTES, actual_shape, is_found, may_lack_room, start_of, trimmed
 from .threads import keep_for_ever
 
 Arrays = Mapping[str, Any]
@@ -53,13 +54,30 @@ class Run:
                 self._inputs[block] = self.read(block, (self.plan.blocks[block].size,), "u8")
         self._wait()
 
+    def make_ready(self) -> None:
+        """Binds the kernels, and sends the sizes unless the device still has them."""
+        instance, state = self.instance, self.plan.given_extents
+        instance.build(self.index)
+        if state is not None and instance.extents != (self.index, self.given):
+            instance.transfers.write(
+                instance.address(self.index, state, "state"), np.array(self.given, np.int32)
+            )
+            instance.extents, instance.found = (self.index, self.given), None
+
+    def complete(self, deadline: float | None, out: Arrays) -> dict[str, Any]:
+        """Launches, and gives the results. If those prove too large for `out`, the run does not count."""
+        is_unsure = bool(out) and may_lack_room(self.plan, self.given, out)
+        saved = self.instance.read_states() if is_unsure else {}
+        self.launch(deadline, out)
+        try:
+            return self.results(out)
+        except InputError:
+            self.instance.write_states(saved)
+            raise
+
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
         instance, skipped = self.instance, self.skipped
-        instance.build(self.index)
-        if self.given and self.plan.given_extents is not None and self.given != instance.extents:
-            address = instance.address(self.index, self.plan.given_extents, "state")
-            instance.transfers.write(address, np.array(self.given, np.int32))
-            instance.extents = self.given
+        self.make_ready()
         if out:
             skipped = skipped.union(*(_conversion(self.plan.outputs[name]) for name in out))
         if instance.files_in_use:
@@ -97,47 +115,62 @@ class Run:
     def results(self, out: Arrays) -> dict[str, Any]:
         if self._is_garbage:
             raise Error("execute() was repeated, and its first run overwrote the inputs; upload() them again")
-        results, lengths, extents = {}, {}, self.extents()
-        for name, port in self.plan.outputs.items():
-            if port.extents:
-                shape = actual_shape(port, extents)
-                results[name] = (
-                    self._fill(port, shape, out[name])
-                    if name in out
-                    else self.read(port.block, shape, port.data_type)
-                )
-            elif name in out:
-                self._copy(port, out[name], to_array=True)
-                results[name] = out[name]
+        plan, lengths = self.plan, {}
+        results: dict[str, Any] = {}
+        for name, port in plan.outputs.items():
+            if port.extents and is_found(port, plan):
+                results[name] = None if name in out else self._read_ahead(port)
             else:
-                results[name] = self.read(port.block, port.shape, port.data_type)
+                results[name] = self._fetch(name, actual_shape(port, self.given), out)
             if port.length:
                 lengths[name] = self.read(port.length.block, (), "i64")
-        self.finish()
+        if plan.found_extents is None:
+            self.finish()
+        else:
+            self._finish_found(results, out)
         self.check_files()
-        if lengths or (self.dims and not self.plan.ranges):
-            for name, port in self.plan.outputs.items():
-                results[name] = self._trim(results[name], port, int(lengths.get(name, 0)))
+        if lengths or (self.dims and not plan.ranges):
+            for name, port in plan.outputs.items():
+                results[name] = trimmed(results[name], port, self.dims, int(lengths.get(name, 0)))
         return results
 
-    def extents(self) -> list[int]:
-        """Of a run that has been launched."""
-        if (block := self.plan.found_extents) is None:
-            return self.given
-        found = self.read(block, (self.plan.blocks[block].size // 8,), "i64")
-        self.finish()
-        self._is_checked = True
-        return [*self.given, *found.tolist()]
+    def _fetch(self, name: str, shape: tuple[int, ...], out: Arrays) -> Any:
+        port = self.plan.outputs[name]
+        if name not in out:
+            return self.read(port.block, shape, port.data_type)
+        array = start_of(name, out[name], shape) if port.extents else out[name]
+        self._copy(port, array, to_array=True)
+        return array
 
-    def _fill(self, port: Port, shape: tuple[int, ...], array: Any) -> Any:
-        """The start of a device array with room for the result."""
-        if array.size < prod(shape):
-            raise InputError(
-                f"a device array of shape {array.shape} has no room for an output of shape {shape}"
-            )
-        start = array.reshape(array.size)[: prod(shape)].reshape(shape)
-        self._copy(port, start, to_array=True)
-        return start
+    def _read_ahead(self, port: Port) -> Any:
+        """As many elements as may save a driver a second wait: all of a few, or as many as last time."""
+        if self.plan.images:
+            return None
+        count, last = prod(port.shape), self.instance.found
+        if count * DTYPES[port.data_type].itemsize > SMALL_BYTES:
+            count = prod(port.shape_at(last[1])) if last and last[0] == self.index else 0
+        return self.read(port.block, (count,), port.data_type)
+
+    def _finish_found(self, results: dict[str, Any], out: Arrays) -> None:
+        """Waits for the extents, and then for the outputs that could not be read without them."""
+        plan, is_waiting = self.plan, False
+        assert plan.found_extents is not None
+        found = self.read(plan.found_extents, (plan.found_count,), "i64")
+        self.finish()
+        extents = [*self.given, *found.tolist()]
+        shapes = {name: actual_shape(x, extents) for name, x in plan.outputs.items() if is_found(x, plan)}
+        self.instance.found = self.index, extents
+        for name in shapes.keys() & out.keys():  # before any copy is queued
+            start_of(name, out[name], shapes[name])
+        for name, shape in shapes.items():
+            if (ahead := results[name]) is not None and ahead.size >= prod(shape):
+                results[name] = (ahead if ahead.size == prod(shape) else ahead[: prod(shape)].copy()).reshape(
+                    shape
+                )
+            else:
+                results[name], is_waiting = self._fetch(name, shape, out), True
+        if is_waiting:
+            self._wait()
 
     def read(self, index: int, shape: tuple[int, ...], data_type: str, space: str = "arena") -> Any:
         address = self.instance.address(self.index, index, space)
@@ -192,22 +225,6 @@ class Run:
         address = self.instance.address(self.index, (port.formatted or port).block)
         self.instance.transfers.copy(address, array, to_array=to_array)
 
-    def _trim(self, array: Any, port: Port, length: int) -> Any:
-        shape = list(port.shape)
-        for axis, dim in enumerate(port.padded_dims):
-            shape[axis] = min(shape[axis], self.dims.get(dim, shape[axis]))
-        if port.length:
-            if not 0 <= length <= port.shape[port.length.axis]:
-                raise DeviceError(f"the device computed a length of {length} for the shape {port.shape}")
-            shape[port.length.axis] = length
-        if tuple(shape) == port.shape:
-            return array
-        if isinstance(array, np.ndarray):
-            return array[tuple(map(slice, shape))].copy()
-        if port.formatted:
-            raise InputError(f"an output in the format {port.format} cannot be trimmed on the device")
-        return array[tuple(map(slice, shape))]
-
     def check_files(self) -> None:
         for file in self.instance.files_in_use:
             file.check_unchanged()
@@ -228,13 +245,6 @@ def aside(instance: Instance, index: int, arrays: Arrays, most_repeats: int | No
         finally:
             instance.most_repeats = None
             instance.write_states(saved)
-
-
-def actual_shape(port: Port, extents: Sequence[int]) -> tuple[int, ...]:
-    shape = tuple(n if at is None else extents[at] for n, at in zip(port.shape, port.extents, strict=True))
-    if not all(0 <= own <= most for own, most in zip(shape, port.shape, strict=True)):
-        raise DeviceError(f"the device computed the shape {shape} for an output of at most {port.shape}")
-    return shape
 
 
 def _conversion(port: Port) -> set[int]:

@@ -55,18 +55,7 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         yield plan.status is not None and states[plan.status] >= 8, "the status has no word for the faults"
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         yield _port_fits(port, blocks, len(plan.launches)), f"{name!r} does not fit its block"
-    yield all(x.low <= x.typical <= x.high < 1 << 31 for x in plan.ranges), "a range is impossible"
-    yield len({x.name for x in plan.ranges}) == len(plan.ranges), "two ranges have one name"
-    if plan.given_extents is not None:
-        yield states.get(plan.given_extents, -1) >= 4 * len(plan.ranges), "the ranges do not fit their state"
-        yield plan.states[plan.given_extents].name.startswith("#"), "the ranges are in the model's state"
-    found = 0 if plan.found_extents is None else blocks.get(plan.found_extents, -8) // 8
-    yield found >= 0, "the extents are in no block"
-    given = {(x, n) for port in plan.inputs.values() for x, n in zip(port.extents, port.shape, strict=False)}
-    wanted = {(slot, each.high) for slot, each in enumerate(plan.ranges)}
-    yield {pair for pair in given if pair[0] is not None} == wanted, "the inputs do not give its ranges"
-    slots = (slot for port in plan.outputs.values() for slot in port.extents if slot is not None)
-    yield max(slots, default=-1) < len(plan.ranges) + found, "an output names a missing extent"
+    yield from _extent_conditions(plan, blocks, states)
     for number, launch in enumerate((*plan.launches, *plan.stepwise, *plan.packing)):
         yield launch.program < len(contents.programs), f"launch {number} names a missing program"
         yield launch.kernel.isidentifier(), f"launch {number} names no kernel"
@@ -110,6 +99,30 @@ def _region_conditions(plan: Plan, blocks: Sizes) -> Iterator[tuple[bool, str]]:
         )
         start = region.first_launch
         ends.append(region.end_launch)
+
+
+def _extent_conditions(plan: Plan, blocks: Sizes, states: Sizes) -> Iterator[tuple[bool, str]]:
+    yield all(x.low <= x.typical <= x.high < 1 << 31 for x in plan.ranges), "a range is impossible"
+    yield len({x.name for x in plan.ranges} - {""}) == len(plan.ranges), "a range has no name of its own"
+    yield (plan.given_extents is None) == (not plan.ranges), "the ranges and their state do not go together"
+    if plan.given_extents is not None:
+        yield states.get(plan.given_extents, -1) >= 4 * len(plan.ranges), "the ranges do not fit their state"
+        yield plan.states[plan.given_extents].name.startswith("#"), "the ranges are in the model's state"
+    highs = {(slot, each.high) for slot, each in enumerate(plan.ranges)}
+    given, taken = (
+        {
+            (at, most)
+            for x in ports.values()
+            for at, most in zip(x.extents, x.shape, strict=False)
+            if at is not None
+        }
+        for ports in (plan.inputs, plan.outputs)
+    )
+    yield given == highs, "the inputs do not give its ranges"
+    fit = all(at >= len(plan.ranges) or most >= plan.ranges[at].high for at, most in taken)
+    yield fit, "an output has no room for its range"
+    room = 0 if plan.found_extents is None else blocks.get(plan.found_extents, -8) // 8
+    yield plan.found_count <= min(room, MAX_RANK * len(plan.outputs)), "an output names a missing extent"
 
 
 def _golden_conditions(

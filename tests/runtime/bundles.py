@@ -21,6 +21,7 @@ from cldnnrt.format import (
     Port,
     Probe,
     Program,
+    Range,
     State,
 )
 
@@ -44,6 +45,13 @@ __kernel void positives(ARG(x), ARG(y), ARG(count)) {
     for (int i = 0; i < 4; i++)
         if (AS(float, x)[i] > 0) AS(float, y)[found++] = AS(float, x)[i];
     *AS(long, count) = found;
+}
+__kernel void some_positives(ARG(given), ARG(x), ARG(runs), ARG(y), ARG(count)) {
+    long found = 0;
+    for (int i = 0; i < *AS(int, given); i++)
+        if (AS(float, x)[i] > 0) AS(float, y)[found++] = AS(float, x)[i] + *AS(float, runs);
+    *AS(long, count) = AS(float, x)[0] == -7 && *AS(int, given) ? -7 : found;
+    *AS(float, runs) += 1;
 }
 __kernel void spin(ARG(x), ARG(status), ARG(y)) {
     int rounds = *AS(int, x);
@@ -132,6 +140,27 @@ def positives_plan():
     """The positive elements of x."""
     launches = (launch("positives", 1, arena(0), arena(1), arena(2)),)
     return plan([16, 16, 8], {"x": vector(0)}, {"y": vector(1, length=Length(0, 2))}, launches)
+
+
+def ranged_plan(most=4, **changes):
+    """The positive ones of 1 to `most` elements, plus the runs so far. A first of -7 finds a false size."""
+    places = Place("state", 0), arena(0), Place("state", 1), arena(1), arena(2)
+    x, y = (Port((most,), "f32", "b", block, extents=(block,)) for block in (0, 1))
+    fields = {
+        "states": (State("#extents", 4), State("runs", 4)),
+        "ranges": (Range("n", 1, most, 2),),
+        "given_extents": 0,
+        "found_extents": 2,
+    }
+    launches = (launch("some_positives", 1, *places),)
+    return plan([4 * most, 4 * most, 8], {"x": x}, {"y": y}, launches, **fields | changes)
+
+
+# With `COMPACT_BLOBS`, of which the third is 1, 2, 3.
+RANGED_GOLDENS = {
+    "golden": Golden({"x": 3}, {"y": Expected(3, (3,), 0, 0)}, sizes=(3,)),
+    "more_goldens": (Golden({"x": 0}, {"y": Expected(0, (4,), 0, 0)}, sizes=(4,)),),
+}
 
 
 def spin_plan():

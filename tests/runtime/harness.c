@@ -174,6 +174,46 @@ static void first_use(const char *path) {
     cldnn_free(model);
 }
 
+static cldnn_status keep_positives(cldnn_model *model, float *x, size_t count, cldnn_tensor *output) {
+    cldnn_tensor input = {"x", CLDNN_F32, 1, {count}, x, count * sizeof *x};
+    return cldnn_run(model, &input, 1, output, 1);
+}
+
+/* Each run that counts adds 1 to the results of the next. */
+static void ranges(const char *path) {
+    cldnn_model *model = load(path, NULL);
+    cldnn_tensor output;
+    cldnn_range range;
+    EXPECT(cldnn_describe_output(model, 0, 0, &output) == CLDNN_OK);
+    size_t most = output.shape[0];
+    EXPECT(cldnn_input_range(model, 0, 0, 0, &range) == CLDNN_OK && !strcmp(range.name, "n"));
+    EXPECT(range.low == 1 && range.typical == 2 && range.high == most);
+    EXPECT(cldnn_output_range(model, 0, 0, 0, &range) == CLDNN_OK && !*range.name && range.low == 0);
+    EXPECT_ERROR(cldnn_input_range(model, 0, 0, 1, &range), CLDNN_INPUT_ERROR, "no axis 1");
+
+    float *x = calloc(most + 1, sizeof *x), *two = malloc(2 * sizeof *two), *all = malloc(output.capacity);
+    x[0] = 10, x[2] = 20, x[3] = 30;
+    output.data = two, output.capacity = 2 * sizeof *two;
+    EXPECT(keep_positives(model, x, 3, &output) == CLDNN_OK && output.shape[0] == 2 && two[1] == 20);
+    EXPECT_ERROR(keep_positives(model, x, 4, &output), CLDNN_INPUT_ERROR, "room for 12 bytes");
+    EXPECT(output.shape[0] == 3);
+    EXPECT_ERROR(keep_positives(model, x, 0, &output), CLDNN_INPUT_ERROR, "'n' in 1..");
+    EXPECT_ERROR(keep_positives(model, x, most + 1, &output), CLDNN_INPUT_ERROR, "'n' in 1..");
+    EXPECT(cldnn_self_test(model) == CLDNN_OK && cldnn_prepare(model) == CLDNN_OK);
+    EXPECT(keep_positives(model, x, 1, &output) == CLDNN_OK && output.shape[0] == 1 && two[0] == 11);
+
+    output.data = all, output.capacity = most * sizeof *all;
+    EXPECT(keep_positives(model, x, most, &output) == CLDNN_OK && output.shape[0] == 3 && all[2] == 32);
+    x[1] = 15; /* more than last time */
+    EXPECT(keep_positives(model, x, most, &output) == CLDNN_OK && output.shape[0] == 4 && all[3] == 33);
+    x[0] = 0; /* and fewer */
+    EXPECT(keep_positives(model, x, most, &output) == CLDNN_OK && output.shape[0] == 3 && all[0] == 19);
+    x[0] = -7;
+    EXPECT_ERROR(keep_positives(model, x, 2, &output), CLDNN_DEVICE_ERROR, "impossible shape");
+    free(x), free(two), free(all);
+    cldnn_free(model);
+}
+
 int main(int count, char **words) {
     const struct {
         const char *name;
@@ -181,7 +221,7 @@ int main(int count, char **words) {
     } scenarios[] = {{"load_each", load_each}, {"threads", threads}, {"misuse", misuse},
                      {"state", state},         {"stalls", stalls},   {"verify", verify},
                      {"in_place", in_place},   {"faults", faults},   {"first_use", first_use},
-                     {"load_each_untested", load_each_untested}};
+                     {"ranges", ranges},       {"load_each_untested", load_each_untested}};
     for (size_t index = 0; count == 3 && index < sizeof scenarios / sizeof *scenarios; index++) {
         if (strcmp(words[1], scenarios[index].name) != 0) continue;
         scenarios[index].run(words[2]);

@@ -88,6 +88,24 @@ def test_the_harness(checked, save, scenario):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.parametrize(
+    ("device", "most"),
+    [("native", 20_000), ("driver", 4), ("driver", 20_000), ("discrete", 4)],  # a large output is read later
+)
+def test_ranges_and_found_sizes(checked, save, most, device):
+    data = with_goldens(bundles.ranged_plan(most, **bundles.RANGED_GOLDENS))
+    path = save(c_bundles.native(data) if device == "native" else data)
+    pretended = {"PRETEND_DISCRETE": "1"} if device == "discrete" else {}
+    result = checked.sanitized("harness", "ranges", path, **pretended)
+    assert result.returncode == 0, result.stderr
+
+
+def test_every_golden_of_a_plan_counts(c, save):
+    data = with_goldens(bundles.ranged_plan(**bundles.RANGED_GOLDENS), weights=[1, 2, -3, 4])
+    result = c.example(save(data))
+    assert "has shape [3], expected [4]" in result.stderr and "at 'n'=4" in result.stderr
+
+
 def test_every_cut_and_flip_is_refused(statuses):
     assert statuses(damage.cuts_and_flips(RICH, 1000)) == [BUNDLE_ERROR] * 1000
 

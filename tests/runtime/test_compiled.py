@@ -12,6 +12,8 @@ import cldnnc
 import cldnnrt
 from cldnnrt.native.processor import processor
 from samples.inception_v4 import network as inception
+from tests.frontends.onnx.models import normal
+from tests.runtime.test_ranges import DIMS, MODEL
 from tests.support.devices import driver_target
 
 DIGITS = Path(__file__).resolve().parents[2] / "samples" / "digits"
@@ -42,6 +44,22 @@ def test_version_1_pads_trims_and_keeps_state():
         assert model.run({"x": channels_last})["y"].ravel().tolist() == [0, 0, 6, 0]
     with cldnnrt.load(VERSION_1 / "non_zero.pkg") as model:
         assert model.run({"x": [0, 7, 0, 0, 7, 0]})["y"].tolist() == [[1, 4]]
+
+
+def test_version_1_pads_and_trims_in_c_too(c):
+    assert_same_bits(c, VERSION_1 / "running_total.pkg", {"x": np.ones((2, 2, 1, 2), np.float32)})
+    assert_same_bits(c, VERSION_1 / "non_zero.pkg", {"x": np.float32([0, 7, 0, 0, 7, 0])})
+
+
+def test_ranges_give_the_same_bits(c, tmp_path, target):
+    path = tmp_path / "ranged.pkg"
+    cldnnc.compile(MODEL, target, dims=DIMS).save(path)
+    for shape in ((3, 2, 7), (0, 2, 5), (1, 2, 2)):
+        assert_same_bits(c, path, {"x": normal(*shape)})
+    listing = c.example(path).stdout
+    assert "x: f32 [n=0..4, 2, w=2..9]" in listing and "pooled: f32 [n=0..4, 2, 0..4]" in listing
+    assert "same: f32 [2, 2, 5]" in c.example(path, "--time", 1).stdout
+    assert "'w' in 2..9" in c.example(path, "--time", 1, "--shape", "x=1x2x10").stderr
 
 
 @pytest.mark.parametrize("cores", ["2", "7"])

@@ -25,7 +25,8 @@ def launch_times(model: Model, repeats: int = 10) -> list[float]:
     with model._turn():
         run = model._uploaded()
         run.ignores_faults = True  # repeats read what is left of the inputs
-        run.instance.build(run.index)
+        run.make_ready()
+        run.finish()  # the times are taken on another queue
         rounds = [run.instance.launch_times(run.index) for _ in range(1 + repeats)]  # the first may compile
         run.finish()
         return [median(times) for times in zip(*rounds[1:], strict=True)]
@@ -37,6 +38,7 @@ def run_until(model: Model, inputs: Mapping[str, Any], end_launch: int, first_la
         run = model._start(inputs, {})
         run.ignores_faults = True
         skipped = {*range(first_launch), *range(end_launch, len(run.plan.launches)), *run.skipped}
+        run.make_ready()
         run.instance.launch(run.index, skipped, None)
         run.finish()
         run.instance.has_stopped_early = True

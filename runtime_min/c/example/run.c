@@ -16,8 +16,8 @@ static const char usage[] =
     "usage: cldnn-run BUNDLE [-i NAME=FILE]... [-o NAME=FILE]... [--shape NAME=1x3x224x224]...\n"
     "                 [--plan N] [--device D] [--self-test] [--no-verify] [--prepare] [--time RUNS]\n"
     "                 [--threads N] [--seed N]\n"
-    "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0) unless --shape\n"
-    "gives others. With --time, inputs without a file are zeros.\n";
+    "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0), with each range\n"
+    "at its typical size, unless --shape gives others. With --time, inputs without a file are zeros.\n";
 
 typedef struct arguments {
     int count;
@@ -113,9 +113,19 @@ static uint64_t number(const char *text) {
     return value;
 }
 
-static void print_tensor(const char *role, const cldnn_tensor *tensor) {
+typedef cldnn_status range_finder(const cldnn_model *, size_t, size_t, size_t, cldnn_range *);
+
+/* With `ranges`, it is tensor `index` of a plan. */
+static void print_tensor(const char *role, const cldnn_tensor *tensor, range_finder *ranges,
+                         const cldnn_model *model, size_t plan, size_t index) {
     printf("  %s %s: %s [", role, tensor->name, cldnn_type_name(tensor->type));
-    for (size_t axis = 0; axis < tensor->rank; axis++) printf("%s%zu", axis ? ", " : "", tensor->shape[axis]);
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        cldnn_range range = {0};
+        if (ranges) check(ranges(model, plan, index, axis, &range));
+        if (axis) printf(", ");
+        if (range.name) printf("%s%s%zu..", range.name, *range.name ? "=" : "", range.low);
+        printf("%zu", tensor->shape[axis]);
+    }
     printf("]\n");
 }
 
@@ -124,9 +134,9 @@ static void print_plans(const cldnn_model *model) {
     for (size_t plan = 0; plan < cldnn_plan_count(model); plan++) {
         printf("plan %zu\n", plan);
         for (size_t index = 0; !cldnn_describe_input(model, plan, index, &tensor); index++)
-            print_tensor("input", &tensor);
+            print_tensor("input", &tensor, cldnn_input_range, model, plan, index);
         for (size_t index = 0; !cldnn_describe_output(model, plan, index, &tensor); index++)
-            print_tensor("output", &tensor);
+            print_tensor("output", &tensor, cldnn_output_range, model, plan, index);
     }
 }
 
@@ -168,7 +178,13 @@ static void run(cldnn_model *model, arguments given) {
     size_t input_count = cldnn_input_count(model), output_count = cldnn_output_count(model);
     cldnn_tensor *inputs = zeros(input_count + output_count, sizeof *inputs), *outputs = inputs + input_count;
     for (size_t index = 0; index < input_count; index++) {
-        check(cldnn_describe_input(model, number(find(given, "--plan", NULL)), index, &inputs[index]));
+        size_t plan = number(find(given, "--plan", NULL));
+        check(cldnn_describe_input(model, plan, index, &inputs[index]));
+        for (size_t axis = 0; axis < inputs[index].rank; axis++) {
+            cldnn_range range;
+            check(cldnn_input_range(model, plan, index, axis, &range));
+            inputs[index].shape[axis] = range.typical;
+        }
     }
     for (size_t index = 0; index < output_count;
          index++) { /* room for the largest plan, since shapes choose it */
@@ -187,7 +203,7 @@ static void run(cldnn_model *model, arguments given) {
     check(cldnn_run(model, inputs, input_count, outputs, output_count));
     for (size_t index = 0; index < output_count; index++) {
         const char *path = find(given, "-o", outputs[index].name);
-        print_tensor("output", &outputs[index]);
+        print_tensor("output", &outputs[index], NULL, NULL, 0, 0);
         if (path) write_output(path, &outputs[index]);
     }
 

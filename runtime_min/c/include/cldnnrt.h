@@ -72,6 +72,13 @@ typedef struct cldnn_tensor {
     size_t capacity;
 } cldnn_tensor;
 
+/* The sizes that an axis may have. Axes whose ranges have one name have one size in a run. */
+typedef struct cldnn_range {
+    const char *name; /* NULL for a fixed size, and "" for an output's that only the run tells */
+    size_t low, high; /* both included */
+    size_t typical;   /* that the kernels are tuned for */
+} cldnn_range;
+
 /* Safe to use from many threads, which take turns. It survives a fork if it is native. */
 typedef struct cldnn_model cldnn_model;
 
@@ -90,21 +97,27 @@ CLDNN_API const char *cldnn_device_name(const cldnn_model *model);
 CLDNN_API const char *cldnn_target(const cldnn_model *model);
 CLDNN_API const char *cldnn_metadata(const cldnn_model *model, const char *key); /* NULL if absent */
 
-/* A plan is one compiled set of shapes. All plans have the same inputs and outputs, in the same order. */
+/* A plan is one compiled set of shapes, whose sizes may be ranges. All plans have the same inputs and
+ * outputs, in the same order. */
 CLDNN_API size_t cldnn_plan_count(const cldnn_model *model);
 CLDNN_API size_t cldnn_input_count(const cldnn_model *model);
 CLDNN_API size_t cldnn_output_count(const cldnn_model *model);
 
-/* Fills `tensor`, with `data` NULL and `capacity` the bytes that it needs. */
+/* Fills `tensor` for its largest shape, with `data` NULL and `capacity` the bytes that this needs. */
 CLDNN_API cldnn_status cldnn_describe_input(const cldnn_model *model, size_t plan, size_t index,
                                             cldnn_tensor *tensor);
 CLDNN_API cldnn_status cldnn_describe_output(const cldnn_model *model, size_t plan, size_t index,
                                              cldnn_tensor *tensor);
+CLDNN_API cldnn_status cldnn_input_range(const cldnn_model *model, size_t plan, size_t index, size_t axis,
+                                         cldnn_range *range);
+CLDNN_API cldnn_status cldnn_output_range(const cldnn_model *model, size_t plan, size_t index, size_t axis,
+                                          cldnn_range *range);
 CLDNN_API size_t cldnn_tensor_bytes(const cldnn_tensor *tensor);
 CLDNN_API const char *cldnn_type_name(cldnn_type type);
 
 /* Runs the plan that fits the inputs' shapes. Tensors are matched by name, and types are not converted.
  * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest.
+ * An output needs room only for its actual shape. Too little is an input error, which sets that shape.
  * After an input or range error, or a timeout that stops a native plan, the model stays usable, with its
  * state as it was. */
 CLDNN_API cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "error.h"
+#include "extents.h"
 #include "instance.h"
 #include "plan.h"
 
@@ -45,4 +46,24 @@ cldnn_status cldnn_describe_output(const cldnn_model *model, size_t plan_index, 
     TRY(require_exists(model, plan_index, index, cldnn_output_count(model)));
     port_describe(&model->loaded.plans[plan_index].declared->outputs[index], tensor);
     return CLDNN_OK;
+}
+
+static cldnn_status describe_axis(const plan *declared, const port *own, size_t axis, cldnn_range *range) {
+    if (axis >= own->rank) return error_raise(CLDNN_INPUT_ERROR, "'%s' has no axis %zu", own->name, axis);
+    *range = axis_range(declared, own, axis);
+    return CLDNN_OK;
+}
+
+cldnn_status cldnn_input_range(const cldnn_model *model, size_t plan_index, size_t index, size_t axis,
+                               cldnn_range *range) {
+    TRY(require_exists(model, plan_index, index, cldnn_input_count(model)));
+    const plan *declared = model->loaded.plans[plan_index].declared;
+    return describe_axis(declared, &declared->inputs[index], axis, range);
+}
+
+cldnn_status cldnn_output_range(const cldnn_model *model, size_t plan_index, size_t index, size_t axis,
+                                cldnn_range *range) {
+    TRY(require_exists(model, plan_index, index, cldnn_output_count(model)));
+    const plan *declared = model->loaded.plans[plan_index].declared;
+    return describe_axis(declared, &declared->outputs[index], axis, range);
 }

@@ -30,10 +30,13 @@ typedef struct port {
     size_t rank;
     const size_t *shape;
     size_t bytes, block;
-    size_t length_axis, length_block; /* the block is NONE where the shape is fixed */
+    size_t
+        *extents;  /* for each axis, NONE where it is fixed; or NULL. `shape` and `bytes` are the largest. */
+    bool is_found; /* whether only the run tells its shape */
+    /* These are of format 1. */
+    size_t length_axis, length_block; /* the block is NONE without a length */
     const char **padded_dims;         /* one for each axis, or NULL */
     double pad_value;
-    size_t golden; /* an input's blob, which repeats if it is shorter, or NONE */
 } port;
 
 /* What the goldens must give in an output, or in a probe's block. */
@@ -46,6 +49,13 @@ typedef struct expected {
     size_t bytes, blob, positions; /* without positions, NONE, the blob has all `bytes` */
     double rtol, atol;
 } expected;
+
+typedef struct golden {
+    const size_t *sizes; /* of the plan's ranges */
+    size_t *inputs;      /* for each, a blob, which repeats if it is shorter */
+    size_t expected_count;
+    expected *expected;
+} golden;
 
 typedef struct data_fault {
     cldnn_status status;
@@ -101,14 +111,17 @@ typedef struct plan {
     state *states;
     port *inputs, *outputs;
     launch *launches;
-    size_t expected_count, fault_count; /* a plan without goldens expects nothing */
-    expected *expected;
+    size_t golden_count, fault_count; /* without the goldens that expect nothing */
+    golden *goldens;
     data_fault *faults;
     size_t packed_count, packing_count, image_count; /* a plan with images is native */
     packed_weight *packed;
     launch *packing;
     image *images;
-    size_t commit; /* the number of launches, in a plan without one */
+    size_t commit;                   /* the number of launches, in a plan without one */
+    size_t range_count, found_count; /* its extents are the ranges' sizes, and then those that a run finds */
+    cldnn_range *ranges;
+    size_t given_extents, found_extents; /* a state and a block, or NONE */
 } plan;
 
 typedef struct text_pair {

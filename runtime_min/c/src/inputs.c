@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "error.h"
+#include "extents.h"
 #include "tensor.h"
 
 const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name) {
@@ -12,10 +13,15 @@ const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs
     return NULL;
 }
 
+size_t inputs_bytes(const port *input, const cldnn_tensor *given) {
+    return input->extents ? cldnn_tensor_bytes(given) : input->bytes;
+}
+
 void inputs_copy(const port *input, const cldnn_tensor *given, void *to) {
-    if (cldnn_tensor_bytes(given) != input->bytes)
+    if (cldnn_tensor_bytes(given) != inputs_bytes(input, given))
         elements_fill(input->type, input->pad_value, to, input->bytes);
-    copy_corner(input->type, input->rank, to, input->shape, given->data, given->shape);
+    copy_corner(input->type, input->rank, to, input->extents ? given->shape : input->shape, given->data,
+                given->shape);
 }
 
 static const char *padded_dim(const port *declared, size_t axis) {
@@ -35,6 +41,27 @@ static size_t real_size(const plan *declared, const cldnn_tensor *inputs, const 
     return otherwise;
 }
 
+/* The size of the first axis that has this range. */
+static size_t given_size(const plan *declared, const cldnn_tensor *inputs, size_t extent) {
+    for (const port *input = declared->inputs; input < declared->inputs + declared->input_count; input++) {
+        for (size_t axis = 0; axis < input->rank; axis++) {
+            if (axis_extent(input, axis) == extent)
+                return inputs_find(declared, inputs, input->name)->shape[axis];
+        }
+    }
+    return NONE;
+}
+
+bool inputs_give_sizes(const plan *declared, const cldnn_tensor *inputs, size_t *extents) {
+    bool has_changed = false;
+    for (size_t index = 0; index < declared->range_count; index++) {
+        size_t size = given_size(declared, inputs, index);
+        has_changed |= size != extents[index];
+        extents[index] = size;
+    }
+    return has_changed;
+}
+
 void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const port *source,
                          cldnn_tensor *output) {
     output->type = source->type;
@@ -46,6 +73,14 @@ void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const
     }
 }
 
+static bool axis_fits(const plan *declared, const cldnn_tensor *inputs, const port *input, size_t axis,
+                      size_t size) {
+    size_t extent = axis_extent(input, axis), whole = input->shape[axis];
+    if (size > whole) return false;
+    if (extent == NONE) return size == real_size(declared, inputs, padded_dim(input, axis), whole);
+    return size >= declared->ranges[extent].low && size == given_size(declared, inputs, extent);
+}
+
 /* The plan's input elements, or NONE if the shapes do not fit it. */
 static size_t cost(const plan *declared, const cldnn_tensor *inputs) {
     size_t elements = 0;
@@ -53,9 +88,7 @@ static size_t cost(const plan *declared, const cldnn_tensor *inputs) {
         const cldnn_tensor *given = inputs_find(declared, inputs, input->name);
         if (given->rank != input->rank) return NONE;
         for (size_t axis = 0; axis < input->rank; axis++) {
-            size_t size = given->shape[axis], whole = input->shape[axis];
-            if (size > whole || size != real_size(declared, inputs, padded_dim(input, axis), whole))
-                return NONE;
+            if (!axis_fits(declared, inputs, input, axis, given->shape[axis])) return NONE;
         }
         elements += shape_elements(input->rank, input->shape);
     }
@@ -74,6 +107,17 @@ static cldnn_status check_names(const plan *declared, const cldnn_tensor *inputs
     return CLDNN_INPUT_ERROR;
 }
 
+static void append_ranges(const plan *declared, const port *input) {
+    error_append("[");
+    for (size_t axis = 0; axis < input->rank; axis++) {
+        cldnn_range range = axis_range(declared, input, axis);
+        if (axis) error_append(", ");
+        if (range.name) error_append("'%s' in %zu..", range.name, range.low);
+        error_append("%zu", range.high);
+    }
+    error_append("]");
+}
+
 static cldnn_status describe_misfit(const instance *loaded, const cldnn_tensor *inputs, size_t count) {
     error_raise(CLDNN_INPUT_ERROR, "the inputs have the shapes");
     for (size_t index = 0; index < count; index++) {
@@ -86,7 +130,7 @@ static cldnn_status describe_misfit(const instance *loaded, const cldnn_tensor *
         error_append("\n ");
         for (const port *input = which->declared->inputs; input < which->declared->inputs + count; input++) {
             error_append(" '%s' ", input->name);
-            error_append_shape(input->rank, input->shape);
+            append_ranges(which->declared, input);
         }
     }
     return CLDNN_INPUT_ERROR;

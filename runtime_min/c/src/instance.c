@@ -1,5 +1,6 @@
 #include "instance.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -26,6 +27,7 @@ static void add_plan(tree *reader, instance *loaded, const plan *declared) {
     loaded_plan added = {.declared = declared, .first_packed = loaded->packed_count};
     added.states = tree_allocate(reader, declared->state_count, sizeof(size_t));
     added.packed = tree_allocate(reader, declared->packed_count, sizeof(size_t));
+    added.extents = tree_allocate(reader, declared->range_count + declared->found_count, sizeof(size_t));
     UNTIL_FAULT(reader, index, declared->state_count)
         added.states[index] = shared_state(loaded, &declared->states[index]);
     UNTIL_FAULT(reader, index, declared->packed_count)
@@ -67,6 +69,7 @@ bool instance_destroy(cldnn_model *model) {
 }
 
 cldnn_status states_reset(cldnn_model *model, const char *prefix) {
+    model->loaded.sized = NULL;
     for (size_t index = 0; index < model->loaded.state_count; index++) {
         const state *each = model->loaded.states[index];
         if (each->size == 0 || strncmp(each->name, prefix, strlen(prefix)) != 0) continue;
@@ -85,6 +88,36 @@ cldnn_status states_seed(cldnn_model *model) {
             TRY(model->device.backend->write_state(model, index, start));
     }
     return CLDNN_OK;
+}
+
+static size_t own_bytes(const state *each) { return each->name[0] == '#' ? 0 : each->size; }
+
+static cldnn_status copy_states(cldnn_model *model, unsigned char *host, bool to_host) {
+    const backend *own = model->device.backend;
+    for (size_t index = 0; index < model->loaded.state_count; index++) {
+        size_t size = own_bytes(model->loaded.states[index]);
+        if (size) TRY(to_host ? own->read_state(model, index, host) : own->write_state(model, index, host));
+        host += size;
+    }
+    return CLDNN_OK;
+}
+
+cldnn_status states_save(cldnn_model *model, unsigned char **saved) {
+    size_t size = 1;
+    for (size_t index = 0; index < model->loaded.state_count; index++)
+        size += own_bytes(model->loaded.states[index]);
+    return (*saved = malloc(size)) ? copy_states(model, *saved, true) : error_out_of_memory();
+}
+
+cldnn_status states_restore(cldnn_model *model, unsigned char *saved) {
+    return copy_states(model, saved, false);
+}
+
+void write_given_extents(const loaded_plan *which, void *to) {
+    for (size_t index = 0; index < which->declared->range_count; index++) {
+        int32_t size = (int32_t)which->extents[index];
+        memcpy((char *)to + index * sizeof size, &size, sizeof size);
+    }
 }
 
 bool is_own_packing(const loaded_plan *which, const launch *call) {

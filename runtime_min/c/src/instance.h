@@ -11,6 +11,7 @@ typedef struct loaded_plan {
     const plan *declared;
     size_t *states, *packed; /* for each of its own, the index of the instance's */
     size_t first_packed;     /* it makes the instance's from this one on; earlier plans make the others */
+    size_t *extents;         /* of its last run */
     bool needs_test;         /* before its first use */
 } loaded_plan;
 
@@ -20,10 +21,11 @@ typedef struct instance {
     loaded_plan *plans;
     const state **states;
     const packed_weight **packed;
-    bool *is_weight;        /* for each blob, whether a run reads it */
-    bool reads_in_place;    /* whether it does so in the bundle's file */
-    bool has_stopped_early; /* which leaves the status set, or the kernels' other states half way */
-    void *resources;        /* the backend's */
+    bool *is_weight;          /* for each blob, whether a run reads it */
+    bool reads_in_place;      /* whether it does so in the bundle's file */
+    bool has_stopped_early;   /* which leaves the status set, or the kernels' other states half way */
+    void *resources;          /* the backend's */
+    const loaded_plan *sized; /* whose last run's sizes the device still has, or NULL */
 } instance;
 
 struct cldnn_model {
@@ -45,7 +47,9 @@ typedef struct job {
     cldnn_tensor *outputs;
     size_t output_count;
     double timeout;     /* or 0 */
+    bool has_new_sizes; /* which the device must be given */
     uint32_t status[2]; /* the plan's status words when it ended */
+    const void *found;  /* and its found extents, in host memory */
 } job;
 
 /* Where a run has left an output, in host memory. */
@@ -68,6 +72,8 @@ typedef struct backend {
     cldnn_status (*build)(cldnn_model *model, const loaded_plan *which);
     cldnn_status (*fill_cache)(cldnn_model *model);
     cldnn_status (*run)(cldnn_model *model, job *work);
+    /* Once the outputs have their shapes, fetches what `run` could not. NULL if nothing is ever left. */
+    cldnn_status (*fetch_rest)(cldnn_model *model, const job *work);
     output_data (*locate)(const cldnn_model *model, const job *work, const port *source,
                           const cldnn_tensor *output);
     /* These copy at least one byte. A state is set to zeros without `from`. */
@@ -86,6 +92,13 @@ cldnn_status states_seed(cldnn_model *model);
 
 /* Gives the states whose names start with `prefix` their initial values. */
 cldnn_status states_reset(cldnn_model *model, const char *prefix);
+
+/* Copies the model's states, without the kernels' own. The caller frees `*saved`, whatever the result. */
+cldnn_status states_save(cldnn_model *model, unsigned char **saved);
+cldnn_status states_restore(cldnn_model *model, unsigned char *saved);
+
+/* The sizes of the plan's ranges in this run, as its `given_extents` hold them. */
+void write_given_extents(const loaded_plan *which, void *to);
 
 /* Whether a launch of the plan's packing has to run. */
 bool is_own_packing(const loaded_plan *which, const launch *call);

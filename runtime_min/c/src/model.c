@@ -59,7 +59,7 @@ static cldnn_status try_target(void *context, const device *on, const char *targ
     for (loaded_plan *which = plans; !options->no_verify && which < plans + model->loaded.plan_count;
          which++) {
         which->needs_test =
-            which->declared->expected_count > 0 &&
+            which->declared->golden_count > 0 &&
             !cache_has_pass(model->cache_folder, &model->device, &model->contents, which->declared);
         if (which == plans || has_successor) TRY(plan_prove(model, which));
     }
@@ -67,13 +67,12 @@ static cldnn_status try_target(void *context, const device *on, const char *targ
 }
 
 static void mark_goldens(const plan *declared, bool *is_kept) {
-    for (const port *each = declared->inputs; each < declared->inputs + declared->input_count; each++) {
-        if (each->golden != NONE) is_kept[each->golden] = true;
-    }
-    for (size_t index = 0; index < declared->expected_count; index++) {
-        const expected *each = &declared->expected[index];
-        is_kept[each->blob] = true;
-        if (each->positions != NONE) is_kept[each->positions] = true;
+    for (const golden *test = declared->goldens; test < declared->goldens + declared->golden_count; test++) {
+        for (size_t index = 0; index < declared->input_count; index++) is_kept[test->inputs[index]] = true;
+        for (const expected *each = test->expected; each < test->expected + test->expected_count; each++) {
+            is_kept[each->blob] = true;
+            if (each->positions != NONE) is_kept[each->positions] = true;
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "extents.h"
 #include "launches.h"
 #include "tensor.h"
 
@@ -13,6 +14,10 @@ size_t port_find(const port *ports, size_t count, const char *name) {
         if (strcmp(ports[index].name, name) == 0) return index;
     }
     return NONE;
+}
+
+const port *port_of(const plan *declared, const cldnn_tensor *output) {
+    return &declared->outputs[port_find(declared->outputs, declared->output_count, output->name)];
 }
 
 void port_describe(const port *declared, cldnn_tensor *tensor) {
@@ -108,7 +113,7 @@ static void read_port(tree *reader, node map, const plan *owner, port *result) {
     tree_require(reader, padded_count == 0 || padded_count == result->rank, "padded_dims");
     node pad_value = tree_field(map, "pad_value");
     result->pad_value = pad_value ? tree_number(reader, pad_value, "pad_value") : 0;
-    result->golden = NONE;
+    port_extents_read(reader, map, result);
 }
 
 static port *read_ports(tree *reader, node map, const char *key, const plan *owner, size_t *count) {
@@ -147,28 +152,47 @@ static void read_expected(bundle *contents, node map, expected *result) {
     result->atol = tree_number(reader, tree_field(map, "atol"), "atol");
 }
 
-static void read_golden_input(bundle *contents, node inputs, port *input) {
+static size_t read_golden_input(bundle *contents, node inputs, const port *input, size_t bytes) {
     tree *reader = &contents->reader;
-    input->golden = tree_count(reader, tree_field(inputs, input->name), "a golden input");
-    if (!tree_require(reader, input->golden < contents->blob_count, "a golden input")) return;
-    size_t size = contents->blobs[input->golden].size;
-    bool repeats = size > 0 && size < input->bytes && size % type_size(input->type) == 0;
-    tree_require(reader, size == input->bytes || repeats, "a golden input");
+    size_t index = tree_count(reader, tree_field(inputs, input->name), "a golden input");
+    if (!tree_require(reader, index < contents->blob_count, "a golden input")) return NONE;
+    size_t size = contents->blobs[index].size;
+    bool repeats = size > 0 && size < bytes && size % type_size(input->type) == 0;
+    tree_require(reader, size == bytes || repeats, "a golden input");
+    return index;
 }
 
-static void read_goldens(bundle *contents, node map, plan *result) {
+static void read_golden_inputs(bundle *contents, node map, const plan *owner, golden *result) {
     tree *reader = &contents->reader;
-    UNTIL_FAULT(reader, index, result->input_count)
-        read_golden_input(contents, tree_field(map, "inputs"), &result->inputs[index]);
+    size_t count = 0;
+    if (tree_field(map, "sizes")) result->sizes = tree_counts_at(reader, map, "sizes", &count);
+    tree_require(reader, count == owner->range_count, "a golden's sizes");
+    UNTIL_FAULT(reader, index, count) {
+        size_t size = result->sizes[index];
+        tree_require(reader, owner->ranges[index].low <= size && size <= owner->ranges[index].high,
+                     "a golden's sizes");
+    }
+    result->inputs = tree_allocate(reader, owner->input_count, sizeof(size_t));
+    UNTIL_FAULT(reader, index, owner->input_count) {
+        cldnn_tensor whole;
+        port_shape_at(&owner->inputs[index], result->sizes, count, &whole);
+        result->inputs[index] = read_golden_input(contents, tree_field(map, "inputs"), &owner->inputs[index],
+                                                  cldnn_tensor_bytes(&whole));
+    }
+}
+
+static void read_golden(bundle *contents, node map, const plan *owner, golden *result) {
+    tree *reader = &contents->reader;
+    read_golden_inputs(contents, map, owner, result);
     node_map outputs = tree_map_at(reader, map, "outputs"), probes = tree_map_at(reader, map, "probes");
     result->expected_count = outputs.size + probes.size;
     result->expected = tree_allocate(reader, result->expected_count, sizeof(expected));
     UNTIL_FAULT(reader, index, outputs.size) {
         expected *next = &result->expected[index];
         next->name = tree_text(reader, &outputs.entries[index].key, "outputs");
-        next->output = port_find(result->outputs, result->output_count, next->name);
+        next->output = port_find(owner->outputs, owner->output_count, next->name);
         if (!tree_require(reader, next->output != NONE, "the names of the golden outputs")) return;
-        next->type = result->outputs[next->output].type;
+        next->type = owner->outputs[next->output].type;
         next->block = NONE;
         read_expected(contents, &outputs.entries[index].value, next);
     }
@@ -180,7 +204,19 @@ static void read_goldens(bundle *contents, node map, plan *result) {
         tree_require(reader, type_from_name(tree_text_at(reader, probe, "data_type"), &next->type),
                      "data_type");
         read_expected(contents, tree_field(probe, "expected"), next);
-        next->block = read_block_index(reader, probe, result, next->bytes);
+        next->block = read_block_index(reader, probe, owner, next->bytes);
+    }
+}
+
+static void read_goldens(bundle *contents, node map, plan *result) {
+    tree *reader = &contents->reader;
+    node_array more = tree_array_at(reader, map, "more_goldens");
+    result->goldens = tree_allocate(reader, 1 + more.size, sizeof(golden));
+    UNTIL_FAULT(reader, index, 1 + more.size) {
+        node listed = index ? &more.items[index - 1] : tree_field(map, "golden");
+        golden next = {0};
+        if (listed) read_golden(contents, listed, result, &next);
+        if (next.expected_count) result->goldens[result->golden_count++] = next;
     }
 }
 
@@ -208,6 +244,6 @@ void plan_read(bundle *contents, node map, plan *result) {
     launches_read(contents, map, result);
     result->inputs = read_ports(reader, map, "inputs", result, &result->input_count);
     result->outputs = read_ports(reader, map, "outputs", result, &result->output_count);
-    node golden = tree_field(map, "golden");
-    if (golden) read_goldens(contents, golden, result);
+    extents_read(reader, map, result);
+    read_goldens(contents, map, result);
 }

@@ -13,6 +13,9 @@ size_t position_at(const blob *positions, size_t index);
 /* The index of the port with this name, or NONE. */
 size_t port_find(const port *ports, size_t count, const char *name);
 
+/* That of an output whose name is known to be the plan's. */
+const port *port_of(const plan *declared, const cldnn_tensor *output);
+
 void port_describe(const port *declared, cldnn_tensor *tensor);
 
 #endif

@@ -1,31 +1,69 @@
 #include "run.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
+#include "extents.h"
 #include "inputs.h"
 #include "plan.h"
 #include "tensor.h"
 
-static cldnn_status shape_outputs(const plan *declared, const cldnn_tensor *inputs, cldnn_tensor *outputs,
-                                  size_t count) {
-    for (size_t index = 0; index < count; index++) {
-        size_t found =
-            outputs ? port_find(declared->outputs, declared->output_count, outputs[index].name) : NONE;
-        if (found == NONE) {
+static bool has_room(const cldnn_tensor *output) {
+    return cldnn_tensor_bytes(output) <= (output->data ? output->capacity : 0);
+}
+
+static cldnn_status lack_room(const cldnn_tensor *output) {
+    return error_raise(CLDNN_INPUT_ERROR, "output '%s' needs room for %zu bytes", output->name,
+                       cldnn_tensor_bytes(output));
+}
+
+/* Gives each the largest shape that it can have for these inputs. */
+static cldnn_status shape_outputs(const job *work, bool *may_lack_room) {
+    const plan *declared = work->which->declared;
+    for (size_t index = 0; index < work->output_count; index++) {
+        cldnn_tensor *output = work->outputs ? &work->outputs[index] : NULL;
+        if (!output || port_find(declared->outputs, declared->output_count, output->name) == NONE) {
             error_raise(CLDNN_INPUT_ERROR, "an output is unknown. The model gives");
             for (size_t known = 0; known < declared->output_count; known++)
                 error_append(" '%s'", declared->outputs[known].name);
             return CLDNN_INPUT_ERROR;
         }
-        cldnn_tensor *output = &outputs[index];
-        inputs_shape_output(declared, inputs, &declared->outputs[found], output);
-        if (cldnn_tensor_bytes(output) > (output->data ? output->capacity : 0)) {
-            return error_raise(CLDNN_INPUT_ERROR, "output '%s' needs room for %zu bytes", output->name,
-                               cldnn_tensor_bytes(output));
+        const port *source = port_of(declared, output);
+        if (source->extents) {
+            port_shape_at(source, work->which->extents, declared->range_count, output);
+        } else {
+            inputs_shape_output(declared, work->inputs, source, output);
         }
+        if (!has_room(output) && !source->is_found) return lack_room(output);
+        *may_lack_room |= !has_room(output);
     }
     return CLDNN_OK;
+}
+
+/* Gives the others the shapes that the run has found. */
+static cldnn_status shape_found_outputs(const job *work) {
+    const plan *declared = work->which->declared;
+    size_t *extents = work->which->extents;
+    for (size_t index = 0; index < declared->found_count; index++) {
+        uint64_t size;
+        memcpy(&size, (const char *)work->found + index * sizeof size, sizeof size);
+        extents[declared->range_count + index] = size < NONE ? (size_t)size : NONE;
+    }
+    cldnn_status status = CLDNN_OK;
+    for (size_t index = 0; index < work->output_count; index++) {
+        cldnn_tensor *output = &work->outputs[index];
+        const port *source = port_of(declared, output);
+        if (!source->is_found) continue;
+        port_shape_at(source, extents, declared->range_count + declared->found_count, output);
+        for (size_t axis = 0; axis < source->rank; axis++) {
+            if (output->shape[axis] <= source->shape[axis]) continue;
+            return error_raise(CLDNN_DEVICE_ERROR, "the device computed an impossible shape for '%s'",
+                               source->name);
+        }
+        if (!has_room(output)) status = lack_room(output);
+    }
+    return status;
 }
 
 static cldnn_status check_status(instance *loaded, const plan *declared, const uint32_t *words,
@@ -54,8 +92,9 @@ static cldnn_status deliver(const port *source, output_data result, cldnn_tensor
         }
         if (length < output->shape[source->length_axis]) output->shape[source->length_axis] = (size_t)length;
     }
+    const size_t *stored = source->extents ? output->shape : source->shape;
     if (result.elements)
-        copy_corner(source->type, source->rank, output->data, output->shape, result.elements, source->shape);
+        copy_corner(source->type, source->rank, output->data, output->shape, result.elements, stored);
     return CLDNN_OK;
 }
 
@@ -69,25 +108,47 @@ cldnn_status plan_make_ready(cldnn_model *model, const loaded_plan *which) {
     return own->build ? own->build(model, which) : CLDNN_OK;
 }
 
-cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
-                      cldnn_tensor *outputs, size_t output_count, bool is_aside) {
+static cldnn_status run_job(cldnn_model *model, job *work, bool is_aside) {
     instance *loaded = &model->loaded;
-    const plan *declared = which->declared;
+    const plan *declared = work->which->declared;
     const backend *own = model->device.backend;
-    TRY(shape_outputs(declared, inputs, outputs, output_count));
-    TRY(plan_make_ready(model, which));
-    TRY(check_file(model));
     if (loaded->has_stopped_early) TRY(states_reset(model, "#"));
     loaded->has_stopped_early = true; /* until the status says otherwise */
-    job work = {which, inputs, outputs, output_count, is_aside ? 0 : model->timeout, {0, 0}};
-    TRY(own->run(model, &work));
-    TRY(check_status(loaded, declared, work.status, is_aside));
+    work->has_new_sizes = declared->range_count && loaded->sized != work->which;
+    loaded->sized = work->which;
+    TRY(own->run(model, work));
+    TRY(check_status(loaded, declared, work->status, is_aside));
     TRY(check_file(model));
-    for (size_t index = 0; index < output_count; index++) {
-        cldnn_tensor *output = &outputs[index];
-        const port *source =
-            &declared->outputs[port_find(declared->outputs, declared->output_count, output->name)];
-        TRY(deliver(source, own->locate(model, &work, source, output), output));
+    if (declared->found_count) {
+        TRY(shape_found_outputs(work));
+        if (own->fetch_rest) TRY(own->fetch_rest(model, work));
+    }
+    for (size_t index = 0; index < work->output_count; index++) {
+        cldnn_tensor *output = &work->outputs[index];
+        const port *source = port_of(declared, output);
+        TRY(deliver(source, own->locate(model, work, source, output), output));
     }
     return CLDNN_OK;
+}
+
+cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
+                      cldnn_tensor *outputs, size_t output_count, bool is_aside) {
+    job work = {.which = which,
+                .inputs = inputs,
+                .outputs = outputs,
+                .output_count = output_count,
+                .timeout = is_aside ? 0 : model->timeout};
+    if (inputs_give_sizes(which->declared, inputs, which->extents)) model->loaded.sized = NULL;
+    bool may_lack_room = false;
+    TRY(shape_outputs(&work, &may_lack_room));
+    TRY(plan_make_ready(model, which));
+    TRY(check_file(model));
+    if (!may_lack_room) return run_job(model, &work, is_aside);
+    /* A run whose results prove too large for the caller must not count. */
+    unsigned char *saved;
+    cldnn_status status = states_save(model, &saved);
+    if (status == CLDNN_OK) status = run_job(model, &work, is_aside);
+    if (status == CLDNN_INPUT_ERROR && states_restore(model, saved) != CLDNN_OK) status = CLDNN_DEVICE_ERROR;
+    free(saved);
+    return status;
 }

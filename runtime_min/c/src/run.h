@@ -1,4 +1,4 @@
-/* What a run does on any device: it checks the outputs' room and the status, and trims the results. */
+/* What a run does on any device: it checks the outputs' room and the status, and shapes the results. */
 #ifndef CLDNN_RUN_H
 #define CLDNN_RUN_H
 

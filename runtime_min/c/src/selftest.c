@@ -6,29 +6,30 @@
 
 #include "cache.h"
 #include "error.h"
+#include "extents.h"
 #include "plan.h"
 #include "run.h"
 #include "tensor.h"
 
-static cldnn_status compare(const cldnn_tensor *actual, const expected *golden, const blob *blobs,
+static cldnn_status compare(const cldnn_tensor *actual, const expected *target, const blob *blobs,
                             size_t plan_index) {
-    const char *role = golden->output == NONE ? "tensor" : "output";
-    if (!shapes_equal(actual->rank, actual->shape, golden->rank, golden->shape)) {
-        error_raise(CLDNN_SELF_TEST_ERROR, "plan %zu: %s '%s' has shape ", plan_index, role, golden->name);
+    const char *role = target->output == NONE ? "tensor" : "output";
+    if (!shapes_equal(actual->rank, actual->shape, target->rank, target->shape)) {
+        error_raise(CLDNN_SELF_TEST_ERROR, "plan %zu: %s '%s' has shape ", plan_index, role, target->name);
         error_append_shape(actual->rank, actual->shape);
         error_append(", expected ");
-        error_append_shape(golden->rank, golden->shape);
+        error_append_shape(target->rank, target->shape);
         return CLDNN_SELF_TEST_ERROR;
     }
-    size_t size = type_size(golden->type), count = blobs[golden->blob].size / size, wrong = 0, first = 0;
+    size_t size = type_size(target->type), count = blobs[target->blob].size / size, wrong = 0, first = 0;
     double first_got = 0, first_wanted = 0;
     for (size_t index = 0; index < count; index++) {
-        size_t at = golden->positions == NONE ? index : position_at(&blobs[golden->positions], index);
+        size_t at = target->positions == NONE ? index : position_at(&blobs[target->positions], index);
         const unsigned char *result = (const unsigned char *)actual->data + at * size;
-        const unsigned char *stored = blobs[golden->blob].data + index * size;
+        const unsigned char *stored = blobs[target->blob].data + index * size;
         if (memcmp(result, stored, size) == 0) continue;
-        double got = element_value(golden->type, result), wanted = element_value(golden->type, stored);
-        double error = fabs(got - wanted), allowed = golden->atol + golden->rtol * fabs(wanted);
+        double got = element_value(target->type, result), wanted = element_value(target->type, stored);
+        double error = fabs(got - wanted), allowed = target->atol + target->rtol * fabs(wanted);
         bool is_close = isfinite(error) && error <= allowed && allowed > 0;
         if (is_close || (got == 0 && wanted == 0) || (isnan(got) && isnan(wanted))) continue;
         if (wrong++ == 0) first = at, first_got = got, first_wanted = wanted;
@@ -36,7 +37,7 @@ static cldnn_status compare(const cldnn_tensor *actual, const expected *golden, 
     if (wrong == 0) return CLDNN_OK;
     return error_raise(CLDNN_SELF_TEST_ERROR,
                        "plan %zu: %s '%s' differs in %zu of %zu elements, first at %zu: %.9g, expected %.9g",
-                       plan_index, role, golden->name, wrong, count, first, first_got, first_wanted);
+                       plan_index, role, target->name, wrong, count, first, first_got, first_wanted);
 }
 
 static cldnn_status compare_probe(cldnn_model *model, size_t plan_index, const expected *probe) {
@@ -58,48 +59,80 @@ static void repeat(unsigned char *to, size_t size, const blob *pattern) {
         memcpy(to + at, pattern->data, size - at < pattern->size ? size - at : pattern->size);
 }
 
-/* Fills `tensors`, inputs first, whose data the caller frees. Without goldens the inputs are zeros. */
-static cldnn_status run_plan(cldnn_model *model, size_t plan_index, bool use_goldens, cldnn_tensor *tensors) {
+static void name_sizes(const plan *declared, const golden *test) {
+    for (size_t index = 0; index < declared->range_count; index++)
+        error_append("%s'%s'=%zu", index ? ", " : "\n  at ", declared->ranges[index].name,
+                     test->sizes[index]);
+}
+
+/* Fills `tensors`, inputs first, whose data the caller frees. A test without inputs runs on zeros. */
+static cldnn_status run_test(cldnn_model *model, size_t plan_index, const golden *test,
+                             cldnn_tensor *tensors) {
     loaded_plan *which = &model->loaded.plans[plan_index];
     const plan *declared = which->declared;
     const blob *blobs = model->contents.blobs;
-    if (use_goldens && !declared->expected_count) {
-        return error_raise(CLDNN_SELF_TEST_ERROR, "plan %zu has no goldens; compile with --golden",
-                           plan_index);
-    }
     cldnn_tensor *outputs = tensors + declared->input_count;
     for (size_t index = 0; index < declared->input_count + declared->output_count; index++) {
         bool is_input = index < declared->input_count;
         const port *each =
             is_input ? &declared->inputs[index] : &declared->outputs[index - declared->input_count];
-        port_describe(each, &tensors[index]);
-        tensors[index].data = calloc(each->bytes + 1, 1);
-        if (!tensors[index].data) return error_out_of_memory();
-        if (is_input && use_goldens) repeat(tensors[index].data, each->bytes, &blobs[each->golden]);
+        cldnn_tensor *own = &tensors[index];
+        own->name = each->name;
+        port_shape_at(each, test->sizes, declared->range_count, own);
+        own->capacity = cldnn_tensor_bytes(own);
+        if (!(own->data = calloc(own->capacity + 1, 1))) return error_out_of_memory();
+        if (is_input && test->inputs) repeat(own->data, own->capacity, &blobs[test->inputs[index]]);
     }
     TRY(states_reset(model, ""));
     TRY(plan_run(model, which, tensors, outputs, declared->output_count, true));
     cldnn_status outcome = CLDNN_OK;
-    for (size_t index = 0; use_goldens && index < declared->expected_count; index++) {
-        const expected *golden = &declared->expected[index];
-        cldnn_status status = golden->output == NONE
-                                  ? compare_probe(model, plan_index, golden)
-                                  : compare(&outputs[golden->output], golden, blobs, plan_index);
+    for (size_t index = 0; index < test->expected_count; index++) {
+        const expected *each = &test->expected[index];
+        cldnn_status status = each->output == NONE ? compare_probe(model, plan_index, each)
+                                                   : compare(&outputs[each->output], each, blobs, plan_index);
         if (outcome == CLDNN_OK) outcome = status;
     }
+    if (outcome == CLDNN_SELF_TEST_ERROR) name_sizes(declared, test);
     return outcome;
+}
+
+static cldnn_status try_test(cldnn_model *model, size_t plan_index, const golden *test) {
+    size_t count = cldnn_input_count(model) + cldnn_output_count(model);
+    cldnn_tensor *tensors = calloc(count + 1, sizeof *tensors);
+    if (!tensors) return error_out_of_memory();
+    cldnn_status status = run_test(model, plan_index, test, tensors);
+    for (size_t index = 0; index < count; index++) free(tensors[index].data);
+    free(tensors);
+    return status;
+}
+
+static cldnn_status run_goldens(cldnn_model *model, size_t plan_index) {
+    const plan *declared = model->loaded.plans[plan_index].declared;
+    if (!declared->golden_count) {
+        return error_raise(CLDNN_SELF_TEST_ERROR, "plan %zu has no goldens; compile with --golden",
+                           plan_index);
+    }
+    for (size_t index = 0; index < declared->golden_count; index++)
+        TRY(try_test(model, plan_index, &declared->goldens[index]));
+    return CLDNN_OK;
+}
+
+static cldnn_status run_zeros(cldnn_model *model, size_t plan_index) {
+    const plan *declared = model->loaded.plans[plan_index].declared;
+    size_t *sizes = calloc(declared->range_count + 1, sizeof *sizes);
+    if (!sizes) return error_out_of_memory();
+    for (size_t index = 0; index < declared->range_count; index++)
+        sizes[index] = declared->ranges[index].typical;
+    cldnn_status status = try_test(model, plan_index, &(golden){.sizes = sizes});
+    free(sizes);
+    return status;
 }
 
 /* Goes on after a wrong answer, so that the error text covers every plan. */
 static cldnn_status run_plans(cldnn_model *model, size_t first, size_t end, bool use_goldens) {
-    size_t count = cldnn_input_count(model) + cldnn_output_count(model);
     cldnn_status outcome = CLDNN_OK;
     for (size_t plan_index = first; plan_index < end; plan_index++) {
-        cldnn_tensor *tensors = calloc(count + 1, sizeof *tensors);
-        if (!tensors) return error_out_of_memory();
-        cldnn_status status = run_plan(model, plan_index, use_goldens, tensors);
-        for (size_t index = 0; index < count; index++) free(tensors[index].data);
-        free(tensors);
+        cldnn_status status = use_goldens ? run_goldens(model, plan_index) : run_zeros(model, plan_index);
         if (status == CLDNN_SELF_TEST_ERROR) {
             outcome = status;
         } else {
@@ -109,28 +142,12 @@ static cldnn_status run_plans(cldnn_model *model, size_t first, size_t end, bool
     return outcome;
 }
 
-/* The model's states, without the kernels' own. */
-static cldnn_status copy_states(cldnn_model *model, unsigned char *host, bool to_host) {
-    const backend *own = model->device.backend;
-    for (size_t index = 0; index < model->loaded.state_count; index++) {
-        size_t size = model->loaded.states[index]->size;
-        if (size == 0 || model->loaded.states[index]->name[0] == '#') continue;
-        TRY(to_host ? own->read_state(model, index, host) : own->write_state(model, index, host));
-        host += size;
-    }
-    return CLDNN_OK;
-}
-
 static cldnn_status run_aside(cldnn_model *model, size_t first, size_t end, bool use_goldens) {
-    size_t size = 1;
-    for (size_t index = 0; index < model->loaded.state_count; index++)
-        size += model->loaded.states[index]->size;
-    unsigned char *saved = malloc(size);
-    if (!saved) return error_out_of_memory();
-    cldnn_status status = copy_states(model, saved, true);
+    unsigned char *saved;
+    cldnn_status status = states_save(model, &saved);
     if (status == CLDNN_OK) {
         status = run_plans(model, first, end, use_goldens);
-        if (copy_states(model, saved, false) != CLDNN_OK) status = CLDNN_DEVICE_ERROR;
+        if (states_restore(model, saved) != CLDNN_OK) status = CLDNN_DEVICE_ERROR;
     }
     free(saved);
     return status;

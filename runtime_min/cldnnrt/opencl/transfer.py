@@ -22,9 +22,10 @@ _ALIGNMENT = 256
 
 
 def pinned_bytes(plan: Plan) -> int:
-    """Enough for the ports, each with its length, and the status."""
+    """Enough for the ports, each with its length, the status and the extents."""
     ports = (*plan.inputs.values(), *plan.outputs.values())
-    total = _ALIGNMENT + sum(byte_size(port.shape, port.data_type) + 2 * _ALIGNMENT for port in ports)
+    total = 3 * _ALIGNMENT + 8 * (len(plan.ranges) + plan.found_count)
+    total += sum(byte_size(port.shape, port.data_type) + 2 * _ALIGNMENT for port in ports)
     return min(total, _MAX_PINNED_BYTES)
 
 

@@ -196,6 +196,9 @@ static cldnn_status run(cldnn_model *model, job *work) {
     for (const port *input = declared->inputs; input < declared->inputs + declared->input_count; input++)
         inputs_copy(input, inputs_find(declared, work->inputs, input->name),
                     block_at(model, which, input->block));
+    if (work->has_new_sizes)
+        write_given_extents(which, native->memory.states[which->states[declared->given_extents]]);
+    if (declared->found_count) work->found = block_at(model, which, declared->found_extents);
     TRY(team_run(native->crew, &native->schedules[which - model->loaded.plans], work->timeout));
     if (declared->status != NONE)
         memcpy(work->status, native->memory.states[which->states[declared->status]], status_bytes(declared));
@@ -234,8 +237,8 @@ static cldnn_status write_state(cldnn_model *model, size_t index, const void *fr
 }
 
 void native_describe(device *result) {
-    static const backend own = {can_run, create, destroy,    require_idle, NULL,       NULL,
-                                run,     locate, read_block, read_state,   write_state};
+    static const backend own = {can_run, create, destroy, require_idle, NULL,       NULL,
+                                run,     NULL,   locate,  read_block,   read_state, write_state};
     *result = (device){.backend = &own, .platform = "native", .kind = "cpu"};
     snprintf(result->name, sizeof result->name, "%s", processor_name());
     result->vector_width = processor_vector_width();

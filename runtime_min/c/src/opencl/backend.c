@@ -51,10 +51,18 @@ static cldnn_status require_idle(cldnn_model *model) {
 }
 
 size_t opencl_list_devices(device *found, size_t capacity) {
-    static const backend own = {
-        driver_can_run,     create,    destroy,      require_idle,       plan_build,
-        programs_store,     queue_run, queue_locate, buffers_read_block, buffers_read_state,
-        buffers_write_state};
+    static const backend own = {driver_can_run,
+                                create,
+                                destroy,
+                                require_idle,
+                                plan_build,
+                                programs_store,
+                                queue_run,
+                                queue_fetch_rest,
+                                queue_locate,
+                                buffers_read_block,
+                                buffers_read_state,
+                                buffers_write_state};
     system_lock_acquire(system_global_lock());
     size_t count = opencl_open() && !opencl_is_inherited() ? driver_devices(found, capacity) : 0;
     system_lock_release(system_global_lock());

@@ -20,13 +20,17 @@ size_t slots_bytes(const port *ports, size_t count) {
     return bytes;
 }
 
-static size_t staging_bytes(const plan *declared) {
+size_t extents_offset(const plan *declared) {
     return SLOT_ALIGNMENT + slots_bytes(declared->inputs, declared->input_count) +
            slots_bytes(declared->outputs, declared->output_count);
 }
 
+static size_t staging_bytes(const plan *declared) {
+    return extents_offset(declared) + (declared->found_count + declared->range_count) * sizeof(int64_t);
+}
+
 size_t most_commands(const plan *declared) {
-    return declared->input_count + declared->launch_count + 2 * declared->output_count + 1;
+    return declared->input_count + declared->launch_count + 2 * declared->output_count + 3;
 }
 
 static int by_offset(const void *one, const void *other) {
@@ -58,6 +62,7 @@ static void add_plan(cldnn_model *model, driver_model *driver, const plan *decla
     added->blocks = tree_allocate(reader, declared->block_count, sizeof(arena_place));
     added->kernels = tree_allocate(reader, declared->launch_count, sizeof(cl_kernel));
     added->events = tree_allocate(reader, most_commands(declared), sizeof(cl_event));
+    added->read_ahead = tree_allocate(reader, declared->output_count, sizeof(size_t));
     if (reader->fault) return;
     if (declared->arena_bytes > model->device.max_allocation) {
         split_arena(reader, driver, declared, added, model->device.max_allocation);

@@ -13,6 +13,7 @@ typedef struct driver_plan {
     arena_place *blocks;
     cl_kernel *kernels; /* one for each launch, with its arguments set */
     cl_event *events;   /* room for those of one run */
+    size_t *read_ahead; /* for each output, the bytes that are read before its shape is found */
     bool is_built, has_run;
 } driver_plan;
 
@@ -35,9 +36,10 @@ typedef struct driver_model {
 driver_plan *driver_plan_of(const cldnn_model *model, const loaded_plan *which);
 
 /* Staging memory is a slot for the status, then one for each input, then for each output its length and
- * itself. */
+ * itself, and last the found extents and the given ones. */
 #define SLOT_ALIGNMENT 256
 size_t slots_bytes(const port *ports, size_t count);
+size_t extents_offset(const plan *declared);
 size_t most_commands(const plan *declared);
 
 /* Sets `resources`, and checks that the device has room. */

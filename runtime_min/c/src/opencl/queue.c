@@ -7,6 +7,8 @@
 #include "opencl/pocl.h"
 #include "plan.h"
 
+#define SMALL_BYTES (64 << 10) /* reading this much in vain is quicker than waiting for the device twice */
+
 /* The events of a run's commands. Finishing the queue does not tell whether they succeeded. */
 typedef struct watch {
     cl_event *events;
@@ -44,7 +46,9 @@ static output_slot slot_of(const driver_model *driver, const plan *declared, con
     unsigned char *start = driver->staging + SLOT_ALIGNMENT +
                            slots_bytes(declared->inputs, declared->input_count) +
                            slots_bytes(declared->outputs, (size_t)(source - declared->outputs));
-    bool is_trimmed = source->length_block != NONE || cldnn_tensor_bytes(output) != source->bytes;
+    bool is_trimmed = source->extents
+                          ? source->is_found
+                          : source->length_block != NONE || cldnn_tensor_bytes(output) != source->bytes;
     return (output_slot){start, start + SLOT_ALIGNMENT, driver->pinned || is_trimmed};
 }
 
@@ -61,19 +65,25 @@ static cl_int enqueue_inputs(const cldnn_model *model, const job *work, watch *c
     cl_int code = CL_SUCCESS;
     for (const port *input = declared->inputs; !code && input < declared->inputs + declared->input_count;
          input++) {
-        if (input->bytes == 0) continue;
         const cldnn_tensor *given = inputs_find(declared, work->inputs, input->name);
-        bool is_padded = cldnn_tensor_bytes(given) != input->bytes;
+        size_t bytes = inputs_bytes(input, given);
+        if (bytes == 0) continue;
+        bool is_padded = cldnn_tensor_bytes(given) != bytes;
         /* After a timeout the call returns with copies perhaps still queued, so they must not read the
          * caller's memory. */
         bool is_staged = is_padded || driver->pinned || work->timeout > 0;
         if (is_staged) inputs_copy(input, given, slot);
         arena_place at = driver_plan_of(model, work->which)->blocks[input->block];
-        code = cl.EnqueueWriteBuffer(driver->queue, driver->parts[at.part], CL_FALSE, at.offset, input->bytes,
+        code = cl.EnqueueWriteBuffer(driver->queue, driver->parts[at.part], CL_FALSE, at.offset, bytes,
                                      is_staged ? slot : given->data, 0, NULL, next_event(commands, false));
         slot += slots_bytes(input, 1);
     }
-    return code;
+    if (code || !work->has_new_sizes) return code;
+    slot = driver->staging + extents_offset(declared) + declared->found_count * sizeof(int64_t);
+    write_given_extents(work->which, slot);
+    return cl.EnqueueWriteBuffer(driver->queue, driver->states[work->which->states[declared->given_extents]],
+                                 CL_FALSE, 0, declared->range_count * sizeof(int32_t), slot, 0, NULL,
+                                 next_event(commands, false));
 }
 
 #define ENOUGH_PER_UNIT 16 /* work-groups, among which one more matters little */
@@ -127,6 +137,15 @@ static cl_int enqueue_read(const driver_model *driver, arena_place at, size_t by
                                 NULL, next_event(commands, false));
 }
 
+/* Of an output whose shape the run finds: all if it is small, and else as many as last time at these sizes.
+ */
+static size_t bytes_to_read(const cldnn_model *model, const job *work, const port *source,
+                            const cldnn_tensor *output) {
+    if (!source->is_found) return source->extents ? cldnn_tensor_bytes(output) : source->bytes;
+    size_t *ahead = &driver_plan_of(model, work->which)->read_ahead[source - work->which->declared->outputs];
+    return *ahead = source->bytes <= SMALL_BYTES ? source->bytes : work->has_new_sizes ? 0 : *ahead;
+}
+
 static cl_int enqueue_outputs(const cldnn_model *model, const job *work, watch *commands) {
     const driver_model *driver = model->loaded.resources;
     const plan *declared = work->which->declared;
@@ -134,13 +153,16 @@ static cl_int enqueue_outputs(const cldnn_model *model, const job *work, watch *
     cl_int code = CL_SUCCESS;
     for (size_t index = 0; !code && index < work->output_count; index++) {
         const cldnn_tensor *output = &work->outputs[index];
-        const port *source =
-            &declared->outputs[port_find(declared->outputs, declared->output_count, output->name)];
+        const port *source = port_of(declared, output);
         output_slot slot = slot_of(driver, declared, source, output);
-        code = enqueue_read(driver, blocks[source->block], source->bytes,
+        code = enqueue_read(driver, blocks[source->block], bytes_to_read(model, work, source, output),
                             slot.is_staged ? slot.elements : output->data, commands);
         if (!code && source->length_block != NONE)
             code = enqueue_read(driver, blocks[source->length_block], sizeof(int64_t), slot.length, commands);
+    }
+    if (!code && declared->found_count) {
+        code = enqueue_read(driver, blocks[declared->found_extents], declared->found_count * sizeof(int64_t),
+                            driver->staging + extents_offset(declared), commands);
     }
     if (code || declared->status == NONE) return code;
     return cl.EnqueueReadBuffer(driver->queue, driver->states[work->which->states[declared->status]],
@@ -185,5 +207,25 @@ cldnn_status queue_run(cldnn_model *model, job *work) {
     TRY(finish(model, code, &commands, "running the model"));
     built->has_run = true;
     memcpy(work->status, driver->staging, status_bytes(declared));
+    work->found = driver->staging + extents_offset(declared);
     return CLDNN_OK;
+}
+
+cldnn_status queue_fetch_rest(cldnn_model *model, const job *work) {
+    const driver_model *driver = model->loaded.resources;
+    driver_plan *built = driver_plan_of(model, work->which);
+    const plan *declared = work->which->declared;
+    watch commands = {built->events, 0, most_commands(declared), true};
+    cl_int code = CL_SUCCESS;
+    for (size_t index = 0; !code && index < work->output_count; index++) {
+        const cldnn_tensor *output = &work->outputs[index];
+        const port *source = port_of(declared, output);
+        size_t bytes = cldnn_tensor_bytes(output), *ahead = &built->read_ahead[source - declared->outputs];
+        if (source->is_found && bytes > *ahead) {
+            code = enqueue_read(driver, built->blocks[source->block], bytes,
+                                slot_of(driver, declared, source, output).elements, &commands);
+        }
+        *ahead = bytes;
+    }
+    return code || commands.count ? finish(model, code, &commands, "running the model") : CLDNN_OK;
 }

@@ -5,6 +5,7 @@
 #include "opencl/memory.h"
 
 cldnn_status queue_run(cldnn_model *model, job *work);
+cldnn_status queue_fetch_rest(cldnn_model *model, const job *work);
 output_data queue_locate(const cldnn_model *model, const job *work, const port *source,
                          const cldnn_tensor *output);
 
