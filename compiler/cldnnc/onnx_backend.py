@@ -1,8 +1,9 @@
 """ONNX's standard backend interface, so that `onnx.backend.test` runs against cldnnc.
 
-A model is compiled when it first runs, for the shapes that it is given. Inputs whose values set a shape,
-such as Reshape's second, are compiled in as constants, and other values compile it again. The
-module's `prepare`, `run_model`, `run_node`, `is_compatible` and `supports_device` are `CldnncBackend`'s.
+A model is compiled when it first runs, for the shapes that it is given, or the ranges in the option `dims`.
+Inputs whose values set a shape, such as Reshape's second, are compiled in as constants, and other values
+compile it again. The module's `prepare`, `run_model`, `run_node`, `is_compatible` and `supports_device` are
+`CldnncBackend`'s.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,10 +16,11 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import cldnnc
 import cldnnrt
+from cldnnc.api import arguments
 from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.onnx.errors import NeedsInputsError
-from cldnnc.frontends.source import Specialization
+from cldnnc.frontends.source import Range, Specialization
 from cldnnc.ir.dtypes import Array
 
 __all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -28,7 +30,16 @@ _Build = Callable[[Specialization], _Run]
 
 
 class _Prepared(BackendRep):
-    def __init__(self, model: onnx.ModelProto, build: _Build) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, build: _Build, dims: object = None, max_length: object = None
+    ) -> None:
+        self._lengths = arguments.max_lengths(max_length)
+        self._ranges = {
+            name: own
+            for name, sizes in arguments.dimension_sizes(dims, ()).items()
+            for own in sizes
+            if isinstance(own, Range)
+        }
         self._model = model
         self._build = build
         self._source = read(model)
@@ -68,13 +79,25 @@ class _Prepared(BackendRep):
 
     def _signature(self, feeds: Mapping[str, Array]) -> object:
         variable = self._variable(feeds)
-        return {name: (value.shape, name in variable or value.tobytes()) for name, value in feeds.items()}
+        return {
+            name: self._shape(name, x) if name in variable else (x.shape, x.tobytes())
+            for name, x in feeds.items()
+        }
+
+    def _shape(self, name: str, value: Array) -> tuple[int | Range, ...]:
+        declared = self._source.input_shapes.get(name)
+        if declared is None or len(declared) != value.ndim:
+            return value.shape
+        return tuple(
+            self._ranges.get(str(own), size) for own, size in zip(declared, value.shape, strict=True)
+        )
 
     def _specialization(self, feeds: Mapping[str, Array]) -> Specialization:
         """The inputs that the model needs at compile time as constants, and the others' shapes."""
         while True:
-            shapes = {name: value.shape for name, value in self._variable(feeds).items()}
-            spec = Specialization(shapes=shapes, constants={x: feeds[x] for x in feeds if x not in shapes})
+            shapes = {name: self._shape(name, value) for name, value in self._variable(feeds).items()}
+            constants = {name: feeds[name] for name in feeds if name not in shapes}
+            spec = Specialization(shapes=shapes, max_lengths=self._lengths, constants=constants)
             try:
                 self._source.lower(spec)
             except NeedsInputsError as error:
@@ -90,16 +113,21 @@ class CldnncBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
-        """`options` may hold `target`, `precision` and `optimize`, and `opencl_device` for `cldnnrt.load`."""
+        """`options` may hold `target`, `precision`, `optimize`, `max_length` and ranges in `dims`, as
+        `cldnnc.compile` takes them, and `opencl_device` for `cldnnrt.load`."""
         chosen = options.get("opencl_device", None if device == "CPU" else "gpu")
-        settings = {name: options[name] for name in ("target", "precision", "optimize") if name in options}
+        settings = {
+            name: options[name]
+            for name in ("target", "precision", "optimize", "max_length")
+            if name in options
+        }
 
         def build(spec: Specialization) -> _Run:
-            shapes: Any = spec.shapes  # which hold no range
+            shapes: Any = spec.shapes
             bundle = cldnnc.compile(model, shapes=shapes, constants=spec.constants, **settings)
             return cldnnrt.load(bundle.to_bytes(), device=chosen).run
 
-        return _Prepared(model, build)
+        return _Prepared(model, build, options.get("dims"), options.get("max_length"))
 
     @classmethod
     def run_node(

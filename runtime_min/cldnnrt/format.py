@@ -160,6 +160,9 @@ class Group:
     flops: int = 0
     bytes_moved: int = 0
     notes: tuple[str, ...] = ()  # why a likely fusion did not happen
+    # Where its sizes vary, the figures above are the largest, and these the FLOP and bytes at the ranges'
+    # typical sizes. They are zeros if they depend on data.
+    typical_work: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def _fit_ranges(plan: Plan, port: Port, shape: tuple[int, ...], dims: dict[str, 
     return True
 
 
-def _shape_text(port: Port, plan: Plan) -> str:
+def describe_shape(port: Port, plan: Plan) -> str:
     if not port.extents:
         return str(port.shape)
     axes = zip(axis_ranges(port, plan), port.shape, strict=True)
@@ -157,7 +157,7 @@ def _describe_misfit(plans: Sequence[Plan], arrays: dict[str, Any]) -> str:
     lines = [f"input {given}, but the model is compiled for:"]
     for plan in plans:
         lines.append(
-            "  " + ", ".join(f"{name!r} {_shape_text(port, plan)}" for name, port in plan.inputs.items())
+            "  " + ", ".join(f"{name!r} {describe_shape(port, plan)}" for name, port in plan.inputs.items())
         )
     if padded := sorted({repr(dim) for port in plans[0].inputs.values() for dim in port.padded_dims if dim}):
         lines.append(f"Host arrays may be shorter along {', '.join(padded)}, all by the same amount.")

@@ -21,7 +21,7 @@ import cldnnc
 import cldnnrt
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-BATCH, LENGTH = 4, 64  # sentences in a run, and tokens in a sentence
+BATCH, LENGTH = 8, 256  # the most sentences in a run, and tokens in a sentence
 SENTENCES = (
     "The train to Lisbon leaves at nine.",
     "Bamboo makes up nearly all of that bear's diet.",
@@ -35,12 +35,10 @@ def embed(model: cldnnrt.Model, sentences: Sequence[str]) -> NDArray[np.float32]
     """One unit vector for each sentence: the mean over its tokens, without the padding."""
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_truncation(LENGTH)
-    tokenizer.enable_padding(length=LENGTH)
-    # Shapes are fixed, so empty sentences fill the last batch.
-    encoded = tokenizer.encode_batch([*sentences, *[""] * (-len(sentences) % BATCH)])
+    tokenizer.enable_padding()  # to the longest sentence of a batch
     sums = []
-    for start in range(0, len(encoded), BATCH):
-        batch = encoded[start : start + BATCH]
+    for start in range(0, len(sentences), BATCH):
+        batch = tokenizer.encode_batch(list(sentences[start : start + BATCH]))
         inputs = {
             "input_ids": np.array([item.ids for item in batch]),
             "attention_mask": np.array([item.attention_mask for item in batch]),
@@ -48,7 +46,7 @@ def embed(model: cldnnrt.Model, sentences: Sequence[str]) -> NDArray[np.float32]
         }
         tokens = model.run(inputs)["last_hidden_state"]
         sums.append(tokens.sum(axis=1, where=inputs["attention_mask"][..., None] > 0))
-    vectors: NDArray[np.float32] = np.concatenate(sums)[: len(sentences)]
+    vectors: NDArray[np.float32] = np.concatenate(sums)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors
 
@@ -62,7 +60,10 @@ def main() -> None:
 
     if not options.bundle.exists():
         source = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-        dims = {"batch_size": BATCH, "sequence_length": LENGTH}
+        dims = {
+            "batch_size": f"1..{BATCH}",
+            "sequence_length": f"1..32..{LENGTH}",
+        }  # one plan serves them all
         options.bundle.parent.mkdir(parents=True, exist_ok=True)
         cldnnc.compile(source, dims=dims).save(options.bundle)
     vectors = embed(cldnnrt.load(options.bundle), [options.query, *options.sentences])

@@ -25,7 +25,7 @@ class Predictor:
         self.model = cldnnrt.load(bundle, digest=digest, threads=threads)
 
     def __call__(self, batch: Batch) -> Batch:
-        """Pads the short last batch. A bundle compiled with `--pad batch` would do that itself."""
+        """Pads the short last batch, which a bundle with a range of batches would take as it is."""
         rows, inputs = len(batch[ROW]), {}
         for name, tensor in self.model.inputs.items():
             spare = np.zeros((tensor.shape[0] - rows, *batch[name].shape[1:]), batch[name].dtype)

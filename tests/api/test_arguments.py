@@ -10,8 +10,11 @@ import pytest
 import cldnnc
 import cldnnrt
 from cldnnc.api.arguments import byte_count
+from cldnnc.bundle import debug
 from cldnnrt import container
-from tests.support.commands import dense_chain, input_layout, layer, topology
+from cldnnrt.container import Container
+from tests.frontends.onnx.models import ints, parse
+from tests.support.commands import dense_chain
 
 MODEL = dense_chain(1, batch="batch")
 RELU = '<ir_version: 10, opset_import: ["": 18]> g (float[2, 3] x) => (float[2, 3] y) { y = Relu(x) }'
@@ -47,8 +50,15 @@ def plans(bundle):
         ({"max_memory": 100}, "formed by these tensors"),
         ({"conversions": "y:u8"}, "the inputs are"),
         ({"pad": "sequence"}, "cannot pad 'sequence'"),
-        ({"pad_values": {"x": 1}}, "which --pad does not pad"),
-        ({"pad": "batch", "pad_values": {"x": 1e60}}, "does not fit"),
+        ({"dims": {"batch": "8..1"}}, "must rise"),
+        ({"dims": {"batch": "1..9..4"}}, "must rise"),
+        ({"dims": {"batch": "0..0"}}, "must rise"),
+        ({"dims": {"batch": "1..2000000000"}}, "end from 1 to"),
+        ({"dims": {"batch": "1.."}}, "needs a range such as"),
+        ({"dims": {"batch": "-1..4"}}, "needs a range such as"),
+        ({"shapes": {"x": ("a..b", 8)}}, "the shape of 'x' needs a range"),
+        ({"max_length": 0}, "must be from 1"),
+        ({"max_length": {"frist": 5}}, "no layer 'frist' \\(did you mean 'first'"),
         ({"golden": {"y": np.ones((2, 8))}}, "missing input 'x'"),
         ({"golden": {"x": np.ones((3, 8))}}, "has shape \\(3, 8\\)"),
         ({"golden": "nowhere.npz"}, "cannot read 'nowhere.npz'"),
@@ -130,21 +140,43 @@ def test_sizes(text, size):
     assert byte_count(text) == size
 
 
-def test_padding_trims_the_axes_that_follow_the_dimension():
-    model = topology(
-        input_layout("x", 4, "length"),
-        layer("doubled", "eltwise", "x", "x", mode="sum"),
-        layer("least", "reduce", "x", mode="min", axes=[1]),
-    )
-    bundle = cldnnc.compile(model, dims={"length": 4}, pad="length", pad_values={"x": np.inf})
+ROWS = parse(
+    "g (float[?, length] x) => (float[a, b] twice, float[a, 1] least)"
+    " { twice = Concat<axis = 1>(x, x) least = ReduceMin(x, one) }",
+    one=ints(1),
+)
+
+
+def plans_of(**options):
+    return Container(cldnnc.compile(ROWS, "generic", golden="none", **options).to_bytes()).contents.plans
+
+
+def test_pad_takes_shorter_inputs_exactly():
+    bundle = cldnnc.compile(ROWS, dims={"length": 8}, shapes={"x": (4, 8)}, pad="length")
     x = np.arange(1, 13, dtype=np.float32).reshape(4, 3)
     with cldnnrt.load(bundle.to_bytes()) as loaded:
         results = loaded.run({"x": x})
-    np.testing.assert_array_equal(results["doubled"], 2 * x)
+    np.testing.assert_array_equal(results["twice"], np.hstack([x, x]))
     np.testing.assert_array_equal(results["least"].ravel(), x[:, 0])
 
 
-def test_padding_is_refused_where_an_output_cannot_be_trimmed():
-    model = topology(input_layout("x", 1, "length"), layer("twice", "concatenation", "x", "x", axis=1))
-    with pytest.raises(cldnnc.CompileError, match=r"'twice' is \[1, 8\] at length=4 and \[1, 16\]"):
-        cldnnc.compile(model, "generic", dims={"length": [4, 8]}, pad="length")
+@pytest.mark.parametrize(
+    ("options", "sizes", "typical"),
+    [
+        ({"shapes": {"x": ("0..3", "2..5..9")}}, {"x[0]": "0..3", "length": "2..9"}, [2, 5]),
+        ({"shapes": {"x": (1, "2..9")}, "dims": {"length": "2..3..9"}}, {"length": "2..9"}, [3]),
+        ({"shapes": {"x": ("2..2", 4)}, "dims": {"length": "4..4"}}, {"length": 4}, []),
+        ({"shapes": {"x": (1, 9)}, "dims": {"length": [9, 2, 4]}, "pad": "length"}, {"length": "1..9"}, [4]),
+    ],
+)
+def test_the_ways_to_give_a_range(options, sizes, typical):
+    (plan,) = plans_of(**options)
+    assert (plan.sizes, [each.typical for each in plan.ranges]) == (sizes, typical)
+
+
+def test_a_list_may_hold_ranges_and_the_narrowest_plan_runs():
+    model = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    with cldnnrt.load(cldnnc.compile(model, dims={"n": ["1..64", "1..8", 8, 1]}).to_bytes()) as loaded:
+        for size, taken in ((1, 1), (7, "1..8"), (8, 8), (9, "1..64")):
+            assert loaded.run({"x": np.ones(size)})["y"].tolist() == [-1] * size
+            assert debug.current_plan(loaded).sizes == {"n": taken}

@@ -50,7 +50,7 @@ def test_help_lists_every_target():
 def test_compile_passes_its_flags_on(model, tmp_path):
     finished = cldnnc(
         "compile", model, "-o", "m.pkg", "--target", "cpu-avx512", "-t", "generic", "--precision", "f16",
-        "--dim", "batch=1,8", "--output", "first", "--pad", "batch", "--pad-value", "x=-1",
+        "--dim", "batch=1,8", "--output", "first",
         "--golden", "random", "--rtol", "0.5", "--atol", "first=0.25", "--max-memory", "1MB",
         "--no-persistent", "--dump", "passes",
     )  # fmt: skip
@@ -61,7 +61,7 @@ def test_compile_passes_its_flags_on(model, tmp_path):
     ]
     assert plans[1]["precision"] == "f16"
     assert plans[1]["inputs"]["x"] | {"format": ""} == {
-        "shape": [8, 8], "data_type": "f32", "format": "", "padded_dims": ["batch", ""], "pad_value": -1,
+        "shape": [8, 8], "data_type": "f32", "format": "",
     }  # fmt: skip
     assert plans[1]["golden"] == {"first": {"rtol": 0.5, "atol": 0.25}}
     (narrowed,) = (tmp_path / "passes").glob("generic_batch=8.*.store_as_half.txt")

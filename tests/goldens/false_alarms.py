@@ -49,7 +49,7 @@ def _published_minilm(folder):
 
     from samples.minilm import rank
 
-    dims = {"batch_size": rank.BATCH, "sequence_length": rank.LENGTH}
+    dims = {"batch_size": 4, "sequence_length": 64}
     return Path(hf_hub_download(rank.REPOSITORY, "onnx/model.onnx")), dims
 
 

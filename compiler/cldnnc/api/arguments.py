@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -53,6 +53,8 @@ def mapping(argument: str, value: object, example: str) -> Mapping[str, Any]:
 
 def size_range(given: object, subject: str) -> Range | None:
     """From text such as "1..512", or "1..128..512" with the size to tune for. None for anything but text."""
+    if isinstance(given, Range):
+        return given
     if not isinstance(given, str) or ".." not in given:
         return None
     if not re.fullmatch(r"\s*[0-9]{1,10}(\s*\.\.\s*[0-9]{1,10}){1,2}\s*", given):
@@ -76,29 +78,42 @@ def max_lengths(given: object) -> dict[str, int]:
     return {name: int(most) for name, most in named.items()}
 
 
+def _size(item: object, subject: str, lowest: int) -> int | Range | None:
+    """None if it is neither. A range of one size is that size."""
+    if own := size_range(item, subject):
+        return own if own.low < own.high else own.high
+    return int(cast(int, item)) if _is_size(item, lowest) else None
+
+
+def _sizes_of(name: str, given: object) -> list[int | Range]:
+    """The narrowest come first, since a runtime takes the first of equally large plans that fit."""
+    if isinstance(given, range) and given[limits.MAX_PLANS :]:
+        raise CompileError(
+            f"the dimension {name!r} has more sizes than the limit of {limits.MAX_PLANS}; "
+            f"give a range such as '{given[0]}..{given[-1]}'"
+        )
+    items = [_size(item, f"the dimension {name!r}", lowest=1) for item in _as_list(given)]
+    if not items or None in items:
+        raise CompileError(
+            f"the dimension {name!r} needs one or more positive integers or ranges, not {given!r}"
+        )
+    ranges = {(item.low, item.high): item for item in items if isinstance(item, Range)}
+    fixed = dict.fromkeys(item for item in items if isinstance(item, int))
+    return [*fixed, *sorted(ranges.values(), key=lambda item: (item.high, -item.low))]
+
+
 def dimension_sizes(dims: object, padded: Iterable[str]) -> dict[str, list[int | Range]]:
     """A dimension that is `padded` takes every size up to its largest."""
-    sizes: dict[str, list[int | Range]] = {}
-    for name, given in mapping("dims", dims, "{'batch': [1, 8]}").items():
-        if own := size_range(given, f"the dimension {name!r}"):
-            sizes[name] = [own]
-            continue
-        if isinstance(given, range) and given[limits.MAX_PLANS :]:
-            raise CompileError(f"the dimension {name!r} has more sizes than the limit of {limits.MAX_PLANS}")
-        items = _as_list(given)
-        if not items or not all(_is_size(item, lowest=1) for item in items):
-            raise CompileError(f"the dimension {name!r} needs one or more positive integers, not {given!r}")
-        listed = sorted(map(int, items))
-        sizes[name] = (
-            [Range(1, listed[-1], listed[len(listed) // 2])]
-            if name in padded
-            else [*dict.fromkeys(map(int, items))]
-        )
+    sizes = {name: _sizes_of(name, x) for name, x in mapping("dims", dims, "{'batch': [1, 8]}").items()}
     for name in padded:
         if name not in sizes:
             raise CompileError(
                 f"cannot pad {name!r}, which has no sizes; give it a range, as in --dim {name}=1..64"
             )
+        ranges = [item if isinstance(item, Range) else Range(item, item, item) for item in sizes[name]]
+        lows, highs, usual = map(sorted, zip(*ranges, strict=True))
+        low = min(lows[0], 1)
+        sizes[name] = _sizes_of(name, f"{low}..{usual[len(usual) // 2]}..{highs[-1]}")
     count = math.prod(map(len, sizes.values()))
     if count > limits.MAX_PLANS:
         raise CompileError(
@@ -111,10 +126,12 @@ def dimension_sizes(dims: object, padded: Iterable[str]) -> dict[str, list[int |
 def whole_shapes(shapes: object) -> dict[str, tuple[int | Range, ...]]:
     fixed = {}
     for name, given in mapping("shapes", shapes, "{'image': (1, 3, 224, 224)}").items():
-        items = [size_range(item, f"the shape of {name!r}") or item for item in _as_list(given)]
-        if not all(isinstance(item, Range) or _is_size(item, lowest=0) for item in items):
-            raise CompileError(f"the shape of {name!r} must be integers that are not negative, not {given!r}")
-        fixed[name] = tuple(item if isinstance(item, Range) else int(item) for item in items)
+        items = [_size(item, f"the shape of {name!r}", lowest=0) for item in _as_list(given)]
+        if None in items:
+            raise CompileError(
+                f"the shape of {name!r} must be integers that are not negative, or ranges, not {given!r}"
+            )
+        fixed[name] = tuple(item for item in items if item is not None)
     return fixed
 
 
@@ -180,7 +197,7 @@ def require_matches(patterns: Iterable[str], known: Iterable[str]) -> None:
 
 
 def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | Range):
         return [value]
     try:
         return list(value)

@@ -15,7 +15,7 @@ from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
 from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import Target
-from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, Bundle
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY, Bundle
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.common.threads import repeatable_sums
@@ -40,7 +40,7 @@ def compile(
     source: Any,
     target: str | Sequence[str] = "auto",
     precision: Precision = "native",
-    dims: Mapping[str, int | str | Sequence[int]] | None = None,
+    dims: Mapping[str, int | str | Sequence[int | str]] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
@@ -112,6 +112,8 @@ def _build(request: Request) -> Bundle:
     metadata, kept = dict(graphs[0].metadata), set[str]()
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
+    if lengths := request.specs[0].max_lengths:
+        metadata[MAX_LENGTHS_KEY] = json.dumps(lengths)
     if graphs[0].fixed_inputs:
         metadata[CONSTANTS_KEY] = to_record(graphs[0].fixed_inputs)
 

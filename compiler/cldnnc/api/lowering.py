@@ -11,7 +11,9 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.reading import read_model
 from cldnnc.frontends.source import Source, Specialization
+from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
+from cldnnc.ir.sizes import lowest
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def lower(request: Request) -> LoweredModel:
     _require_distinct_inputs(specs, graphs)
     if patterns := request.options.keep_f32:
         arguments.require_matches(patterns, (name for graph in graphs for name in _names(graph)))
+    layers = (layer for graph in graphs for node in graph.nodes for layer in node.layers)
+    arguments.require_known("layer", specs[0].max_lengths.keys() - {"*"}, layers, "; check --max-length")
     return LoweredModel(request, model, graphs)
 
 
@@ -54,9 +58,12 @@ def _names(graph: Graph) -> Iterator[str]:
 
 
 def _require_distinct_inputs(specs: Sequence[Specialization], graphs: Sequence[Graph]) -> None:
+    def bounds(tensor: Tensor) -> object:
+        return tuple(map(lowest, tensor.sizes)), tensor.shape
+
     seen: dict[object, Specialization] = {}
     for spec, graph in zip(specs, graphs, strict=True):
-        first = seen.setdefault(tuple(tensor.shape for tensor in graph.inputs.values()), spec)
+        first = seen.setdefault(tuple(bounds(tensor) for tensor in graph.inputs.values()), spec)
         if first is not spec:
             unused = [name for name, size in spec.dims.items() if first.dims[name] != size]
             raise CompileError(

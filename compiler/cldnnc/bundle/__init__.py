@@ -10,6 +10,8 @@ from cldnnrt.format import Contents
 CONVERSIONS_KEY = "cldnnc.conversions"
 # The one that has the values of `--const`.
 CONSTANTS_KEY = "cldnnc.constants"
+# And of `--max-length`.
+MAX_LENGTHS_KEY = "cldnnc.max_lengths"
 
 
 class Bundle:

@@ -27,10 +27,8 @@ def compile(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     const: flags.Constants = None,
-    pad: Annotated[Texts, repeated("--pad", "DIM", "Take any size up to the dimension's largest.")] = None,
-    max_length: Annotated[
-        Texts, repeated("--max-length", "[LAYER=]N", "The most for a size that depends on the data.")
-    ] = None,
+    pad: flags.Pad = None,
+    max_length: flags.MaxLengths = None,
     golden: Annotated[
         Texts,
         repeated("--golden", "FILE", "Inputs for the self-test: an .npz, random (the default) or none."),
@@ -50,15 +48,25 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     settings = _settings(
-        target, precision, dim, shape, output, level, conversion, const, keep_f32, no_persistent
+        target,
+        precision,
+        dim,
+        shape,
+        output,
+        level,
+        conversion,
+        const,
+        pad,
+        max_length,
+        keep_f32,
+        no_persistent,
     )
-    lengths = flags.max_lengths(max_length)
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
         bundle = cldnnc.compile(
-            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols, pad=pad or (),
-            max_length=lengths, max_memory=max_memory, tuning=tuning, dump=dump,
+            model, **settings, golden=golden, expected=expected, rtol=rtols, atol=atols,
+            max_memory=max_memory, tuning=tuning, dump=dump,
         )  # fmt: skip
         bundle.save(out)
     done(f"wrote {out}: {size_text(out.stat().st_size)} for {', '.join(bundle.targets)}")
@@ -79,20 +87,32 @@ def tune(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     const: flags.Constants = None,
+    pad: flags.Pad = None,
+    max_length: flags.MaxLengths = None,
     keep_f32: flags.KeepF32 = None,
     no_persistent: flags.NoPersistent = False,
     # These flags of `compile` change no kernel choice. They are taken so that one list of flags serves both.
     unused: Annotated[
         Texts,
         Option(
-            "--pad", "--max-length", "--golden", "--expected", "--rtol", "--atol", "--max-memory", "--tuning",
-            "--dump", hidden=True,
+            "--golden", "--expected", "--rtol", "--atol", "--max-memory", "--tuning", "--dump", hidden=True,
         ),
     ] = None,
 ) -> None:  # fmt: skip
     """Measure kernel variants on a device, for `compile --tuning`."""
     settings = _settings(
-        target, precision, dim, shape, output, level, conversion, const, keep_f32, no_persistent
+        target,
+        precision,
+        dim,
+        shape,
+        output,
+        level,
+        conversion,
+        const,
+        pad,
+        max_length,
+        keep_f32,
+        no_persistent,
     )
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
@@ -114,7 +134,7 @@ def schema() -> None:
 
 def _settings(
     target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
-    const: Texts, keep_f32: Texts, no_persistent: bool,
+    const: Texts, pad: Texts, max_length: Texts, keep_f32: Texts, no_persistent: bool,
 ) -> dict[str, Any]:  # fmt: skip
     return {
         "target": [name for item in target or ["auto"] for name in item.split(",")],
@@ -125,6 +145,8 @@ def _settings(
         "optimize": level > 0,
         "conversions": conversion,
         "constants": flags.constants(const),
+        "pad": pad or (),
+        "max_length": flags.max_lengths(max_length),
         "keep_f32": keep_f32,
         "persistent": not no_persistent,
     }

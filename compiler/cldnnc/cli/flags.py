@@ -38,7 +38,13 @@ Precision = Annotated[
 Dims = Annotated[
     Texts, repeated("--dim", "NAME=1,8", "Sizes of a dimension, each with a plan, or a range: 1..512.")
 ]
-Shapes = Annotated[Texts, repeated("--shape", "INPUT=1x3x224x224", "An input's whole shape.")]
+Shapes = Annotated[
+    Texts, repeated("--shape", "INPUT=1x3x224x224", "An input's whole shape, with any ranges.")
+]
+MaxLengths = Annotated[
+    Texts, repeated("--max-length", "[LAYER=]N", "The most for a size that depends on the data.")
+]
+Pad = Annotated[Texts, repeated("--pad", "DIM", "Take any size from 1 up to the dimension's largest.")]
 Outputs = Annotated[Texts, repeated("--output", "NAME", "A tensor to return instead of the model's outputs.")]
 Level = Annotated[
     int, Option("-O", metavar="LEVEL", min=0, max=3, help="-O0 turns optimisation off; 1, 2 and 3 are alike.")
@@ -54,9 +60,9 @@ NoPersistent = Annotated[
 ]
 
 
-def dims(items: Texts) -> dict[str, str | list[int]]:
-    def sizes(text: str) -> str | list[int]:
-        return text if ".." in text else [int(size) for size in text.split(",")]
+def dims(items: Texts) -> dict[str, list[int | str]]:
+    def sizes(text: str) -> list[int | str]:
+        return [size if ".." in size else int(size) for size in text.split(",")]
 
     return assignments("--dim", items, "batch=1,8 or tokens=1..512", sizes)
 

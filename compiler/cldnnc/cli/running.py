@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 import cldnnrt
 from cldnnc.cli import flags
@@ -51,6 +51,12 @@ def bench(
     trace: Annotated[Path | None, Option(metavar="FILE", help="Write a trace that Perfetto opens.")] = None,
     as_json: flags.Json = False,
     inputs: flags.InputFiles = None,
+    dim: Annotated[
+        flags.Texts, flags.repeated("--dim", "NAME=N", "The size to time. Default: a range's typical one.")
+    ] = None,
+    shape: Annotated[
+        flags.Texts, flags.repeated("--shape", "INPUT=1x3x224x224", "The shape to time an input at.")
+    ] = None,
     device: flags.Device = None,
     threads: flags.Threads = None,
     runs: Annotated[int | None, Option(metavar="N", min=1, help="How many runs to time.")] = None,
@@ -61,12 +67,23 @@ def bench(
     """Measure latency and throughput."""
     from cldnnc.tools import bench as tool
     from cldnnc.tools.loading import read_inputs
+    from cldnnc.tools.sizes import Wanted
     from cldnnrt.arrays import split
 
+    if inputs and (dim or shape):
+        raise BadParameter(
+            "the inputs have their own sizes; leave out --dim and --shape", param_hint="--input"
+        )
+    shapes = flags.shapes(shape)
+    if any(isinstance(size, str) for sizes in shapes.values() for size in sizes):
+        raise BadParameter("it takes one size for each axis, and no range", param_hint="--shape")
+    wanted = Wanted(
+        flags.assignments("--dim", dim, "tokens=70", int), {k: tuple(map(int, x)) for k, x in shapes.items()}
+    )
     require_writable(trace, FileKind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
         given = read_inputs(bundle, inputs)
-        data = tool.bench(bundle, device, given, runs, seconds, profile or bool(trace), threads)
+        data = tool.bench(bundle, device, given, runs, seconds, profile or bool(trace), threads, wanted)
     if trace:
         flags.write_text(trace, json.dumps(tool.trace(data)))
     print(json.dumps(data, indent=2) if as_json else tool.as_text(data, with_layers=profile))

@@ -32,7 +32,7 @@ def scaled(number: float, unit: str) -> str:
     return f"{number:.3g} {prefix}{unit}"
 
 
-def shape_text(data_type: str, shape: Iterable[int]) -> str:
+def shape_text(data_type: str, shape: Iterable[object]) -> str:
     return f"{data_type}[{','.join(map(str, shape))}]"
 
 

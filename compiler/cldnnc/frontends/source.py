@@ -61,6 +61,8 @@ class Specialization:
             if declared is None:
                 return given
             sizes = [self.dims.get(size, size) if isinstance(size, str) else size for size in declared]
+            if len(sizes) == len(given):
+                given = tuple(map(_within_dimension, given, sizes))
             if len(sizes) != len(given) or any(
                 isinstance(size, int | Range) and size != wanted
                 for size, wanted in zip(sizes, given, strict=False)
@@ -79,6 +81,17 @@ class Specialization:
             flags = " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in unset)
             raise ShapeError(f"its shape {list(declared)} has dimensions that are not set: pass {flags}")
         return tuple(self.dims[size] if isinstance(size, str) else size or 0 for size in declared)
+
+
+def _within_dimension(given: int | Range, dimension: object) -> int | Range:
+    """A shape may state a dimension's range again, or only its largest size."""
+    if not isinstance(dimension, Range):
+        return given
+    return (
+        dimension
+        if (given[:2] == dimension[:2] if isinstance(given, Range) else given == dimension.high)
+        else given
+    )
 
 
 class Source(Protocol):

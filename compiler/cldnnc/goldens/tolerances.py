@@ -10,6 +10,7 @@ import numpy as np
 from cldnnc.goldens.trials import Trials
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.graph import Graph, Output
+from cldnnc.reference.expressions import Values
 
 # The least tolerance, relative to an output's size.
 _SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
@@ -28,8 +29,10 @@ class Reference:
     atol: float
 
 
-def reference_outputs(graph: Graph, inputs: Mapping[str, Array], precision: str) -> dict[str, Reference]:
-    trials, is_half = Trials(graph, inputs, precision), in_half_precision(graph, precision)
+def reference_outputs(
+    graph: Graph, inputs: Mapping[str, Array], precision: str, sizes: Values | None = None
+) -> dict[str, Reference]:
+    trials, is_half = Trials(graph, inputs, precision, sizes), in_half_precision(graph, precision)
     deque(trials.steps(), maxlen=0)
 
     def of(output: Output) -> Reference:

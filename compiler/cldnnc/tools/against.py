@@ -8,27 +8,30 @@ from typing import Any
 
 import cldnnrt
 from cldnnc.api import arguments
-from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY
 from cldnnc.common.log import log
 from cldnnc.common.text import printable, shape_text
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.fixed_inputs import from_record
 from cldnnc.frontends.reading import is_onnx, read_model
-from cldnnc.frontends.source import Source, Specialization
+from cldnnc.frontends.source import Range, Source, Specialization
+from cldnnc.goldens.sample_sizes import sample_sizes
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
 from cldnnc.ir.dtypes import Array
+from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.tools import layerwise
 from cldnnc.tools.bisect import blame
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.describe import plan_label
 from cldnnc.tools.layerwise import Case, key_of, layers_of
-from cldnnc.tools.loading import Inputs, any_inputs, load_stepwise, plans_to_run
+from cldnnc.tools.loading import Inputs, any_inputs, golden_samples, load_stepwise, loaded_plans, plan_for
+from cldnnc.tools.sizes import Wanted, at_sizes, is_taken, sizes_of
 from cldnnrt.container import Container
 from cldnnrt.format import Plan, Port
-from cldnnrt.inputs import select
+from cldnnrt.inputs import axis_ranges
 
 # A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
 _SINGLE_ERROR, _HALF_ERROR = 1e-3, 1e-2
@@ -58,31 +61,40 @@ class Verdict:
 def verify_against(
     path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None, constants: Any = None
 ) -> Iterator[Verdict]:
-    """A verdict for each plan of the target that the device takes, or for the one that `inputs` fit."""
+    """A verdict for `inputs`, or for each golden of each plan of the target that the device takes."""
     metadata = Container(path).contents.metadata
     conversions = json.loads(metadata.get(CONVERSIONS_KEY, "[]"))
     log.debug("reading the model")
     original = with_conversions(read_model(source), conversions)
-    fixed = _constants(metadata, constants, original)
+    lengths = arguments.max_lengths(json.loads(metadata.get(MAX_LENGTHS_KEY, "{}")))
+    spec = Specialization(max_lengths=lengths, constants=_constants(metadata, constants, original))
     onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
     with cldnnrt.load(path, device, verify=False) as model:
-        for plan, arrays in plans_to_run(model, inputs):
+        given = None if inputs is None else plan_for(model, inputs)
+        for plan in [given[0]] if given else loaded_plans(model):
             log.debug("computing the model's outputs for %s", plan_label(plan))
-            graph = _lower_like(plan, original, source, fixed)
-            if arrays is None:  # the graph lacks the inputs that nothing reads
-                arrays = any_inputs(plan) | seeded_inputs(graph)
-            case = Case(model, plan, graph, arrays, onnx_file)
-            verdict = _judge(case)
-            if verdict.passed and inputs is not None and (shorter := _unpadded(plan, inputs)):
+            graph = _lower_like(plan, original, source, spec)
+            for arrays in [given[1]] if given else _samples(model, plan, graph):
                 try:
-                    graph = _lower_like(shorter, original, source, fixed)
-                except CompileError:
-                    log.warning("the model does not take the inputs' real size, so they were compared padded")
-                else:
-                    real = replace(case, graph=graph, inputs=select([shorter], inputs)[1])
-                    _judge_at_real_size(real, verdict)
-            yield verdict
+                    yield _judge(Case(model, plan, graph, arrays, onnx_file))
+                except cldnnrt.InputError as error:
+                    advice = "" if given else ". The inputs were the bundle's or random; give others with -i"
+                    raise type(error)(f"{error}{advice}") from None
+
+
+def _samples(model: cldnnrt.Model, plan: Plan, graph: Graph) -> list[Inputs]:
+    """Its goldens, or else random inputs, at sizes that no other plan would serve."""
+    plans, names = loaded_plans(model), [symbol.name for symbol in graph.ranges]
+    if samples := [x for x in golden_samples(model, plan) if is_taken(plan, sizes_of(plan, x), plans)]:
+        return samples
+    choices = [dict(zip(names, sizes, strict=True)) for sizes in sample_sizes(graph)]
+    choices = [sizes for sizes in choices if is_taken(plan, sizes, plans)]
+    choices = choices or [sizes for own, sizes in Wanted().among(plans) if own is plan]
+    # The graph lacks the inputs that nothing reads.
+    return [
+        any_inputs(plan, x) | seeded_inputs(graph, sizes=tuple(x[name] for name in names)) for x in choices
+    ]
 
 
 def _judge(case: Case) -> Verdict:
@@ -92,7 +104,8 @@ def _judge(case: Case) -> Verdict:
         return bool(_differences(_compared(model, case.inputs, expected)))
 
     outputs = _compared(case.model, case.inputs, expected)
-    verdict = Verdict(plan_label(case.plan), oracle, _differences(outputs))
+    label = plan_label(case.plan) + at_sizes(sizes_of(case.plan, case.inputs))
+    verdict = Verdict(label, oracle, _differences(outputs))
     verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
     most = _HALF_ERROR if in_half_precision(case.graph, case.plan.precision) else _SINGLE_ERROR
     if verdict.failures:
@@ -104,11 +117,11 @@ def _judge(case: Case) -> Verdict:
 
 def _judge_layers(case: Case, outputs: Mapping[str, Comparison], verdict: Verdict) -> None:
     with load_stepwise(case.model, case.plan) as divided:
-        results = layerwise.device_results(divided, case.plan, case.inputs)
+        results = case.results(divided)
     if verdict.oracle == _REFERENCE or not (expected := layerwise.expected_by_onnx_runtime(results, case)):
         verdict.oracle, expected = _REFERENCE, layerwise.expected_from(results, case)
     steps = [
-        (f"layer: {layers_of(group)}", Comparison(results[key], expected[key]))
+        (f"layer: {layers_of(group)}", layerwise.compared(results[key], expected[key]))
         for group in case.plan.groups
         if (key := key_of(group)) is not None and key in expected
     ]
@@ -124,40 +137,16 @@ def _judge_layers(case: Case, outputs: Mapping[str, Comparison], verdict: Verdic
         )
 
 
-def _judge_at_real_size(case: Case, verdict: Verdict) -> None:
-    outputs = _compared(case.model, case.inputs, _expected(case)[1])
-    verdict.errors += [f"output {name!r} at the inputs' real size: {item}" for name, item in outputs.items()]
-    if differences := _differences(outputs):
-        verdict.failures += ["every layer is right, but the model does not ignore the padding", *differences]
-    elif any(item.error > _LAYER_ERROR for item in outputs.values()):
-        verdict.doubts.append(
-            "every layer is right, but rounding hides whether the model ignores the padding"
-        )
-
-
 def _expected(case: Case) -> tuple[str, dict[str, Reference]]:
     """Who computed the outputs, and those with their tolerances."""
     expected = reference_outputs(case.graph, case.inputs, case.plan.precision)
     # No stricter than the tolerances that the bundle was compiled with.
-    for name, stored in case.plan.golden.outputs.items() if case.plan.golden else ():
+    for name, stored in (item for golden in case.plan.goldens for item in golden.outputs.items()):
         own = expected[name]
         expected[name] = replace(own, rtol=max(own.rtol, stored.rtol), atol=max(own.atol, stored.atol))
     if (answers := case.ask_onnx_runtime(expected, {})).keys() == expected.keys():
         return "ONNX Runtime", {name: replace(item, values=answers[name]) for name, item in expected.items()}
     return _REFERENCE, expected
-
-
-def _unpadded(plan: Plan, inputs: Mapping[str, Any]) -> Plan | None:
-    """The plan's interface at the real sizes of `inputs`, if they are shorter."""
-    dims = plan.dims | select([plan], inputs)[2]
-
-    def cut(port: Port) -> Port:
-        sizes = zip(port.padded_dims, port.shape, strict=False)
-        return replace(port, shape=tuple(dims.get(dim, size) for dim, size in sizes) or port.shape)
-
-    given = {name: cut(port) for name, port in plan.inputs.items()}
-    taken = {name: cut(port) for name, port in plan.outputs.items()}
-    return replace(plan, dims=dims, inputs=given, outputs=taken) if dims != plan.dims else None
 
 
 def _compared(model: cldnnrt.Model, inputs: Inputs, expected: dict[str, Reference]) -> dict[str, Comparison]:
@@ -183,25 +172,37 @@ def _constants(metadata: Mapping[str, str], given: Any, model: Source) -> dict[s
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _lower_like(plan: Plan, model: Source, path: Path, constants: Mapping[str, Array]) -> Graph:
+def _lower_like(plan: Plan, model: Source, path: Path, spec: Specialization) -> Graph:
     """The model with the bundle's shapes and outputs."""
     declared = model.input_shapes
     if missing := [name for name in plan.inputs if name not in declared]:
         raise CompileError(f"{path} is not the bundle's model: it lacks the input {missing[0]!r}")
-    shapes = {name: port.shape for name, port in plan.inputs.items()}
-    free = {name: shape for name, shape in shapes.items() if not _follows_from(declared[name], plan.dims)}
-    graph = model.lower(Specialization(plan.dims, free, list(plan.outputs), constants=constants))
+    ranges = {each.name: Range(each.low, each.high, each.typical) for each in plan.ranges}
+    dims: dict[str, int | Range] = {**plan.dims, **ranges}
+    free = {}
+    for name, port in plan.inputs.items():
+        if not _follows_from(declared[name], dims):
+            axes = zip(axis_ranges(port, plan), port.shape, strict=True)
+            free[name] = tuple(ranges[own.name] if own else size for own, size in axes)
+    graph = model.lower(replace(spec, dims=dims, shapes=free, outputs=list(plan.outputs)))
     tensors = {name: output.tensor for name, output in graph.outputs.items()}
     for ports, found in ((plan.inputs, graph.inputs), (plan.outputs, tensors)):
         for name, tensor in found.items():
             own = shape_text(tensor.dtype.name, tensor.shape)
             compiled = shape_text(ports[name].data_type, ports[name].shape) if name in ports else "missing"
-            if own != compiled:
+            if name not in ports or not _is_like(tensor, ports[name]):
                 raise CompileError(
                     f"{path} is not the bundle's model: {name!r} is {own} there, but {compiled} here"
                 )
     return graph
 
 
-def _follows_from(declared: Any, dims: Mapping[str, int]) -> bool:
+def _is_like(tensor: Tensor, port: Port) -> bool:
+    """Another release may have found another bound for a size that varies."""
+    axes = zip(tensor.sizes, port.shape, strict=False)
+    is_alike = (tensor.dtype.name, tensor.rank) == (port.data_type, len(port.shape))
+    return is_alike and all(size == most for size, most in axes if isinstance(size, int))
+
+
+def _follows_from(declared: Any, dims: Mapping[str, object]) -> bool:
     return declared is not None and all(isinstance(size, int) or size in dims for size in declared)

@@ -11,8 +11,9 @@ from cldnnc.bundle import debug
 from cldnnc.common.log import log
 from cldnnc.common.text import layers_text, printable, scaled, table, time_text
 from cldnnc.tools.describe import Data, plan_label
-from cldnnc.tools.loading import Inputs, any_inputs, load_stepwise, plans_to_run
-from cldnnrt.format import Plan
+from cldnnc.tools.loading import Inputs, inputs_at, load_stepwise, loaded_plans, plan_for
+from cldnnc.tools.sizes import Sizes, Wanted, at_sizes, sizes_of
+from cldnnrt.format import Group, Plan
 
 _WARMUP_RUNS = 3
 _FEWEST_RUNS, _MOST_RUNS = 5, 100_000
@@ -27,19 +28,26 @@ def bench(
     seconds: float,
     profile: bool,
     threads: int | None = None,
+    wanted: Wanted | None = None,
 ) -> Data:
     log.debug("building the kernels")
     with cldnnrt.load(path, device, threads=threads) as model:
         plans = []
-        for plan, arrays in plans_to_run(model, inputs):
-            arrays = any_inputs(plan) if arrays is None else arrays
+        if inputs is None:
+            chosen = (wanted or Wanted()).among(loaded_plans(model))
+            work = [(plan, inputs_at(model, plan, sizes)) for plan, sizes in chosen]
+        else:
+            work = [plan_for(model, inputs)]
+        for plan, arrays in work:
             log.debug("timing %s", plan_label(plan))
             plans.append(_time_plan(model, plan, arrays, runs, seconds))
             if profile:
                 with load_stepwise(model, plan) as divided:
                     divided.upload(arrays)
                     repeats = min(max(plans[-1]["runs"], 3), 50)
-                    plans[-1]["profile"] = _profile(plan, debug.launch_times(divided, repeats))
+                    plans[-1]["profile"] = _profile(
+                        plan, plans[-1]["sizes"], debug.launch_times(divided, repeats)
+                    )
         return {"digest": model.digest, "device": model.device.name, "plans": plans}
 
 
@@ -49,12 +57,14 @@ def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None,
     whole = _repeat(lambda: model.run(inputs), runs, seconds / 2)
     # A run may overwrite its inputs, and what is left there could be slower or faster to compute on.
     on_device = _repeat(model.execute, len(whole), 0, before=lambda: model.upload(inputs))
-    first = next((port.shape for port in plan.inputs.values()), ())
-    batch, rate = plan.dims.get("batch", first[0] if len(first) > 1 else 1), len(whole) / sum(whole)
+    first: tuple[int, ...] = next((array.shape for array in inputs.values()), ())
+    sizes = sizes_of(plan, inputs)
+    batch, rate = (plan.dims | sizes).get("batch", first[0] if len(first) > 1 else 1), len(whole) / sum(whole)
     return {
         "label": plan_label(plan),
         "target": plan.target,
         "dims": plan.dims,
+        "sizes": sizes,
         "launches": len(plan.launches),
         "runs": len(whole),
         "batch": batch,
@@ -85,9 +95,17 @@ def _percentiles(times: list[float]) -> dict[str, float]:
     return found | {"mean": 1e3 * sum(times) / len(times)}
 
 
-def _profile(plan: Plan, times: list[float]) -> list[Data]:
+def _work(group: Group, plan: Plan, sizes: Sizes) -> tuple[int, int]:
+    """FLOP and bytes, or zeros where the bundle does not tell them for these sizes."""
+    if group.typical_work is None:
+        return group.flops, group.bytes_moved
+    return group.typical_work if all(sizes[each.name] == each.typical for each in plan.ranges) else (0, 0)
+
+
+def _profile(plan: Plan, sizes: Sizes, times: list[float]) -> list[Data]:
     rows = []
     for group in plan.groups:
+        flops, moved = _work(group, plan, sizes)
         span = slice(group.first_launch, group.end_launch)
         seconds = sum(times[span])
         launches = zip(plan.steps[span], times[span], strict=True)
@@ -95,10 +113,10 @@ def _profile(plan: Plan, times: list[float]) -> list[Data]:
             "layers": list(group.layers),
             "operation": group.operation,
             "seconds": seconds,
-            "flops": group.flops,
-            "bytes": group.bytes_moved,
-            "flops_per_second": group.flops / seconds if seconds else 0.0,
-            "bytes_per_second": group.bytes_moved / seconds if seconds else 0.0,
+            "flops": flops,
+            "bytes": moved,
+            "flops_per_second": flops / seconds if seconds else 0.0,
+            "bytes_per_second": moved / seconds if seconds else 0.0,
             "kernels": [{"name": launch.kernel, "seconds": spent} for launch, spent in launches],
         })  # fmt: skip
     return rows
@@ -117,7 +135,7 @@ def as_text(data: Data, with_layers: bool) -> str:
             f"throughput {plan['runs_per_second']:,.1f} runs/s{items}",
             *(_profile_table(plan["profile"], plan["launches"]) if with_layers else ()),
         ]
-        lines += ["", f"plan {plan['label']}, {plan['runs']:,} runs"]
+        lines += ["", f"plan {plan['label']}{at_sizes(plan['sizes'])}, {plan['runs']:,} runs"]
         lines += [f"  {line}".rstrip() for line in body]
     return "\n".join(map(printable, lines))
 
@@ -129,8 +147,8 @@ def _profile_table(profile: list[Data], launches: int) -> Iterator[str]:
             number,
             time_text(row["seconds"]),
             f"{row['seconds'] / (total or 1):.1%}",
-            scaled(row["flops_per_second"], "FLOP/s"),
-            scaled(row["bytes_per_second"], "B/s"),
+            scaled(row["flops_per_second"], "FLOP/s") if row["bytes"] else "",
+            scaled(row["bytes_per_second"], "B/s") if row["bytes"] else "",
             row["operation"],
             layers_text(row["layers"]),
         )

@@ -10,8 +10,7 @@ from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import find_target
 from cldnnc.common.log import log
-from cldnnc.tools.comparison import Comparison
-from cldnnc.tools.layerwise import Case, device_results, expected_from, key_of, layers_of
+from cldnnc.tools.layerwise import Case, compared, expected_from, key_of, layers_of
 from cldnnc.tools.loading import load_stepwise
 
 
@@ -37,19 +36,19 @@ def blame(case: Case, is_wrong: Callable[[cldnnrt.Model], bool]) -> str:
 
 def first_divergence(case: Case) -> str:
     """The case's model has a launch for each kernel."""
-    plan, results = case.plan, device_results(case.model, case.plan, case.inputs)
+    plan, results = case.plan, case.results(case.model)
     expected = expected_from(results, case)
     if results.keys() - expected.keys():  # tensors that only fusion brings about
         options = Options(arguments.precision(plan.precision), keep_f32=("*",))
         fused = lay_out(case.graph, find_target(plan.target), options)
         graph = replace(fused.graph, nodes=tuple(dict.fromkeys([*fused.graph.nodes, *fused.nodes])))
-        expected = expected_from(results, replace(case, graph=graph)) | expected
+        expected = expected_from(results, case, graph) | expected
     unchecked: list[str] = []
     for group in plan.groups:
         if (key := key_of(group)) is None or key not in expected:
             unchecked += group.layers
             continue
-        if difference := Comparison(results[key], expected[key]).difference:
+        if difference := compared(results[key], expected[key]).difference:
             doubt = f" (or the unchecked {unchecked} before it)" if unchecked else ""
             return f"first diverging layer: {layers_of(group)}{doubt}: its result {difference}"
         unchecked = []

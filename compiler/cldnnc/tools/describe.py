@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import Any
 
 from cldnnc.common.text import plan_name, printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
 from cldnnrt.format import Contents, Expected, Golden, Group, Image, Launch, Plan, Port
+from cldnnrt.inputs import axis_ranges
 
 Data = dict[str, Any]
 
 
 def plan_label(plan: Plan) -> str:
-    return plan_name(plan.target, plan.dims)
+    return plan_name(plan.target, plan.sizes)
 
 
 def compared(golden: Golden) -> dict[str, Expected]:
@@ -33,16 +35,15 @@ def describe(bundle: Container) -> Data:
 
 
 def _plan(plan: Plan, contents: Contents) -> Data:
-    golden = plan.golden and {
-        name: {"rtol": output.rtol, "atol": output.atol} for name, output in compared(plan.golden).items()
-    }
+    goldens = [_golden(golden, plan) for golden in plan.goldens]
     packed_bytes = sum(entry.size for entry in plan.packed)
     return {
         "label": plan_label(plan),
         **_members(plan, "target", "precision", "dims"),
+        "ranges": {each.name: _members(each, "low", "high", "typical") for each in plan.ranges},
         "needs": asdict(plan.needs),
-        "inputs": {name: _port(port) for name, port in plan.inputs.items()},
-        "outputs": {name: _port(port) for name, port in plan.outputs.items()},
+        "inputs": {name: _port(port, plan) for name, port in plan.inputs.items()},
+        "outputs": {name: _port(port, plan) for name, port in plan.outputs.items()},
         "launches": len(plan.launches),
         "steps": len(plan.steps),
         "arena_bytes": plan.arena_bytes,
@@ -53,15 +54,25 @@ def _plan(plan: Plan, contents: Contents) -> Data:
         "images": [_image(image, contents) for image in plan.images],
         "state_bytes": sum(state.size for state in plan.states),
         "flops": sum(group.flops for group in plan.groups),
-        "golden": golden,
+        "golden": goldens[0]["tolerances"] if goldens else None,
+        "goldens": goldens,
         "groups": [_group(group, plan) for group in plan.groups],
         "blocks": [vars(block) for block in plan.blocks],
     }
 
 
-def _port(port: Port) -> Data:
+def _golden(golden: Golden, plan: Plan) -> Data:
+    return {
+        "sizes": {each.name: size for each, size in zip(plan.ranges, golden.sizes, strict=True)},
+        "tolerances": {name: _members(item, "rtol", "atol") for name, item in compared(golden).items()},
+    }
+
+
+def _port(port: Port, plan: Plan) -> Data:
     data: Data = {"shape": list(port.shape), "data_type": port.data_type, "format": port.format}
-    if port.padded_dims:
+    if port.extents:
+        data["ranges"] = [each and asdict(each) for each in axis_ranges(port, plan)]
+    if port.padded_dims:  # this and the length are of format 1
         data["padded_dims"] = list(port.padded_dims)
         data["pad_value"] = port.pad_value if math.isfinite(port.pad_value) else str(port.pad_value)
     if port.length is not None:
@@ -109,8 +120,18 @@ def as_text(data: Data) -> str:
     return "\n".join(map(printable, lines))
 
 
+def port_shape(port: Port, plan: Plan) -> str:
+    return _shape_text(_port(port, plan))
+
+
+def _shape_text(port: Data) -> str:
+    axes = zip_longest(port["shape"], port.get("ranges", ()))
+    sizes = (f"{x['name']}{'=' * bool(x['name'])}{x['low']}..{most}" if x else most for most, x in axes)
+    return shape_text(port["data_type"], sizes)
+
+
 def port_text(port: Data) -> str:
-    text = f"{shape_text(port['data_type'], port['shape'])} {port['format']}"
+    text = f"{_shape_text(port)} {port['format']}"
     if padded := [dim for dim in port.get("padded_dims", ()) if dim]:
         text += f", may be shorter along {', '.join(dict.fromkeys(padded))}"
     if "trimmed_axis" in port:
@@ -129,6 +150,8 @@ def image_text(image: Data) -> str:
 def _summary(plan: Data) -> Iterator[str]:
     for side in ("input", "output"):
         yield from (f"{side:<8} {name}: {port_text(port)}" for name, port in plan[f"{side}s"].items())
+    if typical := {name: each["typical"] for name, each in plan["ranges"].items()}:
+        yield f"tuned    {plan_name('for', typical)}; memory and the shapes below are for the largest sizes"
     arena, bound = plan["arena_bytes"], plan["arena_lower_bound"]
     excess = f"{arena / bound - 1:.1%} above" if arena > bound > 0 else "at"
     yield f"arena    {arena:,} bytes, {excess} the lower bound of {bound:,}"
@@ -139,10 +162,12 @@ def _summary(plan: Data) -> Iterator[str]:
         yield f"state    {plan['state_bytes']:,} bytes"
     joined = f", which run the {plan['steps']} steps below" if plan["steps"] != plan["launches"] else ""
     yield f"launches {plan['launches']}{joined}, in {len(plan['groups'])} fused groups"
-    tolerances = [
-        f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in (plan["golden"] or {}).items()
-    ]
-    yield f"goldens  {'; '.join(tolerances) or 'none'}"
+    for golden in plan["goldens"] or [{"sizes": {}, "tolerances": {}}]:
+        tolerances = [
+            f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in golden["tolerances"].items()
+        ]
+        sizes = f"{plan_name('at', golden['sizes'])}: " if golden["sizes"] else ""
+        yield f"goldens  {sizes}{'; '.join(tolerances) or 'none'}"
 
 
 def _launch_table(plan: Data) -> Iterator[str]:

@@ -189,7 +189,10 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
         sources = old.joined_source(), new.joined_source()
         kernels += _source_changes("persistent launches", *sources, with_sources)
     return {
-        "interface": facts("precision") + compare(_ports) + compare(lambda side: side.facts["needs"]),
+        "interface": facts("precision")
+        + compare(_ports)
+        + compare(_typical_sizes)
+        + compare(lambda side: side.facts["needs"]),
         "launches": launches,
         "memory": memory,
         "kernels": kernels,
@@ -210,6 +213,10 @@ def _ports(side: _Side) -> dict[str, str]:
     }
 
 
+def _typical_sizes(side: _Side) -> dict[str, int]:
+    return {f"typical {each.name}": each.typical for each in side.plan.ranges}
+
+
 def _addresses(plan: Plan) -> list[int]:
     return [plan.blocks[place.index].offset + place.offset for place in _places(plan.steps, "arena")]
 
@@ -227,13 +234,16 @@ def _states(side: _Side) -> dict[str, str]:
 
 
 def _goldens(side: _Side) -> dict[str, str]:
-    golden = side.plan.golden
-    if golden is None:
-        return {}
-    return {f"input {name}": f"sha256 {side.hash_of(blob)}" for name, blob in golden.inputs.items()} | {
-        f"output {name}": f"sha256 {side.hash_of(output.blob)} rtol={output.rtol:g} atol={output.atol:g}"
-        for name, output in compared(golden).items()
-    }
+    found: dict[str, str] = {}
+    for number, (golden, facts) in enumerate(zip(side.plan.goldens, side.facts["goldens"], strict=True)):
+        which = f" of golden {number + 1}" if number else ""
+        found |= {f"size {name}{which}": str(size) for name, size in facts["sizes"].items()}
+        found |= {
+            f"input {name}{which}": f"sha256 {side.hash_of(blob)}" for name, blob in golden.inputs.items()
+        }
+        for name, x in compared(golden).items():
+            found[f"output {name}{which}"] = f"sha256 {side.hash_of(x.blob)} rtol={x.rtol:g} atol={x.atol:g}"
+    return found
 
 
 def _source_changes(title: str, old: str, new: str, with_sources: bool) -> Iterator[str]:

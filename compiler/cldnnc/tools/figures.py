@@ -10,6 +10,7 @@ from statistics import fmean
 
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.common.text import scaled, shape_text, size_text
+from cldnnc.tools.describe import port_shape
 from cldnnrt.format import Block, Group, Plan
 
 BOX_WIDTH, BOX_HEIGHT = 150, 34
@@ -82,7 +83,7 @@ def _boxes(plan: Plan) -> Iterator[GraphBox]:
     """A bundle has no edges, so they are recovered from the blocks that the launches share."""
     writers: defaultdict[int, list[GraphBox]] = defaultdict(list)
     for name, port in plan.inputs.items():
-        writers[port.block] = [GraphBox([name], "input", shape_text(port.data_type, port.shape), [])]
+        writers[port.block] = [GraphBox([name], "input", port_shape(port, plan), [])]
         yield from writers[port.block]
     for number, group in enumerate(plan.groups):
         read, written = _blocks_of(group, plan)
@@ -94,7 +95,7 @@ def _boxes(plan: Plan) -> Iterator[GraphBox]:
             writers[block] = [*writers[block], box] if is_part else [box]
         yield box
     for name, port in plan.outputs.items():
-        yield GraphBox([name], "output", shape_text(port.data_type, port.shape), writers[port.block])
+        yield GraphBox([name], "output", port_shape(port, plan), writers[port.block])
 
 
 def _blocks_of(group: Group, plan: Plan) -> tuple[list[int], list[int]]:

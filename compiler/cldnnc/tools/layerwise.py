@@ -10,17 +10,19 @@ import cldnnrt
 from cldnnc.bundle import debug
 from cldnnc.common.log import log
 from cldnnc.goldens.tolerances import Reference, reference_outputs
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Output
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import FORMATS, Digit, Layout
-from cldnnc.reference.expressions import positions
+from cldnnc.reference.expressions import Values, actual, positions
+from cldnnc.reference.interpreter import given_sizes
+from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.loading import Inputs
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
 from cldnnrt.format import DTYPES, Group, Plan, Result
 
-Key = tuple[str, tuple[int, ...]]  # a tensor's name and shape
+Key = tuple[str, tuple[int, ...]]  # a tensor's name and largest shape
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,17 @@ class Case:
     graph: Graph
     inputs: Inputs
     onnx_file: Path | None = None
+
+    @property
+    def sizes(self) -> Values:
+        """Of the graph's ranges, for these inputs."""
+        graph = self.graph
+        return {graph.ranges[0].tensor: given_sizes(graph, self.inputs)} if graph.ranges else {}
+
+    def results(self, model: cldnnrt.Model) -> dict[Key, Array]:
+        sizes = self.sizes
+        shapes = {(x.name, x.shape): actual(x.sizes, sizes) for x in self.graph.producers}
+        return device_results(model, self.plan, self.inputs, shapes)
 
     def ask_onnx_runtime(self, names: Iterable[str], given: Mapping[str, Array]) -> dict[str, Array]:
         path = self.onnx_file
@@ -46,8 +59,10 @@ def layers_of(group: Group) -> str:
     return " + ".join(map(repr, group.layers))
 
 
-def device_results(model: cldnnrt.Model, plan: Plan, inputs: Inputs) -> dict[Key, Array]:
-    """`model` runs `plan` with a launch for each kernel."""
+def device_results(
+    model: cldnnrt.Model, plan: Plan, inputs: Inputs, shapes: Mapping[Key, Shape] | None = None
+) -> dict[Key, Array]:
+    """`model` runs `plan` with a launch for each kernel. Results that `shapes` lacks get their largest."""
     results = {}
     for number, group in enumerate(plan.groups):
         if (result := group.result) and (layout := _layout(result)):
@@ -56,10 +71,23 @@ def device_results(model: cldnnrt.Model, plan: Plan, inputs: Inputs) -> dict[Key
             debug.run_until(model, inputs, group.end_launch)
             block, dtype = debug.read_block(model, result.block), DTYPES[result.data_type]
             point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
-            at = positions(layout.address(result.whole_shape, point), result.shape)
+            at = positions(
+                layout.address(result.whole_shape, point),
+                result.shape,
+                (shapes or {}).get((result.name, result.shape)),
+            )
             elements = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
             results[result.name, result.shape] = np.asarray(elements[at])
     return results
+
+
+def compared(result: Array, expected: Reference) -> Comparison:
+    """Without what lies past the result's actual size."""
+    return Comparison(_corner(result, expected.values.shape), expected)
+
+
+def _corner(array: Array, shape: Shape) -> Array:
+    return np.asarray(array[tuple(map(slice, shape))]) if array.ndim == len(shape) else array
 
 
 def _layout(result: Result) -> Layout | None:
@@ -71,12 +99,18 @@ def _layout(result: Result) -> Layout | None:
     return Layout(result.format, tuple(digits))
 
 
-def expected_from(results: Mapping[Key, Array], case: Case) -> dict[Key | str, Reference]:
+def expected_from(
+    results: Mapping[Key, Array], case: Case, fused: Graph | None = None
+) -> dict[Key | str, Reference]:
     """What `results` should be, and the outputs by name, where every node reads `results` themselves."""
-    graph, nodes = case.graph, case.graph.nodes
+    graph, sizes = fused or case.graph, case.sizes
+    nodes = graph.nodes
     tensors = {(node.output.name, node.output.shape): node.output for node in nodes}
     cuts = {key: tensors[key] for key in results if key in tensors}
-    given = {tensor: Tensor(tensor.name, tensor.shape, tensor.dtype) for tensor in cuts.values()}
+    given = {
+        tensor: Tensor(tensor.name, tensor.shape, tensor.dtype, sizes=tensor.sizes)
+        for tensor in cuts.values()
+    }
     names = {f"#cut{number}": key for number, key in enumerate(cuts)}
     cut = replace(
         graph,
@@ -84,15 +118,18 @@ def expected_from(results: Mapping[Key, Array], case: Case) -> dict[Key | str, R
         outputs=graph.outputs | {name: Output(cuts[key]) for name, key in names.items()},
     ).with_nodes(node.reading(given) for node in nodes)
     log.debug("computing every layer's result")
-    inputs = {**case.inputs, **{name: results[key] for name, key in names.items()}}
-    expected = reference_outputs(cut, inputs, case.plan.precision)
+    inputs = {
+        **case.inputs,
+        **{name: _corner(results[key], actual(cuts[key].sizes, sizes)) for name, key in names.items()},
+    }
+    expected = reference_outputs(cut, inputs, case.plan.precision, sizes)
     return {names.get(name, name): item for name, item in expected.items()}
 
 
 def expected_by_onnx_runtime(results: Mapping[Key, Array], case: Case) -> dict[Key | str, Reference] | None:
     """The same for the tensors that the ONNX file has. The reference gives only the tolerances."""
     whole = case.ask_onnx_runtime([name for name, _ in results], {})
-    shared = {key: x for key, x in results.items() if key[0] in whole and whole[key[0]].shape == key[1]}
+    shared = {key: x for key, x in results.items() if key[0] in whole and whole[key[0]].shape == x.shape}
     expected = expected_from(shared, case)
     given = {key[0]: values.astype(whole[key[0]].dtype) for key, values in shared.items() if key in expected}
     if not (answers := case.ask_onnx_runtime([*given, *case.graph.outputs], given)):

@@ -11,6 +11,7 @@ import cldnnrt
 from cldnnc.bundle import debug, writer
 from cldnnc.bundle.stepwise import stepwise
 from cldnnc.ir.dtypes import Array
+from cldnnc.tools.sizes import Sizes, shapes_at
 from cldnnrt import container
 from cldnnrt.arrays import read as read_arrays
 from cldnnrt.format import DTYPES, Plan
@@ -24,14 +25,35 @@ def read_inputs(bundle: Path, files: Sequence[str] | None) -> Inputs | None:
     return read_arrays(files, list(container.Container(bundle).contents.plans[0].inputs)) if files else None
 
 
-def plans_to_run(model: cldnnrt.Model, inputs: Mapping[str, Any] | None) -> list[tuple[Plan, Inputs | None]]:
-    """The plan that `inputs` fit, or else every plan of the loaded target with its golden inputs, if any."""
-    contents = debug.container(model).contents
-    plans = [plan for plan in contents.plans if plan.target == model.target]
-    if inputs is not None:
-        index, arrays, _ = select(plans, inputs)
-        return [(plans[index], arrays)]
-    return [(x, golden_inputs(x, x.golden, contents.blobs) if x.golden else None) for x in plans]
+def loaded_plans(model: cldnnrt.Model) -> list[Plan]:
+    return [plan for plan in debug.container(model).contents.plans if plan.target == model.target]
+
+
+def plan_for(model: cldnnrt.Model, inputs: Mapping[str, Any]) -> tuple[Plan, Inputs]:
+    plans = loaded_plans(model)
+    index, arrays, _ = select(plans, inputs)
+    return plans[index], arrays
+
+
+def golden_samples(model: cldnnrt.Model, plan: Plan) -> list[Inputs]:
+    return [golden_inputs(plan, golden, debug.container(model).contents.blobs) for golden in plan.goldens]
+
+
+def inputs_at(model: cldnnrt.Model, plan: Plan, sizes: Sizes) -> Inputs:
+    """The values of the largest golden that is no larger, so that its indices stay in range."""
+    shapes = shapes_at(plan, sizes)
+
+    def fits(sample: Inputs) -> bool:
+        return all(x.size and np.less_equal(x.shape, shapes[name]).all() for name, x in sample.items())
+
+    samples = golden_samples(model, plan)
+    if not plan.ranges and samples:
+        return samples[0]
+    if best := max(
+        filter(fits, samples), key=lambda sample: sum(x.size for x in sample.values()), default=None
+    ):
+        return {name: np.resize(best[name], shape) for name, shape in shapes.items()}
+    return any_inputs(plan, sizes)
 
 
 def load_stepwise(model: cldnnrt.Model, plan: Plan, joined: int = 0) -> cldnnrt.Model:
@@ -42,9 +64,9 @@ def load_stepwise(model: cldnnrt.Model, plan: Plan, joined: int = 0) -> cldnnrt.
     return cldnnrt.load(writer.to_bytes(stepwise(contents, joined)), model.device, verify=False)
 
 
-def any_inputs(plan: Plan) -> Inputs:
+def any_inputs(plan: Plan, sizes: Sizes | None = None) -> Inputs:
     rng, inputs = np.random.default_rng(0), {}
-    for name, port in plan.inputs.items():
-        dtype = DTYPES[port.data_type]
-        inputs[name] = np.asarray(rng.random(port.shape) if dtype.kind == "f" else np.ones(port.shape), dtype)
+    for name, shape in shapes_at(plan, sizes or {}).items():
+        dtype = DTYPES[plan.inputs[name].data_type]
+        inputs[name] = np.asarray(rng.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)
     return inputs

@@ -1,6 +1,7 @@
 """`inspect --html`: one page that needs no other file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -11,11 +12,17 @@ from cldnnc.errors import CompileError
 from cldnnc.tools import describe, figures
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
-from cldnnrt.format import Plan
+from cldnnrt.format import Group, Plan
 
 
 class _GroupTime(BaseModel):
     seconds: float = Field(ge=0, allow_inf_nan=False)
+    # At the sizes that were timed.
+    flops: int = Field(0, ge=0, lt=1 << 63)
+    bytes: int = Field(0, ge=0, lt=1 << 63)
+
+    def timed(self, group: Group) -> Group:
+        return replace(group, flops=self.flops, bytes_moved=self.bytes) if group.typical_work else group
 
 
 class _PlanTimes(BaseModel):
@@ -28,11 +35,11 @@ class _Profile(BaseModel):
     device: str
     plans: list[_PlanTimes]
 
-    def seconds(self, plan: Plan) -> list[float] | None:
+    def of(self, plan: Plan) -> list[_GroupTime]:
         for item in self.plans:
             if item.label == describe.plan_label(plan) and len(item.profile) == len(plan.groups):
-                return [group.seconds for group in item.profile]
-        return None
+                return item.profile
+        return []
 
 
 def render_page(bundle: Container, title: str, profile_file: Path | None) -> str:
@@ -40,9 +47,11 @@ def render_page(bundle: Container, title: str, profile_file: Path | None) -> str
     data = describe.describe(bundle)
     sources: dict[str, int] = {}
     for plan, facts in zip(bundle.contents.plans, data["plans"], strict=True):
-        facts["seconds"] = seconds = profile and profile.seconds(plan)
+        times = profile.of(plan) if profile else []
+        facts["seconds"] = seconds = [each.seconds for each in times]
+        facts["timed"] = timed = [each.timed(group) for each, group in zip(times, plan.groups, strict=False)]
         facts["graph"], facts["arena"] = figures.graph_figure(plan), figures.arena_figure(plan)
-        facts["roofline"] = seconds and figures.roofline(plan.groups, seconds)
+        facts["roofline"] = seconds and figures.roofline(timed, seconds)
         facts["sources"] = [
             sources.setdefault(kernel_source(bundle.contents, launch), len(sources)) for launch in plan.steps
         ]

@@ -21,7 +21,8 @@ from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
-from cldnnc.reference.expressions import positions
+from cldnnc.ir.sizes import symbols_of
+from cldnnc.reference.expressions import actual, positions
 from cldnnrt.compare import mismatch
 from cldnnrt.format import Contents, Port
 from cldnnrt.native.processor import processor
@@ -38,12 +39,18 @@ class Outcome:
 
 
 class Trial:
-    """One node with seeded data, in the layouts that it has in its network."""
+    """One node with seeded data, in the layouts that it has in its network, at its typical sizes."""
 
     def __init__(self, node: Node, context: KernelContext) -> None:
         self._node, self._context = node, context
         self._sources = [tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None]
-        self._roots = list(dict.fromkeys(map(context.storage.root, (*self._sources, node.output))))
+        self._sizes: dict[Tensor, Array] = {}  # which lie in the arena here, like any input
+        for symbol in (*node.symbols, *symbols_of(size for tensor in self._sources for size in tensor.sizes)):
+            values = self._sizes.setdefault(symbol.tensor, np.zeros(symbol.tensor.shape, np.int32))
+            values[symbol.slot] = symbol.typical
+        self._roots = list(
+            dict.fromkeys(map(context.storage.root, (*self._sources, *self._sizes, node.output)))
+        )
 
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
@@ -84,7 +91,8 @@ class Trial:
         return self._context.storage.nbytes(root) // root.dtype.size
 
     def _positions(self, tensor: Tensor) -> Array:
-        return positions(self._context.storage.address(tensor, axes(tensor.shape)), tensor.shape)
+        address = self._context.storage.address(tensor, axes(tensor.shape))
+        return positions(address, tensor.shape, actual(tensor.sizes, self._sizes))
 
     @cached_property
     def _buffers(self) -> dict[Tensor, Array]:
@@ -93,6 +101,8 @@ class Trial:
 
         def fill(root: Tensor) -> Array:
             length, dtype = self._length(root), root.dtype
+            if root in self._sizes:
+                return np.resize(self._sizes[root], length)
             if root not in read:  # so that an element that is never written shows
                 return np.full(length, np.nan if dtype.is_float else dtype.highest, dtype.numpy)
             values = rng.random(length, np.float32) * 2 - 1 if dtype.is_float else rng.integers(0, 4, length)
@@ -107,7 +117,7 @@ class Trial:
         """Where the output's elements lie, and their values by the reference."""
         root = self._context.storage.root
         values = {tensor: self._buffers[root(tensor)][self._positions(tensor)] for tensor in self._sources}
-        return self._positions(self._node.output), reference.evaluate_node(self._node, values)
+        return self._positions(self._node.output), reference.evaluate_node(self._node, values | self._sizes)
 
     def _fault(self, buffer: Array) -> str | None:
         places, expected = self._expected

@@ -44,7 +44,8 @@ def choice_key(node: Node, context: KernelContext) -> str:
     operands = [item.value for item in settings if isinstance(item, ops.Operand)]
     return (
         f"{context.target.name} {context.options.precision} {node.op.name} {numbers} {types}"
-        + "".join(f" {symbol.name}={typical(of_symbol(symbol))}" for symbol in node.symbols)
+        + "".join(f" {x.low}..{typical(of_symbol(x))}..{x.high}" for x in node.symbols)
+        + f" at {tuple(map(typical, node.output.sizes))}".replace(", ", ",") * bool(node.symbols)
         + " persistent" * (node in context.persistent)
         + " sparse" * any(density(value, context.densities) < 1 for value in operands)
     )

@@ -8,7 +8,7 @@ from itertools import accumulate
 from cldnnc.backend.codegen.footprint import Footprint
 from cldnnc.backend.codegen.programs import gather_programs
 from cldnnc.backend.kernels.context import KernelContext
-from cldnnc.backend.kernels.dispatches import Dispatch
+from cldnnc.backend.kernels.dispatches import Dispatch, flops_of
 from cldnnc.backend.layouts.ports import Ports
 from cldnnc.backend.memory.arena import Arena
 from cldnnc.backend.plan.cycles import launch_cycles
@@ -25,6 +25,7 @@ from cldnnc.ir.control import Marker, Variable
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
+from cldnnc.ir.sizes import product, typical
 from cldnnrt import format as bundle
 
 _MOST_NOTES = 4
@@ -144,7 +145,19 @@ class Assembler:
             dispatch.flops,
             sum(self._bytes_touched(node, tensor) for tensor in (*node.inputs, node.output)),
             self._notes(node) if isinstance(node.op, ops.Map) else (),
+            self._typical_work(node),
         )
+
+    def _typical_work(self, node: Node) -> tuple[int, int] | None:
+        if not node.symbols:
+            return None
+        if not all(symbol.is_given for symbol in node.symbols):
+            return 0, 0
+        touched = (
+            self._bytes_touched(node, tensor) * typical(product(tensor.sizes)) // max(tensor.size, 1)
+            for tensor in (*node.inputs, node.output)
+        )
+        return flops_of(node, typical), sum(touched)
 
     def _notes(self, node: Node) -> tuple[str, ...]:
         if not self._context.options.optimize:
