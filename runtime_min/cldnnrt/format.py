@@ -291,7 +291,7 @@ class Plan:
     @property
     def sizes(self) -> dict[str, int | str]:
         """Its dimensions and ranges, which tell it from the target's other plans."""
-        return {**self.dims, **{each.name: f"{each.low}..{each.high}" for each in self.ranges}}
+        return {**self.dims, **{x.name: f"{x.low}..{x.typical}..{x.high}" for x in self.ranges}}
 
     @property
     def found_count(self) -> int:

@@ -161,22 +161,22 @@ def test_pad_takes_shorter_inputs_exactly():
 
 
 @pytest.mark.parametrize(
-    ("options", "sizes", "typical"),
+    ("options", "sizes"),
     [
-        ({"shapes": {"x": ("0..3", "2..5..9")}}, {"x[0]": "0..3", "length": "2..9"}, [2, 5]),
-        ({"shapes": {"x": (1, "2..9")}, "dims": {"length": "2..3..9"}}, {"length": "2..9"}, [3]),
-        ({"shapes": {"x": ("2..2", 4)}, "dims": {"length": "4..4"}}, {"length": 4}, []),
-        ({"shapes": {"x": (1, 9)}, "dims": {"length": [9, 2, 4]}, "pad": "length"}, {"length": "1..9"}, [4]),
+        ({"shapes": {"x": ("0..3", "2..5..9")}}, {"x[0]": "0..2..3", "length": "2..5..9"}),
+        ({"shapes": {"x": (1, "2..9")}, "dims": {"length": "2..3..9"}}, {"length": "2..3..9"}),
+        ({"shapes": {"x": ("2..2", 4)}, "dims": {"length": "4..4"}}, {"length": 4}),
+        ({"shapes": {"x": (1, 9)}, "dims": {"length": [9, 2, 4]}, "pad": "length"}, {"length": "1..4..9"}),
     ],
 )
-def test_the_ways_to_give_a_range(options, sizes, typical):
+def test_the_ways_to_give_a_range(options, sizes):
     (plan,) = plans_of(**options)
-    assert (plan.sizes, [each.typical for each in plan.ranges]) == (sizes, typical)
+    assert plan.sizes == sizes
 
 
 def test_a_list_may_hold_ranges_and_the_narrowest_plan_runs():
     model = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
     with cldnnrt.load(cldnnc.compile(model, dims={"n": ["1..64", "1..8", 8, 1]}).to_bytes()) as loaded:
-        for size, taken in ((1, 1), (7, "1..8"), (8, 8), (9, "1..64")):
+        for size, taken in ((1, 1), (7, "1..4..8"), (8, 8), (9, "1..32..64")):
             assert loaded.run({"x": np.ones(size)})["y"].tolist() == [-1] * size
             assert debug.current_plan(loaded).sizes == {"n": taken}

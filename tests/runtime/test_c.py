@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
-from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program
+from cldnnrt.format import DTYPES, Block, Expected, Golden, Needs, Port, Program, Range, State
 from tests.runtime import bundles, c_bundles, damage, drivers
 from tests.support.devices import cpu_or_skip
 
@@ -98,6 +98,21 @@ def test_ranges_and_found_sizes(checked, save, most, device):
     pretended = {"PRETEND_DISCRETE": "1"} if device == "discrete" else {}
     result = checked.sanitized("harness", "ranges", path, **pretended)
     assert result.returncode == 0, result.stderr
+
+
+def test_both_runtimes_take_the_same_tier(c, save):
+    """Each adds its typical size to the result."""
+    tiers = [
+        bundles.ranged_plan(
+            9, ranges=(Range("n", 1, 9, typical),), states=(State("#extents", 4), State(f"{typical}", 4, at))
+        )
+        for at, typical in enumerate((4, 2, 7), 1)
+    ]
+    path = save(bundles.pack(*tiers, blobs=[bundles.blob(typical) for typical in (4, 2, 7)]))
+    for size, typical in ((1, 2), (2, 2), (3, 4), (5, 7), (9, 7)):
+        inputs, expected = {"x": np.ones(size, np.float32)}, np.full(size, 1 + typical, np.float32).tobytes()
+        assert cldnnrt.load(path).run(inputs)["y"].tobytes() == expected == c.run(path, inputs, ["y"])["y"]
+    assert c.example(path, "--time", 1, "--shape", "x=10").stderr.count("'n' in 1..9") == 1
 
 
 def test_every_golden_of_a_plan_counts(c, save):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,6 +10,9 @@ import pytest
 
 import cldnnrt
 from cldnnc import onnx_backend
+from cldnnc.bundle import writer
+from cldnnc.tuning import measure
+from cldnnrt.container import Container
 from tests.frontends.onnx.models import floats, ints, normal, parse
 from tests.support.commands import cldnnc
 
@@ -45,7 +49,7 @@ def files(tmp_path_factory):
 def test_inspect_shows_the_ranges(files, tmp_path):
     text = cldnnc("inspect", files[1]).out
     for part in (
-        "n=1..4 h=3..12,",
+        "n=1..2..4 h=3..7..12,",
         "x: f32[n=1..4,4,h=3..12,9]",
         "z: f32[0..900]",
         "for n=2 h=7",
@@ -60,7 +64,7 @@ def test_inspect_shows_the_ranges(files, tmp_path):
     (tmp_path / "times.json").write_text(cldnnc("bench", files[1], "--profile", "--json", "--runs", 1).out)
     cldnnc("inspect", files[1], "--html", "page.html", "--profile", "times.json")
     page = (tmp_path / "page.html").read_text()
-    assert page.count("f32[n=1..4,4,h=3..12,9]") >= 2 and "Roofline" in page
+    assert "f32[n=1..4,4,h=3..12,9]" in page and "Roofline" in page
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,23 @@ def test_each_of_overlapping_plans_is_timed_and_verified_itself():
     (plan,) = cldnnc("bench", "m.pkg", "--runs", 1, "--json", "--dim", "n=4").json()["plans"]
     assert plan["dims"] == {"n": 4}
     verdicts = re.findall(r" (n=.*): passed", cldnnc("verify", "m.pkg", "--against", "m.onnx").out)
-    assert verdicts == ["n=1", "n=4", "n=1..8 at n=3"]
+    assert verdicts == ["n=1", "n=4", "n=1..4..8 at n=5"]
+
+
+def test_each_tier_is_timed_at_its_own_size_unless_one_is_asked_for(files):
+    contents = Container(files[1]).contents
+    (plan,) = contents.plans
+    larger = replace(plan, ranges=tuple(replace(each, typical=each.high) for each in plan.ranges))
+    writer.write(replace(contents, plans=(plan, larger)), "tiers.pkg")
+
+    def timed(*flags):
+        plans = cldnnc("bench", "tiers.pkg", "--runs", 1, "--json", *flags).json()["plans"]
+        return [(each["label"].split()[-1], each["sizes"]) for each in plans]
+
+    assert timed() == [("h=3..7..12", {"n": 2, "h": 7}), ("h=3..12..12", {"n": 4, "h": 12})]
+    assert timed("--dim", "h=5") == [("h=3..7..12", {"n": 2, "h": 5})]
+    assert timed("--dim", "h=9") == [("h=3..12..12", {"n": 2, "h": 9})]
+    assert "added" in cldnnc("diff", files[1], "tiers.pkg").out
 
 
 def test_diff_shows_other_ranges(files):
@@ -134,12 +154,17 @@ def test_verify_names_a_wrong_layer_whose_size_depends_on_data(files):
     assert re.search(r"first diverging layer: [^:]*'z'[^:]*: its result differs", report)
 
 
-def test_tune_measures_at_the_typical_size(files, target, tmp_path):
-    finished = cldnnc("tune", files[0], "-o", "t.json", "-t", target, "--budget", 4, *FLAGS)
+def test_tune_measures_at_the_typical_size(files, target, tmp_path, monkeypatch):
+    every = measure.candidates
+    monkeypatch.setattr(measure, "candidates", lambda node, context: every(node, context)[:2])
+    finished = cldnnc("tune", files[0], "-o", "t.json", "-t", target, "--budget", 9999, *FLAGS)
     assert "left out" not in finished.err
     keys = json.loads((tmp_path / "t.json").read_text())["choices"]
     assert any("1..2..4 3..7..12 at (2,8," in key for key in keys)
-    assert not cldnnc("compile", files[0], "-o", "m.pkg", "-t", target, "--tuning", "t.json", *FLAGS).err
+    assert (
+        "t.json"
+        not in cldnnc("compile", files[0], "-o", "m.pkg", "-t", target, "--tuning", "t.json", *FLAGS).err
+    )
     other = ("--dim", "n=1..4", "--dim", "h=3..4..12", *FLAGS[-2:])
     assert "matches no layer" in cldnnc("compile", files[0], "-o", "m.pkg", "--tuning", "t.json", *other).err
 

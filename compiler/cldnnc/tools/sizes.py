@@ -28,14 +28,14 @@ class Wanted:
         require_known("input", self.shapes, plans[0].inputs)
         found = []
         for plan in plans:
-            taken = (sizes for sizes in self._choices(plan) if is_taken(plan, sizes, plans))
+            taken = (sizes for sizes in self._choices(plan, plans) if is_taken(plan, sizes, plans))
             if (sizes := next(taken, None)) is not None:
                 found.append((plan, sizes))
         if not found:
             raise _misfit(self, plans)
         return found
 
-    def _choices(self, plan: Plan) -> Iterator[Sizes]:
+    def _choices(self, plan: Plan, plans: Sequence[Plan]) -> Iterator[Sizes]:
         """The later ones are for where another plan serves the typical sizes."""
         asked = dict(self.dims)
         for name, shape in self.shapes.items():
@@ -44,15 +44,20 @@ class Wanted:
                     asked.setdefault(plan.ranges[slot].name, size)
         if any(asked.get(name, size) != size for name, size in plan.dims.items()):
             return
-        for others in (
-            [x.typical for x in plan.ranges],
-            *([x.high - n for x in plan.ranges] for n in (0, 1)),
-        ):
+        choices = [[x.typical for x in plan.ranges], *([x.high - n for x in plan.ranges] for n in (0, 1))]
+        if asked:  # the first of a range's tiers has the typical sizes that the user gave
+            first = next(other for other in plans if _bounds(other) == _bounds(plan))
+            choices = [[each.typical for each in first.ranges]]
+        for others in choices:
             sizes = {x.name: asked.get(x.name, size) for x, size in zip(plan.ranges, others, strict=True)}
             shapes = shapes_at(plan, sizes)
             is_inside = all(each.low <= sizes[each.name] <= each.high for each in plan.ranges)
             if is_inside and all(shapes[name] == shape for name, shape in self.shapes.items()):
                 yield sizes
+
+
+def _bounds(plan: Plan) -> object:
+    return plan.dims, [(each.name, each.low, each.high) for each in plan.ranges]
 
 
 def shapes_at(plan: Plan, sizes: Sizes) -> dict[str, Shape]:
@@ -61,7 +66,7 @@ def shapes_at(plan: Plan, sizes: Sizes) -> dict[str, Shape]:
 
 
 def is_taken(plan: Plan, sizes: Sizes, plans: Sequence[Plan]) -> bool:
-    """Whether a run at these sizes takes this plan, and not a narrower one."""
+    """Whether a run at these sizes takes this plan, and not a narrower one or another tier."""
     zeros = {name: np.zeros((), DTYPES[port.data_type]) for name, port in plan.inputs.items()}
     shaped = {name: np.broadcast_to(zeros[name], shape) for name, shape in shapes_at(plan, sizes).items()}
     return not plan.ranges or plans[select(plans, shaped)[0]] is plan
@@ -84,4 +89,4 @@ def _misfit(wanted: Wanted, plans: Sequence[Plan]) -> InputError:
         lines.append(
             "  " + ", ".join(f"{name!r} {describe_shape(x, plan)}" for name, x in plan.inputs.items())
         )
-    return InputError("\n".join(lines))
+    return InputError("\n".join(dict.fromkeys(lines)))

@@ -95,6 +95,21 @@ static size_t cost(const plan *declared, const cldnn_tensor *inputs) {
     return elements;
 }
 
+/* Of a range's tiers, the least that is tuned for no less than the inputs is best, and else the largest.
+ * Returns by how much the tier's typical sizes, multiplied, exceed the inputs'. */
+static double spare_size(const plan *declared, const cldnn_tensor *inputs) {
+    double typical = 1, given = 1;
+    for (size_t index = 0; index < declared->range_count; index++) {
+        typical *= (double)declared->ranges[index].typical;
+        given *= (double)given_size(declared, inputs, index);
+    }
+    return typical - given;
+}
+
+static bool is_better_tier(double spare, double best) {
+    return best < 0 ? spare > best : spare >= 0 && spare < best;
+}
+
 static cldnn_status check_names(const plan *declared, const cldnn_tensor *inputs, size_t count) {
     bool complete = count == declared->input_count && (inputs || count == 0);
     for (size_t index = 0; complete && index < count; index++) {
@@ -118,6 +133,17 @@ static void append_ranges(const plan *declared, const port *input) {
     error_append("]");
 }
 
+static bool is_other_tier(const plan *one, const plan *other) {
+    bool is_same = one->range_count == other->range_count;
+    for (size_t index = 0; is_same && index < one->range_count; index++)
+        is_same = one->ranges[index].low == other->ranges[index].low;
+    for (size_t index = 0; is_same && index < one->input_count; index++) {
+        const port *own = &one->inputs[index], *theirs = &other->inputs[index];
+        is_same = shapes_equal(own->rank, own->shape, theirs->rank, theirs->shape);
+    }
+    return is_same;
+}
+
 static cldnn_status describe_misfit(const instance *loaded, const cldnn_tensor *inputs, size_t count) {
     error_raise(CLDNN_INPUT_ERROR, "the inputs have the shapes");
     for (size_t index = 0; index < count; index++) {
@@ -127,6 +153,7 @@ static cldnn_status describe_misfit(const instance *loaded, const cldnn_tensor *
     }
     error_append(", but the model is compiled for:");
     for (const loaded_plan *which = loaded->plans; which < loaded->plans + loaded->plan_count; which++) {
+        if (which > loaded->plans && is_other_tier(which[-1].declared, which->declared)) continue;
         error_append("\n ");
         for (const port *input = which->declared->inputs; input < which->declared->inputs + count; input++) {
             error_append(" '%s' ", input->name);
@@ -140,10 +167,14 @@ cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, s
                            loaded_plan **chosen) {
     TRY(check_names(loaded->plans[0].declared, inputs, count));
     size_t least = NONE;
+    double best = 0;
     for (loaded_plan *which = loaded->plans; which < loaded->plans + loaded->plan_count; which++) {
         size_t elements = cost(which->declared, inputs);
-        if (elements >= least) continue;
+        if (elements == NONE || elements > least) continue;
+        double spare = spare_size(which->declared, inputs);
+        if (elements == least && !is_better_tier(spare, best)) continue;
         least = elements;
+        best = spare;
         *chosen = which;
     }
     if (least == NONE) return describe_misfit(loaded, inputs, count);
