@@ -34,6 +34,9 @@ class Operand:
     def __post_init__(self) -> None:
         object.__setattr__(self, "sizes", self.sizes or self.shape)
 
+    def __repr__(self) -> str:
+        return f"Operand(shape={self.sizes}, value={self.value!r})"
+
     @staticmethod
     def of(tensor: Tensor) -> Operand:
         return Operand(tensor.shape, tensor[axes(tensor.shape)], tensor.sizes)

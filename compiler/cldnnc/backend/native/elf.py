@@ -30,7 +30,7 @@ class Section(NamedTuple):
         return bool(self.flags & _WRITABLE)
 
 
-class Symbol(NamedTuple):
+class ElfSymbol(NamedTuple):
     name: str
     section: int  # 0 where it is undefined
     offset: int
@@ -41,7 +41,7 @@ class Symbol(NamedTuple):
 class Relocation(NamedTuple):
     offset: int
     kind: int
-    symbol: Symbol
+    symbol: ElfSymbol
     addend: int
 
 
@@ -54,7 +54,7 @@ class ObjectFile:
         self._names = self.sections[names]
         symbols = next(section for section in self.sections if section.kind == _SYMBOL_TABLE)
         self.symbols = [
-            Symbol(
+            ElfSymbol(
                 self._text(self.sections[symbols.link], name), index, at, info > 15, info & 15 == _FUNCTION
             )
             for name, info, index, at in struct.iter_unpack("<IBxHQ8x", self.contents(symbols))
