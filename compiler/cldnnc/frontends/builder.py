@@ -2,90 +2,35 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnnc.common import limits
+from cldnnc.frontends.checks import Bounds, Checks, bounds_check, flag_check, span_of
+from cldnnc.frontends.folding import Folding
 from cldnnc.frontends.regions import Region, Regions
+from cldnnc.frontends.shapes import broadcast_load, broadcast_shape, check_rank, checked_shape
 from cldnnc.frontends.sizing import LimitError, Sizing
-from cldnnc.frontends.symbolic import MOST_ELEMENTS, Elements, as_size, is_of_sizes
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
-from cldnnc.ir.compare import structure
 from cldnnc.ir.control import Control, Enter, Exit
 from cldnnc.ir.dtypes import Array, DType, Shape
-from cldnnc.ir.expr import Const, Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
+from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
 from cldnnc.ir.graph import Graph, Node, Output, State
 from cldnnc.ir.index import Index, axes, flatten
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.sizes import Dim, Size, Sizes
-from cldnnc.reference import evaluate_node
-from cldnnc.reference.cost import Allowance
 
 Point = tuple[Index, ...]
-Bounds = float | Dim | Sequence[Size]
 
 
 class TooManyOperationsError(LimitError):
     """Whatever is lowered next would be refused for the same cause."""
-
-
-def check_rank(rank: int) -> None:
-    if rank > limits.MAX_RANK:
-        raise ShapeError(f"a tensor has {rank} axes; the limit is {limits.MAX_RANK}")
-
-
-def misfit(noun: str, part: Tensor, whole: Tensor, whole_noun: str = "an input") -> ShapeError:
-    """`noun` names `part`, as "a bias" or "weights" does."""
-    verb = "does" if noun.startswith(("a ", "an ", "the ")) else "do"
-    return ShapeError(
-        f"{noun} of shape {list(part.sizes)} {verb} not fit {whole_noun} of shape {list(whole.sizes)}"
-    )
-
-
-def fixed_shape(tensor: Tensor, noun: str) -> Shape:
-    """Where a lowering cannot follow sizes that vary."""
-    if not tensor.is_fixed:
-        raise LimitError(f"the shape of {noun} must be fixed, but it is {list(tensor.sizes)}")
-    return tensor.shape
-
-
-def broadcast_shape(*shapes: Shape) -> Shape:
-    check_rank(max(map(len, shapes), default=0))
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise ShapeError(f"the shapes {listed} do not broadcast") from None
-
-
-def broadcast_load(tensor: Tensor, point: Sequence[Index], sizes: Sizes = ()) -> Expr:
-    """The element that numpy's broadcasting puts at `point` of a tensor of `sizes`."""
-    tail, wanted = point[len(point) - tensor.rank :], sizes[len(sizes) - tensor.rank :] or tensor.sizes
-
-    def place(index: Index, own: Size, whole: Size) -> Subscript:
-        if sz.highest(own) <= 1:
-            return 0
-        return index if sz.lowest(own) > 1 or sz.same(own, whole) else fn.minimum(index, own - 1)
-
-    return tensor[tuple(map(place, tail, tensor.sizes, wanted))]
-
-
-def checked_shape(shape: Sequence[Size], dtype: DType, advice: str = "") -> Sizes:
-    check_rank(len(shape))
-    sizes = tuple(size if isinstance(size, Dim) else int(size) for size in shape)
-    if any(sz.highest(size) < 0 for size in sizes):
-        raise ShapeError(f"the shape {list(sizes)} has a negative size")
-    if math.prod(max(size, 1) for size in sz.largest(sizes)) * dtype.size > limits.MAX_TENSOR_BYTES:
-        most = f"the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
-        raise LimitError(f"a tensor of shape {list(sz.largest(sizes))} exceeds {most}{advice}")
-    return sizes
 
 
 def _axes_even_if_empty(shape: Shape, prefix: str = "i") -> Point:
@@ -104,13 +49,8 @@ class Builder:
         self._states: dict[Tensor, State] = {}
         self._formats: dict[Tensor, Layout] = {}
         self._labelled: set[Tensor] = set()
-        self._computable: set[Tensor] = set()
-        self._values: dict[Tensor, Array] = {}
-        self._allowance = Allowance()
-        self._checks: dict[Tensor, list[Node]] = {}  # by the tensor that depends on them
-        self._required: dict[Hashable, Tensor] = {}  # by their condition and region
-        self._of_sizes: set[Tensor] = set()  # whose values follow from sizes and constants
-        self._elements = Elements(self._nodes, self.known_value)
+        self.checks = Checks(self.regions)
+        self._folding = Folding(self._nodes, self.checks)
         self._bounds: dict[Tensor, float] = {}
         self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, self._bounds)
         self._generator = Tensor("#random", (2,), DType.u64)
@@ -159,19 +99,6 @@ class Builder:
             self.regions.anchors[output] = before
         return output
 
-    def mark(self) -> int:
-        """This moment, for `take_back`."""
-        return len(self.regions.floors)
-
-    def take_back(self, mark: int) -> None:
-        """Drops the checks made since then. The other nodes go too, unless something reads them."""
-        floors, dropped = self.regions.floors, set()
-        while len(floors) > mark:
-            dropped.add(floors.popitem()[0])
-        self._required = {key: check for key, check in self._required.items() if check not in dropped}
-        for own in self._checks.values() if dropped else ():
-            own[:] = [check for check in own if check.output not in dropped]
-
     def declare_bound(self, tensor: Tensor, bound: float) -> None:
         """Promises that no finite element is larger in magnitude, whatever the inputs."""
         self._bounds[tensor] = bound
@@ -184,43 +111,21 @@ class Builder:
         A sequence has a bound for each position along the last axis. Floats count as truncated if the bounds
         are integers.
         """
-        if not values.size:
-            return result
-        point = axes(values.shape, "r")
-        value = values[point]
-        ends = [list(bound) if isinstance(bound, Sequence) else [bound] for bound in (low, high)]
-        if not isinstance(low, float):
-            below = min(sz.lowest(end) for end in ends[0]) - 1  # type: ignore[arg-type]
-            value = where(fn.is_nan(value), below, cast(value, DType.i64))
-        least, most = (self._one_of(own, value.dtype, point) for own in ends)
-        source = f" in {values.name!r}" if values in self._labelled else ""
-        span = f"{low}..{high}" if not any(isinstance(x, Dim) for own in ends for x in own) else "its axis"
-        message = f"layer {self._layer!r} got {noun} outside {span}{source}"
-        active = fn.present(point, values.sizes)
-        counts = () if values.is_fixed else values.sizes
-        op = ops.Check((), values.shape, value, least, most, active, message, counts=counts)
-        node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
-        self._checks.setdefault(result, []).append(node)
-        self.regions.floors[node.output] = self.regions.last_marker
+        if values.size:
+            source = f" in {values.name!r}" if values in self._labelled else ""
+            message = f"layer {self._layer!r} got {noun} outside {span_of(low, high)}{source}"
+            self.checks.attach(result, self._check(bounds_check(values, low, high, message, self.constant)))
         return result
-
-    def _one_of(self, numbers: Sequence[Any], dtype: DType, point: Point) -> Expr:
-        """By the position along the last axis, if there are several."""
-        if len(numbers) > 1 and sz.is_fixed(numbers):
-            return self.constant(numbers, dtype)[point[-1]]
-        return _selected([cast(number, dtype) for number in numbers], point[-1] if point else Index())
 
     def _require(self, condition: Expr, cause: str) -> None:
         """Adds a check that every run makes, if it comes to this region."""
-        key = structure(condition), *self.regions.open
-        if key not in self._required:
-            active, sure = fn.constant(True, DType.bool), fn.constant(1, DType.i32)
-            op = ops.Check(
-                (), (), cast(condition, DType.i32), sure, sure, active, f"layer {self._layer!r} {cause}"
-            )
-            node = Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
-            self._required[key], self._nodes[node.output] = node.output, node
-            self.regions.floors[node.output] = self.regions.last_marker
+        if not self.checks.has(condition):
+            node = self._check(flag_check(condition, f"layer {self._layer!r} {cause}"))
+            self._nodes[node.output] = node
+            self.checks.require(condition, node)
+
+    def _check(self, op: ops.Check) -> Node:
+        return Node(op, Result(DType.bool), self._tensor((), DType.bool), (self._layer,))
 
     def _store_length(self, value: Expr) -> Tensor:
         output = self._tensor((1,), DType.i32)
@@ -233,19 +138,13 @@ class Builder:
             return list(self.value_of(tensor).reshape(-1).tolist())
         return list(map(self.sizing.size_of, self.elements(tensor)))
 
-    def elements(self, tensor: Tensor) -> list[Expr]:
-        """Of a small tensor, as simple as they can be made."""
-        if not tensor.is_fixed or tensor.size > MOST_ELEMENTS:
-            raise LimitError(f"a short list of sizes is needed, not a tensor of shape {list(tensor.sizes)}")
-        return self._elements.of(tensor)
-
     def tensor_of(self, sizes: Sequence[Size], shape: Shape | None = None) -> Tensor:
         """As i64, along one axis unless `shape` says otherwise."""
         own = (len(sizes),) if shape is None else shape
         if sz.is_fixed(sizes):
             return self.constant(np.reshape(sz.largest(sizes), own), DType.i64)
         values = [cast(size, DType.i64) for size in sizes]
-        return self.compute(own, DType.i64, lambda point: _selected(values, flatten(point, own)))
+        return self.compute(own, DType.i64, lambda point: fn.selected(values, flatten(point, own)))
 
     def label(self, tensor: Tensor, name: str) -> None:
         """Give a tensor the user's name for it. Its first name stays."""
@@ -317,28 +216,8 @@ class Builder:
             )
         stored = Result(dtype.widened) if value is None else cast(value, dtype.widened)
         node = self._nodes[output] = Node(op, stored, output, (self._layer,))
-        others = [tensor for tensor in node.inputs if not self.is_constant(tensor)]
-        if not others and output.is_fixed and not isinstance(op, ops.Custom):
-            self._computable.add(output)
-        elif others and all(tensor.dim is not None or tensor in self._of_sizes for tensor in others):
-            self._simplify(node)
+        self._folding.note(node)
         return output
-
-    def _simplify(self, node: Node) -> None:
-        """Shape arithmetic becomes a constant, or one map of sizes in place of a chain of them."""
-        output = node.output
-        if not output.is_fixed or output.size > MOST_ELEMENTS:
-            return
-        elements = self._elements.of(output)
-        if all(isinstance(element, Const) for element in elements):
-            output.data = np.array([getattr(x, "value", 0) for x in elements], output.dtype.numpy)
-            output.data = output.data.reshape(output.shape)
-            del self._nodes[output]
-        elif all(map(is_of_sizes, elements)):
-            self._of_sizes.add(output)
-            if all(as_size(element) is not None for element in elements):
-                value = _selected(elements, flatten(axes(output.shape), output.shape))
-                self._nodes[output] = replace(node, op=ops.Map(output.shape), value=value)
 
     def checked_sizes(self, shape: Sequence[Size], dtype: DType = DType.u8) -> Sizes:
         """Such as a tensor can have."""
@@ -396,36 +275,16 @@ class Builder:
         return self.emit(op, fold.body.dtype, sizes=sizes)
 
     def is_constant(self, tensor: Tensor) -> bool:
-        """Whether the tensor's value follows from constants alone."""
-        return (tensor.data is not None and tensor.is_fixed) or tensor in self._computable
+        return self._folding.is_constant(tensor)
 
     def value_of(self, tensor: Tensor) -> Array:
-        """The value of a tensor that must be known at compile time."""
-        if not self.is_constant(tensor):
-            raise LimitError(f"{tensor.name!r} must be known at compile time, but it depends on an input")
-        if (value := self.known_value(tensor)) is None:
-            raise LimitError(f"{tensor.name!r}, of shape {list(tensor.shape)}, is too large to evaluate")
-        return value
+        return self._folding.value_of(tensor)
 
     def known_value(self, tensor: Tensor) -> Array | None:
-        """For shortcuts that a lowering can do without: None if it depends on an input or costs too much."""
-        if not self.is_constant(tensor):
-            return None
-        pending = [tensor]
-        while pending:
-            current = pending[-1]
-            if current.data is not None or current in self._values:
-                pending.pop()
-                continue
-            node = self._nodes[current]
-            missing = [source for source in node.inputs if source.data is None and source not in self._values]
-            if not missing:
-                if not self._allowance.take(node):
-                    return None
-                self._require_passing(current)
-                self._values[current] = evaluate_node(node, self._values)
-            pending += missing
-        return tensor.data if tensor.data is not None else self._values[tensor]
+        return self._folding.known_value(tensor)
+
+    def elements(self, tensor: Tensor) -> list[Expr]:
+        return self._folding.elements(tensor)
 
     def finish(self, outputs: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Graph:
         results = {name: Output(item) for name, item in outputs.items()}
@@ -433,13 +292,13 @@ class Builder:
         graph = Graph(
             self._inputs, results, (), states, self._formats, dict(metadata or {}),
             ranges=tuple(self.sizing.ranges.values()),
-            checks=tuple(self._required.values()),
+            checks=tuple(self.checks.required.values()),
             bounds=self._bounds,
             fixed_inputs=self._fixed_inputs,
         )  # fmt: skip
         symbols = sz.symbols_of(size for tensor in graph.results for size in tensor.sizes)
         wanted = [*graph.results, *(symbol.tensor for symbol in symbols)]
-        nodes = self.regions.needed_nodes(self._nodes.values(), self._checks, wanted)
+        nodes = self.regions.needed_nodes(self._nodes.values(), self.checks.of_results, wanted)
         needed = {node.output for node in nodes}
         return replace(
             graph,
@@ -448,21 +307,7 @@ class Builder:
             lengths=tuple(symbol.tensor for symbol in self.sizing.lengths if symbol.tensor in needed),
         )
 
-    def _require_passing(self, result: Tensor) -> None:
-        """The compiler is about to use `result` itself, so no run may ever check it."""
-        for check in self._checks.get(result, ()):
-            is_known = all(tensor.data is not None or tensor in self._values for tensor in check.inputs)
-            if isinstance(check.op, ops.Check) and is_known and evaluate_node(check, self._values):
-                raise ShapeError(check.op.message)
-
     def _tensor(self, shape: Sequence[Size], dtype: DType, data: Array | None = None) -> Tensor:
         self._count += 1
         sizes = checked_shape(shape, dtype, self.sizing.advice(shape))
         return Tensor(f"{self._layer}#{self._count}", sz.largest(sizes), dtype, data, sizes=sizes)
-
-
-def _selected(options: Sequence[Expr], which: Index) -> Expr:
-    result = options[0]
-    for number, option in enumerate(options[1:], 1):
-        result = where(fn.equal(which, number), option, result)
-    return result

@@ -10,7 +10,8 @@ from cldnnc.ir.sizes import Dim, Size, lowest
 
 __all__ = [
     "all_of", "apply", "cast", "clip", "constant", "equal", "exp", "inside", "is_nan", "log", "maximum",
-    "minimum", "not_equal", "position", "power", "present", "sigmoid", "softplus", "sqrt", "where",
+    "minimum", "not_equal", "position", "power", "present", "selected", "sigmoid", "softplus", "sqrt",
+    "where",
 ]  # fmt: skip
 
 
@@ -63,6 +64,14 @@ def sigmoid(value: Expr) -> Expr:
 def softplus(value: Expr) -> Expr:
     """`log(1 + exp(x))` without overflow."""
     return maximum(value, 0.0) + apply("log1p", exp(-abs(value)))
+
+
+def selected(options: Sequence[Expr], which: Scalar) -> Expr:
+    """`options[which]`, or else the first."""
+    result = options[0]
+    for number, option in enumerate(options[1:], 1):
+        result = where(equal(which, number), option, result)
+    return result
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

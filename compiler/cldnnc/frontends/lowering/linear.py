@@ -1,7 +1,8 @@
 """Matrix products."""
 
-from cldnnc.frontends.builder import Builder, broadcast_load
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.views import permute, reshape
+from cldnnc.frontends.shapes import broadcast_load
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz

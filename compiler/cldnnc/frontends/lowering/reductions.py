@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.views import checked_axes, checked_axis, convert, drop_axes, permute
+from cldnnc.frontends.shapes import broadcast_load
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cldnnc.common import limits
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, check_rank
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.shapes import broadcast_load, check_rank
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point, fixed_shape, misfit
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import integers
 from cldnnc.frontends.lowering.linear import ZeroPoints, factor
+from cldnnc.frontends.shapes import fixed_shape, misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
-from cldnnc.frontends.builder import Builder, check_rank
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.fixed_inputs import fixed_value
 from cldnnc.frontends.onnx.errors import Failure, NeedsInputsError, UnsupportedError
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
@@ -21,6 +21,7 @@ from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
 from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.problems import Problems
+from cldnnc.frontends.shapes import check_rank
 from cldnnc.frontends.source import DeclaredShape, Source, Specialization
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph

@@ -15,8 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cldnnc.common import limits
 from cldnnc.common.file_kinds import FileKind, kind_of
-from cldnnc.frontends.builder import checked_shape
 from cldnnc.frontends.onnx.errors import UnsupportedError
+from cldnnc.frontends.shapes import checked_shape
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.sizes import largest
 

@@ -15,7 +15,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from cldnnc.frontends.builder import check_rank
+from cldnnc.frontends.shapes import check_rank
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.layout import FORMATS
 

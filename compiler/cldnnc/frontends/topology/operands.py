@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from cldnnc.frontends.builder import Builder, misfit
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.views import checked_axis, convert, reshape
+from cldnnc.frontends.shapes import misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType

@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict
 
 from cldnnc.common import limits
 from cldnnc.common.spelling import suggestion
-from cldnnc.frontends.builder import Builder, checked_shape
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.problems import Problems
+from cldnnc.frontends.shapes import checked_shape
 from cldnnc.frontends.source import Specialization
 from cldnnc.frontends.topology.fields import Name, OneOrMore
 from cldnnc.frontends.topology.weights import WeightFiles

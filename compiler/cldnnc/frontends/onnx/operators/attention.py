@@ -2,10 +2,11 @@
 
 import math
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import broadcast_load
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType

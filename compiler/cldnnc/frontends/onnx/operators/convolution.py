@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cldnnc.frontends.builder import Point, fixed_shape, misfit
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.deconvolution import deconvolution
 from cldnnc.frontends.lowering.windows import Window, add_per_feature, check_window, convolution
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import fixed_shape, misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.expr import Expr, ShapeError, Tensor

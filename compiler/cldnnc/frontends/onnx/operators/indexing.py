@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cldnnc.frontends.builder import Point, misfit
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.registry import Call, operator, single
+from cldnnc.frontends.shapes import misfit
 from cldnnc.frontends.sizing import LimitError
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops

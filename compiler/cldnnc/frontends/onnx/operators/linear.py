@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, misfit
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.onnx.operators.normalization import probabilities
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import broadcast_load, misfit
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor

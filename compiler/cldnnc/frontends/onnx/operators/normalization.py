@@ -8,10 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder, misfit
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import reductions, views, windows
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.shapes import misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType

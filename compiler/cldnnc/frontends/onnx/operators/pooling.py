@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cldnnc.frontends.builder import Point, misfit
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.windows import (
     PoolMode,
@@ -18,6 +18,7 @@ from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, declared_windows, windows_over
 from cldnnc.frontends.onnx.operators.indexing import scatter
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType

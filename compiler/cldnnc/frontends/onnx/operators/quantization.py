@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from cldnnc.frontends.builder import Builder, Point, broadcast_load, fixed_shape, misfit
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.lowering.linear import matmul
 from cldnnc.frontends.lowering.windows import add_per_feature, convolution
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, windows_over
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
 from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.shapes import broadcast_load, fixed_shape, misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType

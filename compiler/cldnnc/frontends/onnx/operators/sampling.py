@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 
-from cldnnc.frontends.builder import Point, misfit
+from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor

@@ -1,4 +1,4 @@
-"""Operators whose results have a length that depends on the data: such as suppression."""
+"""Operators whose results have a length that depends on the data."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder, Point, misfit
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
+from cldnnc.frontends.shapes import misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Scalar, ShapeError, Tensor
+from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.sizes import Size, Sizes
 
@@ -44,20 +45,13 @@ def _coordinates(position: Expr, sizes: Sizes) -> list[Expr]:
     return [fn.apply("rem", position / sz.product(sizes[at + 1 :]), size) for at, size in enumerate(sizes)]
 
 
-def _one_of(options: list[Expr], which: Scalar) -> Expr:
-    result = options[0]
-    for position, option in enumerate(options[1:], 1):
-        result = fn.where(fn.equal(which, position), option, result)
-    return result
-
-
 @operator("NonZero")
 def non_zero(call: Call, x: Tensor) -> Tensor:
     positions = _chosen(call, x, sz.product(x.sizes))
     return call.builder.compute(
         (x.rank, *positions.sizes),
         DType.i64,
-        lambda at: _one_of(_coordinates(positions[at[1]], x.sizes), at[0]),
+        lambda at: fn.selected(_coordinates(positions[at[1]], x.sizes), at[0]),
     )
 
 
@@ -142,6 +136,6 @@ def suppress(
 
     def selected(point: Point) -> Expr:
         image, label, rank = _coordinates(positions[point[0]], sizes)
-        return _one_of([image, label, order[image, label, rank]], point[1])
+        return fn.selected([image, label, order[image, label, rank]], point[1])
 
     return builder.compute((*positions.sizes, 3), DType.i64, selected)

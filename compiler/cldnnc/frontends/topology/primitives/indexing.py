@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, misfit
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.reductions import arg_extreme, top_positions
+from cldnnc.frontends.shapes import misfit
 from cldnnc.frontends.topology.fields import AnyCase, Axis, AxisOrNone, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.operands import (
     as_integers,

@@ -8,10 +8,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from cldnnc.frontends.builder import Builder, checked_shape
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.fixed_inputs import fixed_value
 from cldnnc.frontends.lowering import variables
 from cldnnc.frontends.lowering.views import convert, copy, fitted
+from cldnnc.frontends.shapes import checked_shape
 from cldnnc.frontends.topology.fields import (
     AnyCase,
     DataType,

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from cldnnc.frontends.builder import Builder, Point, fixed_shape, misfit
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import windows as sliding
 from cldnnc.frontends.lowering.deconvolution import deconvolution
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.lowering.views import Cells, convert, reshape, strided_slice
+from cldnnc.frontends.shapes import fixed_shape, misfit
 from cldnnc.frontends.topology.fields import Finite, Positive
 from cldnnc.frontends.topology.operands import feature_count, summable
 from cldnnc.frontends.topology.primitive import Primitive

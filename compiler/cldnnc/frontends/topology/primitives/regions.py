@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from cldnnc.frontends.builder import Builder, Point, fixed_shape
+from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering.detection import box_at
 from cldnnc.frontends.lowering.ranges import RangeFold
 from cldnnc.frontends.lowering.reductions import as_float
 from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.shapes import fixed_shape
 from cldnnc.frontends.topology.fields import AboveZero, AnyCase, Count, OneOrMore, Positive
 from cldnnc.frontends.topology.operands import need_axes, need_floats, repeated
 from cldnnc.frontends.topology.primitive import Primitive
