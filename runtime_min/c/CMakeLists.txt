@@ -20,8 +20,8 @@ set_source_files_properties(src/crc.c src/msgpack.c src/native/memory.c src/tens
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 set(SOURCES
-  bundle.c cache.c choice.c crc.c describe.c error.c extents.c inputs.c instance.c launches.c model.c
-  msgpack.c plan.c processor.c run.c selftest.c tensor.c tree.c zone.c
+  bundle.c cache.c choice.c crc.c describe.c error.c extents.c inputs.c instance.c jumps.c launches.c
+  model.c msgpack.c plan.c processor.c run.c selftest.c tensor.c tree.c zone.c
   native/backend.c native/memory.c native/team.c
   opencl/api.c opencl/backend.c opencl/devices.c opencl/memory.c opencl/packing.c opencl/program.c
   opencl/queue.c)

@@ -169,7 +169,7 @@ class Group:
 class Region:
     """A branch or a loop: launches `first_launch` up to, not including, `end_launch`.
 
-    They run only if the i32 at `flag` is positive. If the region `repeats`, they then run again while it is
+    They run only if the i32 at `flag` is positive. Those of a loop then run again while it is
     and no fault has been reported. After a pass, the flag says how many more are certain.
     """
 
@@ -179,7 +179,7 @@ class Region:
     first_step: int  # the same among the plan's `steps`
     end_step: int
     flag: Place
-    repeats: bool
+    kind: Literal["branch", "loop"]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def with_jumps(plan: Plan, skipped: Collection[int] = ()) -> list[int | Jump]:
             steps.append(number)
         while entered and entered[-1][0].end_launch == number + 1:
             region, start = entered.pop()
-            if region.repeats and not any(region.first_launch <= x <= number for x in skipped):
+            if region.kind == "loop" and not any(region.first_launch <= x <= number for x in skipped):
                 steps.append(Jump(start + 1, region.flag))
             steps[start] = Jump(len(steps), region.flag)
     return steps

@@ -7,6 +7,7 @@ import zlib
 
 import msgpack
 
+from cldnnrt.format import Region
 from tests.runtime import bundles
 
 ODD_VALUES = [0, 1, 2, 3, 15, 17, 255, -1, 2**31, 2**32, 2**40, 2**62, 2**63, 2**64 - 1, 1.5, float("nan")]
@@ -39,6 +40,7 @@ def rich_bundle():
         bundles.square_plan(2, golden=bundles.COMPACT),
         bundles.look_up_plan(),
         bundles.ranged_plan(**bundles.RANGED_GOLDENS),
+        bundles.ranged_plan(regions=(Region("", 0, 1, 0, 1, bundles.arena(2), "branch"),) * 2),
     )
     return bundles.pack(*plans, blobs=(*bundles.COMPACT_BLOBS, memoryview(b""), memoryview(bytes(6))))
 
@@ -144,6 +146,15 @@ OUT_OF_RANGE = [
     (("plans", 6, "states", 0, "size"), 4),
     (("plans", 6, "faults", 0, "kind"), "other"),
     (("plans", 6, "faults", 0, "message"), 1),
+    (("plans", 8, "regions", 0, "first_launch"), 1),
+    (("plans", 8, "regions", 1, "end_launch"), 2),
+    (("plans", 8, "regions", 1, "end_launch"), 0),
+    (("plans", 8, "regions", 0, "kind"), "spiral"),
+    (("plans", 8, "regions", 0, "flag", "space"), "state"),
+    (("plans", 8, "regions", 0, "flag", "index"), 3),
+    (("plans", 8, "regions", 0, "flag", "offset"), 2),
+    (("plans", 8, "regions", 0, "flag", "offset"), 8),
+    (("plans", 8, "commit"), 0),
     (("plans", 7, "ranges"), []),
     (("plans", 7, "ranges", 0, "name"), ""),
     (("plans", 7, "ranges", 0, "low"), 3),

@@ -55,6 +55,7 @@ typedef struct golden {
     size_t *inputs;      /* for each, a blob, which repeats if it is shorter */
     size_t expected_count;
     expected *expected;
+    size_t most_repeats; /* of each loop, or NONE */
 } golden;
 
 typedef struct data_fault {
@@ -80,6 +81,13 @@ typedef struct launch {
     size_t cycles;  /* 0 if unknown */
     size_t written; /* the packed weight that a packing launch makes, or NONE */
 } launch;
+
+/* A launch, or a jump: forward unless the flag is positive, or back if it is. */
+typedef struct plan_step {
+    size_t launch; /* NONE for a jump */
+    size_t target; /* a step */
+    place flag;
+} plan_step;
 
 typedef struct packed_weight {
     size_t size;
@@ -111,6 +119,8 @@ typedef struct plan {
     state *states;
     port *inputs, *outputs;
     launch *launches;
+    size_t step_count;
+    plan_step *steps;
     size_t golden_count, fault_count; /* without the goldens that expect nothing */
     golden *goldens;
     data_fault *faults;

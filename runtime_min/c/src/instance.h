@@ -47,6 +47,7 @@ typedef struct job {
     cldnn_tensor *outputs;
     size_t output_count;
     double timeout;     /* or 0 */
+    size_t most_repeats; /* of each loop. With NONE, loops end at a fault instead. */
     bool has_new_sizes; /* which the device must be given */
     uint32_t status[2]; /* the plan's status words when it ended */
     const void *found;  /* and its found extents, in host memory */

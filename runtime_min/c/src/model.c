@@ -185,7 +185,7 @@ cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t in
     loaded_plan *which = NULL;
     cldnn_status status = inputs_select(&model->loaded, inputs, input_count, &which);
     if (status == CLDNN_OK) status = plan_prove(model, which);
-    if (status == CLDNN_OK) status = plan_run(model, which, inputs, outputs, output_count, false);
+    if (status == CLDNN_OK) status = plan_run(model, which, inputs, outputs, output_count, NULL);
     return model_leave(model, status);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "extents.h"
+#include "jumps.h"
 #include "launches.h"
 #include "tensor.h"
 
@@ -184,6 +185,7 @@ static void read_golden_inputs(bundle *contents, node map, const plan *owner, go
 static void read_golden(bundle *contents, node map, const plan *owner, golden *result) {
     tree *reader = &contents->reader;
     read_golden_inputs(contents, map, owner, result);
+    result->most_repeats = tree_field(map, "most_repeats") ? tree_count_at(reader, map, "most_repeats") : NONE;
     node_map outputs = tree_map_at(reader, map, "outputs"), probes = tree_map_at(reader, map, "probes");
     result->expected_count = outputs.size + probes.size;
     result->expected = tree_allocate(reader, result->expected_count, sizeof(expected));
@@ -242,6 +244,7 @@ void plan_read(bundle *contents, node map, plan *result) {
     read_states(contents, map, result);
     read_faults(reader, map, result);
     launches_read(contents, map, result);
+    jumps_read(contents, map, result);
     result->inputs = read_ports(reader, map, "inputs", result, &result->input_count);
     result->outputs = read_ports(reader, map, "outputs", result, &result->output_count);
     extents_read(reader, map, result);

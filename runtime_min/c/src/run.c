@@ -132,11 +132,13 @@ static cldnn_status run_job(cldnn_model *model, job *work, bool is_aside) {
 }
 
 cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
-                      cldnn_tensor *outputs, size_t output_count, bool is_aside) {
+                      cldnn_tensor *outputs, size_t output_count, const golden *test) {
+    bool is_aside = test != NULL;
     job work = {.which = which,
                 .inputs = inputs,
                 .outputs = outputs,
                 .output_count = output_count,
+                .most_repeats = test ? test->most_repeats : NONE,
                 .timeout = is_aside ? 0 : model->timeout};
     if (inputs_give_sizes(which->declared, inputs, which->extents)) model->loaded.sized = NULL;
     bool may_lack_room = false;

@@ -84,7 +84,7 @@ static cldnn_status run_test(cldnn_model *model, size_t plan_index, const golden
         if (is_input && test->inputs) repeat(own->data, own->capacity, &blobs[test->inputs[index]]);
     }
     TRY(states_reset(model, ""));
-    TRY(plan_run(model, which, tensors, outputs, declared->output_count, true));
+    TRY(plan_run(model, which, tensors, outputs, declared->output_count, test));
     cldnn_status outcome = CLDNN_OK;
     for (size_t index = 0; index < test->expected_count; index++) {
         const expected *each = &test->expected[index];
@@ -123,7 +123,7 @@ static cldnn_status run_zeros(cldnn_model *model, size_t plan_index) {
     if (!sizes) return error_out_of_memory();
     for (size_t index = 0; index < declared->range_count; index++)
         sizes[index] = declared->ranges[index].typical;
-    cldnn_status status = try_test(model, plan_index, &(golden){.sizes = sizes});
+    cldnn_status status = try_test(model, plan_index, &(golden){.sizes = sizes, .most_repeats = 0});
     free(sizes);
     return status;
 }

@@ -99,7 +99,15 @@ class Assembler:
             packed=packed.entries,
             packing=packed.launches,
             regions=tuple(
-                bundle.Region(x.layer, x.first, x.end, x.first, x.end, self._places.of(x.flag), x.repeats)
+                bundle.Region(
+                    x.layer,
+                    x.first,
+                    x.end,
+                    x.first,
+                    x.end,
+                    self._places.of(x.flag),
+                    "loop" if x.repeats else "branch",
+                )
                 for x in self._spans
             ),
         )

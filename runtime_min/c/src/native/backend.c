@@ -90,14 +90,32 @@ static void add_launch(cldnn_model *model, const loaded_plan *which, const image
                               (uintptr_t)addresses, groups, call->most_groups, call->cycles});
 }
 
+/* Its arguments are the flag and the word for faults. `run` sets the rest. */
+static void add_jump(cldnn_model *model, const loaded_plan *which, const plan_step *jump, schedule *work) {
+    const native_model *native = model->loaded.resources;
+    const plan *declared = which->declared;
+    uint64_t *addresses = tree_allocate(&model->contents.reader, 2, sizeof *addresses);
+    if (!addresses) return;
+    addresses[0] = (uintptr_t)host_address(&native->memory, which, &jump->flag);
+    if (declared->fault_count)
+        addresses[1] = (uintptr_t)native->memory.states[which->states[declared->status]] + sizeof(uint32_t);
+    work->steps[work->count++] = (step){.arguments = (uintptr_t)addresses, .groups = jump->target};
+}
+
 static cldnn_status schedule_launches(cldnn_model *model, const loaded_plan *which, schedule *work) {
     const plan *declared = which->declared;
     const image *code = image_for(declared);
     tree *reader = &model->contents.reader;
-    work->steps = tree_allocate(reader, declared->launch_count, sizeof(step));
-    work->commit = declared->commit;
-    UNTIL_FAULT(reader, index, declared->launch_count)
-        add_launch(model, which, code, &declared->launches[index], index, work);
+    work->steps = tree_allocate(reader, declared->step_count, sizeof(step));
+    work->commit = declared->commit + declared->step_count - declared->launch_count; /* after all jumps */
+    UNTIL_FAULT(reader, index, declared->step_count) {
+        size_t number = declared->steps[index].launch;
+        if (number == NONE) {
+            add_jump(model, which, &declared->steps[index], work);
+        } else {
+            add_launch(model, which, code, &declared->launches[number], number, work);
+        }
+    }
     return reader->fault ? error_out_of_memory() : CLDNN_OK;
 }
 
@@ -199,7 +217,13 @@ static cldnn_status run(cldnn_model *model, job *work) {
     if (work->has_new_sizes)
         write_given_extents(which, native->memory.states[which->states[declared->given_extents]]);
     if (declared->found_count) work->found = block_at(model, which, declared->found_extents);
-    TRY(team_run(native->crew, &native->schedules[which - model->loaded.plans], work->timeout));
+    const schedule *steps = &native->schedules[which - model->loaded.plans];
+    for (size_t index = 0; declared->step_count > declared->launch_count && index < steps->count; index++) {
+        if (steps->steps[index].kernel) continue;
+        steps->steps[index].most_groups = declared->fault_count && work->most_repeats == NONE;
+        steps->steps[index].cycles = work->most_repeats == NONE ? UINT64_MAX : work->most_repeats;
+    }
+    TRY(team_run(native->crew, steps, work->timeout));
     if (declared->status != NONE)
         memcpy(work->status, native->memory.states[which->states[declared->status]], status_bytes(declared));
     return CLDNN_OK;

@@ -62,6 +62,7 @@ static void add_plan(cldnn_model *model, driver_model *driver, const plan *decla
     added->blocks = tree_allocate(reader, declared->block_count, sizeof(arena_place));
     added->kernels = tree_allocate(reader, declared->launch_count, sizeof(cl_kernel));
     added->events = tree_allocate(reader, most_commands(declared), sizeof(cl_event));
+    added->loops = tree_allocate(reader, declared->step_count, sizeof(loop_count));
     added->read_ahead = tree_allocate(reader, declared->output_count, sizeof(size_t));
     if (reader->fault) return;
     if (declared->arena_bytes > model->device.max_allocation) {

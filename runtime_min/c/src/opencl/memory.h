@@ -9,11 +9,16 @@ typedef struct arena_place {
     size_t part, offset;
 } arena_place;
 
+typedef struct loop_count {
+    size_t certain, taken; /* jumps back */
+} loop_count;
+
 typedef struct driver_plan {
     arena_place *blocks;
     cl_kernel *kernels; /* one for each launch, with its arguments set */
     cl_event *events;   /* room for those of one run */
     size_t *read_ahead; /* for each output, the bytes that are read before its shape is found */
+    loop_count *loops;  /* for each step */
     bool is_built, has_run;
 } driver_plan;
 
@@ -35,7 +40,7 @@ typedef struct driver_model {
 
 driver_plan *driver_plan_of(const cldnn_model *model, const loaded_plan *which);
 
-/* Staging memory is a slot for the status, then one for each input, then for each output its length and
+/* Staging memory is a slot for the status and a flag, then one for each input, then for each output its length and
  * itself, and last the found extents and the given ones. */
 #define SLOT_ALIGNMENT 256
 size_t slots_bytes(const port *ports, size_t count);

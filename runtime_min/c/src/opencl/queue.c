@@ -99,17 +99,6 @@ static cl_int enqueue_launch(const cldnn_model *model, const launch *call, cl_ke
                                    spread ? &spread : call->global_size, call->local_size, 0, NULL, event);
 }
 
-static cl_int enqueue_launches(const cldnn_model *model, const loaded_plan *which, watch *commands) {
-    const cl_kernel *kernels = driver_plan_of(model, which)->kernels;
-    size_t count = which->declared->launch_count;
-    cl_int code = CL_SUCCESS;
-    for (size_t index = 0; !code && index < count; index++) {
-        code = enqueue_launch(model, &which->declared->launches[index], kernels[index],
-                              next_event(commands, index + 1 == count));
-    }
-    return code;
-}
-
 /* Leaves `overdue` set if the queue is still busy after `timeout` seconds. */
 static cl_int wait_at_most(driver_model *driver, double timeout) {
     cl_event marker;
@@ -135,6 +124,71 @@ static cl_int enqueue_read(const driver_model *driver, arena_place at, size_t by
     if (bytes == 0) return CL_SUCCESS;
     return cl.EnqueueReadBuffer(driver->queue, driver->parts[at.part], CL_FALSE, at.offset, bytes, to, 0,
                                 NULL, next_event(commands, false));
+}
+
+#define LOOK_SECONDS 0.02 /* of queued passes, between two looks at the clock */
+#define GRACE_SECONDS 0.5 /* for those to end once the time is up, so that the model stays usable */
+#define MOST_PASSES 4096
+
+/* How a run with loops or branches is getting on. */
+typedef struct pace {
+    double deadline, last_look;
+    size_t passes; /* to queue before the next look */
+    bool is_late;
+} pace;
+
+/* Waits for the queue, and sets the passes to make before the next look. */
+static cl_int read_flag(const cldnn_model *model, const job *work, const place *flag, bool is_end, pace *run,
+                        watch *commands, size_t *passes) {
+    driver_model *driver = model->loaded.resources;
+    const plan *declared = work->which->declared;
+    int32_t words[3] = {0}; /* the status, and the flag */
+    memcpy(driver->staging, words, sizeof words);
+    arena_place at = driver_plan_of(model, work->which)->blocks[flag->index];
+    at.offset += flag->offset;
+    cl_int code = enqueue_read(driver, at, sizeof *words, driver->staging + 2 * sizeof *words, commands);
+    if (!code && is_end && declared->status != NONE) {
+        size_t bytes = work->most_repeats == NONE ? status_bytes(declared) : sizeof *words;
+        code = cl.EnqueueReadBuffer(driver->queue, driver->states[work->which->states[declared->status]],
+                                    CL_FALSE, 0, bytes, driver->staging, 0, NULL, NULL);
+    }
+    if (!code && work->timeout > 0) code = wait_at_most(driver, run->deadline + GRACE_SECONDS - system_seconds());
+    double now = system_seconds();
+    if (code || (run->is_late = work->timeout > 0 && (driver->overdue || now >= run->deadline))) return code;
+    cl_int finished = cl.Finish(driver->queue), executed = end_watch(commands);
+    commands->count = 0;
+    memcpy(words, driver->staging, sizeof words);
+    size_t certain = words[0] || words[1] || words[2] < 0 ? 0 : (size_t)words[2];
+    *passes = certain < run->passes ? certain : run->passes;
+    if (now - run->last_look >= LOOK_SECONDS) {
+        run->passes = (run->passes + 1) / 2;
+    } else if (is_end && *passes < certain && run->passes < MOST_PASSES) {
+        run->passes *= 2;
+    }
+    run->last_look = now;
+    return finished ? finished : executed;
+}
+
+static cl_int enqueue_steps(const cldnn_model *model, const job *work, pace *run, watch *commands) {
+    const driver_plan *built = driver_plan_of(model, work->which);
+    const plan *declared = work->which->declared;
+    if (declared->step_count) memset(built->loops, 0, declared->step_count * sizeof *built->loops);
+    cl_int code = CL_SUCCESS;
+    for (size_t next = 0; !code && !run->is_late && next < declared->step_count;) {
+        const plan_step *now = &declared->steps[next];
+        loop_count *loop = &built->loops[next++];
+        if (now->launch != NONE) {
+            code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch],
+                                  next_event(commands, next == declared->step_count));
+        } else if (now->target >= next) {
+            code = read_flag(model, work, &now->flag, false, run, commands, &loop->certain);
+            if (!loop->certain) next = now->target;
+        } else if (loop->taken != work->most_repeats) {
+            if (!loop->certain) code = read_flag(model, work, &now->flag, true, run, commands, &loop->certain);
+            if (loop->certain) loop->certain--, loop->taken++, next = now->target;
+        }
+    }
+    return code;
 }
 
 /* Of an output whose shape the run finds: all if it is small, and else as many as last time at these sizes.
@@ -196,10 +250,12 @@ cldnn_status queue_run(cldnn_model *model, job *work) {
     /* A launch can fail alone where the driver compiles it: in the first run, or on PoCL in any. */
     watch commands = {built->events, 0, most_commands(declared), !built->has_run || model->device.is_pocl};
     cl_int code = enqueue_inputs(model, work, &commands);
-    if (!code) code = enqueue_launches(model, work->which, &commands);
+    double started = system_seconds();
+    pace run = {started + work->timeout, started, work->timeout > 0 ? 1 : 64, false};
+    if (!code) code = enqueue_steps(model, work, &run, &commands);
     /* A queued read could not be abandoned. */
-    if (!code && work->timeout > 0) code = wait_at_most(driver, work->timeout);
-    if (driver->overdue) {
+    if (!code && !run.is_late && work->timeout > 0) code = wait_at_most(driver, run.deadline - system_seconds());
+    if (driver->overdue || run.is_late) {
         end_watch(&commands);
         return error_timeout();
     }

@@ -1,0 +1,42 @@
+"""Loops and branches in the C runtime."""
+
+import numpy as np
+import pytest
+from tests.backend.test_regions import SHAPE, random_model
+
+import cldnnc
+from tests.frontends.onnx.models import floats, normal, parse
+from tests.frontends.onnx.test_control_flow import COUNTED, HALVING, number
+from tests.runtime.test_compiled import assert_same_bits
+
+
+@pytest.fixture
+def saved(tmp_path, target):
+    def compiled(model, **options):
+        cldnnc.compile(model, target, **options).save(tmp_path / "model.pkg")
+        return tmp_path / "model.pkg"
+
+    return compiled
+
+
+def test_nested_regions_give_the_same_bits(c, saved):
+    path = saved(random_model(2))
+    for p, q in np.ndindex(2, 2):
+        given = {"x": normal(*SHAPE), "w": normal(*SHAPE, seed=1)}
+        assert_same_bits(c, path, {"p": np.array(p, bool), "q": np.array(q, bool), **given})
+
+
+def test_counts_come_from_inputs_and_a_fault_ends_a_loop(c, saved):
+    path = saved(parse(COUNTED, w=normal(16, 16) / 4), max_length=300)
+    given = {"go": np.array(True), "x": normal(2, 16), "y": normal(2, 16, seed=1)}
+    for count in (0, 1, 300):
+        assert_same_bits(c, path, {"n": number(count), **given})
+    with pytest.raises(AssertionError, match="maximum length of 300"):
+        c.run(path, {"n": number(1 << 40), **given}, ["s"])
+
+
+def test_a_timeout_ends_a_loop_that_never_does_and_the_self_test_needs_none(c, saved):
+    path = saved(parse(HALVING.replace("Mul", "Max"), yes=True, tenth=np.float32(0.1)))
+    assert "self-test passed" in c.example(path, "--self-test").stdout
+    with pytest.raises(AssertionError, match="timeout"):
+        c.run(path, {"x": normal(6), "by": floats(1).reshape(())}, ["y"], "--timeout", 0.05)
