@@ -155,6 +155,27 @@ static void stalls(const char *path) {
   cldnn_free(model);
 }
 
+/* A loop that ends only if `by` makes `x` small. */
+static void endless(const char *path) {
+  cldnn_options options = CLDNN_OPTIONS_INIT;
+  cldnn_model *model = load(path, &options);
+  EXPECT(cldnn_prepare(model) == CLDNN_OK);
+  cldnn_free(model);
+  options.timeout = 0.5;
+  model = load(path, &options);
+  float x[6] = {1}, by = 1, y[6];
+  cldnn_tensor inputs[] = {{"x", CLDNN_F32, 1, {6}, x, sizeof x},
+                           {"by", CLDNN_F32, 0, {0}, &by, sizeof by}};
+  cldnn_tensor output = {"y", CLDNN_F32, 1, {6}, y, sizeof y};
+  EXPECT_ERROR(cldnn_run(model, inputs, 2, &output, 1), CLDNN_DEVICE_ERROR,
+               "timeout expired");
+  by = 0.5f;
+  for (int tries = 0; cldnn_run(model, inputs, 2, &output, 1); tries++)
+    EXPECT(usleep(50000) == 0 && tries < 1000);
+  EXPECT(y[0] == 0.0625f);
+  cldnn_free(model);
+}
+
 static void verify(const char *path) {
   cldnn_options options = CLDNN_OPTIONS_INIT;
   options.verify = 1;
@@ -260,6 +281,7 @@ int main(int count, char **words) {
                    {"misuse", misuse},
                    {"state", state},
                    {"stalls", stalls},
+                   {"endless", endless},
                    {"verify", verify},
                    {"in_place", in_place},
                    {"faults", faults},

@@ -5,6 +5,7 @@ import pytest
 from tests.backend.test_regions import SHAPE, random_model
 
 import cldnnc
+import cldnnrt
 from tests.frontends.onnx.models import floats, normal, parse
 from tests.frontends.onnx.test_control_flow import COUNTED, HALVING, number
 from tests.runtime.test_compiled import assert_same_bits
@@ -35,8 +36,14 @@ def test_counts_come_from_inputs_and_a_fault_ends_a_loop(c, saved):
         c.run(path, {"n": number(1 << 40), **given}, ["s"])
 
 
-def test_a_timeout_ends_a_loop_that_never_does_and_the_self_test_needs_none(c, saved):
-    path = saved(parse(HALVING.replace("Mul", "Max"), yes=True, tenth=np.float32(0.1)))
+def test_a_timeout_ends_a_loop_that_never_does(checked, saved):
+    result = checked.sanitized("harness", "endless", saved(parse(HALVING, yes=True, tenth=np.float32(0.1))))
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_self_test_ends_a_loop_that_never_does(c, saved):
+    path = saved(parse(HALVING, yes=True, tenth=np.float32(-1)))
     assert "self-test passed" in c.example(path, "--self-test").stdout
-    with pytest.raises(AssertionError, match="timeout"):
-        c.run(path, {"x": normal(6), "by": floats(1).reshape(())}, ["y"], "--timeout", 0.05)
+    with cldnnrt.load(path) as model:
+        model.warmup()
+        assert model.self_test()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cldnnc.ir import ops
+from cldnnc.ir.control import Control
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
@@ -31,7 +32,8 @@ def only_load(node: Node, tensor: Tensor) -> Load | None:
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    readers, results = dict(graph.readers), set(graph.pinned)
+    readers, results = dict(graph.readers), set(graph.results)
+    regions = dict(graph.regions)
     nodes: dict[Tensor, Node] = {}
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, Node] = {}
@@ -43,6 +45,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
             # The latest, so that the other operands of a residual sum are ready in any case.
             for tensor in sorted(filter(nodes.__contains__, node.inputs), key=lambda tensor: -steps[tensor]):
                 producer = nodes[tensor]
+                if isinstance(producer.op, Control) or regions[tensor] is not regions[node.output]:
+                    continue
                 outcome = _why_needed(original, readers[tensor], tensor in results) or _fuse(producer, node)
                 if isinstance(outcome, str):
                     name = producer.own_layers[-1] if producer.layers else tensor.name
@@ -53,6 +57,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
                     break
         if len(added) == 2:
             views[node.output] = added[1]
+            regions[added[0].output] = regions[node.output]
             readers[added[0].output] = readers[node.output]
             if node.output in results:
                 results.add(added[0].output)
@@ -66,7 +71,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
 def _why_needed(node: Node, readers: Sequence[Node], is_result: bool) -> str | None:
     """Why a tensor that `node` reads has to be stored in any case."""
     if is_result:
-        return "that result is an output as well, or passes into or out of a loop or branch"
+        return "that result is an output as well"
     if len(readers) == 1:
         return None
     other = next(reader for reader in readers if reader is not node)

@@ -97,6 +97,8 @@ def _percentiles(times: list[float]) -> dict[str, float]:
 
 def _work(group: Group, plan: Plan, sizes: Sizes) -> tuple[int, int]:
     """FLOP and bytes, or zeros where the bundle does not tell them for these sizes."""
+    if any(x.first_step <= group.first_launch < x.end_step for x in plan.regions):
+        return 0, 0  # nor how often it has run
     if group.typical_work is None:
         return group.flops, group.bytes_moved
     return group.typical_work if all(sizes[each.name] == each.typical for each in plan.ranges) else (0, 0)

@@ -57,6 +57,7 @@ def _plan(plan: Plan, contents: Contents) -> Data:
         "golden": goldens[0]["tolerances"] if goldens else None,
         "goldens": goldens,
         "groups": [_group(group, plan) for group in plan.groups],
+        "regions": [_members(x, "kind", "layer", "first_step", "end_step") for x in plan.regions],
         "blocks": [vars(block) for block in plan.blocks],
     }
 
@@ -162,6 +163,8 @@ def _summary(plan: Data) -> Iterator[str]:
         yield f"state    {plan['state_bytes']:,} bytes"
     joined = f", which run the {plan['steps']} steps below" if plan["steps"] != plan["launches"] else ""
     yield f"launches {plan['launches']}{joined}, in {len(plan['groups'])} fused groups"
+    for region in plan["regions"]:
+        yield f"{region['kind']:<8} {region['layer']}: steps {region['first_step']} to {region['end_step'] - 1}"
     for golden in plan["goldens"] or [{"sizes": {}, "tolerances": {}}]:
         tolerances = [
             f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in golden["tolerances"].items()

@@ -185,7 +185,8 @@ static void read_golden_inputs(bundle *contents, node map, const plan *owner, go
 static void read_golden(bundle *contents, node map, const plan *owner, golden *result) {
     tree *reader = &contents->reader;
     read_golden_inputs(contents, map, owner, result);
-    result->most_repeats = tree_field(map, "most_repeats") ? tree_count_at(reader, map, "most_repeats") : NONE;
+    result->most_repeats =
+        tree_field(map, "most_repeats") ? tree_count_at(reader, map, "most_repeats") : NONE;
     node_map outputs = tree_map_at(reader, map, "outputs"), probes = tree_map_at(reader, map, "probes");
     result->expected_count = outputs.size + probes.size;
     result->expected = tree_allocate(reader, result->expected_count, sizeof(expected));

@@ -40,8 +40,8 @@ typedef struct driver_model {
 
 driver_plan *driver_plan_of(const cldnn_model *model, const loaded_plan *which);
 
-/* Staging memory is a slot for the status and a flag, then one for each input, then for each output its length and
- * itself, and last the found extents and the given ones. */
+/* Staging memory is a slot for the status and a flag, then one for each input, then for each output its
+ * length and itself, and last the found extents and the given ones. */
 #define SLOT_ALIGNMENT 256
 size_t slots_bytes(const port *ports, size_t count);
 size_t extents_offset(const plan *declared);

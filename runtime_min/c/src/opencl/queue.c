@@ -152,7 +152,8 @@ static cl_int read_flag(const cldnn_model *model, const job *work, const place *
         code = cl.EnqueueReadBuffer(driver->queue, driver->states[work->which->states[declared->status]],
                                     CL_FALSE, 0, bytes, driver->staging, 0, NULL, NULL);
     }
-    if (!code && work->timeout > 0) code = wait_at_most(driver, run->deadline + GRACE_SECONDS - system_seconds());
+    if (!code && work->timeout > 0)
+        code = wait_at_most(driver, run->deadline + GRACE_SECONDS - system_seconds());
     double now = system_seconds();
     if (code || (run->is_late = work->timeout > 0 && (driver->overdue || now >= run->deadline))) return code;
     cl_int finished = cl.Finish(driver->queue), executed = end_watch(commands);
@@ -184,7 +185,8 @@ static cl_int enqueue_steps(const cldnn_model *model, const job *work, pace *run
             code = read_flag(model, work, &now->flag, false, run, commands, &loop->certain);
             if (!loop->certain) next = now->target;
         } else if (loop->taken != work->most_repeats) {
-            if (!loop->certain) code = read_flag(model, work, &now->flag, true, run, commands, &loop->certain);
+            if (!loop->certain)
+                code = read_flag(model, work, &now->flag, true, run, commands, &loop->certain);
             if (loop->certain) loop->certain--, loop->taken++, next = now->target;
         }
     }
@@ -254,7 +256,8 @@ cldnn_status queue_run(cldnn_model *model, job *work) {
     pace run = {started + work->timeout, started, work->timeout > 0 ? 1 : 64, false};
     if (!code) code = enqueue_steps(model, work, &run, &commands);
     /* A queued read could not be abandoned. */
-    if (!code && !run.is_late && work->timeout > 0) code = wait_at_most(driver, run.deadline - system_seconds());
+    if (!code && !run.is_late && work->timeout > 0)
+        code = wait_at_most(driver, run.deadline - system_seconds());
     if (driver->overdue || run.is_late) {
         end_watch(&commands);
         return error_timeout();
