@@ -10,8 +10,9 @@ import pytest
 import cldnnrt
 from cldnnc.bundle import debug
 from tests.frontends.onnx.models import in_onnx_runtime, lowered, normal, parse
+from tests.frontends.onnx.test_control_flow import recurrent
 from tests.support.gpu import runnable
-from tests.support.graphs import compiled
+from tests.support.graphs import compiled, plan_of
 
 SHAPE = (1, 16, 4, 4)
 TYPE = f"float{list(SHAPE)}"
@@ -107,9 +108,7 @@ def check_seed(seed, target, tolerance=1e-4, **options):
         return debug.current_plan(loaded)
 
 
-@pytest.mark.parametrize(
-    "seed", [2, 3, *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 40))]
-)
+@pytest.mark.parametrize("seed", [2, 3, *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 40))])
 def test_random_control_flow(seed, target):
     check_seed(seed, target)
 
@@ -123,3 +122,9 @@ def test_in_half_precision(seed):
 def test_persistent_kernels_end_where_regions_do(seed):
     plan = check_seed(seed, runnable("nvidia-sm80"))
     assert bool(plan.stepwise) == any(launch.template == "persistent" for launch in plan.launches)
+
+
+@pytest.mark.parametrize("steps", [50, 5000])
+def test_a_step_of_a_recurrence_is_one_launch_on_a_gpu(steps):
+    plan = plan_of(lowered(recurrent("LSTM", steps, 4, size=128)[0]), "nvidia-sm90")
+    assert [region.end_launch - region.first_launch for region in plan.regions] == [1, 1]

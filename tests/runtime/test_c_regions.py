@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from tests.backend.test_regions import SHAPE, random_model
 
 import cldnnc
 import cldnnrt
-from tests.frontends.onnx.models import floats, normal, parse
+from tests.backend.test_regions import SHAPE, random_model
+from tests.frontends.onnx.models import normal, parse
 from tests.frontends.onnx.test_control_flow import COUNTED, HALVING, number
 from tests.runtime.test_compiled import assert_same_bits
 

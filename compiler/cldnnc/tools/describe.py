@@ -164,7 +164,8 @@ def _summary(plan: Data) -> Iterator[str]:
     joined = f", which run the {plan['steps']} steps below" if plan["steps"] != plan["launches"] else ""
     yield f"launches {plan['launches']}{joined}, in {len(plan['groups'])} fused groups"
     for region in plan["regions"]:
-        yield f"{region['kind']:<8} {region['layer']}: steps {region['first_step']} to {region['end_step'] - 1}"
+        steps = f"steps {region['first_step']} to {region['end_step'] - 1}"
+        yield f"{region['kind']:<8} {region['layer']}: {steps}"
     for golden in plan["goldens"] or [{"sizes": {}, "tolerances": {}}]:
         tolerances = [
             f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in golden["tolerances"].items()

@@ -8,7 +8,10 @@ from cldnnc.backend.kernels.dispatches import Dispatch, flops_of
 from cldnnc.backend.options import Options, Precision
 from cldnnc.backend.targets import Target
 from cldnnc.ir import ops
-from cldnnc.ir.graph import Node
+from cldnnc.ir.control import Enter, Marker
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Node, regions_of
+from cldnnc.ir.rewrite import children, loads
 from cldnnc.ir.sizes import typical
 
 FEWEST_KERNELS = 3
@@ -20,11 +23,21 @@ def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) 
     """The nodes that should share launches: none, unless launching would take longer than the work."""
     if not (options.optimize and options.persistent and target.guarantees_progress):
         return frozenset()
-    times = {node: peak_seconds(node, target, options) for node in nodes}
-    if len(nodes) < FEWEST_KERNELS or sum(times.values()) > target.launch_seconds * len(nodes):
-        return frozenset()
+    times = {node: peak_seconds(node, target, options) for node in nodes if not isinstance(node.op, Marker)}
+    # A loop is judged by itself too, since its launches count many times.
+    regions = regions_of(nodes)
+    bodies: dict[Tensor | None, list[Node]] = {
+        node.output: [] for node in nodes if isinstance(node.op, Enter) and node.op.repeats
+    }
+    for node in times:
+        bodies.get(regions[node.output], []).append(node)
     return frozenset(
-        node for node in nodes if times[node] * (1 if _is_product(node) else 2) < _LAUNCH_BOUND_SECONDS
+        node
+        for part in (times, *bodies.values())
+        if len(part) >= FEWEST_KERNELS
+        and sum(map(times.__getitem__, part)) <= target.launch_seconds * len(part)
+        for node in part
+        if times[node] * (1 if _is_product(node) else 2) < _LAUNCH_BOUND_SECONDS
     )
 
 
@@ -36,7 +49,13 @@ def peak_seconds(node: Node, target: Target, options: Options) -> float:
     """Of a typical run at peak rates. Other nodes than products may look a few rows up in a large table."""
     sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
     tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.typical_bytes)
-    moved = sum(tensor.typical_bytes for tensor in (node.output, *node.inputs) if tensor.data is None)
+    # So does a step of a loop, in what has been computed for all steps.
+    looked_up, written = (
+        {load.tensor for load in loads(node.value) if children(load)},
+        node.output.typical_bytes,
+    )
+    read = (x for x in node.inputs if x.data is None)
+    moved = written + sum(min(x.typical_bytes, written) if x in looked_up else x.typical_bytes for x in read)
     precision = "f16" if node.output.dtype.size == 2 else options.precision
     flops_per_second = target.flops_per_second[get_args(Precision).index(precision)]
     return max(flops_of(node, typical) / flops_per_second, (moved + tables) / target.bytes_per_second)
