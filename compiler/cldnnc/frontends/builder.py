@@ -1,7 +1,6 @@
 """Builds a graph one operation at a time."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -54,7 +53,7 @@ class Builder:
         self._bounds: dict[Tensor, float] = {}
         self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, self._bounds)
         self._generator = Tensor("#random", (2,), DType.u64)
-        self._streams = Counter[str]()  # how many each layer has taken
+        self._streams: list[str] = []  # the layer that took each
         self.iterations: list[Expr] = []  # the counters of the loops around the nodes that are being made
         self._count = 0
 
@@ -98,6 +97,15 @@ class Builder:
         if before:
             self.regions.anchors[output] = before
         return output
+
+    def mark(self) -> tuple[int, int]:
+        """This moment, for `take_back`."""
+        return self.checks.mark(), len(self._streams)
+
+    def take_back(self, mark: tuple[int, int]) -> None:
+        """Forgets a lowering that is given up, so that the next attempt takes the same random streams."""
+        self.checks.take_back(mark[0])
+        del self._streams[mark[1] :]
 
     def declare_bound(self, tensor: Tensor, bound: float) -> None:
         """Promises that no finite element is larger in magnitude, whatever the inputs."""
@@ -187,8 +195,8 @@ class Builder:
 
     def generator(self) -> tuple[Tensor, tuple[str, int]]:
         """The state that random numbers come from, and a name for a stream that no other call gets."""
-        self._streams[self._layer] += 1
-        return self._generator, (self._layer, self._streams[self._layer])
+        self._streams.append(self._layer)
+        return self._generator, (self._layer, self._streams.count(self._layer))
 
     def _generator_states(self) -> list[State]:
         if not self._streams:

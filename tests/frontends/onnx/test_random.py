@@ -129,3 +129,23 @@ def test_refusals():
     assert "floating-point" in refusal(one_node("RandomNormalLike", [np.zeros(2, np.int32)])[0])
     assert "[batch, classes]" in refusal(one_node("Multinomial", [np.zeros(2, np.float32)])[0])
     assert "negative" in refusal(one_node("RandomUniform", [], fed=(), shape=[-1])[0])
+
+
+NESTED = """
+g (int64 count) => (float[] y) {
+    y = Loop(count, "") <body = outer (int64 i, bool go) => (bool still, float[] rows) {
+        still = Identity(go)
+        rows = Loop(count, "") <body = inner (int64 j, bool on) => (bool yet, float[] row) {
+            yet = Identity(on)
+            row = RandomUniform<shape = [2]>()
+        }>
+    }>
+}"""
+
+
+def test_iterations_share_no_stream(target):
+    source, feeds = parse(NESTED), {"count": np.array(3)}
+    model = cldnnrt.load(cldnnc.compile(source, target, max_length=4).to_bytes())
+    first, second = (model.run(feeds)["y"] for _ in range(2))
+    assert np.unique([first, second]).size == 2 * 3 * 3 * 2
+    np.testing.assert_array_equal(first, in_numpy(source, feeds, max_lengths={"*": 9})["y"])

@@ -110,6 +110,31 @@ def test_stft(window, length, parts, onesided):
     assert_close(in_numpy(model, feeds)["out0"], expected)
 
 
+# As PyTorch exports `angle`.
+PHASE = """
+g (float[3, n, 1] x) => (float[] phase) {
+    spectrum = DFT<onesided = 1>(x)
+    re, im = Split<axis = 2, num_outputs = 2>(spectrum)
+    slope = Div(im, re)
+    angle = Atan(slope)
+    above = Greater(im, zero)
+    behind = Less(re, zero)
+    up = Add(angle, pi)
+    down = Sub(angle, pi)
+    turned = Where(above, up, down)
+    phase = Where(behind, turned, angle)
+}"""
+
+
+@pytest.mark.parametrize("length", [20, 96])
+def test_an_exported_phase_is_that_of_numpy_on_the_real_axis(length):
+    x = np.stack([normal(length, 1) - 2, normal(length, 1) + 2, np.full((length, 1), -0.5, np.float32)])
+    source = parse(PHASE, zero=np.float32(0), pi=np.float32(np.pi))
+    phase = on_device(source, {"x": x}, dims={"n": length})["phase"]
+    assert np.isfinite(phase).all()
+    np.testing.assert_allclose(phase[:2], np.angle(np.fft.rfft(x[:2], axis=1)), atol=1e-4)
+
+
 MEL = """
 g (float[b, n, 1] x) => (float[] mels) {
     window = HannWindow(length)

@@ -50,6 +50,8 @@ def dft(builder: Builder, x: Tensor, axis: int, length: Size, inverse: bool, one
         result = _stockham(builder, signal, sign, bins)
     else:
         result = _bluestein(builder, signal, length, sign, bins)
+    if x.shape[-1] == 1 and not inverse and not (isinstance(length, int) and length.bit_count() == 1):
+        result = _off_the_real_axis(builder, result)
 
     def element(point: Point) -> Expr:
         value = result[tuple(point[at] for at in order)]
@@ -80,6 +82,21 @@ def _whole_spectrum(builder: Builder, half: Tensor, length: Size) -> Tensor:
         return fn.where(source < half.sizes[1], fn.where(is_negated, -value, value), 0)
 
     return _like(builder, half, 2, length, element)
+
+
+def _off_the_real_axis(builder: Builder, spectrum: Tensor) -> Tensor:
+    """Imaginary parts of 0 become positive, by far less than rounding could make them.
+
+    Exporters spell a phase as `atan(y / x)`, which is NaN at 0 and gives -pi for `y = 0 > x` where atan2
+    gives pi. Models get by because ONNX Runtime leaves noise there, unless the length is a power of two.
+    """
+    trace = float(np.finfo(spectrum.dtype.numpy).eps) ** 2
+
+    def element(point: Point) -> Expr:
+        size = abs(spectrum[(0, *point[1:])]) + abs(spectrum[(0, 0, *point[2:])])
+        return fn.where(fn.equal(point[0], 1) & fn.equal(spectrum[point], 0), size * trace, spectrum[point])
+
+    return builder.compute(spectrum.sizes, spectrum.dtype, element)
 
 
 def _roots(length: int, sign: int) -> Array:

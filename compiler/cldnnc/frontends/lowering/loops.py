@@ -60,7 +60,7 @@ def repeat(
         count = sz.maximum(count, 0) if sz.highest(count) < LONGEST else cast(count, DType.i64)
     bounds: dict[Axis, _Bound] = {}
     for _ in range(_MOST_LOWERINGS):
-        mark = builder.checks.mark()
+        mark = builder.mark()
         loop = _Loop(builder, count, starts, initial, bounds)
         with builder.region(loop.counter, iteration=cast(loop.number, DType.i64)) as region:
             done = body(loop.number, loop.carried)
@@ -69,7 +69,7 @@ def repeat(
                 stacks = [loop.stack(region, x, done, at in backwards) for at, x in enumerate(done.rows)]
                 loop.advance(region, done.going)
                 break
-        builder.checks.take_back(mark)
+        builder.take_back(mark)
         bounds |= wider
     else:
         raise LimitError("the sizes that it carries from one iteration to the next do not settle")

@@ -147,7 +147,7 @@ def _needs_inputs(problems: Problems, builder: Builder, not_constant: Sequence[T
     cone = builder.finish({str(number): tensor for number, tensor in enumerate(not_constant)})
     names = [name for name, item in cone.inputs.items() if item in cone.readers or item in cone.results]
     flags = " ".join(f"--const {shlex.quote(f'{name}=VALUE')}" for name in names)
-    advice = f"\nFix the inputs that this depends on, with {flags}, or cut the graph with --output."
+    advice = f"\nIf the inputs behind this never change, pass {flags}. Or cut the graph with --output."
     return NeedsInputsError(f"{problems}{advice if names else ''}", names)
 
 

@@ -135,7 +135,7 @@ class Walker:
     def _attempt(
         self, node: OnnxNode, name: str, lower: Callable[[], Sequence[Value]]
     ) -> Sequence[Value] | Failure:
-        outer, mark = self._failure, self._builder.checks.mark()
+        outer, mark = self._failure, self._builder.mark()
         own = self._failure = Failure(outer.problems.origin)
         self.has_loops |= node.operator != "If"
         try:
@@ -148,7 +148,7 @@ class Walker:
             self._note(node.title, error, "node", name)
         finally:
             self._failure = outer
-        self._builder.checks.take_back(mark)
+        self._builder.take_back(mark)
         return own
 
     def _dispatch(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:

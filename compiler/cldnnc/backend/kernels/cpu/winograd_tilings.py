@@ -53,7 +53,7 @@ class Patches:
         counts = (
             (axis.extent + (side - 1) / 2) / side if varies else whole for axis, side, whole, varies in sides
         )
-        self.rows = layer.images * round(math.prod(counts))
+        self.rows = layer.images * max(round(math.prod(counts)), 1)
         self.positions = self.down.size * self.across.size
         self.matrices = len(self.down.spread) * len(self.across.spread)
 
