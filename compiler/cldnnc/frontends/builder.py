@@ -231,6 +231,7 @@ class Builder:
         """Such as a tensor can have."""
         check_rank(len(shape))
         sizes = tuple(map(self.sizing.as_axis, shape))
+        self.sizing.require_useful(sizes, dtype)
         return checked_shape(sizes, dtype, self.sizing.advice(sizes))
 
     def broadcast(self, *shapes: Sizes) -> Sizes:
@@ -317,5 +318,6 @@ class Builder:
 
     def _tensor(self, shape: Sequence[Size], dtype: DType, data: Array | None = None) -> Tensor:
         self._count += 1
+        self.sizing.require_useful(shape, dtype)
         sizes = checked_shape(shape, dtype, self.sizing.advice(shape))
         return Tensor(f"{self._layer}#{self._count}", sz.largest(sizes), dtype, data, sizes=sizes)

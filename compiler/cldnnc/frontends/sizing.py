@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from cldnnc.common import limits
+from cldnnc.common.spelling import suggestion
 from cldnnc.frontends.symbolic import as_size, bounds_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
@@ -47,12 +48,13 @@ class Sizing:
         self.layer = ""
         self.ranges: dict[str, Symbol] = {}
         self.lengths: dict[Symbol, str] = {}  # with the layer at which each arises
-        self.limited_layers: set[str] = set()  # those that took a maximum length, or could have
+        self._limited_layers: set[str] = set()  # those that took a maximum length, or could have
         self._max_lengths, self._store, self._check, self._magnitudes = max_lengths, store, check, magnitudes
         self._given = Tensor("extents", (limits.MAX_RANGES,), DType.i32)
         self._of_inputs: set[Symbol] = set()  # lengths that follow from the inputs' shapes alone
         self._of_values: dict[Hashable, Size] = {}
         self._limited: dict[Size, Size] = {}
+        self._unused: set[Symbol] = set()  # values from data that no axis has taken yet
 
     def range(self, name: str, low: int, high: int, typical: int) -> Size:
         """A size that the inputs' shapes give."""
@@ -68,6 +70,7 @@ class Sizing:
             key = structure(element)
             if key not in self._of_values:
                 self._of_values[key] = self.symbol(element, *bounds_of(element, self._magnitudes))
+                self._unused.update(self._from_data(self._of_values[key]))
             size = self._of_values[key]
         return self._limited.get(size, size)
 
@@ -93,15 +96,15 @@ class Sizing:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What a region finds out does not hold after it."""
-        outer = dict(self._of_values), dict(self._limited)
+        outer = dict(self._of_values), dict(self._limited), set(self._unused)
         try:
             yield
         finally:
-            self._of_values, self._limited = outer
+            self._of_values, self._limited, self._unused = outer
 
     def bound(self, natural: int | None) -> int:
         """The most for a size that arises at this layer: the user's maximum length, if that is less."""
-        self.limited_layers.add(self.layer)
+        self._limited_layers.add(self.layer)
         chosen = self._max_lengths.get(self.layer, self._max_lengths.get("*"))
         ends = [end for end in (natural, chosen) if end is not None and end < LONGEST]
         if not ends:
@@ -121,7 +124,7 @@ class Sizing:
         if not isinstance(size, Dim) or not (sources := self._from_data(size)):
             return size
         layers = [self.layer, *(self.lengths[symbol] for symbol in sources)]
-        self.limited_layers.update(layers)
+        self._limited_layers.update(layers)
         most = next((self._max_lengths[name] for name in (*layers, "*") if name in self._max_lengths), None)
         if most is None and size.high >= LONGEST:
             raise self._unbounded(sources)
@@ -136,7 +139,12 @@ class Sizing:
         if not isinstance(size, Dim):
             return size
         size = self._limited.get(size, size)
-        if sz.highest(size) >= LONGEST:
+        fresh = [symbol for symbol in self._from_data(size) if symbol in self._unused]
+        self._unused.difference_update(fresh)
+        self._limited_layers.update(self.lengths[symbol] for symbol in fresh)
+        # A slice with ends from data is no new length, so only a maximum that names it holds for it.
+        is_asked = any(size == sz.of_symbol(x) or self.lengths[x] in self._max_lengths for x in fresh)
+        if is_asked or sz.highest(size) >= LONGEST:
             size = self.limited(size)
         if sz.lowest(size) < 0 <= sz.highest(size):
             self.require_at_most(0, size, "got a negative size")
@@ -145,11 +153,23 @@ class Sizing:
 
     def advice(self, sizes: Sequence[Size]) -> str:
         """How to make a tensor of these sizes smaller, if its bounds come from data."""
-        sources = [symbol for size in sizes if isinstance(size, Dim) for symbol in self._from_data(size)]
-        largest = max(sources, key=lambda symbol: symbol.high, default=None)
-        return (
-            f"; its size depends on the data, so pass {self._flag(self.lengths[largest])}" if largest else ""
-        )
+        return self._advice(self._from_data(*sizes))
+
+    def require_useful(self, sizes: Sequence[Size], dtype: DType) -> None:
+        """Refuses a bound that only the worst case of the data would need, unless the user chose it."""
+        needed = 0 if sz.is_fixed(sizes) else math.prod(sz.largest(sizes)) * dtype.size
+        if needed > limits.MAX_UNASKED_BYTES and "*" not in self._max_lengths:
+            sources = self._from_data(*sizes)
+            if sources and not any(self.lengths[symbol] in self._max_lengths for symbol in sources):
+                cause = f"a tensor of up to {list(sz.largest(sizes))} would take {needed / 2**30:.1f} GiB"
+                raise UnboundedError(cause + self._advice(sources), [symbol.tensor for symbol in sources])
+
+    def idle_names(self) -> Iterator[str]:
+        """A fault for each maximum length that names no layer at which a size arises."""
+        for name in self._max_lengths:
+            if name != "*" and name not in self._limited_layers:
+                hint = suggestion(name, sorted(self._limited_layers))
+                yield f"--max-length names {name!r}, but no size depends on the data there{hint}"
 
     def require(self, condition: Expr, cause: str) -> None:
         """`cause` follows the layer's name in the message."""
@@ -218,8 +238,14 @@ class Sizing:
             return sz.maximum(a, b)
         return sz.minimum(sz.maximum(a, b), a * b)  # with a 0, the other is 0 or 1
 
-    def _from_data(self, size: Dim) -> list[Symbol]:
-        return [symbol for symbol in size.symbols if not symbol.is_given and symbol not in self._of_inputs]
+    def _from_data(self, *sizes: Size) -> list[Symbol]:
+        return [x for x in sz.symbols_of(sizes) if not x.is_given and x not in self._of_inputs]
+
+    def _advice(self, sources: Sequence[Symbol]) -> str:
+        if not sources:
+            return ""
+        largest = max(sources, key=lambda symbol: symbol.high)
+        return f"; its size depends on the data, so pass {self._flag(self.lengths[largest])}"
 
     def _unbounded(self, sources: Sequence[Symbol]) -> UnboundedError:
         cause = f"its size depends on the data and has no bound; pass {self._flag(self.layer)}"

@@ -114,6 +114,8 @@ def _folded(expr: Apply) -> Expr:
         return Const(expr.dtype, Grid((), {}).evaluate(expr).item())
     if expr.function == "where" and isinstance(first, Const):
         return expr.arguments[1 if first.value else 2]
+    if expr.function == "where" and (chosen := _chosen(*expr.arguments)) is not None:
+        return cast(chosen, expr.dtype)
     if expr.function in ("and", "or", "xor") and expr.dtype is DType.bool:
         for one, other in (expr.arguments, expr.arguments[::-1]):
             if isinstance(one, Const) and (not one.value or expr.function != "xor"):
@@ -132,6 +134,18 @@ def _folded(expr: Apply) -> Expr:
         size = _ARITHMETIC[expr.function](*sizes) if expr.function in _ARITHMETIC else None
     is_exact = size is not None and expr.dtype.is_integer and _fits(size, expr.dtype)
     return cast(size, expr.dtype) if is_exact and size is not None else expr
+
+
+def _chosen(test: Expr, *branches: Expr) -> Size | None:
+    """A choice between the two sizes that it compares, as a spelled-out minimum or a modulo has."""
+    if not isinstance(test, Apply) or test.function not in ("eq", "lt", "le"):
+        return None
+    compared, (then, otherwise) = tuple(map(as_size, test.arguments)), map(as_size, branches)
+    if then is None or otherwise is None or {then, otherwise} != set(compared):
+        return None
+    if test.function == "eq":
+        return otherwise
+    return sz.minimum(then, otherwise) if then == compared[0] else sz.maximum(then, otherwise)
 
 
 def _compared(function: str, difference: Size) -> bool | None:

@@ -7,6 +7,7 @@ from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.source import Specialization
 from cldnnc.ir.verify import verify
+from tests.frontends import ranged
 from tests.frontends.onnx.models import parse
 
 FRAME = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), np.uint8)
@@ -45,6 +46,19 @@ def test_a_planar_frame():
 def test_a_shape_in_either_order(shape):
     result = seen_by_model(["in:0:u8,nhwc"], "n, 3, h, w", shapes={"in:0": shape})
     np.testing.assert_array_equal(result, FRAME.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{"dims": {"n": "1..3", "h": "1..9", "w": "3..8"}}, {"shapes": {"x": ("1..3", "1..9", "3..8", 3)}}],
+)
+def test_frames_of_any_size(sizes, target):
+    model = parse("g (float[n, 3, h, w] x) => (y, z) { y = Neg(x)  z = GlobalAveragePool(x) }")
+    ours = ranged.on_device(model, conversions=["x:u8,nhwc,bgr,mean=1,2,3"], target=target, **sizes)
+    for frame in (FRAME, FRAME[:1, :2, :3]):
+        seen, results = (frame[..., ::-1] - [1.0, 2, 3]).transpose(0, 3, 1, 2), ours.run({"x": frame})
+        np.testing.assert_array_equal(results["y"], -seen)
+        np.testing.assert_allclose(results["z"], seen.mean((2, 3), keepdims=True), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,10 @@ import pytest
 from cldnnc import CompileError
 from tests.frontends.onnx.models import assert_same, check, in_onnx_runtime, on_device, relative_error
 
-# These need sizes that depend on data, real control flow, 4-bit types or ONNX Runtime's own operators.
+# These need 4-bit types or ONNX Runtime's own operators.
 REFUSED = {
-    "nms_keep_first", "filter_then_nms", "head_after_nms", "masked_scatter", "if_on_input_flag",
-    "loop_no_iterations", "loop_until_small", "int4_weights", "contrib_fused_products", "contrib_bert_layer",
-    "contrib_matmul_nbits", "contrib_quantized",
+    "int4_weights", "contrib_fused_products", "contrib_bert_layer", "contrib_matmul_nbits",
+    "contrib_quantized",
 }  # fmt: skip
 
 

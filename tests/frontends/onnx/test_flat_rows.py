@@ -6,6 +6,7 @@ import pytest
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import build_plan, lay_out
 from cldnnc.backend.plan.pool import Pool
+from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import find_target
 from cldnnc.ir import ops
 from tests.frontends.onnx.models import (
@@ -88,11 +89,12 @@ def test_the_mean_that_a_layer_norm_returns():
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_correction_costs_no_launch_and_no_pass(form):
-    laid_out = lay_out(lowered(model_of(FORMS[form], (64, 1, 768))), find_target("cpu-avx2"), Options())
+    graph = lowered(model_of(FORMS[form], (64, 1, 768)))
+    laid_out = lay_out(graph, find_target("cpu-avx2"), Options())
     (row,) = (node for node in laid_out.nodes if not node.is_view)
     assert isinstance(row.op, ops.Row)
     pool = Pool()
-    build_plan(laid_out, {}, pool)
+    build_plan(laid_out, interface(graph, {}), pool)
     assert sum(program.source.count("run = 0;") for program in pool.programs) == 2
 
 

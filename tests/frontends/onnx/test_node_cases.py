@@ -15,8 +15,8 @@ from tests.frontends.onnx.models import floats, ints, normal, one_node
 from tests.frontends.onnx.node_sweep import node_cases, run_case
 
 
-def outcomes_of(cases, target):
-    results = {case.name: run_case(case, target) for case in cases}
+def outcomes_of(cases, target, ranges=False):
+    results = {case.name: run_case(case, target, ranges) for case in cases}
     failed = {
         name: message for name, (outcome, message) in results.items() if outcome in ("wrong", "crashed")
     }
@@ -33,6 +33,22 @@ def test_every_case_is_right_or_refused_in_numpy():
 def test_a_sample_on_the_device():
     cases = node_cases()[::53]
     counts, failed = outcomes_of(cases, "auto")
+    assert not failed
+    assert counts["passed"] > 0.7 * len(cases)
+
+
+@pytest.mark.parametrize(
+    ("where", "every"),
+    [
+        ("reference", 7),
+        ("auto", 101),
+        pytest.param("reference", 1, marks=pytest.mark.slow),
+        pytest.param("auto", 1, marks=pytest.mark.slow),
+    ],
+)
+def test_cases_stay_right_when_their_axes_are_ranges(where, every):
+    cases = node_cases()[::every]
+    counts, failed = outcomes_of(cases, where, ranges=True)
     assert not failed
     assert counts["passed"] > 0.7 * len(cases)
 

@@ -101,6 +101,8 @@ class _OnnxSource:
                 return self._lower(spec, unrolls=True)
         if failure.not_constant:
             raise _needs_inputs(problems, builder, failure.not_constant)
+        for fault in () if problems.found else builder.sizing.idle_names():
+            problems.add("", fault)
         problems.raise_any()
         return builder.finish(outputs, self._metadata)
 

@@ -93,5 +93,7 @@ class _TopologySource:
                 problems.add("", f"the output {fault}")
         if not names and not problems.found:
             problems.add("", "it has no outputs")
+        for fault in () if problems.found else builder.sizing.idle_names():
+            problems.add("", fault)
         problems.raise_any()
         return builder.finish({name: tensors[name] for name in names})

@@ -1,13 +1,17 @@
-"""Views: operators that move elements to places known at compile time."""
+"""Views: operators that move elements to places that follow from sizes."""
+
+from functools import reduce
 
 from cldnnc.frontends.builder import Point
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.errors import NotConstantError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar
+from cldnnc.frontends.symbolic import simplified
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
-from cldnnc.ir.sizes import Dim, Sizes
+from cldnnc.ir.index import with_axis
+from cldnnc.ir.sizes import Dim, Size, Sizes
 
 
 @operator("Identity")
@@ -18,13 +22,32 @@ def identity(call: Call, x: Value) -> Value:
 @operator("Reshape")
 def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     sizes = call.sizes(shape)
-    if any(isinstance(size, Dim) and size.low < 0 for size in sizes):  # it might be -1
-        raise NotConstantError(shape)
     if not call["allowzero"]:
         if 0 in sizes[x.rank :]:
             raise ShapeError(f"the shape {sizes} copies an axis that {list(x.sizes)} does not have")
         sizes = [x.sizes[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    if any(isinstance(size, Dim) and size.low < 0 for size in sizes):
+        sizes = _resolved(call, x, sizes)
     return views.reshape(call.builder, x, sizes)
+
+
+def _resolved(call: Call, x: Tensor, sizes: list[Size]) -> list[Size]:
+    """Sizes of which the run will tell whether they are -1, or a 0 that copies an axis."""
+    sizing, count = call.builder.sizing, sz.product(x.sizes)
+    stated = [fn.cast(size, DType.i64) for size in sizes]
+    for axis, size in enumerate(() if call["allowzero"] else x.sizes[: len(sizes)]):
+        stated[axis] = simplified(fn.where(fn.equal(stated[axis], 0), size, stated[axis]))
+    unsure = [axis for axis, size in enumerate(sizes) if sz.lowest(size) < 0]
+    if len(unsure) == 1:
+        value, size = stated[unsure[0]], count // sz.product(with_axis(sizes, unsure[0], 1))
+        sizing.require(
+            fn.equal(value, -1) | fn.equal(value, size), "got a shape that its input does not fill"
+        )
+        return list(with_axis(sizes, unsure[0], size))
+    known = reduce(Expr.__mul__, map(abs, stated))
+    values = (fn.where(fn.equal(value, -1), count / known, value) for value in stated)
+    pairs = zip(sizes, values, strict=True)
+    return [size if sz.lowest(size) >= 0 else sizing.as_axis(sizing.size_of(value)) for size, value in pairs]
 
 
 @operator("Flatten")

@@ -1,0 +1,128 @@
+"""Sizes that depend on the data, and their maximum lengths."""
+
+import numpy as np
+import pytest
+
+import cldnnrt
+from tests.frontends import ranged
+from tests.frontends.onnx.models import (
+    assert_same,
+    floats,
+    in_onnx_runtime,
+    ints,
+    lowered,
+    normal,
+    parse,
+    refusal,
+)
+
+PICKED = "keep = Greater(x, zero)  picked = Compress<axis = 0>(x, keep)"
+FILLED = "g (int64[1] n) => (y) { y = ConstantOfShape(n) }"
+
+
+def picking(nodes, length=12):
+    return parse(
+        f"g (float[{length}] x) => (y) {{ {PICKED}  {nodes} }}", zero=np.float32(0), i0=ints(0), i1=ints(1)
+    )
+
+
+def with_positives(count, length=12):
+    return {"x": np.random.default_rng(count).permutation(count - 0.5 - np.arange(length, dtype=np.float32))}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ReduceSum(picked)",
+        "y = Softmax(picked)",
+        "y = Concat<axis = 0>(picked, x, picked)",
+        "rows = Unsqueeze(picked, i1)  y = Mul(rows, picked)",
+        "n = Shape(picked)  y, places = TopK(x, n)",
+        "n = Shape(picked)  y = Tile(picked, n)",
+        "places = NonZero(keep)  t = Transpose(places)  minus = Neg(picked)  y = ScatterND(x, t, minus)",
+        'boxes = Unsqueeze(picked, i0)  y = Einsum<equation = "ai,aj->ij">(boxes, boxes)',
+    ],
+)
+def test_a_length_flows_on(nodes):
+    model = picking(nodes)
+    ours = ranged.in_numpy(lowered(model))
+    for count in (12, 5, 1, 0):
+        assert_same(ours.run(with_positives(count)), in_onnx_runtime(model, with_positives(count)))
+
+
+@pytest.mark.parametrize("name", ["*", "picked"])
+def test_a_maximum_holds_where_the_size_arises_and_derived_sizes_follow(name):
+    graph = lowered(picking("y = Concat<axis = 0>(picked, picked)"), max_lengths={name: 4})
+    assert graph.outputs["y"].tensor.shape == (8,)
+
+
+def test_a_name_wins_over_the_maximum_for_all():
+    assert lowered(picking("y = Neg(picked)"), max_lengths={"*": 3, "picked": 7}).outputs[
+        "y"
+    ].tensor.shape == (7,)
+
+
+@pytest.mark.parametrize("name", ["*", "y"])
+def test_a_maximum_also_lowers_the_bound_that_a_type_gives(name):
+    model = parse("g (uint8[1] n) => (y) { wide = Cast<to = 7>(n)  y = ConstantOfShape(wide) }")
+    assert lowered(model).outputs["y"].tensor.shape == (255,)
+    assert lowered(model, max_lengths={name: 9}).outputs["y"].tensor.shape == (9,)
+
+
+def test_a_name_at_which_no_size_arises_is_refused():
+    model = picking("y = Neg(picked)")
+    assert "did you mean 'picked'" in refusal(model, max_lengths={"pickd": 4})
+    assert "the choices are 'picked'" in refusal(model, max_lengths={"y": 4})
+
+
+def test_a_size_with_no_bound_asks_for_one():
+    message = refusal(parse(FILLED))
+    assert "has no bound; pass --max-length y=N" in message and "ConstantOfShape" in message
+
+
+def test_a_bound_too_large_to_be_of_use_asks_for_another():
+    model = picking("rows = Unsqueeze(picked, i1)  y = Mul(rows, picked)", 100_000)
+    message = refusal(model)
+    assert "would take" in message and "pass --max-length picked=N" in message
+    assert lowered(model, max_lengths={"picked": 100}).outputs["y"].tensor.shape == (100, 100)
+
+
+def test_a_run_past_the_maximum_raises_and_the_model_stays_usable(target):
+    model = picking("y = Softmax(picked)")
+    ours = ranged.on_device(model, max_length=4, target=target)
+    for count in (4, 0, 2):
+        with pytest.raises(cldnnrt.InputError, match=r"'picked'.*maximum length of 4"):
+            ours.run(with_positives(5))
+        assert_same(ours.run(with_positives(count)), in_onnx_runtime(model, with_positives(count)))
+
+
+@pytest.mark.parametrize(("count", "cause"), [(-1, "negative size"), (1 << 40, "maximum length")])
+def test_a_size_that_no_tensor_can_have_raises(count, cause):
+    with pytest.raises(cldnnrt.InputError, match=cause):
+        ranged.in_numpy(lowered(parse(FILLED), max_lengths={"*": 8})).run({"n": ints(count)})
+
+
+@pytest.mark.parametrize(
+    ("declared", "nodes", "given", "wrong"),
+    [
+        ("int64[2] s", "y = Reshape(x, s)", [ints(6, 4), ints(-1, 3), ints(0, -1), ints(24, 1)], ints(5, 5)),
+        ("int64[1] s", "y = Reshape(x, s)", [ints(24), ints(-1)], ints(23)),
+        ("int64[1] s", "y, places = TopK(x, s)", [ints(6), ints(1), ints(0)], ints(7)),
+        ("int64[2] s", "y = Tile(x, s)", [ints(2, 3), ints(0, 1)], ints(25, 1)),
+        ("int64[4] s", "y = Pad(x, s)", [ints(1, 0, 2, 3), ints(0, -2, -1, 1)], ints(0, 0, 0, 99)),
+        ("int64[2] s", 'y = Resize(x, "", "", s)', [ints(9, 5), ints(3, 24)], ints(25, 1)),
+        (
+            "float[2] s",
+            'y = Resize<mode = "linear">(x, "", s)',
+            [floats(2, 0.7), floats(1, 3.3)],
+            floats(0, 1),
+        ),
+    ],
+)
+def test_sizes_that_an_input_gives(declared, nodes, given, wrong):
+    model, x = parse(f"g (float[4, 6] x, {declared}) => (y) {{ {nodes} }}"), normal(4, 6)
+    ours = ranged.in_numpy(lowered(model, max_lengths={"*": 24}))
+    for sizes in given:
+        assert_same(ours.run({"x": x, "s": sizes}), in_onnx_runtime(model, {"x": x, "s": sizes}))
+    with pytest.raises(cldnnrt.InputError, match="'y'"):
+        ours.run({"x": x, "s": wrong})
