@@ -169,6 +169,21 @@ def test_tune_measures_at_the_typical_size(files, target, tmp_path, monkeypatch)
     assert "matches no layer" in cldnnc("compile", files[0], "-o", "m.pkg", "--tuning", "t.json", *other).err
 
 
+def test_a_loop_over_a_range_is_tuned_and_profiled(monkeypatch):
+    model = parse(
+        "g (float[t, 1, 8] x) => (float[t, 1, 1, 6] y) { y = LSTM<hidden_size = 6>(x, w, r) }",
+        w=normal(1, 24, 8), r=normal(1, 24, 6),
+    )  # fmt: skip
+    onnx.save(model, "m.onnx")
+    every = measure.candidates
+    monkeypatch.setattr(measure, "candidates", lambda node, context: every(node, context)[:1])
+    finished = cldnnc("tune", "m.onnx", "-o", "t.json", "--dim", "t=1..40", "--budget", 9999)
+    assert "left out" not in finished.err and "none is left" in finished.out
+    cldnnc("compile", "m.onnx", "-o", "m.pkg", "--dim", "t=1..40", "--tuning", "t.json")
+    (plan,) = cldnnc("bench", "m.pkg", "--runs", 1, "--profile", "--json").json()["plans"]
+    assert [row["flops"] for row in plan["profile"] if row["operation"] == "matmul"] == [2 * 20 * 8 * 24, 0]
+
+
 def test_the_onnx_backend_compiles_a_range_once(monkeypatch):
     loads, load = [], cldnnrt.load
     monkeypatch.setattr(cldnnrt, "load", lambda *given, **more: loads.append(1) or load(*given, **more))

@@ -46,7 +46,7 @@ def first_divergence(case: Case) -> str:
     unchecked: list[str] = []
     for group in plan.groups:
         if (key := key_of(group)) is None or key not in expected:
-            unchecked += group.layers
+            unchecked = list(dict.fromkeys([*unchecked, *group.layers]))
             continue
         if difference := compared(results[key], expected[key]).difference:
             doubt = f" (or the unchecked {unchecked} before it)" if unchecked else ""

@@ -22,7 +22,8 @@ class _GroupTime(BaseModel):
     bytes: int = Field(0, ge=0, lt=1 << 63)
 
     def timed(self, group: Group) -> Group:
-        return replace(group, flops=self.flops, bytes_moved=self.bytes) if group.typical_work else group
+        is_given = {"flops", "bytes"} <= self.model_fields_set
+        return replace(group, flops=self.flops, bytes_moved=self.bytes) if is_given else group
 
 
 class _PlanTimes(BaseModel):

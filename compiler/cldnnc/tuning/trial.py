@@ -90,9 +90,9 @@ class Trial:
     def _length(self, root: Tensor) -> int:
         return self._context.storage.nbytes(root) // root.dtype.size
 
-    def _positions(self, tensor: Tensor) -> Array:
+    def _positions(self, tensor: Tensor, is_whole: bool = False) -> Array:
         address = self._context.storage.address(tensor, axes(tensor.shape))
-        return positions(address, tensor.shape, actual(tensor.sizes, self._sizes))
+        return positions(address, tensor.shape, None if is_whole else actual(tensor.sizes, self._sizes))
 
     @cached_property
     def _buffers(self) -> dict[Tensor, Array]:
@@ -116,7 +116,9 @@ class Trial:
     def _expected(self) -> tuple[Array, Array]:
         """Where the output's elements lie, and their values by the reference."""
         root = self._context.storage.root
-        values = {tensor: self._buffers[root(tensor)][self._positions(tensor)] for tensor in self._sources}
+        # Typical lengths need not fit each other, so the node may read past a source's.
+        is_whole = not all(symbol.is_given for symbol in self._node.symbols)
+        values = {x: self._buffers[root(x)][self._positions(x, is_whole)] for x in self._sources}
         return self._positions(self._node.output), reference.evaluate_node(self._node, values | self._sizes)
 
     def _fault(self, buffer: Array) -> str | None:
