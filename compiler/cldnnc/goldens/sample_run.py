@@ -75,7 +75,7 @@ def run_sample(
         )
 
     def is_wanted(node: Node) -> bool:
-        is_useless = precision != "f16" and not ties.open_lengths.isdisjoint(reads(node))
+        is_useless = precision != "f16" and not trials.abandoned.isdisjoint(reads(node))
         return not can_afford or (not is_useless and can_afford(node, trials.sizes))
 
     def keep_sources(node: Node, kept: deque[tuple[Tensor, Array, Array]]) -> None:
