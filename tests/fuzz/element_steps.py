@@ -10,6 +10,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.index import axes, with_axis
 from cldnnc.ir.layout import FORMATS
+from cldnnc.ir.sizes import Dim, minimum
 
 TYPES = (DType.f32, DType.f16, DType.i8, DType.u8, DType.i32, DType.i64)
 
@@ -34,15 +35,15 @@ def _partner(draft, x, among=None):
     """A tensor of the type of `x` that broadcasts with it."""
 
     def fits(other):
-        pairs = zip(x.shape[::-1], other.shape[::-1], strict=False)
+        pairs = zip(x.sizes[::-1], other.sizes[::-1], strict=False)
         return other.dtype is x.dtype and all(a == b or 1 in (a, b) for a, b in pairs)
 
     others = [other for other in draft.pool_of_tensors if other is not x and fits(other)]
     others = [other for other in others if among is None or other in among]
     if others and draft.chance(0.75):
         return draft.one_of(*others)
-    shape = [draft.one_of(1, extent) for extent in x.shape[draft.between(0, 1) :]]
-    return draft.one_of(draft.new_input, draft.new_constant)(draft.one_of(shape, x.shape), x.dtype)
+    shape = [draft.one_of(1, extent) for extent in x.sizes[draft.between(0, 1) :]]
+    return draft.one_of(draft.new_input, draft.new_constant)(draft.one_of(shape, x.sizes), x.dtype)
 
 
 def unary(draft):
@@ -62,8 +63,8 @@ def with_own_view(draft):
     x = numbers(draft)
     axis = draft.between(0, x.rank - 1)
     if draft.chance(0.5):
-        return draft.add(x, views.narrow(draft, x, axis, range(x.shape[axis])[::-1]))
-    return draft.add(x, views.reshape(draft, views.permute(draft, x, range(x.rank)[::-1]), x.shape))
+        return draft.add(x, views.narrow(draft, x, axis, views.Cells(x.sizes[axis] - 1, x.sizes[axis], -1)))
+    return draft.add(x, views.reshape(draft, views.permute(draft, x, range(x.rank)[::-1]), x.sizes))
 
 
 def comparison(draft):
@@ -94,6 +95,8 @@ def declare_format(draft, tensor):
 
 def reshape(draft):
     x = draft.pick()
+    if not x.is_fixed:
+        return views.reshape(draft, x, _regrouped(draft, x.sizes))
     shape, left = [], x.size
     if draft.chance(0.5):
         shape = list(x.shape[: draft.between(0, x.rank - 1)])
@@ -104,6 +107,20 @@ def reshape(draft):
     return views.reshape(draft, x, (*shape, left))
 
 
+def _regrouped(draft, sizes):
+    """The same factors, split or joined, and now and then in another order."""
+    factors = []
+    for size in sizes:
+        part = draft.one_of(*(n for n in range(1, 9) if size % n == 0))
+        factors += [size // part, part] if part > 1 or draft.chance(0.2) else [size]
+    if draft.chance(0.2):
+        factors = [factors[at] for at in draft.rng.permutation(len(factors))]
+    while len(factors) > 1 and (len(factors) > 5 or draft.chance(0.6)):
+        at = draft.between(0, len(factors) - 2)
+        factors[at : at + 2] = [factors[at] * factors[at + 1]]
+    return factors
+
+
 def permute(draft):
     x = draft.pick(lambda tensor: tensor.rank > 1)
     return views.permute(draft, x, list(map(int, draft.rng.permutation(x.rank))))
@@ -112,10 +129,21 @@ def permute(draft):
 def crop(draft):
     x = draft.pick()
     for axis in draft.one_of([min(1, x.rank - 1)], draft.some_axes(x.rank)):
+        if isinstance(size := x.sizes[axis], Dim):
+            ends = draft.one_of((0, -1), (1, size), (-3, size), (0, 5), (0, size // 2), (size // 2, size))
+            x = views.narrow(draft, x, axis, views.Cells.sliced(size, *ends, draft.one_of(1, 1, 2)))
+            continue
         start = draft.one_of(0, draft.between(0, x.shape[axis] // 2), x.shape[axis] // 32 * 16)
         cells = range(start, draft.one_of(x.shape[axis], draft.between(start + 1, x.shape[axis])))
         x = views.narrow(draft, x, axis, cells[:: draft.one_of(1, 1, 1, 1, 2, -1)])
     return x
+
+
+def shortening(draft):
+    x = draft.pick()
+    axis = draft.between(0, x.rank - 1)
+    length = draft.new_length(x.sizes[axis])
+    return views.narrow(draft, x, axis, views.Cells(draft.one_of(0, 0, x.sizes[axis] - length), length))
 
 
 def grow(draft):
@@ -129,8 +157,10 @@ def grow(draft):
         case "tile":
             return views.tile(draft, x, amounts(1, 3, 1))
         case "expand":
-            return views.expand(draft, x, [draft.between(2, 9) if n == 1 else n for n in x.shape])
+            return views.expand(draft, x, [draft.between(2, 9) if n == 1 else n for n in x.sizes])
         case mode:
+            for axis in chosen if mode != "constant" else ():
+                _require_filled(draft, x, axis)
             return views.pad(draft, x, amounts(0, 3, 0), amounts(0, 3, 0), mode, draft.one_of(0, 2))
 
 
@@ -141,11 +171,11 @@ def concatenation(draft):
         other
         for other in draft.pool_of_tensors
         if (other.dtype, other.rank) == (x.dtype, x.rank)
-        and with_axis(other.shape, axis, 0) == with_axis(x.shape, axis, 0)
+        and with_axis(other.sizes, axis, 0) == with_axis(x.sizes, axis, 0)
     ]
     parts = [x, *(draft.one_of(*others) for _ in range(draft.between(1, 3)))]
     if draft.chance(0.2):
-        parts.append(draft.new_constant(with_axis(x.shape, axis, draft.between(1, 3)), x.dtype))
+        parts.append(draft.new_constant(with_axis(x.sizes, axis, draft.between(1, 3)), x.dtype))
     return views.concat(draft, [parts[at] for at in draft.rng.permutation(len(parts))], axis)
 
 
@@ -166,38 +196,50 @@ def ranking(draft):
     x = exact(draft)
     axis = draft.between(0, x.rank - 1)
     if draft.chance(0.5):
+        _require_filled(draft, x, axis)
         positions = reductions.arg_extreme(draft, x, draft.one_of("max", "min"), axis, draft.chance(0.5))
     else:
         positions = reductions.top_positions(
-            draft, x, axis, draft.between(1, x.shape[axis]), draft.chance(0.5)
+            draft, x, axis, minimum(draft.between(1, x.shape[axis]), x.sizes[axis]), draft.chance(0.5)
         )
-    source = draft.pick(lambda tensor: tensor.shape == x.shape)
+    source = draft.pick(lambda tensor: tensor.sizes == x.sizes)
     return positions if draft.chance(0.4) else views.take_along(draft, source, positions, axis)
 
 
 def gather(draft):
     x = draft.pick()
     indices = draft.one_of(draft.new_input, draft.new_constant)((draft.between(1, 20),), DType.i64)
-    return views.take(draft, x, indices, draft.between(0, x.rank - 1))
+    axis = draft.between(0, x.rank - 1)
+    if isinstance(size := x.sizes[axis], Dim):  # past its extent an axis holds anything
+        _require_filled(draft, x, axis)
+        indices = draft.elementwise(lambda index: fn.apply("rem", index, size), indices)
+    return views.take(draft, x, indices, axis)
+
+
+def _require_filled(draft, x, axis):
+    draft.sizing.require_at_most(1, x.sizes[axis], "got an empty axis")
 
 
 def scatter(draft):
     x = numbers(draft)
     updates, axis = (
-        draft.pick(lambda t: (t.shape, t.dtype) == (x.shape, x.dtype)),
+        draft.pick(lambda t: (t.sizes, t.dtype) == (x.sizes, x.dtype)),
         draft.between(0, x.rank - 1),
     )
     step = axes(x.shape, "r")
-    place = draft.new_input((x.shape[axis],), DType.i32)[step[axis]]
+    place = draft.new_input((x.sizes[axis],), DType.i32)[step[axis]]
     places = with_axis([fn.position(index) for index in step], axis, place)
     combine = draft.one_of(None, "add", "max")
-    op = ops.Scatter(x.shape, ops.Operand.of(x), x.shape, places, updates[step], combine, unique=False)
-    return draft.emit(op, x.dtype)
+    counts = () if x.is_fixed else x.sizes
+    op = ops.Scatter(
+        x.shape, ops.Operand.of(x), x.shape, places, updates[step], combine, False, counts=counts
+    )
+    return draft.emit(op, x.dtype, sizes=x.sizes)
 
 
 def memory(draft):
     """Adds what a tensor was in the run before. The reference's noise cannot follow it, so it is exact."""
-    x = draft.pick(lambda tensor: tensor in draft.exact and tensor.dtype.is_float)
+    x = draft.pick(lambda tensor: tensor in draft.exact and tensor.dtype.is_float and tensor.is_fixed)
     state = draft.new_state(x)
     draft.update_state(state, x)
     return draft.add(state, x)
@@ -208,3 +250,4 @@ STEPS = {
     permute: 3, crop: 3, grow: 2, concatenation: 6, reduction: 3, running_fold: 0.7, ranking: 1, gather: 1,
     scatter: 0.7, memory: 0.5,
 }  # fmt: skip
+STEPS_OF_RANGES = {shortening: 2}

@@ -15,6 +15,7 @@ from tests.fuzz import element_steps, layer_steps
 from tests.fuzz.draft import MAX_ELEMENTS, Draft
 
 _STEPS = layer_steps.STEPS | element_steps.STEPS
+_RUNS_OF_RANGES = 3
 _SIDES = (1, 2, 3, 5, 7, 8, 9, 13, 14, 16, 17, 23, 28, 32, 35, 56)
 _LENGTHS = (1, 5, 16, 33, 64, 77, 128, 197, 256)
 
@@ -22,25 +23,26 @@ _LENGTHS = (1, 5, 16, 33, 64, 77, 128, 197, 256)
 @dataclass(frozen=True)
 class Case:
     graph: Graph
-    inputs: dict
+    runs: list  # the inputs of each, all on one model
     options: dict
     exact: set  # the tensors that are the same in every precision
 
 
-def generate(seed):
-    draft = Draft(seed)
+def generate(seed, with_ranges=False):
+    draft = Draft(seed, _RUNS_OF_RANGES if with_ranges else 1)
     dtype = draft.one_of(*[DType.f32] * 7, DType.f16, DType.f16, draft.one_of(*element_steps.TYPES))
-    shape = _input_shape(draft)
+    shape = _opened(draft, _input_shape(draft)) if with_ranges else _input_shape(draft)
     for _ in range(draft.one_of(1, 1, 2)):
         draft.pool_of_tensors.append(draft.new_input(shape, dtype))
         if draft.chance(0.25):
             element_steps.declare_format(draft, draft.pool_of_tensors[-1])
 
     # Each graph has its own taste, so that some are all views and some all products.
-    weights = np.array(list(_STEPS.values())) * draft.rng.exponential(size=len(_STEPS))
+    steps = _STEPS | element_steps.STEPS_OF_RANGES if with_ranges else _STEPS
+    weights = np.array(list(steps.values())) * draft.rng.exponential(size=len(steps))
     wanted = len(draft.pool_of_tensors) + draft.between(2, 12)
     for attempt in range(200):
-        step = list(_STEPS)[draft.rng.choice(len(_STEPS), p=weights / weights.sum())]
+        step = list(steps)[draft.rng.choice(len(steps), p=weights / weights.sum())]
         with suppress(ShapeError), draft.layer(f"{step.__name__}{attempt}"):
             tensor = _tamed(draft, step(draft))
             if tensor not in draft.pool_of_tensors:
@@ -49,9 +51,10 @@ def generate(seed):
             break
 
     graph = draft.done(*_outputs(draft))
-    inputs = {name: draft.values[tensor] for name, tensor in graph.inputs.items()}
+    runs = [{name: values[tensor] for name, tensor in graph.inputs.items()} for values in draft.runs]
+    runs *= 2 if graph.states and not with_ranges else 1
     precision = draft.one_of("native", "native", "native", "tf32", "f16", "f16")
-    return Case(graph, inputs, {"precision": precision, "optimize": draft.chance(0.9)}, draft.exact)
+    return Case(graph, runs, {"precision": precision, "optimize": draft.chance(0.9)}, draft.exact)
 
 
 def _input_shape(draft):
@@ -68,11 +71,21 @@ def _input_shape(draft):
             return shape
 
 
+def _opened(draft, shape):
+    """With ranges on some axes, and seldom on the one that layers take for their features."""
+    features = len(shape) - 1 if len(shape) < 4 else 1
+    sizes = [
+        draft.new_range(max(size, 2)) if draft.chance(0.15 if axis == features else 0.65) else size
+        for axis, size in enumerate(shape)
+    ]
+    return sizes if draft.sizing.ranges else [draft.new_range(shape[0] + 1), *shape[1:]]
+
+
 def _tamed(draft, tensor):
     """Brings large values back near 1, where the next step is well conditioned."""
     if tensor not in draft.values:
         raise ShapeError("the step gave a constant")
-    peak = float(np.abs(draft.values[tensor].astype(np.float64)).max())
+    peak = max(float(np.abs(values[tensor].astype(np.float64)).max(initial=0)) for values in draft.runs)
     if tensor.dtype.is_float and peak > 40:
         return draft.elementwise(lambda value: value * (4 / peak), tensor)
     if peak > 1000:

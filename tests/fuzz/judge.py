@@ -6,9 +6,11 @@ import numpy as np
 
 import cldnnrt
 from cldnnc.bundle import debug
+from cldnnc.goldens.sample_sizes import size_values
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.reference import Interpreter, evaluate_node
+from cldnnc.reference.interpreter import given_sizes
 from tests.support.graphs import compiled
 from tests.support.simulation import Simulation
 
@@ -34,13 +36,14 @@ def check_without_device(case, target):
 
 def compare_runs(case, run):
     reference, state = Interpreter(case.graph), {item.tensor: item.initial for item in case.graph.states}
-    for number in range(2 if state else 1):
-        values = state | {case.graph.inputs[name]: array for name, array in case.inputs.items()}
+    for number, inputs in enumerate(case.runs):
+        values = state | {case.graph.inputs[name]: array for name, array in inputs.items()}
+        values |= size_values(case.graph, given_sizes(case.graph, inputs))
         noisy = [_noisy_run(case, values, np.random.default_rng(seed)) for seed in range(_NOISY_RUNS)]
-        actual = run(case.inputs)
-        for name, expected in reference.run(case.inputs).items():
+        actual = run(inputs)
+        for name, expected in reference.run(inputs).items():
             tensor = case.graph.outputs[name].tensor
-            spread = max(_distance(other[tensor], expected).max() for other in noisy)
+            spread = max(_distance(other[tensor], expected).max(initial=0) for other in noisy)
             _compare(f"run {number}, {name} ({tensor.name})", actual[name], expected, _MARGIN * spread)
         state = {item.tensor: noisy[0][item.update] for item in case.graph.states}
 
@@ -67,7 +70,7 @@ def _noisy_run(case, inputs, rng):
     values = dict(inputs)
     for node in case.graph.nodes:
         result = evaluate_node(node, values)
-        if node.output not in case.exact:
+        if node.output not in case.exact and result.dtype.kind == "f" and result.size:
             is_half = any(tensor.dtype is DType.f16 for tensor in (node.output, *node.inputs))
             rounding = _ROUNDING["f16" if is_half else case.options["precision"]]
             # The error of a sum follows its terms, however they cancel.
@@ -81,4 +84,4 @@ def _noisy_run(case, inputs, rng):
 
 
 def _magnitude(values):
-    return float(np.abs(values, dtype=np.float32).mean())
+    return float(np.abs(values, dtype=np.float32).mean()) if values.size else 0.0

@@ -9,6 +9,7 @@ from cldnnc.frontends.lowering.deconvolution import deconvolution as transposed_
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError
+from cldnnc.ir.sizes import largest, product
 from tests.fuzz import element_steps
 
 FEATURES = (1, 2, 3, 4, 7, 8, 15, 16, 16, 17, 24, 31, 32, 32, 33, 48, 63, 64, 64, 65, 96, 128, 130)
@@ -90,7 +91,7 @@ def deconvolution(draft):
     window = _windows(draft, x, 4)
     shape, groups = _filters(draft, x, window)
     sizes = [
-        (n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], window, strict=True)
+        (n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.sizes[2:], window, strict=True)
     ]
     weights = _weights(draft, shape, math.prod(shape[1:]), x)
     return _tail(draft, transposed_convolution(draft, x, weights, window, sizes, groups))
@@ -112,7 +113,7 @@ def integer_product(draft):
 def dense(draft):
     x = floats(draft)
     if draft.chance(0.25) and x.size // x.shape[0] <= 4096:
-        x = views.reshape(draft, x, (x.shape[0], -1))
+        x = views.reshape(draft, x, (x.sizes[0], product(x.sizes[1:])))
     depth, features = x.shape[-1], draft.one_of(*FEATURES, 256, 384)
     if depth * features > 1 << 20:
         raise ShapeError("too many weights")
@@ -126,10 +127,10 @@ def dense(draft):
 
 def matmul(draft):
     x = floats(draft, range(2, 6))
-    batch = [draft.one_of(1, extent) for extent in x.shape[draft.between(0, x.rank - 2) : -2]]
-    shape = (*batch, x.shape[-1], draft.one_of(*FEATURES))
-    if draft.chance(0.5) or math.prod(shape) > 50_000:
-        other = linear.transposed(draft, draft.pick(lambda t: t.shape == x.shape and t.dtype is x.dtype))
+    batch = [draft.one_of(1, extent) for extent in x.sizes[draft.between(0, x.rank - 2) : -2]]
+    shape = (*batch, x.sizes[-1], draft.one_of(*FEATURES))
+    if draft.chance(0.5) or math.prod(largest(shape)) > 50_000:
+        other = linear.transposed(draft, draft.pick(lambda t: t.sizes == x.sizes and t.dtype is x.dtype))
     else:
         other = draft.one_of(draft.new_input, draft.new_constant)(shape, x.dtype)
     pair = (x, other) if draft.chance(0.7) else (linear.transposed(draft, other), linear.transposed(draft, x))
@@ -138,8 +139,8 @@ def matmul(draft):
 
 def attention(draft):
     x = draft.pick(lambda tensor: tensor.dtype.is_float and tensor.rank == 3 and tensor.shape[2] <= 256)
-    batch, length, width = x.shape
-    mask_shape = draft.one_of(None, (batch, 1, 1, length), (length, length) if length < 200 else None)
+    (batch, length, _), width = x.sizes, x.shape[2]
+    mask_shape = draft.one_of(None, (batch, 1, 1, length), (length, length) if x.shape[1] < 200 else None)
     mask = mask_shape and draft.new_input(mask_shape, x.dtype)
     return draft.one_of(draft.attention, draft.encoder_layer)(
         x, math.gcd(width, draft.one_of(1, 2, 3, 4)), mask
@@ -163,7 +164,7 @@ def pooling(draft):
     x = draft.pick(lambda tensor: tensor.rank in (3, 4, 5) and tensor.dtype is not DType.bool)
     mode = draft.one_of("max", "average", "average_no_padding") if x.dtype.is_float else "max"
     window = _windows(draft, x, 4)
-    return windows.pool(draft, x, mode, window, windows.window_counts(x, window, draft.chance(0.5)))
+    return windows.pool(draft, x, mode, window, windows.window_counts(draft, x, window, draft.chance(0.5)))
 
 
 def normalisation(draft):

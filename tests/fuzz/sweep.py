@@ -22,12 +22,12 @@ from tests.support.gpu import runnable
 _SECONDS_PER_GRAPH = 180
 
 
-def check(seed, target, device, show, stand_ins):
+def check(seed, target, device, show, stand_ins, with_ranges):
     """What is wrong with the graph of `seed`, or None."""
     signal.alarm(_SECONDS_PER_GRAPH)  # ends the process, even inside a driver
     options = None
     try:
-        case = generate(seed)
+        case = generate(seed, with_ranges)
         options = case.options
         if stand_ins:
             options["persistent"] = False  # other drivers do not take its barriers and waits
@@ -86,13 +86,21 @@ def main():
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no graph after this time")
     parser.add_argument("--show", action="store_true", help="print each graph, and whole tracebacks")
     parser.add_argument("--stand-ins", action="store_true", help="run an NVIDIA target on another device")
+    parser.add_argument("--ranges", action="store_true", help="give the inputs ranges, and run three sizes")
     given = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if given.device not in (None, "none"):
         os.environ["CLDNN_DEVICE"] = given.device  # the target `auto` follows it
     start, seeds = time.monotonic(), range(given.first, given.first + given.count)
     passed = sweep(
-        seeds, given.workers, given.seconds, given.target, given.device, given.show, given.stand_ins
+        seeds,
+        given.workers,
+        given.seconds,
+        given.target,
+        given.device,
+        given.show,
+        given.stand_ins,
+        given.ranges,
     )
     failed = sorted(seed for seed, has_passed in passed.items() if not has_passed)
     print(f"{len(passed)} graphs in {time.monotonic() - start:.0f} s; {len(failed)} failed:", *failed)

@@ -19,6 +19,16 @@ def test_without_a_device(seed):
     judge.check_without_device(generate(seed), list(TARGETS)[seed % len(TARGETS)])
 
 
+@pytest.mark.parametrize("seed", range(300, 306))
+def test_ranges_on_a_device(seed, target):
+    judge.check_on_device(generate(seed + 100 * (target == "generic"), with_ranges=True), target)
+
+
+@pytest.mark.parametrize("seed", range(500, 536))
+def test_ranges_without_a_device(seed):
+    judge.check_without_device(generate(seed, with_ranges=True), list(TARGETS)[seed % len(TARGETS)])
+
+
 @pytest.mark.parametrize("fault", [np.nan, 0.01])
 def test_one_wrong_element_is_noticed(fault):
     cases = (generate(seed) for seed in range(50))

@@ -66,18 +66,18 @@ class Net(Builder):
         return self.elementwise(lambda v, gain: v * (gain + 1.0), y, self.weights(x.shape[-1], scale=0.1))
 
     def attention(self, x, heads, mask=None):
-        batch, length, width = x.shape
+        (batch, length, _), width = x.sizes, x.shape[2]
 
         def split(order):
             return views.permute(
-                self, views.reshape(self, self.dense(x, width), (batch, length, heads, -1)), order
+                self, views.reshape(self, self.dense(x, width), (batch, length, heads, width // heads)), order
             )
 
         scores = linear.matmul(self, split((0, 2, 1, 3)), split((0, 2, 3, 1)))
         scores = self.elementwise(lambda score: score / math.sqrt(width // heads), scores)
         scores = scores if mask is None else self.add(scores, mask)
         mixed = linear.matmul(self, reductions.softmax(self, scores, [3]), split((0, 2, 1, 3)))
-        return self.dense(views.reshape(self, views.permute(self, mixed, (0, 2, 1, 3)), x.shape), width)
+        return self.dense(views.reshape(self, views.permute(self, mixed, (0, 2, 1, 3)), x.sizes), width)
 
     def encoder_layer(self, x, heads, mask=None):
         x = self.layer_norm(self.add(x, self.attention(x, heads, mask)))
@@ -89,7 +89,7 @@ class Net(Builder):
         y = self.relu(self.batch_norm(self.conv(x, features // 4)))
         y = self.relu(self.batch_norm(self.conv(y, features // 4, 3, stride)))
         y = self.batch_norm(self.conv(y, features))
-        return self.relu(self.add(y, x if x.shape == y.shape else self.conv(x, features, 1, stride)))
+        return self.relu(self.add(y, x if x.sizes == y.sizes else self.conv(x, features, 1, stride)))
 
     def inception(self, x, features):
         narrow = self.relu(self.conv(x, features))
