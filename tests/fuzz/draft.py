@@ -15,8 +15,7 @@ from cldnnc.reference.expressions import actual
 from tests.support.layers import Net
 
 MAX_ELEMENTS = 200_000
-MAX_TERMS = 4_000_000
-MAX_PRODUCTS = 150_000_000
+_TERMS_PER_ELEMENT, _PRODUCTS_PER_ELEMENT = 20, 750
 MAX_VALUE = 10_000  # well within f16
 _NEVER_ROUND = COMPARISONS | {
     "min",
@@ -39,8 +38,9 @@ class Draft(Net):
     ranges knows the values of several `runs`, and a step must fit them all.
     """
 
-    def __init__(self, seed, runs=1):
+    def __init__(self, seed, runs=1, most_elements=MAX_ELEMENTS):
         super().__init__(seed)
+        self.most_elements = most_elements
         self.runs = [{} for _ in range(runs)]
         self.values = self.runs[0]
         self.exact = set()
@@ -114,7 +114,8 @@ class Draft(Net):
         depth = op.left.shape[-1] if isinstance(op, ops.MatMul) else 1
         depth = math.prod(op.weights.shape[1:]) if isinstance(op, ops.Conv) else depth
         terms = size * math.prod(op.extents) if isinstance(op, ops.Reduction) else size
-        if not 0 < size <= MAX_ELEMENTS or terms > MAX_TERMS or size * depth > MAX_PRODUCTS:
+        work = max(size, terms / _TERMS_PER_ELEMENT, size * depth / _PRODUCTS_PER_ELEMENT)
+        if not size or work > self.most_elements:
             raise ShapeError("too large or empty")
         tensor = super().emit(op, dtype, value, sizes)
         if not (node := self._nodes.get(tensor)):

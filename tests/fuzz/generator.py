@@ -28,8 +28,8 @@ class Case:
     exact: set  # the tensors that are the same in every precision
 
 
-def generate(seed, with_ranges=False):
-    draft = Draft(seed, _RUNS_OF_RANGES if with_ranges else 1)
+def generate(seed, with_ranges=False, most_elements=MAX_ELEMENTS):
+    draft = Draft(seed, _RUNS_OF_RANGES if with_ranges else 1, most_elements)
     dtype = draft.one_of(*[DType.f32] * 7, DType.f16, DType.f16, draft.one_of(*element_steps.TYPES))
     shape = _opened(draft, _input_shape(draft)) if with_ranges else _input_shape(draft)
     for _ in range(draft.one_of(1, 1, 2)):
@@ -67,7 +67,7 @@ def _input_shape(draft):
             (length, draft.one_of(features, 384, 1000, 4099, 20_000)),
             (batch, features, *(draft.between(1, 9) for _ in range(draft.between(3, 4)))),
         )
-        if math.prod(shape) <= MAX_ELEMENTS // 2:
+        if math.prod(shape) <= draft.most_elements // 2:
             return shape
 
 

@@ -280,6 +280,7 @@ class Check(Op):
     high: Expr
     active: Expr
     message: str
+    later_messages: tuple[str, ...] = ()  # where each point is a check of its own
 
     @property
     def failed(self) -> Expr:

@@ -16,6 +16,7 @@ from cldnnc.passes.precision import store_as_half
 from cldnnc.passes.producers import fuse_producers, merge_elementwise, merge_reductions
 from cldnnc.passes.siblings import merge_siblings
 from cldnnc.passes.simplify import simplify_arithmetic
+from cldnnc.passes.size_checks import merge_size_checks
 from cldnnc.passes.views import inline_views
 from cldnnc.passes.weight_folding import fold_into_weights
 
@@ -43,6 +44,7 @@ def passes_for(
             partial(fold_into_weights, to_half=to_half),
             precompute_terms,
             merge_siblings,
+            merge_size_checks,
         ]
         passes += [form_attention] if forms_attention else []
     return [*passes, partial(store_as_half, keep=keep_f32)] if to_half else passes

@@ -9,6 +9,7 @@ from cldnnc.common import limits
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
 from cldnnc.ir.control import Control
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Expr, Load, Result, Tensor, constant
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes, of_atom
@@ -47,8 +48,11 @@ def fold_constants(graph: Graph) -> Graph:
         is_weight_view = node.is_view and node.inputs[0].data is not None
         view = (node.output.sizes, structure(node.value)) if is_weight_view else None
         if isinstance(node.op, ops.Check):
-            is_known = all(tensor.data is not None for tensor in node.inputs) and allowance.take(node)
-            if is_known and not evaluate_node(node, {}):
+            # What holds at every point of the largest shape holds in any run.
+            everywhere = replace(node.op, active=constant(True, DType.bool), counts=())
+            whole = replace(node, op=everywhere) if node.op.counts else node
+            is_known = all(tensor.data is not None for tensor in whole.inputs) and allowance.take(whole)
+            if is_known and not evaluate_node(whole, {}):
                 passed.add(node.output)
             nodes.append(node)
         elif view in views:

@@ -1,6 +1,7 @@
 """Tiny graphs, with sizes that do not fill their tiles, which between them use every template.
 
-oclgrind --data-races python -m tests.backend.kernels.oclgrind_samples generic [SAMPLE]...
+oclgrind --data-races python -m tests.backend.kernels.oclgrind_samples [ranges] TARGET [SAMPLE]...
+oclgrind --data-races python -m tests.backend.kernels.oclgrind_samples random TARGET SEED...
 """
 
 import sys
@@ -12,10 +13,15 @@ import numpy as np
 from cldnnc.frontends.lowering import linear, reductions, views, windows
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
+from tests.fuzz import judge
+from tests.fuzz.generator import generate
 from tests.support.gpu import pinned, runnable
 from tests.support.graphs import check, run
 from tests.support.layers import Net
+from tests.support.ranges import check_sizes
 from tests.support.selection import custom, random_boxes, scatter, suppression
+
+_MOST_RANDOM_ELEMENTS = 1500
 
 
 def maps(net):
@@ -87,6 +93,42 @@ def attention(net):
     return linear.matmul(net, reductions.softmax(net, scores, [2]), net.image(1, 21, 8, name="value"))
 
 
+def varying_images(net, channels):
+    return net.bounded_image(
+        *map(net.sizing.range, "bchw", (0, channels, 1, 1), (2, channels, 5, 7), (1, channels, 3, 4))
+    )
+
+
+def varying_convolution(net):
+    return net.conv(varying_images(net, 24), 17, 3)
+
+
+def varying_depthwise(net):
+    return net.conv(net.conv(net.conv(varying_images(net, 2), 8), 8, 3, groups=8), 2)
+
+
+def varying_attention(net):
+    queries, keys = net.sizing.range("m", 1, 19, 9), net.sizing.range("n", 0, 21, 9)
+    scores = linear.matmul(net, net.image(1, queries, 16), net.image(1, 16, keys, name="key"))
+    return linear.matmul(net, reductions.softmax(net, scores, [2]), net.image(1, keys, 8, name="value"))
+
+
+def varying_sums(net):
+    depth = net.sizing.range("n", 0, 72, 9)
+    return linear.matmul(
+        net, net.image(net.sizing.range("m", 1, 9, 5), depth), net.image(depth, 19, name="w")
+    )
+
+
+def varying_sort(net):
+    length = net.sizing.range("n", 0, 101, 9)
+    return reductions.top_positions(net, net.image(net.sizing.range("m", 1, 2, 2), length), 1, length, True)
+
+
+def varying_updates(net):
+    return scatter(net, net.image(3, 1), net.sizing.range("n", 0, 1030, 9), "add")
+
+
 class Sample(NamedTuple):
     layer: object
     template: str = ""  # the tuned one to take, where the cheapest may be another
@@ -123,6 +165,22 @@ SAMPLES = {
     ],
     "nvidia-sm90": [Sample(square_convolution, "tensor_windows", "f16")],
 }
+_VARYING = list(map(Sample, (varying_sort, varying_updates, varying_attention)))
+SAMPLES_WITH_RANGES = {
+    "generic": [*_VARYING, Sample(varying_convolution, "fma_tiles"), Sample(varying_depthwise, "strips")],
+    "cpu-avx2": [
+        *_VARYING,
+        Sample(varying_convolution, "cpu_gemm"),
+        Sample(varying_convolution, "cpu_winograd"),
+        Sample(varying_depthwise, "cpu_depthwise"),
+    ],
+    "nvidia-sm80": [
+        Sample(varying_sums, "tensor_tiles", "f16"),
+        Sample(varying_sums, "tensor_warps", "f16"),
+        Sample(varying_attention, "attention", "f16"),
+    ],
+    "nvidia-sm90": [Sample(varying_convolution, "tensor_windows", "f16")],
+}
 
 
 def run_a_race():
@@ -131,16 +189,40 @@ def run_a_race():
     run(net.done(custom(net, source, [net.image(4)], (-1,))), "generic", {"x": np.zeros(4, np.float32)})
 
 
-def main(name, *only):
-    if unknown := set(only) - {sample.layer.__name__ for sample in SAMPLES[name]}:
+def main(samples, name, *only):
+    if unknown := set(only) - {sample.layer.__name__ for sample in samples[name]}:
         sys.exit(f"no sample's function is named {sorted(unknown)}")
-    for sample in SAMPLES[name]:
+    for sample in samples[name]:
         if not only or sample.layer.__name__ in only:
             print(sample.layer.__name__, sample.template, file=sys.stderr, flush=True)
             graph, target, options = sample.settings(name)
             target = replace(target, instruction_sets=())  # with no images, a driver builds the source
-            check(graph, target, random_boxes(2, 70) if sample.layer is overlaps else None, **options)
+            if graph.ranges:
+                check_sizes(graph, target, _extents(graph.ranges), **options)
+            else:
+                check(graph, target, random_boxes(2, 70) if sample.layer is overlaps else None, **options)
+
+
+def _extents(ranges):
+    """The largest, at which any access past an extent leaves its tensor too, and the least."""
+    return [[x.high for x in ranges], [x.low for x in ranges]]
+
+
+def run_random_graphs(name, *seeds):
+    for seed in seeds:
+        print("seed", seed, file=sys.stderr, flush=True)
+        case = generate(int(seed), with_ranges=True, most_elements=_MOST_RANDOM_ELEMENTS)
+        case.options["persistent"] = False
+        judge.check_on_device(case, replace(runnable(name), instruction_sets=()))
 
 
 if __name__ == "__main__":
-    run_a_race() if sys.argv[1] == "race" else main(*sys.argv[1:])
+    match sys.argv[1:]:
+        case ["race"]:
+            run_a_race()
+        case ["random", *arguments]:
+            run_random_graphs(*arguments)
+        case ["ranges", *arguments]:
+            main(SAMPLES_WITH_RANGES, *arguments)
+        case arguments:
+            main(SAMPLES, *arguments)

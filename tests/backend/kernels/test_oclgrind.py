@@ -23,7 +23,7 @@ def oclgrind(tmp_path):
         give_up = pytest.fail if os.environ.get("CLDNN_REQUIRE_OCLGRIND") == "1" else pytest.skip
         give_up("oclgrind is not installed")
 
-    def report(name, device):
+    def report(name, device, *arguments):
         log = tmp_path / "oclgrind.log"
         checks = ("--data-races", "--uniform-writes", "--check-api", "--max-errors", "5", "--log", log)
         command = [
@@ -34,6 +34,7 @@ def oclgrind(tmp_path):
             "-m",
             "tests.backend.kernels.oclgrind_samples",
             name,
+            *map(str, arguments),
         ]
         environment = os.environ | {"CLDNN_DEVICE": "oclgrind", "CLDNN_CACHE_DIR": str(tmp_path)}
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
@@ -46,6 +47,26 @@ def oclgrind(tmp_path):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_samples_run_clean(name, oclgrind):
     assert not oclgrind(name, WEAK_DEVICE if name == "generic" else ROOMY_DEVICE)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if "nvidia" in name else name for name in SAMPLES]
+)
+def test_samples_with_ranges_run_clean(name, oclgrind):
+    assert not oclgrind("ranges", ROOMY_DEVICE, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [
+        ("generic", range(3)),
+        ("cpu-avx2", range(3, 6)),
+        *(pytest.param(name, range(10, 30), marks=pytest.mark.slow) for name in ("generic", "cpu-avx2")),
+        pytest.param("nvidia-sm90", range(30, 36), marks=pytest.mark.slow),
+    ],
+)
+def test_random_graphs_with_ranges_run_clean(name, seeds, oclgrind):
+    assert not oclgrind("random", ROOMY_DEVICE, name, *seeds)
 
 
 def test_a_race_is_reported(oclgrind):

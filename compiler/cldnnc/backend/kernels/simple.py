@@ -42,8 +42,9 @@ def _check(op: ops.Check, node: Node, context: KernelContext) -> list[Kernel]:
     builder, items = context.builder(), ItemLoop.partitioned(context.target, sz.product(counts))
     point = unflat(variable("item", items.count), counts)
     failed = builder.reader("failed", rewrite(op.failed, bound=binding(op.extents, point, "r")), ("item",))
-    slot = builder.buffer(FaultSlot("index", op.message))
-    return [items.kernel(builder, "check", failed=failed, slot=slot)]
+    # Of one kernel's slots, the last wins.
+    *later, slot = (builder.buffer(FaultSlot("index", x)) for x in (*op.later_messages[::-1], op.message))
+    return [items.kernel(builder, "check", failed=failed, slot=slot, later=later[::-1])]
 
 
 @simple_kernels.register
