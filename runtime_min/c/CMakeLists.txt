@@ -18,6 +18,10 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 string(REPLACE -O3 -Os CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
 set_source_files_properties(src/crc.c src/msgpack.c src/native/memory.c src/tensor.c
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# Unwind tables are a sixth of the library, and no exception passes through it. Other build types keep them.
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  add_compile_options($<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
+endif()
 
 set(SOURCES
   bundle.c cache.c choice.c crc.c describe.c error.c extents.c inputs.c instance.c jumps.c launches.c

@@ -90,9 +90,9 @@ def test_a_misfit_gives_the_range(shape, message):
 
 def test_inputs_that_share_a_range_must_agree():
     model = parse("g (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }")
-    with cldnnrt.load(cldnnc.compile(model, dims={"n": "1..5"}).to_bytes()) as loaded:
-        with pytest.raises(cldnnrt.InputError, match="'n' is 2 in 'a', but 3 in 'b'"):
-            loaded.run({"a": normal(2), "b": normal(3)})
+    loaded = cldnnrt.load(cldnnc.compile(model, dims={"n": "1..5"}).to_bytes())
+    with loaded, pytest.raises(cldnnrt.InputError, match="'n' is 2 in 'a', but 3 in 'b'"):
+        loaded.run({"a": normal(2), "b": normal(3)})
 
 
 def test_device_arrays_need_room_only_for_the_actual_size():
