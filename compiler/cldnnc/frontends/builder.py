@@ -98,14 +98,15 @@ class Builder:
             self.regions.anchors[output] = before
         return output
 
-    def mark(self) -> tuple[int, int]:
+    def mark(self) -> tuple[int, int, int]:
         """This moment, for `take_back`."""
-        return self.checks.mark(), len(self._streams)
+        return self.checks.mark(), len(self._streams), self.sizing.limit_count
 
-    def take_back(self, mark: tuple[int, int]) -> None:
+    def take_back(self, mark: tuple[int, int, int]) -> None:
         """Forgets a lowering that is given up, so that the next attempt takes the same random streams."""
         self.checks.take_back(mark[0])
         del self._streams[mark[1] :]
+        self.sizing.forget_limits(mark[2])
 
     def declare_bound(self, tensor: Tensor, bound: float) -> None:
         """Promises that no finite element is larger in magnitude, whatever the inputs."""

@@ -102,6 +102,14 @@ class Sizing:
         finally:
             self._of_values, self._limited, self._unused = outer
 
+    @property
+    def limit_count(self) -> int:
+        return len(self._limited)
+
+    def forget_limits(self, kept: int) -> None:
+        """The later ones, whose checks have been taken back."""
+        self._limited = dict(list(self._limited.items())[:kept])
+
     def bound(self, natural: int | None) -> int:
         """The most for a size that arises at this layer: the user's maximum length, if that is less."""
         self._limited_layers.add(self.layer)

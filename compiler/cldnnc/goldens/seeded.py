@@ -11,7 +11,7 @@ from cldnnc import reference
 from cldnnc.goldens.sample_sizes import Choice, size_values
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Expr, Tensor
+from cldnnc.ir.expr import Apply, Expr, Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import Lookup
 from cldnnc.ir.rewrite import loads, memory_loads, variables
@@ -44,11 +44,14 @@ def draw_inputs(
     """At the typical `sizes` by default. An input of over `most_bytes` gets a flat pattern, which repeats."""
     values = size_values(graph, sizes or tuple(symbol.typical for symbol in graph.ranges))
     rng, extents = np.random.default_rng(seed), _index_extents(graph, values)
+    awaited = _awaited_values(graph) if any(graph.regions.values()) else {}
 
     def draw(name: str, tensor: Tensor) -> Array:
         dtype, shape = tensor.dtype, actual(tensor.sizes, values)
         if most_bytes and math.prod(shape) > (period := _period(most_bytes // dtype.size)):
             shape = (period,)
+        if tensor in awaited and not positive:
+            return np.full(shape, awaited[tensor])
         if is_mask(name, tensor):
             mask = np.asarray(rng.random(shape) < 0.75)
             mask[(..., slice(1))[: 1 + bool(shape)]] = True  # attention needs something to attend to
@@ -64,6 +67,17 @@ def draw_inputs(
         return rng.integers(1, 10, shape)
 
     return {name: np.asarray(draw(name, tensor), tensor.dtype.numpy) for name, tensor in graph.inputs.items()}
+
+
+def _awaited_values(graph: Graph) -> dict[Tensor, int]:
+    """What single integers are compared with. No random sample rate would take the branch for 16,000."""
+    found = {}
+    for node in graph.nodes:
+        if isinstance(node.value, Apply) and node.value.function == "eq" and len(node.inputs) == 2:
+            given, wanted = sorted(node.inputs, key=lambda tensor: tensor.data is not None)
+            if wanted.data is not None and given.dtype.is_integer and given.size == wanted.size == 1:
+                found[given] = int(wanted.data.item())
+    return found
 
 
 def is_mask(name: str, tensor: Tensor) -> bool:

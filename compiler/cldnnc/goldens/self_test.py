@@ -107,7 +107,7 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
         raise NoSampleError("a custom kernel runs only on a device; give --golden and --expected")
     given, likely = size_values(graph, sizes), likely_values(graph, sizes)
     states = tuple(replace(state, update=None) for state in graph.states)
-    checks = tuple(check for check in graph.checks if graph.producers[check].symbols)
+    checks = tuple(check for check in graph.checks if graph.producers[check].symbols or graph.regions[check])
     crop = Subgraph(replace(graph, states=states, checks=checks).with_nodes(graph.nodes))
     most_repeats = _MOST_REPEATS if any(graph.regions.values()) else None
     if not most_repeats and sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
@@ -138,7 +138,12 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
             crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit, most_repeats
         )
 
-    patterns, found = with_fewest_nan(attempt, lambda run: (x.values for x in run[1].outputs.values()))
+    def outcomes(run: tuple[object, Findings]) -> list[Array]:
+        """A branch that fails says as little as a NaN."""
+        failed = np.full(len(run[1].faults) if most_repeats else 0, np.nan)
+        return [failed, *(x.values for x in run[1].outputs.values())]
+
+    patterns, found = with_fewest_nan(attempt, outcomes)
     most_bytes = half_budget // (len(found.outputs) + len(found.probes))
 
     def thinned(tensor: Tensor, reading: Reading, is_probe: bool = False) -> Compared | None:

@@ -281,3 +281,76 @@ def test_a_loop_that_needs_the_compiler_is_unrolled(need):
 
 def test_unrolling_has_a_limit():
     assert "4,096 iterations" in refusal(with_constant_count(5000, *UNROLLED["a sequence"]))
+
+
+def test_a_stack_that_constants_end_early_has_a_fixed_length():
+    model = parse(
+        """g (float[2] x) => (float[?,2] y) {
+        y = Loop(n, yes) <body = b (int64 i, bool c) => (d, row) { d = Less(i, two)  row = Neg(x) }>
+        }""",
+        n=number(10**8), yes=True, two=number(2),
+    )  # fmt: skip
+    assert lowered(model).outputs["y"].tensor.sizes == (3, 2)
+    check(model, {"x": normal(2)})
+
+
+@pytest.mark.parametrize(("width", "tested"), [(20, 20), (16, 8)])
+def test_the_self_test_takes_the_branch_for_a_rate_unless_that_fails(width, tested):
+    text = UNFIT.replace("OPERATOR", "Reshape").replace("bool flag", "int64 rate")
+    text = text.replace("y = If", "flag = Equal(rate, usual)  y = If")
+    model = parse(text, by16=number([-1, width]), by8=number([-1, 8]), usual=number(16000))
+    (plan,) = cldnnc.compile(model, "generic", dims={"n": 40})._contents.plans
+    assert plan.golden.outputs["y"].shape == (40 // tested, tested)
+
+
+def test_a_tie_in_a_condition_is_no_false_alarm():
+    """Whether the sums are equal depends on their rounding."""
+    model = parse(
+        """g (float[64] x) => (float[64] y, float[64] z) {
+        thirds = Div(x, three)  whole = Mul(thirds, three)
+        a = ReduceSum<keepdims = 0>(x)  b = ReduceSum<keepdims = 0>(whole)  flag = Less(a, b)
+        y = If(flag) <then_branch = t () => (p) { p = Neg(x) }, else_branch = f () => (q) { q = Exp(x) }>
+        z = Cos(x)
+        }""",
+        three=np.float32(3),
+    )
+    assert list(cldnnc.compile(model, "generic")._contents.plans[0].golden.outputs) == ["z"]
+
+
+def test_half_precision_leaves_what_is_carried_exact(target):
+    model = parse(
+        """g (float[1,16] x) => (float[1,16] y) {
+        y = Loop(n, yes, x) <body = b (int64 i, bool c, float[1,16] p) => (c, q) {
+            step = MatMul(x, w)  q = Add(p, step)
+        }>
+        }""",
+        n=number(5000), yes=True, w=np.eye(16, dtype=np.float32),
+    )  # fmt: skip
+    loaded = cldnnrt.load(cldnnc.compile(model, target, precision="f16").to_bytes())
+    assert (loaded.run({"x": np.full((1, 16), 32, np.float32)})["y"] == 32 * 5001).all()
+
+
+def test_stacked_rows_may_have_a_length_from_data_that_is_the_same_in_all(target):
+    model = parse(
+        """g (float[3,5] x) => (float[3,?] y) {
+        y = Scan<num_scan_inputs = 1, body = b (float[5] row) => (kept) {
+            good = Greater(row, zero)  kept = Compress(row, good)
+        }>(x)
+        }""",
+        zero=np.float32(0),
+    )
+    x = np.float32([[1, 0, 2, 0, 0], [0, 0, 0, 3, 4], [5, 6, 0, 0, 0]])
+    loaded = cldnnrt.load(cldnnc.compile(model, target).to_bytes())
+    assert debug.run_poisoned(loaded, {"x": x})["y"].tolist() == [[1, 2], [3, 4], [5, 6]]
+    x[2, 4] = 7
+    with pytest.raises(cldnnrt.InputError, match="different shapes to stack"):
+        loaded.run({"x": x})
+
+
+def test_a_recurrence_of_no_steps_keeps_its_first_state(target):
+    inputs = [normal(2, 1, 3), normal(1, 4, 3), normal(1, 4, 4), None, None, normal(1, 1, 4)]
+    model, _ = one_node("RNN", inputs, outputs=2, hidden_size=4)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "t"
+    loaded = cldnnrt.load(cldnnc.compile(model, target, dims={"t": "0..9"}).to_bytes())
+    results = debug.run_poisoned(loaded, {"in0": normal(0, 1, 3)})
+    assert_same(results, {"out0": normal(0, 1, 1, 4), "out1": inputs[-1]})

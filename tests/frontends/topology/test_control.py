@@ -46,6 +46,14 @@ def test_a_branch_that_is_not_taken_leaves_no_trace(backend):
     assert_same(results[2], 2 * X)
 
 
+def test_branches_may_differ_in_size(backend):
+    twice = topology(entry("both", "concatenation", "choice", "choice", axis=1))
+    once = topology(entry("result", "activation", "choice", function="negative"))
+    model = backend.load(conditional(floats([0]), twice, once, function="greater"))
+    assert_same(model.run({"x": X, "compare": floats([0])})["choice"], np.tile(X, 2))
+    assert_same(model.run({"x": X, "compare": floats([9])})["choice"], -X)
+
+
 def test_mutable_data_lasts_between_runs(backend):
     source = topology(
         supplied("x", X),

@@ -147,7 +147,7 @@ class _Loop:
             if length != self._most:
                 builder.sizing.require_within(self.number + 1, sz.highest(length))
         else:
-            length = exact
+            length = builder.sizing.limited(exact)
         sizes = [self._row_size(region, size) for size in row.sizes]
         # A self-test cuts loops short, and must not find stale rows then.
         first = None if exact is None else lambda _: 0

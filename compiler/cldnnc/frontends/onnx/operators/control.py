@@ -56,10 +56,13 @@ def branch(call: Call, condition: Tensor) -> Sequence[Value]:
     return results
 
 
-def _looped_or_unrolled(call: Call, looped: Lowering, unrolled: Lowering, is_single: bool) -> Sequence[Value]:
+def _looped_or_unrolled(
+    call: Call, looped: Lowering, unrolled: Lowering, is_single: bool, first: Lowering | None = None
+) -> Sequence[Value]:
     """Unrolling is for a body that needs what only the compiler has: sequences, or constants that change."""
     failures = {}
-    for lower in (unrolled, looped) if call.unrolls or is_single else (looped, unrolled):
+    ways = (first, unrolled, looped) if first else (looped, unrolled)
+    for lower in (unrolled, looped) if call.unrolls or is_single else ways:
         outcome = call.attempt(lower)
         if not isinstance(outcome, Failure):
             return outcome
@@ -112,6 +115,13 @@ def loop(
         last, stacks = loops.repeat(builder, count, _tensors(initial), body, starts)
         return [*last, *stacks]
 
+    def looped_to_the_limit() -> Sequence[Value]:
+        """If constants end it earlier, only unrolling keeps the stacks at their true, fixed length."""
+        results = _tensors(looped())
+        if results[-1].sizes[0] != results[-1].shape[0]:
+            raise UnsupportedError("it may end early")
+        return results
+
     def unrolled() -> Sequence[Value]:
         going, carried, rows = condition or holds, initial, list[list[Tensor]]()
         while (not limit or len(rows) < call.number(limit)) and call.number(going):
@@ -126,9 +136,10 @@ def loop(
             raise UnsupportedError("it never runs, and the shapes of its stacks cannot be worked out")
         return [*carried, *(views.stack(builder, parts, 0) for parts in zip(*rows, strict=True))]
 
-    return _looped_or_unrolled(
-        call, looped, unrolled, is_single=bool(limit and call.known_number(limit) == 1)
-    )
+    known = call.known_number(limit) if limit else None
+    has_stacks = len(call["body"].outputs) > 1 + len(initial)
+    first = looped_to_the_limit if has_stacks and known is not None else None
+    return _looped_or_unrolled(call, looped, unrolled, known == 1, first)
 
 
 def _count(call: Call, limit: Tensor) -> Size | Expr:

@@ -53,9 +53,10 @@ class Condition(Primitive):
                 raise AlreadyReportedError
             return list(filter(None, results[-1:]))
 
-        return choose(builder, holds[()], partial(lower, "topology_true"), partial(lower, "topology_false"))[
-            0
-        ]
+        (result,) = choose(
+            builder, holds[()], partial(lower, "topology_true"), partial(lower, "topology_false")
+        )
+        return result
 
     def _test(self, value: Expr, other: Expr) -> Expr:
         value, other = comparable(value, other)
