@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnnc.common import limits
+from cldnnc.frontends import bounds
 from cldnnc.frontends.checks import Bounds, Checks, bounds_check, flag_check, span_of
 from cldnnc.frontends.folding import Folding
 from cldnnc.frontends.regions import Region, Regions
@@ -51,7 +52,8 @@ class Builder:
         self.checks = Checks(self.regions)
         self._folding = Folding(self._nodes, self.checks)
         self._bounds: dict[Tensor, float] = {}
-        self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, self._bounds)
+        ends = bounds.Bounds(self._nodes, self._bounds, self._folding.elements)
+        self.sizing = Sizing(max_lengths or {}, self._store_length, self._require, ends)
         self._generator = Tensor("#random", (2,), DType.u64)
         self._streams: list[str] = []  # the layer that took each
         self.iterations: list[Expr] = []  # the counters of the loops around the nodes that are being made

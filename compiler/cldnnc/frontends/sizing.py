@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from cldnnc.common import limits
 from cldnnc.common.spelling import suggestion
-from cldnnc.frontends.symbolic import as_size, bounds_of
+from cldnnc.frontends.bounds import Bounds
+from cldnnc.frontends.symbolic import as_size
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.compare import structure
@@ -43,13 +44,13 @@ class Sizing:
         max_lengths: Mapping[str, int],
         store: Callable[[Expr], Tensor],
         check: Callable[[Expr, str], None],
-        magnitudes: Mapping[Tensor, float],
+        bounds: Bounds,
     ) -> None:
         self.layer = ""
         self.ranges: dict[str, Symbol] = {}
         self.lengths: dict[Symbol, str] = {}  # with the layer at which each arises
         self._limited_layers: set[str] = set()  # those that took a maximum length, or could have
-        self._max_lengths, self._store, self._check, self._magnitudes = max_lengths, store, check, magnitudes
+        self._max_lengths, self._store, self._check, self._bounds = max_lengths, store, check, bounds
         self._given = Tensor("extents", (limits.MAX_RANGES,), DType.i32)
         self._of_inputs: set[Symbol] = set()  # lengths that follow from the inputs' shapes alone
         self._of_values: dict[Hashable, Size] = {}
@@ -69,7 +70,7 @@ class Sizing:
         if (size := as_size(element)) is None:
             key = structure(element)
             if key not in self._of_values:
-                self._of_values[key] = self.symbol(element, *bounds_of(element, self._magnitudes))
+                self._of_values[key] = self.symbol(element, *self._bounds.of(element))
                 self._unused.update(self._from_data(self._of_values[key]))
             size = self._of_values[key]
         return self._limited.get(size, size)

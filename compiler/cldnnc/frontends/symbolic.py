@@ -13,7 +13,7 @@ from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Result, Tensor, apply, cast, constant, extent
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, with_axis
-from cldnnc.ir.rewrite import at, binding, loads, replace_loads, rewrite, walk
+from cldnnc.ir.rewrite import at, binding, loads, replace_loads, rewrite
 from cldnnc.ir.sizes import Size
 from cldnnc.reference.expressions import Grid
 
@@ -212,45 +212,3 @@ def tabulated(expr: Expr) -> Array | None:
         return Tensor("", values.shape, load.dtype, values)[tuple(indices)]
 
     return Grid(point, {}).full(replace_loads(expr, table))
-
-
-def bounds_of(root: Expr, magnitudes: Mapping[Tensor, float]) -> tuple[float, float]:
-    """Sure ones, though perhaps far too wide."""
-    if (values := tabulated(root)) is not None:
-        return values.min().item(), values.max().item()
-    found: dict[Expr, tuple[float, float]] = {}
-    for expr in walk([root]):
-        ends: list[float] = []
-        if isinstance(expr, Const):
-            ends = [expr.value]
-        elif isinstance(expr, Load) and expr.tensor.dim is not None:
-            ends = [expr.tensor.dim.low, expr.tensor.dim.high]
-        elif isinstance(expr, Load) and expr.tensor in magnitudes:
-            ends = [-magnitudes[expr.tensor], magnitudes[expr.tensor]]
-        elif isinstance(expr, Apply):
-            ends = _applied(expr, [found[argument] for argument in expr.arguments])
-        low, high = float(expr.dtype.lowest), float(expr.dtype.highest)
-        is_sure = bool(ends) and all(low <= end <= high for end in ends)
-        found[expr] = (min(ends), max(ends)) if is_sure else (low, high)
-    return found[root]
-
-
-def _applied(expr: Apply, arguments: list[tuple[float, float]]) -> list[float]:
-    first, last = arguments[0], arguments[-1]
-    exact: dict[str, Callable[[float, float], float]] = {"min": min, "max": max}
-    rounded = {name: _ARITHMETIC[name] for name in ("add", "sub", "mul")}
-    if expr.function == "where":
-        return [*arguments[1], *last]
-    if expr.function in exact:
-        return [exact[expr.function](a, b) for a in first for b in last]
-    if not all(map(math.isfinite, (*first, *last))):
-        return []
-    if expr.function in ("cast", "floor", "ceil", "rint"):
-        return [math.floor(first[0]), math.ceil(first[1])]
-    if expr.function == "div" and last[0] > 0:
-        ends = [a / b for a in first for b in last]
-    else:
-        ends = [float(rounded[expr.function](a, b)) for a in first for b in last if expr.function in rounded]  # type: ignore[arg-type]
-    if not expr.dtype.is_float:
-        return [math.trunc(end) for end in ends]
-    return [end * factor for end in ends for factor in (1 - 1e-6, 1 + 1e-6)]

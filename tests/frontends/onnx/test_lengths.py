@@ -126,3 +126,21 @@ def test_sizes_that_an_input_gives(declared, nodes, given, wrong):
         assert_same(ours.run({"x": x, "s": sizes}), in_onnx_runtime(model, {"x": x, "s": sizes}))
     with pytest.raises(cldnnrt.InputError, match="'y'"):
         ours.run({"x": x, "s": wrong})
+
+
+def test_what_the_model_clips_needs_no_maximum_length():
+    """As the boxes into which a detector pastes its masks."""
+    source = parse(
+        """g (float[100] x, int64[1] which) => (y) {
+            shape = Shape(x)  most = Cast<to = 1>(shape)
+            above = Max(x, zero)  inside = Min(above, most)  doubled = Add(inside, inside)
+            both = Concat<axis = 0>(inside, doubled)  side = Gather(both, which)
+            n = Cast<to = 7>(side)  y = ConstantOfShape(n)
+        }""",
+        zero=np.float32(0),
+    )
+    graph = lowered(source)
+    assert 200 <= graph.outputs["y"].tensor.size <= 201
+    for value, which in ((7.5, 103), (1e9, 199), (-4, 0)):
+        feeds = {"x": np.full(100, value, np.float32), "which": ints(which)}
+        assert_same(ranged.in_numpy(graph).run(feeds), in_onnx_runtime(source, feeds))

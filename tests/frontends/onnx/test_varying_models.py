@@ -98,9 +98,7 @@ def test_kokoro():
 @pytest.mark.parametrize("name", ["ssdlite", "faster_rcnn", "mask_rcnn"])
 def test_torchvision(name):
     path = detector(name)
-    # The size of each mask that is pasted into the image comes from its box.
-    lengths = 4096 if name == "mask_rcnn" else None
-    model = loaded(path, dims={"height": "32..256", "width": "32..256"}, max_length=lengths)
+    model = loaded(path, dims={"height": "32..256", "width": "32..256"})
     for feeds in ({"image": picture(200, 150, 6)}, {"image": picture(97, 131, 5)}):
         results, expected = model.run(feeds), in_onnx_runtime(path, feeds)
         assert len(results["boxes"]) == len(expected["boxes"]) >= 10
