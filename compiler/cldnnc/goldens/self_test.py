@@ -15,6 +15,7 @@ from cldnnc.goldens.crop import Subgraph, last_item
 from cldnnc.goldens.sample_run import Findings, Reading, run_sample
 from cldnnc.goldens.sample_sizes import Choice, likely_values, size_values
 from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
+from cldnnc.goldens.sinking import with_rows_in_loops
 from cldnnc.goldens.tolerances import Reference, tolerance
 from cldnnc.goldens.trials import reads
 from cldnnc.ir import ops
@@ -110,7 +111,9 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
     checks = tuple(check for check in graph.checks if graph.producers[check].symbols or graph.regions[check])
     crop = Subgraph(replace(graph, states=states, checks=checks).with_nodes(graph.nodes))
     most_repeats = _MOST_REPEATS if any(graph.regions.values()) else None
-    if not most_repeats and sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
+    if most_repeats:
+        crop = Subgraph(with_rows_in_loops(crop.graph, 1 + most_repeats))
+    elif sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
         crop = last_item(crop.graph, given)
     largest = _largest_tensor(crop.graph, likely)
     if not _is_affordable(graph, crop.graph, given, largest):

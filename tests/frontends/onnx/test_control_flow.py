@@ -8,6 +8,7 @@ import cldnnrt
 from cldnnc import reference
 from cldnnc.bundle import debug
 from cldnnc.frontends.source import Range
+from cldnnc.goldens import trials
 from tests.frontends.onnx.models import (
     assert_same,
     check,
@@ -354,3 +355,15 @@ def test_a_recurrence_of_no_steps_keeps_its_first_state(target):
     loaded = cldnnrt.load(cldnnc.compile(model, target, dims={"t": "0..9"}).to_bytes())
     results = debug.run_poisoned(loaded, {"in0": normal(0, 1, 3)})
     assert_same(results, {"out0": normal(0, 1, 1, 4), "out1": inputs[-1]})
+
+
+def test_the_self_test_of_a_long_lstm_projects_only_the_steps_that_it_takes(monkeypatch):
+    products, evaluate = [], trials.evaluate_node
+
+    def watched(node, values):
+        products.extend([node.output.size] if node.op.name == "MatMul" else [])
+        return evaluate(node, values)
+
+    monkeypatch.setattr(trials, "evaluate_node", watched)
+    cldnnc.compile(recurrent("LSTM", 5000, 1)[0], "generic")
+    assert set(products) == {4 * 16}
