@@ -36,7 +36,7 @@ from tests.frontends.onnx.models import (
         ("a = Relu(y)  y = Relu(a)", "cycle"),
         ("y = Relu(x)  y = Neg(x)", "both write 'y'"),
         ("y = Gelu(x)", "does not exist in opset 18"),
-        ("y = ReduceSum(x, n)", "with --const n=VALUE"),
+        ("y = ReduceSum(x, n)", "--const n=VALUE"),
         ("a = Constant<value_int = 7>()  y = Gather(x, a)", "lies outside"),
         ("a = Constant<value_ints = [1000000, 1000000]>()  y = ConstantOfShape(a)", "exceeds the limit"),
         (f"a = Constant<value_ints = {[1] * 40}>()  y = Expand(x, a)", "40 axes; the limit is 16"),

@@ -117,7 +117,9 @@ def test_a_file_may_be_a_path(tmp_path, monkeypatch):
 
 
 def test_a_size_may_be_a_whole_float_as_in_json():
-    assert repr(arguments.dimension_sizes({"n": 1.0, "m": np.float32([2, 3])})) == "{'n': [1], 'm': [2, 3]}"
+    assert (
+        repr(arguments.dimension_sizes({"n": 1.0, "m": np.float32([2, 3])}, ())) == "{'n': [1], 'm': [2, 3]}"
+    )
     assert repr(arguments.whole_shapes({"x": (2.0, 3)})) == "{'x': (2, 3)}"
     assert repr(arguments.byte_count(2e3)) == "2000"
 
@@ -125,7 +127,7 @@ def test_a_size_may_be_a_whole_float_as_in_json():
 @pytest.mark.parametrize("size", [1.5, 0.0, np.inf, np.nan, True])
 def test_any_other_float_is_no_size(size):
     with pytest.raises(CompileError, match="positive integers"):
-        arguments.dimension_sizes({"n": size})
+        arguments.dimension_sizes({"n": size}, ())
 
 
 def test_a_subclass_changes_no_other_topology():

@@ -11,6 +11,7 @@ from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.frontends.onnx.operators.normalization import probabilities
 from cldnnc.frontends.onnx.registry import Call, operator
 from cldnnc.frontends.shapes import broadcast_load, misfit
+from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
@@ -21,10 +22,20 @@ from cldnnc.ir.sizes import Size
 
 @operator("MatMul")
 def matrix_product(call: Call, left: Tensor, right: Tensor) -> Tensor:
-    if left.dtype is DType.f16 and (softmax := call.origin(left, "Softmax")):
-        # As in the Attention operator, the weights are not rounded to f16 before they are used.
-        left = probabilities(softmax[0], softmax[1][0], DType.f32)
-    return matmul(call.builder, left, right, dtype=right.dtype)
+    weights = _unrounded(call, left) if left.dtype is DType.f16 else None
+    return matmul(call.builder, weights or left, right, dtype=right.dtype)
+
+
+def _unrounded(call: Call, weights: Tensor) -> Tensor | None:
+    """As in the Attention operator, a softmax is not rounded to f16 before it is used."""
+    if softmax := call.origin(weights, "Softmax"):
+        return probabilities(softmax[0], softmax[1][0], DType.f32)
+    # The guard for wholly masked rows, unless it reads the softmax, which would then be computed twice.
+    guard = call.origin(weights, "Where")
+    if guard and call.origin(guard[1][0], "Equal") and call.origin(guard[1][2], "Softmax"):
+        exact = _unrounded(call, guard[1][2])
+        return exact and call.builder.elementwise(fn.where, *guard[1][:2], exact, dtype=DType.f32)
+    return None
 
 
 @operator("Gemm")
