@@ -64,10 +64,12 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _atol(case, answers):
+def _atol(case, answers, ranges):
     if case.name.startswith("test_bernoulli"):  # the answer is one draw from another generator
         return 1
     if case.name.startswith("test_dft"):  # its answers have rounding errors of 2e-7 where the sum is 0
+        return float(np.spacing(np.abs(answers[0]).max()))
+    if ranges and case.name.startswith("test_stft"):  # only a length that is fixed makes sums cancel exactly
         return float(np.spacing(np.abs(answers[0]).max()))
     return case.atol
 
@@ -107,7 +109,7 @@ def run_case(case, target, ranges=False, **options):
     try:
         for outputs, expected in results:
             answers = [_array(item) for item in expected]
-            Runner.assert_similar_outputs(answers, outputs, case.rtol, _atol(case, answers))
+            Runner.assert_similar_outputs(answers, outputs, case.rtol, _atol(case, answers, ranges))
     except AssertionError as error:
         return "wrong", str(error)[:2000]
     return "passed", "\n".join(f"{axis}: {cause}" for axis, cause in fixed_axes.items())
