@@ -1,6 +1,6 @@
 """Compares a compiled random graph with the reference, allowing what rounding can explain and no more."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tests.support.simulation import Simulation
 _ROUNDING = {"native": 2e-6, "tf32": 2**-11, "f16": 2**-11}  # f32's allows for long sums and for Winograd
 _NOISY_RUNS = 3
 _MARGIN = 6
+_LARGE_IN_ANY_TYPE = b"\x7b"
 
 
 @cache
@@ -26,7 +27,16 @@ def _engine(device):
 
 def check_on_device(case, target, device=None):
     with _engine(device).load(compiled(case.graph, target, **case.options)) as model:
-        compare_runs(case, lambda inputs: debug.run_poisoned(model, inputs))
+        compare_runs(case, partial(_run_poisoned, model, case.graph))
+
+
+def _run_poisoned(model, graph, inputs):
+    """NaN past an extent shows a wrong read, but only large numbers there can raise a false RangeError."""
+    results = debug.run_poisoned(model, inputs)
+    if graph.ranges and not graph.states:
+        for name, array in debug.run_poisoned(model, inputs, _LARGE_IN_ANY_TYPE).items():
+            np.testing.assert_array_equal(array, results[name], f"{name} depends on stale memory")
+    return results
 
 
 def check_without_device(case, target):

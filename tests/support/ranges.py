@@ -31,6 +31,8 @@ def check_sizes(graph, target, runs, in_steps=False, **options):
         for run in runs:
             inputs = run if isinstance(run, dict) else inputs_at(graph, run)
             actual = debug.run_poisoned(model, inputs)
+            # Unlike NaN, large numbers past an extent could raise a false RangeError.
+            np.testing.assert_equal(debug.run_poisoned(model, inputs, b"\x7b"), actual)
             for name, wanted in reference.run(graph, inputs).items():
                 assert (actual[name].shape, actual[name].dtype) == (wanted.shape, wanted.dtype)
                 if wanted.dtype.kind == "f":

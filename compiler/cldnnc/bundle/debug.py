@@ -53,13 +53,13 @@ def read_block(model: Model, block: int) -> bytes:
         return bytes(data)
 
 
-def run_poisoned(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs in an arena filled with 0xFF, so that a read of unwritten memory shows as NaN or -1."""
+def run_poisoned(model: Model, inputs: Mapping[str, Any], byte: bytes = b"\xff") -> dict[str, Any]:
+    """Runs in an arena filled with `byte`. By default a read of unwritten memory shows as NaN or -1."""
     with model._turn():
         arena = model._open().arena
         arena.holder = None
         for buffer in (part.buffer for part in arena.parts):
-            poison = memoryview(b"\xff" * min(buffer.size, _POISON_BYTES))
+            poison = memoryview(byte * min(buffer.size, _POISON_BYTES))
             for start in range(0, buffer.size, _POISON_BYTES):
                 arena.write(buffer, poison[: buffer.size - start], start)
         return model.run(inputs)
