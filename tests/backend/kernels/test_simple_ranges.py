@@ -62,6 +62,11 @@ def test_no_kernel_walks_the_largest_size(graph, name):
             assert not re.search(r"for \(.*< 100000;", kernel.source)
 
 
+def test_a_tensor_of_one_element_or_none(target):
+    net = Net()
+    check_sizes(net.done(net.relu(net.image(net.sizing.range("n", 0, 1, 1)))), target, [(1,), (0,)])
+
+
 def test_few_work_groups_take_many_tiles():
     net = Net()
     graph = net.done(net.relu(net.image(net.sizing.range("n", 0, 100_000, 9), 3)))

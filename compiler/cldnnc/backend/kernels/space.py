@@ -144,10 +144,9 @@ def _partition_varying(
     # An axis of at most one element has no dimension, and may be empty.
     present = sz.product(size for size in sizes if sz.highest(size) == 1)
     last = max((at for at, dim in enumerate(dims) if isinstance(dim.size(sizes), Dim)), default=-1)
-    inner = [dims[last]._replace(extent=_largest_share(dims[last], sizes, last == len(dims) - 1, widest))] * (
-        last >= 0
-    )
-    inner += dims[last + 1 :]
+    inner = list(dims[last + 1 :])
+    if last >= 0:
+        inner.insert(0, dims[last]._replace(extent=_largest_share(dims[last], sizes, not inner, widest)))
 
     def space(width: int) -> IterationSpace:
         steps = 1
