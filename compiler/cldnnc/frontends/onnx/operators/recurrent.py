@@ -9,6 +9,7 @@ from cldnnc.frontends.lowering.recurrence import Activation, Projection
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators.elementwise import FUNCTIONS
 from cldnnc.frontends.onnx.registry import Call, operator
+from cldnnc.frontends.shapes import fixed_shape
 from cldnnc.ir import functions as fn
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
 
@@ -76,7 +77,8 @@ def recurrent_layer(
     if x.rank != 3:
         raise ShapeError(f"its input must have 3 axes, but has the shape {list(x.sizes)}")
     x = views.permute(builder, x, (1, 0, 2)) if batch_first else x
-    directions, size = 2 if call["direction"] == "bidirectional" else 1, recurrent.shape[-1]
+    directions = 2 if call["direction"] == "bidirectional" else 1
+    size = fixed_shape(recurrent, "its recurrent weights")[-1]
     width, (steps, batch, features) = _GATES[call.operator] * size, x.sizes
     state_shape = (batch, directions, size) if batch_first else (directions, batch, size)
     for tensor, shape in (

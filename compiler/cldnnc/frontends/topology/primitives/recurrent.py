@@ -5,24 +5,32 @@ from typing import Literal
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering.recurrence import Activation, Projection, lstm_cell, lstm_update, recur
-from cldnnc.frontends.lowering.views import concat, convert, entry, narrow, permute, reshape
+from cldnnc.frontends.lowering.views import Cells, concat, convert, entry, narrow, permute, reshape
+from cldnnc.frontends.shapes import fixed_shape
+from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.topology.fields import AnyCase, Count, NotNegative
 from cldnnc.frontends.topology.operands import feature_count, need_floats
 from cldnnc.frontends.topology.primitive import Primitive
 from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
+from cldnnc.ir.sizes import Dim, Size
 
 _SHARED_ORDER = "iofz"
 _ORDERS = tuple(map("".join, permutations(_SHARED_ORDER)))
 GateOrder = AnyCase[Literal[(*_ORDERS,)]]  # type: ignore[valid-type]
 
 
-def _shaped(builder: Builder, tensor: Tensor, role: str, **sizes: int) -> Tensor:
+def _shaped(builder: Builder, tensor: Tensor, role: str, **sizes: Size) -> Tensor:
     """`tensor` with the axes `sizes`. It may differ from them only in axes of size 1."""
-    if [size for size in tensor.shape if size != 1] != [size for size in sizes.values() if size != 1]:
-        wanted = ", ".join(f"{name} {size}" for name, size in sizes.items())
-        raise ShapeError(f"the shape of {role} is {list(tensor.shape)}, but must be [{wanted}]")
+    wanted = ", ".join(f"{name} {size}" for name, size in sizes.items())
+    given, needed = (tuple(size for size in own if size != 1) for own in (tensor.sizes, sizes.values()))
+    if len(given) == len(needed) - 1 and isinstance(needed[0], Dim):  # a batch that may be 1
+        given = (1, *given)
+    builder.sizing.matched(
+        given, needed, f"the shape of {role} is {list(tensor.sizes)}, but must be [{wanted}]"
+    )
     return reshape(builder, tensor, list(sizes.values()))
 
 
@@ -35,15 +43,16 @@ def _in_shared_order(builder: Builder, gates: Tensor, axis: int, order: str) -> 
 
 
 def _projections(
-    builder: Builder, width: int, weights: Tensor, recurrent: Tensor, bias: Tensor | None, order: str
+    builder: Builder, width: Size, weights: Tensor, recurrent: Tensor, bias: Tensor | None, order: str
 ) -> list[tuple[Projection, Projection]]:
     """For each direction, those of the input and of the hidden state."""
     feature_count(recurrent)
+    fixed_shape(recurrent, "its recurrent weights")
     hidden, directions = recurrent.shape[-1], recurrent.shape[-3] if recurrent.rank > 2 else 1
     if directions > 2:
         raise ShapeError(f"recurrent weights of shape {list(recurrent.shape)} have more than 2 directions")
 
-    def share(direction: int, tensor: Tensor, role: str, **columns: int) -> Tensor:
+    def share(direction: int, tensor: Tensor, role: str, **columns: Size) -> Tensor:
         whole = _shaped(builder, tensor, role, directions=directions, gates=4 * hidden, **columns)
         return _in_shared_order(builder, entry(builder, whole, 0, direction), 0, order)
 
@@ -57,13 +66,19 @@ def _projections(
 
 
 def _state(
-    builder: Builder, given: Tensor | None, role: str, batch: int, directions: int, hidden: int
+    builder: Builder, given: Tensor | None, role: str, batch: Size, directions: int, hidden: int
 ) -> Tensor:
     """f32 `[b, directions, hidden]`, zero unless given."""
     if given is None:
         return builder.compute((batch, directions, hidden), DType.f32, lambda _: 0)
     shaped = _shaped(builder, given, role, b=batch, directions=directions, hidden=hidden)
     return convert(builder, shaped, DType.f32)
+
+
+def _is_one_way(state: Tensor, batch: Size, hidden: int) -> bool:
+    if state.is_fixed and isinstance(batch, int):
+        return state.size == batch * hidden
+    return all(size == 1 for size in state.sizes[1:-1])
 
 
 class _Cell(Primitive):
@@ -121,13 +136,17 @@ class Lstm(_Cell):
         need_floats(sequence)
         if sequence.rank not in (3, 4):
             raise ShapeError(
-                f"the sequence must be [b,n,i] or [b,n,d,i], but has the shape {list(sequence.shape)}"
+                f"the sequence must be [b,n,i] or [b,n,d,i], but has the shape {list(sequence.sizes)}"
             )
-        batch, steps, *_, width = sequence.shape
+        batch, steps, *ways, width = sequence.sizes
         layers = _projections(builder, width, weights, recurrent, bias, self.gate_order)
-        inputs = reshape(builder, convert(builder, sequence, DType.f32), (batch, steps, -1, width))
+        inputs = reshape(
+            builder, convert(builder, sequence, DType.f32), (batch, steps, sz.product(ways), width)
+        )
+        if not sz.is_fixed(ways):
+            raise LimitError(f"the directions of the sequence {list(sequence.sizes)} must be fixed")
         if inputs.shape[2] > len(layers):
-            raise ShapeError(f"the sequence {list(sequence.shape)} has more directions than the weights")
+            raise ShapeError(f"the sequence {list(sequence.sizes)} has more directions than the weights")
         starts = [
             _state(builder, given, role, batch, len(layers), recurrent.shape[-1])
             for role, given in (("initial_hidden", initial_hidden), ("initial_cell", initial_cell))
@@ -136,7 +155,7 @@ class Lstm(_Cell):
         for way, (of_input, of_hidden) in enumerate(layers):
             by_time = permute(builder, entry(builder, inputs, 2, way % inputs.shape[2]), (1, 0, 2))
             if way == 1 and self.backward_rows == "step" and inputs.shape[2] == 1:
-                by_time = narrow(builder, by_time, 0, range(steps)[::-1])
+                by_time = narrow(builder, by_time, 0, Cells(steps - 1, steps, -1))
             reverse = way == 1 and self.backward_rows == "time"
             step = lstm_cell(builder, of_hidden, self._activations(), coupled=self.input_forget)
             states = [entry(builder, start, 1, way) for start in starts]
@@ -144,7 +163,7 @@ class Lstm(_Cell):
             hidden, cell = (reshape(builder, state, (1, batch, -1)) for state in last)
             rows = history if self.output.startswith("sequence") else hidden
             rows = concat(builder, [rows, cell], 0) if self.output.endswith("_cell") else rows
-            results.append(reshape(builder, rows, (rows.shape[0], batch, 1, -1)))
+            results.append(reshape(builder, rows, (rows.sizes[0], batch, 1, -1)))
         return convert(builder, permute(builder, concat(builder, results, 2), (1, 0, 2, 3)), sequence.dtype)
 
 
@@ -167,14 +186,14 @@ class LstmGemm(Primitive):
     ) -> Tensor:
         need_floats(x)
         feature_count(x)
-        batch = x.shape[0]
-        layers = _projections(builder, x.size // batch, weights, recurrent, bias, _SHARED_ORDER)
+        batch, width = x.sizes[0], sz.product(x.sizes[1:])
+        layers = _projections(builder, width, weights, recurrent, bias, _SHARED_ORDER)
         if self.direction >= len(layers):
             raise ShapeError(f"direction {self.direction} does not exist in weights of {len(layers)}")
         of_input, of_hidden = (projection.bind(builder) for projection in layers[self.direction])
-        gates = of_input(reshape(builder, convert(builder, x, DType.f32), (batch, -1)))
+        gates = of_input(reshape(builder, convert(builder, x, DType.f32), (batch, width)))
         if hidden is not None:
-            count = 1 if hidden.size == batch * recurrent.shape[-1] else len(layers)
+            count = 1 if _is_one_way(hidden, batch, recurrent.shape[-1]) else len(layers)
             states = _state(builder, hidden, "hidden", batch, count, recurrent.shape[-1])
             past = of_hidden(entry(builder, states, 1, self.direction % count))
             gates = builder.elementwise(Expr.__add__, gates, past)
@@ -191,10 +210,12 @@ class LstmElt(_Cell):
     def lower(self, builder: Builder, gates: Tensor, cell: Tensor | None = None) -> Tensor:
         need_floats(gates)
         feature_count(gates)
-        rows = reshape(builder, gates, (gates.shape[0], -1))
-        batch, width = rows.shape
+        batch, width = gates.sizes[0], sz.product(gates.sizes[1:])
+        if isinstance(width, Dim):
+            raise LimitError(f"only the batch of the gates {list(gates.sizes)} may vary")
+        rows = reshape(builder, gates, (batch, width))
         if width % 4:
-            raise ShapeError(f"gates of shape {list(gates.shape)} do not divide into four")
+            raise ShapeError(f"gates of shape {list(gates.sizes)} do not divide into four")
         joined = _in_shared_order(builder, convert(builder, rows, DType.f32), 1, self.gate_order)
         memory = entry(builder, _state(builder, cell, "cell", batch, 1, width // 4), 1, 0)
         states = lstm_update(builder, joined, memory, self._activations(), coupled=self.input_forget)
