@@ -78,6 +78,9 @@ class Program:
     source: str
     options: str = ""
     substitutions: tuple[tuple[str, str], ...] = ()
+    deflated: int | None = (
+        None  # for tools: a blob with the source as zlib packs it, where no driver needs it
+    )
 
 
 @dataclass(frozen=True)

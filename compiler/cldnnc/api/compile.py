@@ -17,6 +17,7 @@ from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
 from cldnnc.backend.targets import Target
 from cldnnc.bundle import CONVERSIONS_KEY, Bundle
+from cldnnc.bundle.sources import with_deflated_sources
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.common.threads import repeatable_sums
@@ -126,6 +127,8 @@ def _build(request: Request) -> Bundle:
         return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
 
     contents = with_machine_code(build, request.targets)
+    if options.packs_at_load:
+        contents = with_deflated_sources(contents)
     if tuned:
         tuned.warn()
     if listing := "".join(f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)):

@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
+from cldnnc.bundle.sources import program_source
 from cldnnrt.format import Contents, Launch
 
 
 def kernel_source(contents: Contents, launch: Launch) -> str:
     """The kernel with the functions that are its own, or the whole program where no range is recorded."""
-    program = contents.programs[launch.program].source
+    program = program_source(contents, launch.program)
     return program[slice(*launch.source_range)].strip() + "\n" if launch.source_range else program
 
 
@@ -21,8 +22,8 @@ def write_kernels(contents: Contents, folder: Path) -> list[Path]:
     }
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for number, program in enumerate(contents.programs):
+    for number in range(len(contents.programs)):
         target = re.sub(r"[^\w-]", "_", targets.get(number, "unused"))[:40]
         paths.append(folder / f"{target}.{number}.cl")
-        paths[-1].write_text(program.source, encoding="utf-8")
+        paths[-1].write_text(program_source(contents, number), encoding="utf-8")
     return paths

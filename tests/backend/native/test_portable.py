@@ -11,6 +11,8 @@ import cldnnc
 import cldnnrt
 from cldnnc.backend.native.images import with_images
 from cldnnc.bundle import writer
+from cldnnc.bundle.sources import program_source
+from cldnnc.tools.sources import kernel_source
 from cldnnrt import devices, targets
 from cldnnrt.container import Container
 from cldnnrt.native.processor import processor
@@ -95,7 +97,10 @@ def only(contents, target):
     """A bundle of that target, whose kernels are built again if this processor cannot run their image."""
     plans = tuple(plan for plan in contents.plans if plan.target == target)
     if plans[0].images and not targets.image_for(plans[0], processor()):
-        bare = replace(contents, plans=tuple(replace(plan, images=()) for plan in plans))
+        programs = tuple(
+            replace(x, source=program_source(contents, at)) for at, x in enumerate(contents.programs)
+        )
+        bare = replace(contents, plans=tuple(replace(plan, images=()) for plan in plans), programs=programs)
         own = bundles.HOST.instruction_sets[:1]
         return writer.to_bytes(with_images(bare, [replace(bundles.HOST, name=target, instruction_sets=own)]))
     return writer.to_bytes(replace(contents, plans=plans))
@@ -115,6 +120,7 @@ def test_each_target_gives_what_onnx_runtime_gives(make, precision, target):
 def test_the_weights_are_stored_once(make, precision):
     contents = portable(make, precision)
     code = {image.blob for plan in contents.plans for image in plan.images}
+    code |= {program.deflated for program in contents.programs}
     stored = sum(blob.nbytes for index, blob in enumerate(contents.blobs) if index not in code)
     assert len({plan.target for plan in contents.plans}) == 6
     is_halved = precision == "f16" and make is not eight_bits
@@ -189,3 +195,11 @@ def test_the_processor_stands_in_for_a_gpu_that_cannot_be_opened(monkeypatch):
         assert cldnnrt.load(bundles.dense(1, target="portable"), "").target == bundles.HOST.name
     with pytest.raises(cldnnrt.DeviceError, match="exclusive use"):
         cldnnrt.load(bundles.dense(1, target="portable"), "gpu")
+
+
+def test_the_tools_read_the_sources_that_only_they_need():
+    contents = portable(convolutions, "native")
+    for plan in contents.plans:
+        for launch in (*plan.launches, *plan.packing):
+            assert bool(contents.programs[launch.program].source) != bool(plan.images)
+            assert launch.kernel in kernel_source(contents, launch)
