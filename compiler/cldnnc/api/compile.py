@@ -16,6 +16,7 @@ from cldnnc.backend.options import Precision
 from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import Target
 from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY, Bundle
+from cldnnc.bundle.sources import with_deflated_sources
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.common.threads import repeatable_sums
@@ -133,6 +134,8 @@ def _build(request: Request) -> Bundle:
         return Contents(tuple(plans), tuple(pool.programs), tuple(pool.blobs), metadata)
 
     contents = with_machine_code(build, request.targets)
+    if options.packs_at_load:
+        contents = with_deflated_sources(contents)
     if tuned:
         tuned.warn()
     if listing := "".join(f"\n  {name!r} reaches {peaks[name]:.3g}" for name in sorted(kept)):
