@@ -22,6 +22,8 @@ from cldnnc.ir.sizes import Dim, Size, Sizes, Symbol
 UNBOUNDED = (1 << 31) - 1
 TOO_LONG = "gave a size over its maximum length"
 LONGEST = 1 << 30
+# In one size. Each is an argument of the kernels that use the size, so a longer sum is stored instead.
+MOST_LENGTHS = 8
 
 
 class LimitError(ShapeError):
@@ -157,7 +159,10 @@ class Sizing:
             size = self.limited(size)
         if sz.lowest(size) < 0 <= sz.highest(size):
             self.require_at_most(0, size, "got a negative size")
-            return sz.maximum(size, 0)
+            size = sz.maximum(size, 0)
+        if isinstance(size, Dim) and sum(not x.is_given for x in size.symbols) > MOST_LENGTHS:
+            self._limited[size] = self.symbol(extent(size), size.low, size.high)
+            return self._limited[size]
         return size
 
     def advice(self, sizes: Sequence[Size]) -> str:

@@ -144,3 +144,17 @@ def test_what_the_model_clips_needs_no_maximum_length():
     for value, which in ((7.5, 103), (1e9, 199), (-4, 0)):
         feeds = {"x": np.full(100, value, np.float32), "which": ints(which)}
         assert_same(ranged.in_numpy(graph).run(feeds), in_onnx_runtime(source, feeds))
+
+
+def test_more_lengths_than_a_kernel_has_arguments():
+    """As SSD joins the boxes of each class."""
+    count = 70
+    picks = " ".join(f"k{n} = Greater(x, t{n})  p{n} = Compress<axis = 0>(x, k{n})" for n in range(count))
+    parts = ", ".join(f"p{n}" for n in range(count))
+    source = parse(
+        f"g (float[4] x) => (y) {{ {picks}  all = Concat<axis = 0>({parts})  y = Neg(all) }}",
+        **{f"t{n}": np.float32(n / 20 - 2) for n in range(count)},
+    )
+    model = ranged.on_device(source)
+    for feeds in ({"x": floats(3, -1, 0.5, 1)}, {"x": floats(-3, -1.5, -2, -9)}):
+        assert_same(model.run(feeds), in_onnx_runtime(source, feeds))

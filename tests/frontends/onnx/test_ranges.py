@@ -173,3 +173,13 @@ def test_a_rounded_quotient_is_that_of_ieee_754():
     point = axes(pairs.shape[1:])
     operands = (Tensor("", row.shape, DType.f32, row)[point] for row in pairs)
     np.testing.assert_array_equal(Grid(point, {}).full(rounded_quotient(*operands)), pairs[0] / pairs[1])
+
+
+def test_a_convolution_whose_image_may_be_one_pixel():
+    """Patches of 4 by 4 once rounded to no rows at the small end of the range."""
+    source = parse(
+        "g (float[1, 32, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, k) }", k=normal(32, 32, 3, 3) / 16
+    )
+    model = ranged.on_device(source, dims={"h": "1..1..3", "w": "1..1..3"})
+    for feeds in ({"x": normal(1, 32, 3, 2)}, {"x": normal(1, 32, 1, 1)}):
+        assert_same(model.run(feeds), in_onnx_runtime(source, feeds))

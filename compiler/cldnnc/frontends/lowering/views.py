@@ -12,6 +12,7 @@ import numpy as np
 from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.shapes import broadcast_load, check_rank
+from cldnnc.frontends.sizing import MOST_LENGTHS
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
@@ -202,6 +203,8 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
             raise ShapeError(f"{first.dtype.name} and {part.dtype.name} cannot be joined")
     filled = [part for part in parts if part.size]
     *starts, length = accumulate((part.sizes[axis] for part in filled or parts), initial=sz.ZERO)
+    if len(filled) > 2 and len(sz.symbols_of([length])) > MOST_LENGTHS:
+        return _concat_of_halves(builder, filled, axis)
     sizes = builder.checked_sizes(with_axis(sizes, axis, length), first.dtype)
     shape = sz.largest(sizes)
     if len(filled) == 1:
@@ -211,8 +214,7 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
             ops.Concat(shape, tuple(map(ops.Operand.of, filled)), axis), first.dtype, sizes=sizes
         )
     if len(filled) > _MOST_CHOSEN_PARTS:
-        halves = filled[: len(filled) // 2], filled[len(filled) // 2 :]
-        return concat(builder, [concat(builder, half, axis) for half in halves], axis)
+        return _concat_of_halves(builder, filled, axis)
 
     def element(point: Point) -> Expr:
         value = filled[0][point]
@@ -222,6 +224,11 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         return value
 
     return builder.compute(sizes, first.dtype, element)
+
+
+def _concat_of_halves(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    return concat(builder, [concat(builder, half, axis) for half in halves], axis)
 
 
 def drop_axes(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
