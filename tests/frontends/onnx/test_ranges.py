@@ -178,8 +178,9 @@ def test_a_rounded_quotient_is_that_of_ieee_754():
 def test_a_convolution_whose_image_may_be_one_pixel():
     """Patches of 4 by 4 once rounded to no rows at the small end of the range."""
     source = parse(
-        "g (float[1, 32, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, k) }", k=normal(32, 32, 3, 3) / 16
+        "g (float[1, 32, h, w] x) => (y) { t = Tanh(x)  y = Conv<pads = [1, 1, 1, 1]>(t, k) }",
+        k=normal(32, 32, 3, 3) / 16,
     )
-    model = ranged.on_device(source, dims={"h": "1..1..3", "w": "1..1..3"})
+    model = ranged.on_device(source, dims={"h": "1..1..6", "w": "1..1..6"})
     for feeds in ({"x": normal(1, 32, 3, 2)}, {"x": normal(1, 32, 1, 1)}):
         assert_same(model.run(feeds), in_onnx_runtime(source, feeds))
