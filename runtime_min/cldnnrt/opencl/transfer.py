@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from ..errors import DeviceError
 from ..format import Plan
 from ..memory import Address
 from ..threads import in_threads, keep_for_ever
@@ -71,6 +72,7 @@ class QueuedTransfers:
     def forget(self) -> None:
         """Starts afresh, whatever an interrupted call has left."""
         self._events: list[cl.Event] = []  # pyopencl waits for a host copy when its event is dropped
+        self._unchecked: list[cl.Event] = []
         self._arrivals: list[tuple[Bytes, Bytes]] = []
         self._free = self._pinned
 
@@ -112,6 +114,7 @@ class QueuedTransfers:
     def watch(self, events: list[cl.Event]) -> None:
         """Adds commands whose failure `finish` must report."""
         self._events += events
+        self._unchecked += events
         self._watched = events  # and the last ones are released now, while the device is busy
 
     def finish(self) -> None:
@@ -124,6 +127,9 @@ class QueuedTransfers:
         except cl.Error:
             self._queue.finish()
             raise
+        for event in self._unchecked:  # NVIDIA's driver can end a wait well although one of them failed
+            if (status := event.command_execution_status) < 0:
+                raise DeviceError(f"a command failed with status {status} while running the model")
         for data, staged in self._arrivals:
             data[:] = staged
         self.forget()
