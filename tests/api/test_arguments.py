@@ -58,7 +58,7 @@ def plans(bundle):
         ({"dims": {"batch": "-1..4"}}, "needs a range such as"),
         ({"shapes": {"x": ("a..b", 8)}}, "the shape of 'x' needs a range"),
         ({"max_length": 0}, "must be from 1"),
-        ({"max_length": {"frist": 5}}, "no layer 'frist' \\(did you mean 'first'"),
+        ({"max_length": {"frist": 5}}, "names 'frist', but no size depends on the data there"),
         ({"golden": {"y": np.ones((2, 8))}}, "missing input 'x'"),
         ({"golden": {"x": np.ones((3, 8))}}, "has shape \\(3, 8\\)"),
         ({"golden": "nowhere.npz"}, "cannot read 'nowhere.npz'"),

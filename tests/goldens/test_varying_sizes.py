@@ -41,7 +41,7 @@ def test_a_range_is_tried_at_two_small_sizes_in_the_usual_bytes(target):
     assert len(bundle.to_bytes()) - len(bare.to_bytes()) < 60_000
     assert passes(bundle)
     with pytest.raises(cldnnrt.DeviceError, match=r"at 'n'=\d+, 'h'=\d+, 'w'=\d+: output 'y' differs"):
-        cldnnrt.load(with_wrong_weights(bundle))
+        cldnnrt.load(with_wrong_weights(bundle)).warmup()  # which builds every tier
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,6 @@ def lower(request: Request) -> LoweredModel:
     _require_distinct_inputs(specs, graphs)
     if patterns := request.options.keep_f32:
         arguments.require_matches(patterns, (name for graph in graphs for name in _names(graph)))
-    layers = (layer for graph in graphs for node in graph.nodes for layer in node.layers)
-    arguments.require_known("layer", specs[0].max_lengths.keys() - {"*"}, layers, "; check --max-length")
     return LoweredModel(request, model, graphs)
 
 
