@@ -24,6 +24,10 @@ def test_ranges_on_a_device(seed, target):
     judge.check_on_device(generate(seed + 100 * (target == "generic"), with_ranges=True), target)
 
 
+def test_a_fold_whose_typical_count_is_0():
+    judge.check_on_device(generate(223, with_ranges=True), "auto")
+
+
 @pytest.mark.parametrize("seed", range(500, 536))
 def test_ranges_without_a_device(seed):
     judge.check_without_device(generate(seed, with_ranges=True), list(TARGETS)[seed % len(TARGETS)])

@@ -50,7 +50,7 @@ def flops_of(node: Node, value: Callable[[Size], int] = highest) -> int:
         scores = math.prod(map(value, (*node.output.sizes[:-1], op.key.sizes[-1])))
         return 2 * scores * (op.query.shape[-1] + op.shape[-1])
     extents = getattr(op, "extents", ())
-    return size * (math.prod(map(value, extents and (op.counts or extents))) - 1 + node.weight)
+    return size * (max(math.prod(map(value, extents and (op.counts or extents))) - 1, 0) + node.weight)
 
 
 def choose_dispatches(
