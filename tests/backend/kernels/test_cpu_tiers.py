@@ -49,3 +49,19 @@ def test_the_tiers_of_a_matmul_share_its_weights():
         for rows in (1024, 0, 1, 9, 77, 301):
             x = normal(rows, 256)
             np.testing.assert_allclose(debug.run_poisoned(model, {"x": x})["y"], x @ weights, atol=1e-3)
+
+
+def test_the_large_end_of_a_range_takes_larger_patches():
+    body = "a = Relu(x) b = Conv(a, first) c = Relu(b) y = Conv<strides = [2, 2]>(c, second)"
+    weights = {"first": normal(64, 8, 1, 1) / 3, "second": normal(128, 64, 3, 3) / 24}
+    source = parse(f"g (float[1, 8, h, w] x) => (y) {{ {body} }}", **weights)
+    bundle = cldnnc.compile(source, "cpu-avx2", dims={"h": "3..16..160", "w": "3..16..160"}, golden="none")
+    with cldnnrt.load(bundle.to_bytes()) as model:
+        plan = debug.current_plan(model)
+        last = max(plan.groups, key=lambda group: group.flops)
+        templates = [launch.template for launch in plan.launches[last.first_launch : last.end_launch]]
+        assert templates[0].startswith("cpu_winograd") and not templates[-1].startswith("cpu_winograd")
+        for height, width in [(160, 160), (3, 3), (101, 77), (17, 15)]:
+            feeds = {"x": normal(1, 8, height, width)}
+            actual = debug.run_poisoned(model, feeds)["y"]
+            np.testing.assert_allclose(actual, in_onnx_runtime(source, feeds)["y"], rtol=1e-4, atol=1e-4)

@@ -1,7 +1,7 @@
-"""Further kernels for the small end of a range. In each run, the tiers that are not wanted have no tiles."""
+"""Further kernels for the ends of a range. In each run, the tiers that are not wanted have no tiles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,9 +13,13 @@ from cldnnc.ir import sizes as sz
 from cldnnc.ir.graph import Node
 
 # The way from each symbol's lowest value to its typical one, on a logarithmic scale.
-_SHARES = (0.7, 0.33)
-_LEAST_SPAN = 3  # by which the work of two tiers differs
+_SHARES = (0.2, 0.7)
+_LEAST_SPAN = 2  # by which the work of two tiers differs
 _WORTH_MORE_WEIGHTS = 1.25
+_SMALL_WEIGHT_BYTES = (
+    4 << 20
+)  # of a layer that may have several of Winograd's forms, each some times as large
+_WINOGRAD, _PATCH = "cpu_winograd", ("patch_height", "patch_width")
 
 Offer = Callable[[KernelContext], Sequence[Candidate]]
 
@@ -30,13 +34,26 @@ def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -
     """`offer` gives the candidates, the cheapest first, and `usual` is that for the typical size."""
     work = sz.product(node.output.sizes)
     tiers = [_Tier({}, sz.typical(work), usual)]
-    has_tiers = context.target.kind == "cpu" and isinstance(node.op, ops.Conv | ops.MatMul)
-    for share in _SHARES if has_tiers and math.isfinite(usual.seconds) else ():
-        assumed = {x: int(max(x.low, 1) ** (1 - share) * x.typical**share) for x in sz.symbols_of([work])}
-        with sz.tuned_for(assumed, assumed.values()):
-            own = max(1, sz.typical(work))
-            if _LEAST_SPAN * own <= tiers[-1].work and (choice := _next(tiers, offer(context))):
+    if (
+        context.target.kind == "cpu"
+        and isinstance(node.op, ops.Conv | ops.MatMul)
+        and usual.seconds < math.inf
+    ):
+        is_small = sum(x.nbytes for x in node.inputs if x.data is not None) <= _SMALL_WEIGHT_BYTES
+        for assumed in _samples(work):
+            with sz.tuned_for(assumed, assumed.values()):
+                own = max(1, sz.typical(work))
+                if any(max(own, x.work) < _LEAST_SPAN * min(own, x.work) for x in tiers):
+                    continue
+                offered = offer(context)
+            is_larger = own > tiers[0].work
+            if (
+                choice := _larger(usual, offered[0], is_small)
+                if is_larger
+                else _smaller(tiers, offered, is_small)
+            ):
                 tiers.append(_Tier(assumed, own, choice))
+    tiers.sort(key=lambda tier: -tier.work)
     if len(tiers) == 1:
         return usual.build()
     edges = (math.isqrt(large.work * small.work) for large, small in pairwise(tiers))
@@ -55,12 +72,27 @@ def _is_same(one: Candidate, other: Candidate) -> bool:
 
 def _form(candidate: Candidate) -> tuple[object, ...]:
     """Equal for those that read the same weights."""
-    return candidate.template, *map(candidate.parameters.get, ("patch_height", "patch_width"))
+    return candidate.template, *map(candidate.parameters.get, _PATCH)
 
 
-def _next(tiers: Sequence[_Tier], offered: Sequence[Candidate]) -> Candidate | None:
-    """One that shares a larger tier's weights, unless those are all Winograd's and too large to read here."""
-    forms = {_form(tier.choice) for tier in tiers}
+def _samples(work: sz.Size) -> Iterator[dict[sz.Symbol, int]]:
+    """The smallest comes first, so that others may share the plain weights that it needs."""
+    symbols = list(sz.symbols_of([work]))
+    for share in _SHARES:
+        yield {x: int(max(x.low, 1) ** (1 - share) * x.typical**share) for x in symbols}
+    yield {x: x.high if x.is_given else x.typical for x in symbols}
+
+
+def _larger(usual: Candidate, best: Candidate, is_small: bool) -> Candidate | None:
+    """The usual tiling serves more work as well, by more tiles. Only much larger patches gain."""
+    old, new = (math.prod(int(x.parameters.get(side, 1)) for side in _PATCH) for x in (usual, best))
+    return best if is_small and new > _WORTH_MORE_WEIGHTS * old else None
+
+
+def _smaller(tiers: Sequence[_Tier], offered: Sequence[Candidate], is_small: bool) -> Candidate | None:
+    """One that shares another tier's weights, unless that is slow and a further form costs little."""
+    forms, best = {_form(tier.choice) for tier in tiers}, offered[0]
     alike = next((candidate for candidate in offered if _form(candidate) in forms), None)
-    is_slow = not alike or alike.seconds > _WORTH_MORE_WEIGHTS * offered[0].seconds
-    return offered[0] if is_slow and all(form[0] == "cpu_winograd" for form in forms) else alike
+    is_slow = not alike or alike.seconds > _WORTH_MORE_WEIGHTS * best.seconds
+    is_cheap = is_small if best.template == _WINOGRAD else all(form[0] == _WINOGRAD for form in forms)
+    return best if is_slow and is_cheap else alike
