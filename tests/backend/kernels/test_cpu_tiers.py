@@ -52,10 +52,10 @@ def test_the_tiers_of_a_matmul_share_its_weights():
 
 
 def test_the_large_end_of_a_range_takes_larger_patches():
-    body = "a = Relu(x) b = Conv(a, first) c = Relu(b) y = Conv<strides = [2, 2]>(c, second)"
+    body = "a = Relu(x) b = Conv(a, first) c = Relu(b) y = Conv(c, second)"
     weights = {"first": normal(64, 8, 1, 1) / 3, "second": normal(128, 64, 3, 3) / 24}
     source = parse(f"g (float[1, 8, h, w] x) => (y) {{ {body} }}", **weights)
-    bundle = cldnnc.compile(source, "cpu-avx2", dims={"h": "3..16..160", "w": "3..16..160"}, golden="none")
+    bundle = cldnnc.compile(source, "cpu-avx2", dims={"h": "3..4..160", "w": "3..4..160"}, golden="none")
     with cldnnrt.load(bundle.to_bytes()) as model:
         plan = debug.current_plan(model)
         last = max(plan.groups, key=lambda group: group.flops)
