@@ -12,7 +12,7 @@ from cldnnc.frontends.lowering import linear, views, windows
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import FORMATS
 from cldnnc.reference.expressions import positions
@@ -55,7 +55,7 @@ def by_a_kernel(packing):
     node = packing.as_map("packed")
     given = {tensor: Tensor(f"w{n}", tensor.shape, tensor.dtype) for n, tensor in enumerate(node.inputs)}
     inputs = {tensor.name: tensor for tensor in given.values()}
-    graph = Graph(inputs, {"y": Output(node.output)}, (node.reading(given),))
+    graph = Graph(inputs, {"y": node.output}, (node.reading(given),))
     return run(graph, "generic", {new.name: np.array(old.data) for old, new in given.items()})["y"]
 
 

@@ -52,7 +52,7 @@ def compare_runs(case, run):
         noisy = [_noisy_run(case, values, np.random.default_rng(seed)) for seed in range(_NOISY_RUNS)]
         actual = run(inputs)
         for name, expected in reference.run(inputs).items():
-            tensor = case.graph.outputs[name].tensor
+            tensor = case.graph.outputs[name]
             spread = max(_distance(other[tensor], expected).max(initial=0) for other in noisy)
             _compare(f"run {number}, {name} ({tensor.name})", actual[name], expected, _MARGIN * spread)
         state = {item.tensor: noisy[0][item.update] for item in case.graph.states}

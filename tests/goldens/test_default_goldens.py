@@ -91,7 +91,7 @@ def test_the_last_item_is_computed_from_just_what_it_depends_on(body, computed):
     )  # fmt: skip
     graph = prepare(model, "generic").graphs[0]
     crop, inputs = last_item(graph), draw_inputs(graph)
-    (source,), result = crop.graph.inputs.values(), crop.graph.outputs["y"].tensor
+    (source,), result = crop.graph.inputs.values(), crop.graph.outputs["y"]
     assert source.shape[0] == computed
     part = reference.run(crop.graph, {"x": crop.part_of(source, inputs["x"])})["y"]
     whole = reference.run(graph, inputs)["y"]

@@ -91,7 +91,7 @@ def test_a_large_batch_is_computed_for_its_last_item():
     assert part.shape == (1, 8, 7, 9)
     trials = Trials(crop.graph, {"x": part}, "native", sizes)
     list(trials.steps())
-    found = trials.value(crop.graph.outputs["y"].tensor)
+    found = trials.value(crop.graph.outputs["y"])
     np.testing.assert_allclose(found, reference.run(graph, inputs)["y"][2:], atol=1e-5)
 
 

@@ -203,7 +203,7 @@ def test_constants_are_folded_but_not_blown_up():
     small = net.relu(net.dense(net.weights(2, 3), 300))
     large = net.relu(views.tile(net, small, (500, 1)))
     graph = optimised(net.done(small, large))
-    assert graph.outputs["y0"].tensor.data is not None
+    assert graph.outputs["y0"].data is not None
     assert kinds(graph) == [ops.Map]
 
 

@@ -41,9 +41,7 @@ class Simulation:
             if node.output in self.graph.lengths:
                 self._sizes[node.output] = self._read(node.output)
         return {
-            name: self._read(self.graph.outputs[name].tensor).reshape(
-                actual(output.tensor.sizes, self._sizes)
-            )
+            name: self._read(self.graph.outputs[name]).reshape(actual(output.sizes, self._sizes))
             for name, output in self._source.outputs.items()
         }
 

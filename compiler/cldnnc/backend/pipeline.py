@@ -126,9 +126,7 @@ def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence
 
 def _boundary(graph: Graph, ports: Ports) -> Boundary:
     inputs = list(graph.inputs.values())
-    outputs = [
-        tensor for tensor in (*(x.tensor for x in graph.outputs.values()), graph.found_extents) if tensor
-    ]
+    outputs = [tensor for tensor in (*graph.outputs.values(), graph.found_extents) if tensor]
     outputs += graph.probes.values()
     states = {state.tensor for state in graph.states} | {symbol.tensor for symbol in graph.ranges}
     return Boundary(

@@ -21,7 +21,7 @@ from cldnnc.ir import sizes as sz
 from cldnnc.ir.control import Control, Enter, Exit
 from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import Expr, Result, Scalar, ShapeError, Subscript, Tensor, cast, position, where
-from cldnnc.ir.graph import Graph, Node, Output, State
+from cldnnc.ir.graph import Graph, Node, State
 from cldnnc.ir.index import Index, axes, flatten
 from cldnnc.ir.layout import Layout
 from cldnnc.ir.sizes import Dim, Size, Sizes
@@ -299,7 +299,7 @@ class Builder:
         return self._folding.elements(tensor)
 
     def finish(self, outputs: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Graph:
-        results = {name: Output(item) for name, item in outputs.items()}
+        results = dict(outputs)
         states = (*self._states.values(), *self._generator_states())
         graph = Graph(
             self._inputs, results, (), states, self._formats, dict(metadata or {}),

@@ -61,7 +61,7 @@ def last_item(graph: Graph, sizes: Values | None = None) -> Subgraph:
             for cells, size, most in zip(joined, tensor.sizes, tensor.shape, strict=True)
         )
 
-    for tensor in (output.tensor for output in graph.outputs.values()):
+    for tensor in graph.outputs.values():
         box = _all_of(tensor.shape)
         need(tensor, (range(there(tensor.sizes[0]))[-1:] or box[0], *box[1:]) if box else box)
     for tensor in (*graph.lengths, *(check for check in graph.checks if graph.producers[check].symbols)):

@@ -108,7 +108,7 @@ def run_sample(
         values = np.array(trials.value(tensor), order="C")
         return reading(values, trials.spread(tensor), ties.doubtful.get(tensor, np.zeros(values.shape, bool)))
 
-    readings = {name: of_output(output.tensor) for name, output in graph.outputs.items()}
+    readings = {name: of_output(output) for name, output in graph.outputs.items()}
     is_short = any(2 * item.settled.sum() < item.settled.size for item in readings.values())
     sound = [[item for item in kept if item[0] not in lost] for kept in (before_ties, before_lengths)]
     probes = {

@@ -22,7 +22,7 @@ from cldnnc.ir import ops
 from cldnnc.ir.control import Variable
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.sizes import symbols_of
 from cldnnc.reference.cost import Allowance, elements, held_elements
 from cldnnc.reference.expressions import Values, actual
@@ -153,7 +153,7 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
         settled = reading.settled & ~np.isnan(reading.values) if reading.settled.any() else reading.settled
         return _compared(replace(reading, settled=settled), crop, tensor, given, is_probe, most_bytes)
 
-    outputs = {name: thinned(crop.graph.outputs[name].tensor, item) for name, item in found.outputs.items()}
+    outputs = {name: thinned(crop.graph.outputs[name], item) for name, item in found.outputs.items()}
     probes = {crop.whole(tensor): thinned(tensor, item, True) for tensor, item in found.probes.items()}
     return SelfTest(
         patterns,
@@ -225,7 +225,7 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
     answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
     sizes = size_values(graph, sample.sizes)
     for name, values in answers.items():
-        _require_shape(name, values, graph.outputs[name].tensor, sizes)
+        _require_shape(name, values, graph.outputs[name], sizes)
     outputs: dict[str, Compared] = {}
     if _has_custom_kernel(graph):
         if not answers:
@@ -243,7 +243,7 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
     for name, reading in found.outputs.items():
         if name in answers:
             reading = _answered(name, reading, answers[name])
-        if item := _compared(reading, whole, graph.outputs[name].tensor, sizes, False):
+        if item := _compared(reading, whole, graph.outputs[name], sizes, False):
             outputs[name] = item
         else:
             log.warning(
@@ -269,8 +269,8 @@ def _has_custom_kernel(graph: Graph) -> bool:
     return any(isinstance(node.op, ops.Custom) for node in graph.nodes)
 
 
-def _typed(name: str, array: Array, output: Output) -> Array:
-    dtype = output.tensor.dtype
+def _typed(name: str, array: Array, output: Tensor) -> Array:
+    dtype = output.dtype
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             values = array.astype(dtype.numpy, order="C")

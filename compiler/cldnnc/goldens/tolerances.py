@@ -9,7 +9,8 @@ import numpy as np
 
 from cldnnc.goldens.trials import Trials
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph
 from cldnnc.reference.expressions import Values
 
 # The least tolerance, relative to an output's size.
@@ -35,8 +36,8 @@ def reference_outputs(
     trials, is_half = Trials(graph, inputs, precision, sizes), in_half_precision(graph, precision)
     deque(trials.steps(), maxlen=0)
 
-    def of(output: Output) -> Reference:
-        values, spread = np.array(trials.value(output.tensor), order="C"), trials.spread(output.tensor)
+    def of(output: Tensor) -> Reference:
+        values, spread = np.array(trials.value(output), order="C"), trials.spread(output)
         return Reference(values, *tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half))
 
     return {name: of(output) for name, output in graph.outputs.items()}

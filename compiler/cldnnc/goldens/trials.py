@@ -206,7 +206,7 @@ def has_window(op: ops.Op) -> bool:
 
 def _trial_count(graph: Graph, bits: int, sizes: Values) -> int:
     affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node, sizes) + _NODE_ELEMENTS for node in graph.nodes))
-    counts = [math.prod(actual(output.tensor.sizes, sizes)) for output in graph.outputs.values()]
+    counts = [math.prod(actual(output.sizes, sizes)) for output in graph.outputs.values()]
     needed = [ceil_div(_FEWEST_READINGS, count) for count in counts if count]
     return min(max(affordable, _FEWEST_TRIALS[bits], *needed), _MOST_TRIALS)
 

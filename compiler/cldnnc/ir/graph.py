@@ -105,11 +105,6 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Output:
-    tensor: Tensor
-
-
-@dataclass(frozen=True)
 class State:
     """A tensor that lasts between runs. Nodes read its old value; `update` is its value for the next run."""
 
@@ -122,7 +117,7 @@ class State:
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: dict[str, Tensor]
-    outputs: dict[str, Output]
+    outputs: dict[str, Tensor]
     nodes: tuple[Node, ...]  # each after those it reads
     states: tuple[State, ...] = ()
     # Formats that the model declares. Inputs and outputs keep theirs; without one they are plain.
@@ -154,7 +149,7 @@ class Graph:
     @cached_property
     def results(self) -> dict[Tensor, None]:
         """The tensors that must exist when a run ends, as an ordered set."""
-        found = [*(output.tensor for output in self.outputs.values()), *self.lengths]
+        found = [*self.outputs.values(), *self.lengths]
         found += [self.found_extents] if self.found_extents else []
         found += [
             *(state.update for state in self.states if state.update),
@@ -191,10 +186,7 @@ class Graph:
         def swap(tensor: Tensor | None) -> Tensor | None:
             return tensor and replacements.get(tensor, tensor)
 
-        outputs = {
-            name: replace(output, tensor=swap(output.tensor) or output.tensor)
-            for name, output in self.outputs.items()
-        }
+        outputs = {name: swap(output) or output for name, output in self.outputs.items()}
         states = tuple(replace(state, update=swap(state.update)) for state in self.states)
         formats = {replacements[old]: layout for old, layout in self.formats.items() if old in replacements}
         probes = {name: replacements.get(tensor, tensor) for name, tensor in self.probes.items()}
@@ -202,7 +194,7 @@ class Graph:
 
     def __str__(self) -> str:
         inputs = [f"input %{name}: {tensor}" for name, tensor in self.inputs.items()]
-        outputs = [f"output {name} = %{output.tensor.name}" for name, output in self.outputs.items()]
+        outputs = [f"output {name} = %{output.name}" for name, output in self.outputs.items()]
         return "\n".join([*inputs, *map(str, self.nodes), *outputs])
 
 

@@ -31,7 +31,7 @@ def verify(graph: Graph) -> None:
         if isinstance(node.op, Exit):
             ended = graph.regions[node.output]
             defined -= {tensor for tensor, region in graph.regions.items() if region is ended}
-    ports = {x.tensor for x in graph.outputs.values()} | {x.update for x in graph.states}
+    ports = set(graph.outputs.values()) | {x.update for x in graph.states}
     hidden = graph.producers.keys() - ports  # such as checks, which may lie in a region
     for tensor in graph.results:
         if tensor.data is None and tensor not in defined and tensor not in hidden:

@@ -43,7 +43,7 @@ class Interpreter:
             return np.array(whole[tuple(map(slice, actual(tensor.sizes, values)))], order="C")
 
         self._state.update({state.tensor: result(state.update) for state in graph.states if state.update})
-        return {name: result(output.tensor) for name, output in graph.outputs.items()}
+        return {name: result(output) for name, output in graph.outputs.items()}
 
 
 def given_sizes(graph: Graph, inputs: Mapping[str, Array]) -> Array:

@@ -185,7 +185,7 @@ def _lower_like(plan: Plan, model: Source, path: Path, spec: Specialization) -> 
             axes = zip(axis_ranges(port, plan), port.shape, strict=True)
             free[name] = tuple(ranges[own.name] if own else size for own, size in axes)
     graph = model.lower(replace(spec, dims=dims, shapes=free, outputs=list(plan.outputs)))
-    tensors = {name: output.tensor for name, output in graph.outputs.items()}
+    tensors = dict(graph.outputs)
     for ports, found in ((plan.inputs, graph.inputs), (plan.outputs, tensors)):
         for name, tensor in found.items():
             own = shape_text(tensor.dtype.name, tensor.shape)

@@ -12,7 +12,7 @@ from cldnnc.common.log import log
 from cldnnc.goldens.tolerances import Reference, reference_outputs
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Output
+from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import axes
 from cldnnc.ir.layout import FORMATS, Digit, Layout
 from cldnnc.reference.expressions import Values, actual, positions
@@ -115,7 +115,7 @@ def expected_from(
     cut = replace(
         graph,
         inputs=graph.inputs | {name: given[cuts[key]] for name, key in names.items()},
-        outputs=graph.outputs | {name: Output(cuts[key]) for name, key in names.items()},
+        outputs=graph.outputs | {name: cuts[key] for name, key in names.items()},
     ).with_nodes(node.reading(given) for node in nodes)
     log.debug("computing every layer's result")
     inputs = {

@@ -118,7 +118,7 @@ def test_aliasing_rules_on_random_graphs():
         case = generate(seed)
         simulation = Simulation(case.graph, ["generic", "cpu-avx2"][seed % 2], **case.options)
         root, graph = simulation.storage.root, simulation.graph
-        ports = [*graph.inputs.values(), *(output.tensor for output in graph.outputs.values())]
+        ports = [*graph.inputs.values(), *graph.outputs.values()]
         written = {}
         for step, item in enumerate(simulation.work):
             node = item.node

@@ -291,7 +291,7 @@ def test_a_stack_that_constants_end_early_has_a_fixed_length():
         }""",
         n=number(10**8), yes=True, two=number(2),
     )  # fmt: skip
-    assert lowered(model).outputs["y"].tensor.sizes == (3, 2)
+    assert lowered(model).outputs["y"].sizes == (3, 2)
     check(model, {"x": normal(2)})
 
 

@@ -28,7 +28,7 @@ def dynamic():
 
 @pytest.mark.parametrize("fixed", [{"dims": {"batch": 2, "length": 5}}, {"shapes": {"x": (2, 5, 6)}}])
 def test_dimensions_fix_the_shapes_that_follow_from_them(fixed):
-    assert lowered(dynamic(), **fixed).outputs["y"].tensor.shape == (2, 30)
+    assert lowered(dynamic(), **fixed).outputs["y"].shape == (2, 30)
 
 
 def test_an_unset_dimension_gives_the_flag_to_type():

@@ -53,20 +53,18 @@ def test_a_length_flows_on(nodes):
 @pytest.mark.parametrize("name", ["*", "picked"])
 def test_a_maximum_holds_where_the_size_arises_and_derived_sizes_follow(name):
     graph = lowered(picking("y = Concat<axis = 0>(picked, picked)"), max_lengths={name: 4})
-    assert graph.outputs["y"].tensor.shape == (8,)
+    assert graph.outputs["y"].shape == (8,)
 
 
 def test_a_name_wins_over_the_maximum_for_all():
-    assert lowered(picking("y = Neg(picked)"), max_lengths={"*": 3, "picked": 7}).outputs[
-        "y"
-    ].tensor.shape == (7,)
+    assert lowered(picking("y = Neg(picked)"), max_lengths={"*": 3, "picked": 7}).outputs["y"].shape == (7,)
 
 
 @pytest.mark.parametrize("name", ["*", "y"])
 def test_a_maximum_also_lowers_the_bound_that_a_type_gives(name):
     model = parse("g (uint8[1] n) => (y) { wide = Cast<to = 7>(n)  y = ConstantOfShape(wide) }")
-    assert lowered(model).outputs["y"].tensor.shape == (255,)
-    assert lowered(model, max_lengths={name: 9}).outputs["y"].tensor.shape == (9,)
+    assert lowered(model).outputs["y"].shape == (255,)
+    assert lowered(model, max_lengths={name: 9}).outputs["y"].shape == (9,)
 
 
 def test_a_name_at_which_no_size_arises_is_refused():
@@ -84,7 +82,7 @@ def test_a_bound_too_large_to_be_of_use_asks_for_another():
     model = picking("rows = Unsqueeze(picked, i1)  y = Mul(rows, picked)", 100_000)
     message = refusal(model)
     assert "would take" in message and "pass --max-length picked=N" in message
-    assert lowered(model, max_lengths={"picked": 100}).outputs["y"].tensor.shape == (100, 100)
+    assert lowered(model, max_lengths={"picked": 100}).outputs["y"].shape == (100, 100)
 
 
 def test_a_run_past_the_maximum_raises_and_the_model_stays_usable(target):
@@ -140,7 +138,7 @@ def test_what_the_model_clips_needs_no_maximum_length():
         zero=np.float32(0),
     )
     graph = lowered(source)
-    assert 200 <= graph.outputs["y"].tensor.size <= 201
+    assert 200 <= graph.outputs["y"].size <= 201
     for value, which in ((7.5, 103), (1e9, 199), (-4, 0)):
         feeds = {"x": np.full(100, value, np.float32), "which": ints(which)}
         assert_same(ranged.in_numpy(graph).run(feeds), in_onnx_runtime(source, feeds))

@@ -61,4 +61,4 @@ def test_lowers_or_is_refused(name, definitions):
             assert "'subject" in str(error)
         else:
             for output, result in reference.run(graph, inputs).items():
-                assert result.size and result.shape == graph.outputs[output].tensor.shape
+                assert result.size and result.shape == graph.outputs[output].shape

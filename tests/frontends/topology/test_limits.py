@@ -58,7 +58,7 @@ def test_values_do_not_count_as_items(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(limits, "MAX_TOPOLOGY_ITEMS", 20)
     source = topology(entry("w", "data", values=[[0.5]] * 100, shape=[100, 1]))
     (tmp_path / "inline.json").write_text(json.dumps(source, indent=2), encoding)
-    assert lowered(tmp_path / "inline.json").outputs["w"].tensor.shape == (100, 1)
+    assert lowered(tmp_path / "inline.json").outputs["w"].shape == (100, 1)
 
 
 def test_nesting_of_lists(tmp_path):

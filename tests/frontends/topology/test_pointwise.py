@@ -170,5 +170,5 @@ def test_formats_keep_the_logical_order(backend, name):
         entry("half", "reorder", "negated", format=name, data_type="f16"),
     )
     graph = lowered(source)
-    assert graph.formats == {graph.inputs["x"]: FORMATS[name], graph.outputs["half"].tensor: FORMATS[name]}
+    assert graph.formats == {graph.inputs["x"]: FORMATS[name], graph.outputs["half"]: FORMATS[name]}
     assert_same(backend.load(source).run({"x": x})["half"], (-x).astype(np.float16))

@@ -98,7 +98,7 @@ def test_the_examples_in_the_manual_work(tmp_path, monkeypatch):
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
     assert Path("net.pkg").is_file()
     Path("example.json").write_text(re.search(r"```json\n(.*?)```", page, re.S)[1])
-    assert lowered("example.json", dims={"batch": 2}).outputs["mean"].tensor.shape == (2, 2)
+    assert lowered("example.json", dims={"batch": 2}).outputs["mean"].shape == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_inception_v4_has_the_published_layers(inception, cases):
     layers = json.loads((cases / "inception_v4_layers.json").read_text())
     by_id = {item.id: item for item in inception.primitives}
     graph = lowered(inception, shapes={"image": (1, 3, 299, 299)}, outputs=list(by_id))
-    shapes = {name: list(output.tensor.shape) for name, output in graph.outputs.items()}
+    shapes = {name: list(output.shape) for name, output in graph.outputs.items()}
 
     def having(kind):
         return [item for item in by_id.values() if item.type == kind]

@@ -9,7 +9,7 @@ from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.extents import reshaped
-from cldnnc.ir.graph import Graph, Node, Output
+from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.sizes import Dim, Size
 
@@ -17,22 +17,16 @@ from cldnnc.ir.sizes import Dim, Size
 def port_extents(graph: Graph) -> list[Size]:
     """The sizes of ports that vary: first those that the runtime gives, then those that a launch finds."""
     given = map(sz.of_symbol, graph.ranges)
-    found = (
-        size for output in graph.outputs.values() for size in output.tensor.sizes if isinstance(size, Dim)
-    )
+    found = (size for output in graph.outputs.values() for size in output.sizes if isinstance(size, Dim))
     return list(dict.fromkeys([*given, *found]))
 
 
 def with_compact_ports(graph: Graph) -> Graph:
     """Only the first axis of each port then varies. The sizes that must be found are `found_extents`."""
     inputs = {name: _compact(tensor) for name, tensor in graph.inputs.items()}
-    outputs = {name: _compact(output.tensor) for name, output in graph.outputs.items()}
+    outputs = {name: _compact(output) for name, output in graph.outputs.items()}
     before = [_reshape(inputs[name], own) for name, own in graph.inputs.items() if inputs[name] is not own]
-    after = [
-        _reshape(x.tensor, outputs[name])
-        for name, x in graph.outputs.items()
-        if outputs[name] is not x.tensor
-    ]
+    after = [_reshape(x, outputs[name]) for name, x in graph.outputs.items() if outputs[name] is not x]
     found = None
     if sizes := port_extents(graph)[len(graph.ranges) :]:
         found = Tensor("#extents", (len(sizes),), DType.i64)
@@ -42,11 +36,11 @@ def with_compact_ports(graph: Graph) -> Graph:
         )
         after.append(Node(ops.Map(found.shape), value, found, ("#extents",)))
     # A caller cannot hold a tensor of varying size in a blocked format.
-    ports = {*graph.inputs.values(), *(output.tensor for output in graph.outputs.values())}
+    ports = {*graph.inputs.values(), *graph.outputs.values()}
     return replace(
         graph,
         inputs=inputs,
-        outputs={name: Output(tensor) for name, tensor in outputs.items()},
+        outputs=outputs,
         nodes=(*before, *graph.nodes, *after),
         formats={
             tensor: own for tensor, own in graph.formats.items() if tensor.is_fixed or tensor not in ports

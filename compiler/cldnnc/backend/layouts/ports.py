@@ -47,12 +47,12 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
 
     outputs = {}
     for name, output in graph.outputs.items():
-        layout = declared(output.tensor)
-        tensor = own(output.tensor, layout)
+        layout = declared(output)
+        tensor = own(output, layout)
         if layout:
             tensor, in_format = copied(tensor, after), tensor
             formatted[tensor], layouts[tensor] = in_format, plain(tensor.rank)
-        outputs[name] = replace(output, tensor=tensor)
+        outputs[name] = tensor
     layouts |= {tensor: plain(1) for tensor in (*graph.lengths, graph.found_extents) if tensor}
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
     probes = {name: own(tensor) for name, tensor in graph.probes.items()}

@@ -78,7 +78,7 @@ class Assembler:
             prefers="any" if target.fits_any_device else target.kind,
             vector_width=target.vector_width if target.kind == "cpu" else 0,
         )
-        outputs = {name: self._port(output.tensor) for name, output in graph.outputs.items()}
+        outputs = {name: self._port(output) for name, output in graph.outputs.items()}
         plan = bundle.Plan(
             target=target.name,
             precision=options.precision,

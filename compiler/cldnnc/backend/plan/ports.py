@@ -17,7 +17,7 @@ def interface(graph: Graph, dims: Mapping[str, object]) -> Plan:
         return Port(tensor.shape, tensor.dtype.name, "", 0, extents=extents)
 
     inputs = {name: port(tensor) for name, tensor in graph.inputs.items()}
-    outputs = {name: port(output.tensor) for name, output in graph.outputs.items()}
+    outputs = {name: port(output) for name, output in graph.outputs.items()}
     fixed = {name: size for name, size in dims.items() if isinstance(size, int)}
     ranges = tuple(Range(symbol.name, symbol.low, symbol.high, symbol.typical) for symbol in graph.ranges)
     return Plan("", "", fixed, Needs(), inputs, outputs, 0, 0, (), (), (), ranges=ranges)
