@@ -48,19 +48,9 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     settings = _settings(
-        target,
-        precision,
-        dim,
-        shape,
-        output,
-        level,
-        conversion,
-        const,
-        pad,
-        max_length,
-        keep_f32,
+        target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
         no_persistent,
-    )
+    )  # fmt: skip
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
     with reporting("starting"):
@@ -101,19 +91,9 @@ def tune(
 ) -> None:  # fmt: skip
     """Measure kernel variants on a device, for `compile --tuning`."""
     settings = _settings(
-        target,
-        precision,
-        dim,
-        shape,
-        output,
-        level,
-        conversion,
-        const,
-        pad,
-        max_length,
-        keep_f32,
+        target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
         no_persistent,
-    )
+    )  # fmt: skip
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
         os.environ["CLDNN_DEVICE"] = device  # for the target auto
