@@ -197,15 +197,23 @@ def _convert(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
     kind = array.dtype.kind
     if kind not in "iu" and not kind == dtype.kind == "f":
         raise InputError(f"input {name!r} has type {array.dtype}, but the model takes {dtype}")
+    converted, lost = cast_with_losses(array, dtype, may_round=kind == "f")
+    if lost.size:
+        raise InputError(f"input {name!r} holds {lost[0]}, which does not fit the model's {dtype}")
+    return converted
+
+
+def cast_with_losses(
+    array: NDArray[Any], dtype: np.dtype[Any], may_round: bool
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Also gives the values that the type cannot hold."""
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, order="C")
-        if kind == "f":
+        if may_round:
             lost = np.isinf(converted) & np.isfinite(array)
         else:
             lost = (converted != array) | (converted.astype(array.dtype) != array)
-    if lost.any():
-        raise InputError(f"input {name!r} holds {array[lost][0]}, which does not fit the model's {dtype}")
-    return converted
+    return converted, array[lost]
 
 
 def _pad(array: NDArray[Any], port: Port) -> NDArray[Any]:

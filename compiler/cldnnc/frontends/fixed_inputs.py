@@ -8,6 +8,7 @@ import numpy as np
 from cldnnc.frontends.source import DeclaredShape, Specialization
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import ShapeError
+from cldnnrt.inputs import cast_with_losses
 
 _MOST_RECORDED = 256  # elements of a value that a bundle's metadata holds
 
@@ -30,14 +31,9 @@ def fixed_value(spec: Specialization, name: str, declared: DeclaredShape | None,
 
 def _converted(value: Array, dtype: DType) -> Array:
     """Floats may be rounded, and nothing else may change."""
-    with np.errstate(all="ignore"):
-        converted = value.astype(dtype.numpy, order="C")
-        if dtype.is_float:
-            lost = np.isinf(converted) & np.isfinite(value)
-        else:
-            lost = (converted != value) | (converted.astype(value.dtype) != value)
-    if lost.any():
-        raise ShapeError(f"--const gives it {value[lost][0]}, which its type {dtype.name} cannot hold")
+    converted, lost = cast_with_losses(value, dtype.numpy, may_round=dtype.is_float)
+    if lost.size:
+        raise ShapeError(f"--const gives it {lost[0]}, which its type {dtype.name} cannot hold")
     return converted
 
 
