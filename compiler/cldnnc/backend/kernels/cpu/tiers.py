@@ -16,9 +16,8 @@ from cldnnc.ir.graph import Node
 _SHARES = (0.2, 0.7)
 _LEAST_SPAN = 2  # by which the work of two tiers differs
 _WORTH_MORE_WEIGHTS = 1.25
-_SMALL_WEIGHT_BYTES = (
-    4 << 20
-)  # of a layer that may have several of Winograd's forms, each some times as large
+# Of a layer that may have several of Winograd's forms, each some times as large.
+_SMALL_WEIGHT_BYTES = 4 << 20
 _WINOGRAD, _PATCH = "cpu_winograd", ("patch_height", "patch_width")
 
 Offer = Callable[[KernelContext], Sequence[Candidate]]
@@ -33,28 +32,9 @@ class _Tier(NamedTuple):
 def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -> list[Kernel]:
     """`offer` gives the candidates, the cheapest first, and `usual` is that for the typical size."""
     work = sz.product(node.output.sizes)
-    tiers = [_Tier({}, sz.typical(work), usual)]
-    if (
-        context.target.kind == "cpu"
-        and isinstance(node.op, ops.Conv | ops.MatMul)
-        and usual.seconds < math.inf
-    ):
-        is_small = sum(x.nbytes for x in node.inputs if x.data is not None) <= _SMALL_WEIGHT_BYTES
-        for assumed in _samples(work):
-            with sz.tuned_for(assumed, assumed.values()):
-                own = max(1, sz.typical(work))
-                if any(max(own, x.work) < _LEAST_SPAN * min(own, x.work) for x in tiers):
-                    continue
-                offered = offer(context)
-            is_larger = own > tiers[0].work
-            if (
-                choice := _larger(usual, offered[0], is_small)
-                if is_larger
-                else _smaller(tiers, offered, is_small)
-            ):
-                tiers.append(_Tier(assumed, own, choice))
-    tiers.sort(key=lambda tier: -tier.work)
-    if len(tiers) == 1:
+    has_tiers = context.target.kind == "cpu" and isinstance(node.op, ops.Conv | ops.MatMul)
+    tiers = _tiers(node, work, context, offer, usual) if has_tiers and usual.seconds < math.inf else []
+    if len(tiers) < 2:
         return usual.build()
     edges = (math.isqrt(large.work * small.work) for large, small in pairwise(tiers))
     is_above = [0, *(sz.minimum(sz.maximum(work - edge, 0), 1) for edge in edges), 1]
@@ -64,6 +44,23 @@ def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -
             offered = offer(replace(context, gate=own_or_higher - higher))
             kernels += next(item for item in offered if _is_same(item, tier.choice)).build()
     return kernels
+
+
+def _tiers(node: Node, work: sz.Size, context: KernelContext, offer: Offer, usual: Candidate) -> list[_Tier]:
+    """The largest comes first."""
+    tiers = [_Tier({}, sz.typical(work), usual)]
+    is_small = sum(x.nbytes for x in node.inputs if x.data is not None) <= _SMALL_WEIGHT_BYTES
+    for assumed in _samples(work):
+        with sz.tuned_for(assumed, assumed.values()):
+            own = max(1, sz.typical(work))
+            if any(max(own, x.work) < _LEAST_SPAN * min(own, x.work) for x in tiers):
+                continue
+            offered = offer(context)
+        is_larger = own > tiers[0].work
+        choice = _larger(usual, offered[0], is_small) if is_larger else _smaller(tiers, offered, is_small)
+        if choice:
+            tiers.append(_Tier(assumed, own, choice))
+    return sorted(tiers, key=lambda tier: -tier.work)
 
 
 def _is_same(one: Candidate, other: Candidate) -> bool:
