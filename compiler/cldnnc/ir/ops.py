@@ -179,6 +179,8 @@ class MatMul(Op):
 
     left: Operand
     right: Operand
+    # Whether a kernel may round `left` to 8 bits, with a scale for each block of `right`'s `BlockWeights`.
+    may_round: bool = False
 
     def tuning_key(self) -> Settings:
         return self.left, self.right

@@ -6,6 +6,7 @@ from cldnnc.frontends.shapes import broadcast_load
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.blocks import BlockWeights
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.index import axes
@@ -59,3 +60,14 @@ def matmul(
         product = builder.compute(sizes, dtype, lambda _: 0)
     kept = (*left.sizes[-2:-1], *(right.sizes[-1:] if right.rank > 1 else ()))
     return reshape(builder, product, (*batch, *kept))
+
+
+def block_matmul(
+    builder: Builder, left: Tensor, weights: BlockWeights, columns: int, may_round: bool = False
+) -> Tensor:
+    """`left` times the first `columns` of the weights, and as many of their terms as it has."""
+    rows = left if left.rank > 1 else reshape(builder, left, (1, *left.sizes))
+    sizes = (*rows.sizes[:-1], columns)
+    right = weights.operand((*rows.sizes[:-2], rows.sizes[-1], columns))
+    op = ops.MatMul(sz.largest(sizes), factor(rows, rows.sizes, DType.f32), right, may_round)
+    return reshape(builder, builder.emit(op, left.dtype, sizes=sizes), (*left.sizes[:-1], columns))
