@@ -8,9 +8,10 @@ import onnx
 from onnx import helper
 from onnx.defs import OpSchema, SchemaError
 
+from cldnnc.frontends.onnx.contrib import DECLARATIONS, MICROSOFT
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode, parse_attribute, parse_function
-from cldnnc.frontends.onnx.registry import OPERATORS, Value
+from cldnnc.frontends.onnx.registry import OPERATORS, Operator, Value
 from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, type_name
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
@@ -23,21 +24,26 @@ _NEWEST_OPSET = 29
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _TYPE_STRINGS = {dtype: f"tensor({type_name(code)})" for dtype, code in ONNX_TYPES.items()}
 _OPTION = OpSchema.FormalParameterOption
+_PROCESSOR_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
+_PROCESSOR_OPERATORS = ("NhwcConv", "NhwcFusedConv", "NhwcMaxPool", "QLinearConv", "EPContext")
+_FOR_ONE_PROCESSOR = (
+    "ONNX Runtime's optimiser wrote this for one kind of processor; "
+    "compile the original model, or save it again at the level ORT_ENABLE_EXTENDED or below"
+)
 _NO_FILES = ExternalFiles(None)
 
 
 class Signature:
-    """One version of one of ONNX's operators, which has a lowering or else a function body."""
+    """One version of an operator, which has a lowering or else a function body."""
 
-    def __init__(self, schema: OpSchema, opset: int) -> None:
+    def __init__(self, schema: OpSchema, opset: int, operator: Operator | None) -> None:
         self._schema = schema
         self._opset = opset
         self._inputs = list(schema.inputs)
         self._attributes: dict[str, Any] = dict(schema.attributes)
         self._types = {item.type_param_str: set(item.allowed_type_strs) for item in schema.type_constraints}
         self.version = schema.since_version
-        is_known = not schema.domain and self.version <= _NEWEST_OPSET
-        self.operator = OPERATORS.get(schema.name) if is_known else None
+        self.operator = operator
         self.defaults = {
             name: parse_attribute(item.default_value, _NO_FILES)
             for name, item in self._attributes.items()
@@ -142,6 +148,12 @@ def _parsed(serialized: bytes) -> Body:
 
 @cache
 def signature(domain: str, operator: str, opset: int | None) -> Signature:
+    if domain in _PROCESSOR_DOMAINS or (domain == MICROSOFT and operator in _PROCESSOR_OPERATORS):
+        raise UnsupportedError(_FOR_ONE_PROCESSOR)
+    declared = DECLARATIONS.get((domain, operator))
+    # ONNX Runtime takes its own domain for granted, and its tools often leave out the import.
+    if declared and not onnx.defs.has(operator, opset or 1, domain):
+        return Signature(declared.schema, opset or 1, declared.operator)
     if opset is None or not onnx.defs.has(operator, domain):
         raise UnsupportedError("this operator is not supported")
     try:
@@ -154,4 +166,5 @@ def signature(domain: str, operator: str, opset: int | None) -> Signature:
             raise UnsupportedError(
                 f"opset {opset} is not supported; convert the model to {_OLDEST_OPSET} or later"
             )
-    return Signature(schema, opset)
+    is_known = not domain and schema.since_version <= _NEWEST_OPSET
+    return Signature(schema, opset, OPERATORS.get(operator) if is_known else None)

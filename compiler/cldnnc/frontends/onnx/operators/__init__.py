@@ -8,6 +8,7 @@ from cldnnc.frontends.onnx.operators import (  # noqa: F401
     elementwise,
     indexing,
     linear,
+    microsoft,
     normalization,
     pooling,
     quantization,

@@ -88,13 +88,19 @@ def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None)
     return [result, *(views.convert(call.builder, tensor, stash) for tensor in statistics)]
 
 
-@operator("RMSNormalization")
-def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+def rms_normalized(call: Call, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """The result, and the inverse of each root mean square."""
     mean_square = reductions.mean_of(call.builder, _axes_from(call, x), lambda value: value * value, x)
     factor = _inverse_root(call, mean_square)
-    return call.builder.elementwise(
+    result = call.builder.elementwise(
         lambda value, by, gain: value * by * gain, x, factor, scale, dtype=scale.dtype
     )
+    return result, factor
+
+
+@operator("RMSNormalization")
+def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    return rms_normalized(call, x, scale)[0]
 
 
 @operator("InstanceNormalization")
