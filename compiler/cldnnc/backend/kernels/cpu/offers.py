@@ -6,12 +6,14 @@ from dataclasses import replace
 from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.attention import attention_candidates
+from cldnnc.backend.kernels.cpu.blocks import block_candidates
 from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.backend.kernels.cpu.gemm import gemm_candidates
 from cldnnc.backend.kernels.cpu.sparse import sparse_candidates
 from cldnnc.backend.kernels.cpu.winograd import winograd_candidates
 from cldnnc.backend.kernels.products import Product, as_product
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import BlockWeights
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Node
 
@@ -24,6 +26,9 @@ def cpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     if isinstance(op, ops.Attention):
         yield from attention_candidates(node, op, context)
+    elif isinstance(op, ops.MatMul) and (weights := BlockWeights.of(op.right)):
+        if (product := as_product(node)) and product.dtype is DType.f32:
+            yield from block_candidates(product, weights, op.may_round, context)
     elif (product := as_product(node)) and _suits(product):
         yield from _product_candidates(product, context)
     elif isinstance(op, ops.Conv):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
+from cldnnc.backend.kernels.cpu.blocks import EXACT, ROUNDED
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.graph import Node
@@ -33,6 +34,7 @@ def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -
     """`offer` gives the candidates, the cheapest first, and `usual` is that for the typical size."""
     work = sz.product(node.output.sizes)
     has_tiers = context.target.kind == "cpu" and isinstance(node.op, ops.Conv | ops.MatMul)
+    has_tiers &= usual.template not in (EXACT, ROUNDED)  # these tell few rows from many by themselves
     tiers = _tiers(node, work, context, offer, usual) if has_tiers and usual.seconds < math.inf else []
     if len(tiers) < 2:
         return usual.build()
