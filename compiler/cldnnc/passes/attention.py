@@ -10,7 +10,8 @@ from cldnnc.ir.expr import Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, index_variables, loads, replace_loads
-from cldnnc.ir.sizes import same
+from cldnnc.ir.sizes import lowest, same
+from cldnnc.passes.epilogues import fit_together
 
 
 def form_attention(graph: Graph) -> Graph:
@@ -72,8 +73,22 @@ def _attention(mixing: Node, graph: Graph) -> Node | None:
             replace(op.left, value=replace_loads(score, lambda item: products.get(item.tensor))),  # noqa: B023
             zeroes_nan,
         )
-        return fused(attention, mixing.value, mixing.output, matching, softmax, mixing)
+        formed = fused(attention, mixing.value, mixing.output, matching, softmax, mixing)
+        return _with_query_inside(formed, attention.query, graph)
     return None
+
+
+def _with_query_inside(node: Node, query: ops.Operand, graph: Graph) -> Node:
+    """In a decoding step, a rotary embedding of the queries is not worth a launch of its own."""
+    load = query.value
+    if lowest(query.sizes[-2]) > 1 or not isinstance(load, Load):
+        return node
+    producer = _private_producer(load.tensor, graph)
+    if producer is None or not isinstance(producer.op, ops.Map) or not fit_together(producer, node):
+        return node
+    is_only_query = sum(other.tensor is load.tensor for other in node.loads) == 1
+    is_near = graph.regions[producer.output] is graph.regions[node.output]
+    return node.inlining({load.tensor: producer}) if is_only_query and is_near else node
 
 
 def _softmax_argument(row: Node) -> tuple[Expr, bool] | None:

@@ -1,0 +1,227 @@
+"""GroupQueryAttention: one layer's attention in a language model, with its cache and its rotary embedding."""
+
+import math
+from dataclasses import dataclass, replace
+
+from cldnnc.frontends.builder import Builder, Point
+from cldnnc.frontends.lowering import attention, reductions, views
+from cldnnc.frontends.onnx.contrib import contrib
+from cldnnc.frontends.onnx.operators.normalization import rms_norm
+from cldnnc.frontends.onnx.registry import Call, single
+from cldnnc.frontends.shapes import broadcast_load
+from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
+from cldnnc.ir.extents import offset
+from cldnnc.ir.index import Index, with_axis
+from cldnnc.ir.sizes import Dim, Size
+
+_MOST_UNROLLED_ROWS = 4  # of a batch, whose checks all layers can then share
+
+
+@dataclass(frozen=True)
+class _Cache:
+    """Where a step's new rows go."""
+
+    last: Tensor  # for each sequence, the position of its last token
+    past: Size
+    new: Size
+    total: Size
+    # Whether the new rows follow all the past ones, so that a state can grow in place. Otherwise each
+    # sequence has its own length, in a buffer that may be longer.
+    appends: bool
+
+    @property
+    def length(self) -> Size:
+        return self.past + self.new if self.appends else sz.maximum(self.total, self.past)
+
+    def start(self, sequence: Index) -> Index | Expr:
+        """The position of the first new token. A prompt that is padded at its end starts at 0."""
+        return offset(self.past) if self.appends else fn.maximum(self.last[sequence] + 1 - self.new, 0)
+
+    def position(self, point: Point) -> Subscript:
+        return self.start(point[0]) + point[2]
+
+    def filled(self, builder: Builder, present: Tensor) -> Tensor:
+        return present if self.appends else views.narrow(builder, present, 2, views.Cells(0, self.total))
+
+    def updated(self, builder: Builder, past: Tensor | None, new: Tensor) -> Tensor:
+        if past is None:
+            return new
+        if self.appends:
+            return views.concat(builder, [past, new], 2)
+        cause = f"the cache {list(past.sizes)} does not fit new rows of shape {list(new.sizes)}"
+        sizes = builder.sizing.matched(with_axis(past.sizes, 2, 0), with_axis(new.sizes, 2, 0), cause)
+
+        def element(point: Point) -> Expr:
+            row = fn.position(point[2]) - self.start(point[0])
+            fresh = fn.where(row < self.new, new[*point[:2], row, point[3]], 0)
+            return fn.where(row < 0, past[point], fresh) if past.size else fresh
+
+        return builder.compute(with_axis(sizes, 2, self.length), new.dtype, element)
+
+
+def _cache(call: Call, query: Tensor, past: Tensor | None, last: Tensor, total_length: Tensor) -> _Cache:
+    builder, sizing, (batch, _, new, _) = call.builder, call.builder.sizing, query.sizes
+    if past and (past.rank != 4 or past.dtype is not query.dtype):
+        raise ShapeError(f"the cache must have four axes and the query's type, {query.dtype.name}")
+    before, (total,) = past.sizes[2] if past else 0, call.sizes(single(total_length))
+    appends = before == 0 or (isinstance(before, Dim) and sz.highest(batch) == 1)
+    if appends:
+        cause = "total_sequence_length, often the mask's length, must be the past plus the new tokens"
+        sizing.unified(total, before + new, cause)
+    else:
+        cause = "total_sequence_length must lie between the new tokens and those plus the past's length"
+        sizing.require_room(new, total, cause)
+        sizing.require_room(total, before + new, cause)
+    total = before + new if appends else sz.minimum(sz.maximum(total, new), before + new)
+    rows = views.reshape(builder, last, (batch,))
+
+    def is_valid(position: Expr) -> Expr:
+        is_full = fn.equal(position, total - 1) if appends else position >= new - 1
+        return (position >= 0) & (position < total) & (is_full | fn.equal(total - new, 0))
+
+    if last.rank == 1 and 0 < sz.highest(batch) <= _MOST_UNROLLED_ROWS:
+        valid = fn.all_of(
+            is_valid(last[row if row < sz.lowest(batch) else fn.minimum(row, batch - 1)])
+            for row in range(sz.highest(batch))
+        )
+    else:
+        valid = builder.fold("min", (), [batch], lambda _, step: is_valid(rows[step]))[()]
+    cause = "got a seqlens_k, often the mask's sum less 1, that does not fit the cache"
+    advice = "; only the first prompt may be padded, unless the past's length is fixed"
+    sizing.require(valid, cause + advice * appends)
+    return _Cache(last if last.rank == 1 else rows, before, new, total, appends)
+
+
+def _projections(call: Call, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
+    builder, heads, shared = call.builder, call["num_heads"], call["kv_num_heads"]
+    if query.rank != 3 or min(heads, shared) < 1:
+        raise ShapeError("it needs a query of three axes, and numbers of heads above 0")
+    if key is None and value is None:
+        packed = attention.heads_first(builder, query, heads + 2 * shared)
+        return views.split_into(builder, packed, 1, [heads, shared, shared])
+    if key is None or value is None:
+        raise ShapeError("key and value must come together")
+    queries = attention.heads_first(builder, query, heads)
+    sizes = with_axis(queries.sizes, 1, shared)
+    cause = "key and value must have the query's tokens and head size"
+    others = (attention.heads_first(builder, x, shared) for x in (key, value))
+    return [queries, *(views.fitted(builder, x, sizes, cause) for x in others)]
+
+
+def _rotated(
+    call: Call, x: Tensor, cache: _Cache, cosines: Tensor | None, sines: Tensor | None, ids: Tensor | None
+) -> Tensor:
+    builder, interleaved = call.builder, bool(call["rotary_interleaved"])
+    if cosines is None or sines is None:
+        raise ShapeError("do_rotary needs cos_cache and sin_cache")
+    if ids is None:
+        builder.sizing.require_room(cache.total, cosines.sizes[0], "the sequence is longer than cos_cache")
+        return attention.rotated(builder, x, cosines, sines, cache.position, interleaved)
+    ids = views.fitted(builder, ids, (x.sizes[0], x.sizes[2]), "position_ids must have one for each token")
+    is_first = fn.equal(cache.total - cache.new, 0)  # a first prompt counts on from the first of them
+    own = builder.compute(ids.sizes, DType.i64, lambda at: fn.where(is_first, ids[0, 0] + at[1], ids[at]))
+    result = attention.rotated(builder, x, cosines, sines, lambda at: own[at[0], at[2]], interleaved)
+    return builder.checked(result, own, 0, cosines.sizes[0] - 1, "a position")
+
+
+def _masked(call: Call, scores: Tensor, cache: _Cache, bias: Tensor | None) -> Tensor:
+    builder, window = call.builder, call["local_window_size"]
+    if window == 0:
+        raise ShapeError("local_window_size cannot be 0")
+    if bias:
+        cause = f"attention_bias of shape {list(bias.sizes)} does not fit the scores"
+        builder.sizing.require_spread(bias.sizes[:-1], scores.sizes[:-1], cause)
+        builder.sizing.require_room(cache.total, bias.sizes[-1], cause)
+
+    def element(point: Point) -> Expr:
+        key, last = fn.position(point[3]), cache.last[point[0]]
+        own = fn.cast(cache.position(point), DType.i32)
+        allowed = [key <= own] if call["causal"] else []
+        allowed += [key >= fn.minimum(own - window + 1, last)] if window > 0 else []
+        score = scores[point]
+        if bias:
+            score += broadcast_load(bias, point, (*scores.sizes[:-1], bias.sizes[-1]))
+        return fn.where(fn.all_of([*allowed, key <= last]), score, -math.inf)
+
+    return builder.compute(scores.sizes, scores.dtype, element)
+
+
+def _without_blind_rows(call: Call, result: Tensor, cache: _Cache) -> Tensor:
+    """Padding whose window holds no token gives zeros. It was shown the last token, to keep NaN away."""
+    if (window := call["local_window_size"]) < 0 or sz.highest(cache.new) <= window:
+        return result
+    return call.builder.compute(
+        result.sizes,
+        result.dtype,
+        lambda at: fn.where(cache.last[at[0]] + window > cache.position(at), result[at], 0),
+    )
+
+
+def _softmax_with_sink(builder: Builder, scores: Tensor, sinks: Tensor | None) -> Tensor:
+    """Each head has one more score, 0 by default, whose share goes to no value."""
+    sink = views.reshape(builder, sinks, (scores.sizes[1], 1, 1)) if sinks else builder.constant(0, DType.f32)
+    peak = reductions.fold_axes(builder, "max", [3], fn.maximum, scores, sink)
+    total = reductions.fold_axes(builder, "add", [3], lambda score, top: fn.exp(score - top), scores, peak)
+
+    def share(score: Expr, top: Expr, whole: Expr, extra: Expr) -> Expr:
+        return fn.exp(score - top) / (whole + fn.exp(extra - top))
+
+    return builder.elementwise(share, scores, peak, total, sink)
+
+
+def _head_norm(call: Call, x: Tensor, gain: Tensor | None, epsilon: str) -> Tensor:
+    settings = {"axis": -1, "epsilon": call.get(epsilon, call["qk_norm_epsilon"])}
+    return rms_norm(replace(call, attributes=settings), x, gain) if gain else x
+
+
+@contrib(
+    "GroupQueryAttention", "T T T any any i32 i32 T T i64 T T float float T T", outputs=3,
+    num_heads=int, kv_num_heads=int, scale=float | None, softcap=float | None, causal=(1, 0),
+    local_window_size=-1, smooth_softmax=-1, do_rotary=int | None, rotary_interleaved=int | None,
+    qk_norm_epsilon=1e-6, q_norm_epsilon=float | None, k_norm_epsilon=float | None,
+    qk_output=(0,), sliding_window_cache=(0,), k_quant_type=("NONE",), v_quant_type=("NONE",),
+    kv_cache_bit_width=(0,),
+)  # fmt: skip
+def grouped_attention(
+    call: Call,
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    seqlens_k: Tensor,
+    total_sequence_length: Tensor,
+    cos_cache: Tensor | None = None,
+    sin_cache: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+) -> list[Tensor]:
+    builder, cap = call.builder, max(call.get("softcap", 0), 0)
+    if bool(past_key) != bool(past_value) or k_scale or v_scale:
+        raise ShapeError("past_key and past_value must come together, and without scales")
+    if past_key and past_value:
+        past_value = views.fitted(builder, past_value, past_key.sizes, "past_key and past_value differ")
+    queries, keys, values = _projections(call, query, key, value)
+    cache = _cache(call, queries, past_key, seqlens_k, total_sequence_length)
+    queries = _head_norm(call, queries, q_norm_weight, "q_norm_epsilon")
+    keys = _head_norm(call, keys, k_norm_weight, "k_norm_epsilon")
+    if call["do_rotary"]:
+        tables = cos_cache, sin_cache
+        queries, keys = (_rotated(call, x, cache, *tables, position_ids) for x in (queries, keys))
+    keys, values = cache.updated(builder, past_key, keys), cache.updated(builder, past_value, values)
+    scores = attention.scaled_scores(builder, queries, cache.filled(builder, keys), call["scale"] or None)
+    scores = _masked(call, attention.soft_capped(builder, scores, cap), cache, attention_bias)
+    if head_sink or call["smooth_softmax"] == 1:
+        weights = _softmax_with_sink(builder, scores, head_sink)
+    else:
+        weights = reductions.softmax(builder, scores, [3])
+    result = attention.mixed(builder, weights, cache.filled(builder, values), query)
+    return [attention.heads_joined(builder, _without_blind_rows(call, result, cache)), keys, values]
