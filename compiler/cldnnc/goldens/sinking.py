@@ -46,7 +46,7 @@ def _row(node: Node, place: Index) -> Node | None:
 
     shape = op.shape[1:]
     if isinstance(op, ops.MatMul) and whole.rank > 2:
-        own: ops.Op = ops.MatMul(shape, part(op.left), part(op.right))
+        own: ops.Op = replace(op, shape=shape, left=part(op.left), right=part(op.right))
     elif isinstance(op, ops.Map):
         own = ops.Map(shape)
     else:

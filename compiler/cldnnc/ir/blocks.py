@@ -6,11 +6,14 @@ all but the kernels made for it, a weight is just an expression over the packed 
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, pairwise
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
@@ -21,7 +24,10 @@ from cldnnc.ir.rewrite import loads
 from cldnnc.ir.sizes import Sizes, largest
 
 PANEL = 16  # columns whose words lie side by side
-BITS = (2, 4, 8)
+BITS = (4, 8, 2)  # the likeliest first
+_PIECE_WORDS = 1 << 15
+_RECOGNISED: WeakKeyDictionary[ops.Operand, BlockWeights | None] = WeakKeyDictionary()
+_TENSORS: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,15 @@ class BlockWeights:
         """Its terms: a whole number of words."""
         return self.codes.shape[1] * self.per_word // self.scales.shape[1]
 
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (self.codes, self.scales, self.zeros) if self.zeros else (self.codes, self.scales)
+
+    @property
+    def shifts(self) -> Array:
+        """The lowest bit of each term of a word."""
+        return _shifts(self.bits)
+
     def element(self, term: Index, column: Index) -> Expr:
         panel, lane, within = column // PANEL, column % PANEL, term % self.per_word
         shift = fn.cast(within % 4 * 8 + within // 4 * self.bits, DType.u32)
@@ -61,6 +76,12 @@ class BlockWeights:
     @staticmethod
     def of(operand: ops.Operand) -> BlockWeights | None:
         """The weights of which this is the `operand`, if any."""
+        if operand not in _RECOGNISED:
+            _RECOGNISED[operand] = BlockWeights._recognised(operand)
+        return _RECOGNISED[operand]
+
+    @staticmethod
+    def _recognised(operand: ops.Operand) -> BlockWeights | None:
         tensors = [load.tensor for load in loads(operand.value)]
         if len(tensors) not in (2, 3) or any(x.data is None or x.shape[2:] != (PANEL,) for x in tensors):
             return None
@@ -78,16 +99,91 @@ class BlockWeights:
         joined = fields[:, :, 0].copy()
         for number in range(1, 8 // bits):
             joined |= fields[:, :, number] << number * bits
-        return BlockWeights(
-            _in_panels(name, joined.view("<u4")[..., 0]),
-            _in_panels(f"{name}#scales", scales),
-            None if zeros is None else _in_panels(f"{name}#zeros", zeros),
-            bits,
-        )
+        return _assembled(name, _in_panels(joined.view("<u4")[..., 0]), scales, zeros, bits)
+
+    @staticmethod
+    def repacking(name: str, packed: Array, scales: Array, zeros: Array | None, bits: int) -> BlockWeights:
+        """As `packing`, from `packed[column, byte]`, where terms follow one another from the low bits on."""
+        codes = _in_panels(np.ascontiguousarray(packed).view("<u4"))
+        words = codes.reshape(-1)
+        for start in range(0, words.size if bits < 8 else 0, _PIECE_WORDS):
+            piece = words[start : start + _PIECE_WORDS]
+            halves = _spread_halves(bits).take(piece.view("<u2"))
+            np.bitwise_or(halves[::2], halves[1::2] << 4, out=piece)
+        return _assembled(name, codes, scales, zeros, bits)
+
+    @staticmethod
+    def joined(parts: Sequence[BlockWeights]) -> BlockWeights:
+        """The panels of weights of one form, one after another."""
+        codes, scales, *zeros = map(_joined, zip(*(part.tensors for part in parts), strict=True))
+        return BlockWeights(codes, scales, next(iter(zeros), None), parts[0].bits)
 
 
-def _in_panels(name: str, columns: Array) -> Tensor:
-    panels = ceil_div(len(columns), PANEL)
-    padded = np.pad(columns, [(0, panels * PANEL - len(columns)), (0, 0)])
-    data = np.ascontiguousarray(padded.reshape(panels, PANEL, -1).swapaxes(1, 2))
-    return Tensor(name, data.shape, DType.of(data.dtype), data)
+def blocks_of(op: ops.Op) -> BlockWeights | None:
+    return BlockWeights.of(op.right) if isinstance(op, ops.MatMul) else None
+
+
+def holds_codes(tensor: Tensor) -> bool:
+    return tensor.data is not None and tensor.dtype is DType.u32 and tensor.shape[2:] == (PANEL,)
+
+
+def _shifts(bits: int) -> Array:
+    terms = np.arange(32 // bits, dtype=np.uint32)
+    return terms % 4 * 8 + terms // 4 * bits
+
+
+@cache
+def _spread_halves(bits: int) -> Array:
+    """For each 16 bits of terms in a row, those terms at their places as the first half of a word."""
+    count = 16 // bits
+    terms = np.arange(1 << 16, dtype=np.uint32)[:, None] >> np.arange(0, 16, bits, dtype=np.uint32)
+    return np.asarray(((terms & (1 << bits) - 1) << _shifts(bits)[:count]).sum(1, np.uint32))
+
+
+def _in_panels(columns: Array) -> Array:
+    """A copy of `columns[column, row]`."""
+    if missing := -len(columns) % PANEL:
+        columns = np.pad(columns, [(0, missing), (0, 0)])
+    return columns.reshape(-1, PANEL, columns.shape[1]).swapaxes(1, 2).copy()
+
+
+def _assembled(name: str, codes: Array, scales: Array, zeros: Array | None, bits: int) -> BlockWeights:
+    return BlockWeights(
+        _shared(name, codes),
+        _shared(f"{name}#scales", _in_panels(scales)),
+        None if zeros is None else _shared(f"{name}#zeros", _in_panels(zeros)),
+        bits,
+    )
+
+
+def _shared(name: str, data: Array) -> Tensor:
+    """One tensor for equal weights, which tied layers and each plan of a model pack again."""
+    key = name, data.shape, data.dtype, data[:1].tobytes()
+    known = _TENSORS.get(key)
+    if known and known.data is not None and np.array_equal(known.data.view(np.uint8), data.view(np.uint8)):
+        return known
+    tensor = _TENSORS[key] = Tensor(name, data.shape, DType.of(data.dtype), data)
+    return tensor
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    """The parts become views of the whole, or a large model would be in memory twice."""
+    arrays = [part.data for part in parts if part.data is not None]
+    starts, whole = list(accumulate(map(len, arrays), initial=0)), arrays[0].base
+
+    def views(of: Array) -> list[Array]:
+        return [of[start:end] for start, end in pairwise(starts)]
+
+    def places(of: Sequence[Array]) -> list[object]:
+        return [array.__array_interface__ for array in of]
+
+    if (
+        not isinstance(whole, np.ndarray)
+        or len(whole) != starts[-1]
+        or places(views(whole)) != places(arrays)
+    ):
+        whole = np.concatenate(arrays)
+    for part, view in zip(parts, views(whole), strict=True):
+        if part.dtype.numpy == view.dtype:
+            part.data = view
+    return Tensor(parts[0].name, whole.shape, DType.of(whole.dtype), whole)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cldnnc.common import limits
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import holds_codes
 from cldnnc.ir.compare import structure
 from cldnnc.ir.control import Control
 from cldnnc.ir.dtypes import DType
@@ -23,7 +24,7 @@ def worth_storing(size: int, sources: Iterable[Tensor]) -> bool:
     tensors = list(sources)
     if any(tensor.data is None for tensor in tensors):
         return False
-    quantised = any(tensor.dtype.size == 1 and tensor.size > 1 << 10 for tensor in tensors)
+    quantised = any(holds_codes(x) or (x.dtype.size == 1 and x.size > 1 << 10) for x in tensors)
     source_bytes = sum(tensor.nbytes for tensor in tensors)
     return size <= (source_bytes if quantised else max(2 * source_bytes, limits.MAX_EXPANDED_CONSTANT_BYTES))
 

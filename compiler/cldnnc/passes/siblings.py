@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import PANEL, BlockWeights, blocks_of
 from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Position, Result, Tensor
@@ -79,9 +80,7 @@ def _family(node: Node) -> Hashable | None:
     else:
         return None
     axis = _feature_axis(node)
-    if not isinstance(weights, Load) or weights.tensor.data is None:
-        return None
-    if weights.dtype is not DType.f32 or op.shape[axis] % _BLOCK:
+    if not (form := _form(op, weights)) or op.shape[axis] % _BLOCK:
         return None
     value, feature = _with_bias(node), axes(op.shape)[axis]
     tables = [load.tensor for load in loads(value)]
@@ -93,7 +92,19 @@ def _family(node: Node) -> Hashable | None:
     if not is_fixed((*source.sizes[-1:] * isinstance(op, ops.MatMul), node.output.sizes[axis])):
         return None
     settings = settings, with_axis(node.output.sizes, axis, 0)
-    return source.sizes, structure(source.value), settings, weights.tensor.dtype, node.output.dtype, epilogue
+    return source.sizes, structure(source.value), settings, form, node.output.dtype, epilogue
+
+
+def _form(op: ops.Op, weights: Expr) -> Hashable | None:
+    """Equal for weights that can be joined."""
+    if isinstance(weights, Load):
+        return (
+            weights.tensor.dtype if weights.tensor.data is not None and weights.dtype is DType.f32 else None
+        )
+    if not isinstance(op, ops.MatMul) or not (blocks := blocks_of(op)):
+        return None
+    form = blocks.bits, blocks.block, blocks.codes.shape[1], blocks.zeros and blocks.zeros.dtype, op.may_round
+    return form if blocks.codes.shape[0] * PANEL == op.shape[-1] else None
 
 
 def _merged(siblings: Sequence[Node]) -> list[Node]:
@@ -110,6 +121,9 @@ def _merged(siblings: Sequence[Node]) -> list[Node]:
     op: ops.Op
     if isinstance(first.op, ops.Conv):
         op = replace(first.op, shape=shape, weights=ops.Operand.of(joined(list(map(_weights, siblings)), 0)))
+    elif isinstance(first.op, ops.MatMul) and (parts := [x for one in siblings if (x := blocks_of(one.op))]):
+        right = BlockWeights.joined(parts).operand((*first.op.right.sizes[:-1], starts[-1]))
+        op = replace(first.op, shape=shape, right=right)
     else:
         assert isinstance(first.op, ops.MatMul)
         matrix = joined(list(map(_weights, siblings)), 1)
@@ -121,8 +135,8 @@ def _merged(siblings: Sequence[Node]) -> list[Node]:
     wide_tables = {}
     for column in zip(*tables, strict=True):
         sizes = [(node.op.shape[axis],) for node in siblings]
-        parts = [ops.Operand(size, table[axes(size)]) for size, table in zip(sizes, column, strict=True)]
-        wide_tables[column[0]] = joined(parts, 0)[axes(shape)[axis]]
+        rows = [ops.Operand(size, table[axes(size)]) for size, table in zip(sizes, column, strict=True)]
+        wide_tables[column[0]] = joined(rows, 0)[axes(shape)[axis]]
     output = Tensor(
         f"{first.output.name}#merged",
         shape,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cldnnc.common import limits
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import BlockWeights
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.sizes import Size
@@ -13,6 +14,7 @@ from cldnnc.reference.expressions import Values, actual
 _PASSES_OVER_CONSTANTS = 16
 _SUPPRESSION_STEPS = 4  # for each pair of a kept element and another
 _PRODUCTS_PER_ELEMENT = 64  # BLAS does this many in the time of one element of an expression
+_DECODED_PER_ELEMENT = 8  # and `block_product` decodes this many weights
 
 
 class Allowance:
@@ -62,6 +64,8 @@ def elements(node: Node, values: Values | None = None) -> int:
     size = math.prod(shape)
     operands = sum(math.prod(real(x.sizes)) for x in vars(op).values() if isinstance(x, ops.Operand))
     if isinstance(op, ops.MatMul):
+        if BlockWeights.of(op.right):
+            operands = math.prod(real(op.left.sizes)) + math.prod(op.right.shape[-2:]) // _DECODED_PER_ELEMENT
         return operands + size + size * real(op.left.sizes)[-1] // _PRODUCTS_PER_ELEMENT
     if isinstance(op, ops.Conv):
         source = real(op.source.sizes)

@@ -6,10 +6,12 @@ import numpy as np
 
 from cldnnc.errors import CompileError
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import BlockWeights
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Expr, Load
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, with_axis
+from cldnnc.reference.blocks import block_product
 from cldnnc.reference.expressions import Grid, Values, actual
 
 _FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -63,6 +65,8 @@ def _results(op: ops.Op, shape: Shape, values: Values) -> list[Array]:
         case ops.MatMul():
             depth = actual(op.left.sizes, values)[-1]
             left = _matrices(op.left, (*shape[:-1], depth), values)
+            if depth and (weights := BlockWeights.of(op.right)):
+                return [block_product(left, weights, shape[-1])]
             right = _matrices(op.right, (*shape[:-2], depth, shape[-1]), values)
             if depth and right.size == depth * shape[-1]:  # one product, instead of one for each of a batch
                 return [(left.reshape(-1, depth) @ right.reshape(depth, -1)).reshape(*left.shape[:-1], -1)]

@@ -7,9 +7,9 @@ import pytest
 from cldnnc import CompileError
 from tests.frontends.onnx.models import assert_same, check, in_onnx_runtime, on_device, relative_error
 
-# These need 4-bit types or ONNX Runtime's own operators.
+# These need ONNX Runtime's own operators.
 REFUSED = {
-    "int4_weights", "contrib_fused_products", "contrib_bert_layer", "contrib_matmul_nbits",
+    "contrib_fused_products", "contrib_bert_layer",
     "contrib_quantized",
 }  # fmt: skip
 

@@ -8,6 +8,7 @@ from cldnnc.backend.kernels.items import ItemLoop
 from cldnnc.backend.kernels.space import is_vector, memory_order, partition, widest_vector
 from cldnnc.backend.layouts.packing import Packing
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import holds_codes
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Node
@@ -52,7 +53,7 @@ def stage(
     packing = Packing(source, plain(len(shape)), dtype)
     node = packing.as_map(name)
     node.output.sizes = tuple(sizes)
-    widens_bytes = dtype.size > 1 and any(tensor.dtype.size == 1 for tensor in node.inputs)
+    widens_bytes = dtype.size > 1 and any(x.dtype.size == 1 or holds_codes(x) for x in node.inputs)
     size = node.output.nbytes // (1 if widens_bytes else _MAX_PACKING_GROWTH)
     if layout is None and worth_storing(size, node.inputs):
         return context.packed(packing), []

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx.errors import Failure, NotConstantError
+from cldnnc.frontends.onnx.four_bit import FourBit
 from cldnnc.frontends.onnx.model import Body
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.sizes import Size
@@ -42,6 +43,7 @@ class Call:
     # Lowers something whose problems are not yet the model's. If it has any, its nodes are taken back.
     attempt: Callable[[Callable[[], Sequence[Value]]], Sequence[Value] | Failure]
     unrolls: bool  # whether to unroll each loop that can be
+    four_bit: FourBit
     # What readers of the node's result have derived from it, and share.
     derived: dict[Hashable, Any] = field(default_factory=dict, compare=False)
 

@@ -12,7 +12,7 @@ from cldnnc.frontends.onnx.contrib import DECLARATIONS, MICROSOFT
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode, parse_attribute, parse_function
 from cldnnc.frontends.onnx.registry import OPERATORS, Operator, Value
-from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, dtype_of, type_name
+from cldnnc.frontends.onnx.tensors import ONNX_TYPES, ExternalFiles, carrier_of, type_name
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import ShapeError, Tensor
 from cldnnc.ir.sizes import Dim, Size
@@ -79,7 +79,7 @@ class Signature:
             return f"{name}={item.value!r} is not supported, only {', '.join(map(repr, choices))}"
         if name in _TYPE_ATTRIBUTES and item.value:
             try:
-                dtype_of(item.value)
+                carrier_of(item.value)
             except UnsupportedError as error:
                 return str(error)
         return None

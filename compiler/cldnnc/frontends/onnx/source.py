@@ -14,11 +14,13 @@ from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.fixed_inputs import fixed_value
+from cldnnc.frontends.lowering.blocks import read_blocks_directly
 from cldnnc.frontends.onnx.errors import Failure, NeedsInputsError, UnsupportedError
+from cldnnc.frontends.onnx.four_bit import FourBit
 from cldnnc.frontends.onnx.model import domain_of, opsets_of, parse_function, parse_graph, text
 from cldnnc.frontends.onnx.registry import Value
 from cldnnc.frontends.onnx.screening import TOO_MANY_NODES
-from cldnnc.frontends.onnx.tensors import ExternalFiles, dtype_of
+from cldnnc.frontends.onnx.tensors import FOUR_BIT, ExternalFiles, carrier_of
 from cldnnc.frontends.onnx.walker import Scope, Walker
 from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.shapes import check_rank
@@ -86,8 +88,12 @@ class _OnnxSource:
         builder, failure = Builder(spec.max_lengths), Failure(self._title)
         problems = failure.problems
         self._check_outputs(wanted, problems)
-        scope = Scope(self._opsets, ChainMap(self._inputs(builder, spec, wanted, problems)))
-        walker = Walker(builder, self._functions, failure, unrolls)
+        inputs, four_bit = self._inputs(builder, spec, wanted, problems), FourBit()
+        for name, given in inputs.items():
+            if isinstance(given, Tensor) and self._input_types[name].tensor_type.elem_type in FOUR_BIT:
+                inputs[name] = four_bit.given(builder, given)
+        scope = Scope(self._opsets, ChainMap(inputs))
+        walker = Walker(builder, self._functions, failure, unrolls, four_bit)
         walker.lower(self._body, scope, wanted)
         outputs: dict[str, Tensor] = {}
         for name in wanted:
@@ -104,7 +110,7 @@ class _OnnxSource:
         for fault in () if problems.found else builder.sizing.idle_names():
             problems.add("", fault)
         problems.raise_any()
-        return builder.finish(outputs, self._metadata)
+        return read_blocks_directly(builder.finish(outputs, self._metadata))
 
     def _check_outputs(self, wanted: Sequence[str], problems: Problems) -> None:
         if not wanted:
@@ -135,7 +141,7 @@ class _OnnxSource:
                         "only tensors are supported as inputs, not sequences, maps or optionals"
                     )
                 check_rank(len(kind.tensor_type.shape.dim))
-                dtype = dtype_of(kind.tensor_type.elem_type)
+                dtype = carrier_of(kind.tensor_type.elem_type)
                 if name in spec.constants:
                     inputs[name] = builder.fixed_input(name, fixed_value(spec, name, declared, dtype))
                 else:

@@ -5,7 +5,7 @@ import math
 import mmap
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cldnnc.common import limits
 from cldnnc.common.file_kinds import FileKind, kind_of
+from cldnnc.common.mapped import release
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.shapes import checked_shape
 from cldnnc.ir.dtypes import Array, DType
@@ -22,6 +23,7 @@ from cldnnc.ir.sizes import largest
 
 ONNX_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 _DTYPES: dict[int, DType] = {code: dtype for dtype, code in ONNX_TYPES.items()}
+FOUR_BIT: dict[int, DType] = {TensorProto.INT4: DType.i8, TensorProto.UINT4: DType.u8}
 
 
 def type_name(code: int) -> str:
@@ -33,6 +35,19 @@ def dtype_of(code: int) -> DType:
     if code not in _DTYPES:
         raise UnsupportedError(f"the type {type_name(code)} is not supported")
     return _DTYPES[code]
+
+
+def carrier_of(code: int) -> DType:
+    """As `dtype_of`, where the 4-bit types are welcome too."""
+    return FOUR_BIT.get(code) or dtype_of(code)
+
+
+def _nibbles(packed: Array, dtype: DType, shape: Sequence[int]) -> Array:
+    """Two to a byte, the low one first. The shift back extends a sign."""
+    values = np.stack([packed << 4, packed], -1).view(dtype.numpy)
+    values >>= 4
+    release(packed)
+    return values.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 def _byte_count(entries: Mapping[str, str], key: str, default: int) -> int:
@@ -86,7 +101,7 @@ class ExternalFiles:
     def array(self, tensor: TensorProto, dtype: DType) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, count = entries.get("location", ""), math.prod(tensor.dims)
-        size = count * dtype.size
+        size = (count + 1) // 2 if tensor.data_type in FOUR_BIT else count * dtype.size
         offset, length = _byte_count(entries, "offset", 0), _byte_count(entries, "length", size)
         if length != size:
             raise ValueError(
@@ -98,6 +113,8 @@ class ExternalFiles:
         data = self._mapped[location]
         if offset + size > len(data):
             raise ValueError(f"the external data file {location!r} is truncated at {len(data):,} bytes")
+        if tensor.data_type in FOUR_BIT:
+            return _nibbles(np.frombuffer(data, np.uint8, size, offset), dtype, tensor.dims)
         return np.frombuffer(data, dtype.numpy, count, offset).reshape(tensor.dims)
 
     def _map(self, location: str) -> mmap.mmap | bytes:
@@ -128,6 +145,7 @@ class Stored:
     def __init__(self, proto: TensorProto | onnx.SparseTensorProto, files: ExternalFiles) -> None:
         self._proto = proto
         self._files = files
+        self.is_four_bit = (proto if isinstance(proto, TensorProto) else proto.values).data_type in FOUR_BIT
 
     @cached_property
     def array(self) -> Array:
@@ -144,11 +162,11 @@ class Stored:
         return dense
 
     def _dense(self, tensor: TensorProto) -> Array:
-        dtype = dtype_of(tensor.data_type)
+        dtype = carrier_of(tensor.data_type)
         shape = checked_shape(tensor.dims, dtype)
         if tensor.data_location == TensorProto.EXTERNAL:
             return self._files.array(tensor, dtype)
         try:
-            return numpy_helper.to_array(tensor)
+            return numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
         except ValueError:
             raise ValueError(f"its data does not fill its shape {list(shape)}") from None

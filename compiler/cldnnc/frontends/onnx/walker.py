@@ -19,6 +19,7 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, TooManyOperationsError
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
 from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnsupportedError
+from cldnnc.frontends.onnx.four_bit import FourBit
 from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode
 from cldnnc.frontends.onnx.registry import Call, Value
 from cldnnc.frontends.onnx.schemas import Signature, signature
@@ -49,9 +50,11 @@ class Scope:
 
 
 class Walker:
-    def __init__(self, builder: Builder, functions: Functions, failure: Failure, unrolls: bool) -> None:
+    def __init__(
+        self, builder: Builder, functions: Functions, failure: Failure, unrolls: bool, four_bit: FourBit
+    ) -> None:
         self._builder = builder
-        self._functions = functions
+        self._functions, self._four_bit = functions, four_bit
         self._failure, self._unrolls = failure, unrolls
         self._count = 0  # of the nodes that have been lowered
         self.has_loops = False
@@ -95,7 +98,7 @@ class Walker:
             self._note("", error, "weight", name)
             return None
         self._builder.label(tensor, name)
-        return tensor
+        return self._four_bit.marked(tensor, body.initializers[name].is_four_bit)
 
     def _lower_node(self, node: OnnxNode, scope: Scope) -> Sequence[Value | None]:
         name = scope.name_of(node)
@@ -181,16 +184,19 @@ class Walker:
             results = self._subgraph(body, arguments, scope)
             if any(value is None for value in results):
                 raise _UnknownError
+            self._four_bit.refuse(results, "the results of a loop or branch")
             return [value for value in results if value is not None]
 
         def lower(values: Sequence[Value | None]) -> Sequence[Value | None]:
             meaning.check_types(values)
+            self._four_bit.check(node.operator, values)
             if not meaning.operator:
                 function = meaning.function(node, attributes, values)
                 return self._expand(function, node, values, settings, scope, names_nodes=False)
             made = meaning.operator.lower(call, *values)
             if isinstance(made, Tensor):
                 self._origins.setdefault(made, (call, values))
+                self._four_bit.follow(node.operator, values, made)
             results = made if isinstance(made, Sequence) else [made]
             if any(node.outputs[len(results) :]):
                 raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
@@ -208,6 +214,7 @@ class Walker:
             self._origins,
             partial(self._attempt, node, layer),
             self._unrolls,
+            self._four_bit,
         )
         return lower(inputs)
 

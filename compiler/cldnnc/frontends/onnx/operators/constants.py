@@ -25,14 +25,15 @@ def constant(call: Call) -> Tensor:
         raise UnsupportedError("the type string is not supported")
     if name.startswith("value_"):
         return call.builder.constant(value, DType.i64 if name.startswith("value_int") else DType.f32)
-    return call.builder.constant(value.array)
+    return call.four_bit.marked(call.builder.constant(value.array), value.is_four_bit)
 
 
 @operator("ConstantOfShape")
 def constant_of_shape(call: Call, shape: Tensor) -> Tensor:
     fill = call["value"].array if call["value"] else np.zeros(1, np.float32)
     dtype = DType.of(fill.dtype)
-    return call.builder.compute(call.sizes(shape), dtype, lambda _: fn.constant(fill.item(), dtype))
+    result = call.builder.compute(call.sizes(shape), dtype, lambda _: fn.constant(fill.item(), dtype))
+    return call.four_bit.marked(result, bool(call["value"] and call["value"].is_four_bit))
 
 
 @operator("Shape")

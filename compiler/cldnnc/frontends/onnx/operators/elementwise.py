@@ -9,7 +9,7 @@ from cldnnc.frontends.lowering import views
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.operators import reductions
 from cldnnc.frontends.onnx.registry import Call, operator, single
-from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.onnx.tensors import FOUR_BIT, carrier_of, dtype_of
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
@@ -161,12 +161,20 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
 
 @operator("Cast")
 def cast(call: Call, x: Tensor) -> Tensor:
-    return views.convert(call.builder, x, dtype_of(call["to"]))
+    return _converted(call, x, carrier_of(call["to"]), call["to"] in FOUR_BIT)
 
 
 @operator("CastLike")
 def cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
-    return views.convert(call.builder, x, like.dtype)
+    return _converted(call, x, like.dtype, like in call.four_bit)
+
+
+def _converted(call: Call, x: Tensor, dtype: DType, to_four_bit: bool) -> Tensor:
+    if to_four_bit:
+        return call.four_bit.cast(call.builder, x, dtype)
+    if x in call.four_bit:  # a tensor of its own, even where the type that carries it stays
+        return call.builder.compute(x.sizes, dtype, lambda point: x[point])
+    return views.convert(call.builder, x, dtype)
 
 
 @operator("BitCast")

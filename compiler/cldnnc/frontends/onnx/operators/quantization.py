@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from cldnnc.common.arithmetic import ceil_div, round_up
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import reductions, views
+from cldnnc.frontends.lowering.blocks import decode, weights_of_codes
 from cldnnc.frontends.lowering.linear import matmul
 from cldnnc.frontends.lowering.windows import add_per_feature, convolution
+from cldnnc.frontends.onnx.four_bit import RANGES
 from cldnnc.frontends.onnx.operators.convolution import AUTO_PADS, windows_over
 from cldnnc.frontends.onnx.registry import Call, operator, scalar
-from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.onnx.tensors import FOUR_BIT, carrier_of, dtype_of
 from cldnnc.frontends.shapes import broadcast_load, fixed_shape, misfit
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
-from cldnnc.ir.dtypes import DType
+from cldnnc.ir.blocks import BlockWeights
+from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Expr, Scalar, Tensor
 from cldnnc.ir.index import with_axis
+
+_BLOCKS = (128, 64, 32)
 
 
 def _quantized(steps: Expr, zero: Scalar, dtype: DType) -> Expr:
@@ -50,16 +58,18 @@ def _division_type(call: Call, scale: Tensor) -> DType:
 
 @operator("QuantizeLinear")
 def quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = zero.dtype if zero else dtype_of(call["output_dtype"]) if call["output_dtype"] else DType.u8
+    dtype = zero.dtype if zero else carrier_of(call["output_dtype"]) if call["output_dtype"] else DType.u8
+    is_four_bit = zero in call.four_bit if zero else call["output_dtype"] in FOUR_BIT
     precision = _division_type(call, scale)
     scale_at, zero_at = _parameter(call, x, scale), _parameter(call, x, _nonzero(call, zero))
 
     def element(point: Point) -> Expr:
         value = fn.cast(x[point], x.dtype)  # a fused producer would leave an f16 unrounded
         steps = fn.cast(value, precision) / fn.cast(scale_at(point), precision)
-        return _quantized(fn.cast(steps, precision), zero_at(point), dtype)
+        code = _quantized(fn.cast(steps, precision), zero_at(point), dtype)
+        return fn.clip(code, *RANGES[dtype]) if is_four_bit else code
 
-    return call.builder.compute(x.sizes, dtype, element)
+    return call.four_bit.marked(call.builder.compute(x.sizes, dtype, element), is_four_bit)
 
 
 @operator("DequantizeLinear")
@@ -67,12 +77,40 @@ def dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None)
     dtype = dtype_of(call["output_dtype"]) if call["output_dtype"] else scale.dtype
     zero = _nonzero(call, zero)
     scale_at, zero_at = _parameter(call, x, scale), _parameter(call, x, zero)
+    if dtype is not DType.f64 and (packed := _in_blocks(call, x, scale, zero)):
+        return decode(call.builder, packed[0], x.sizes, packed[1], dtype)
 
     def element(point: Point) -> Expr:
         steps = fn.cast(x[point], DType.f32)
         return (steps - zero_at(point) if zero else steps) * scale_at(point)
 
     return call.builder.compute(x.sizes, dtype, element)
+
+
+def _in_blocks(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None) -> tuple[BlockWeights, int] | None:
+    """A constant matrix of 4 bits, or of 8 in blocks, and the axis along which its blocks run."""
+    builder, bits = call.builder, 4 if x in call.four_bit else 8
+    block = call["block_size"] if scale.size > 1 else 0
+    if x.rank != 2 or not x.size or x.dtype.size != 1 or (bits == 8 and not block):
+        return None
+    codes, scales, zeros = (builder.known_value(part) if part else None for part in (x, scale, zero))
+    if codes is None or scales is None or (zero and zeros is None):
+        return None
+    axis = views.checked_axis(call.get("axis", 1), 2) if max(scale.size, zero.size if zero else 0) > 1 else 1
+    if block:
+        along, block = axis, min(block, round_up(x.shape[axis], _BLOCKS[-1]))
+    else:  # a scale for each column becomes one for each of its blocks
+        along = 1 - axis
+        block = next((size for size in _BLOCKS if x.shape[along] % size == 0), _BLOCKS[-1])
+    if block * bits % 32:
+        return None
+
+    def by_column(values: Array) -> Array:
+        own = values.reshape(-1, 1) if values.ndim != 2 else values if along else values.T
+        return np.broadcast_to(own, (x.shape[1 - along], ceil_div(x.shape[along], block)))
+
+    scales, zeros = by_column(scales), None if zeros is None else by_column(zeros)
+    return weights_of_codes(x.name, codes if along else codes.T, scales, zeros, bits, block), along
 
 
 @operator("DynamicQuantizeLinear")
