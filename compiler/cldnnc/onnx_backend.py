@@ -21,12 +21,18 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.onnx.errors import NeedsInputsError
 from cldnnc.frontends.source import Range, Specialization
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, DType
 
 __all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 _Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 _Build = Callable[[Specialization], _Run]
+
+
+def _as_declared(values: Array, output: onnx.ValueInfoProto) -> Array:
+    """The runtime gives bf16 as f32."""
+    is_bf16 = output.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+    return values.astype(DType.bf16.numpy) if is_bf16 else values
 
 
 class _Prepared(BackendRep):
@@ -54,8 +60,9 @@ class _Prepared(BackendRep):
             run = self._build(self._specialization(feeds))
             self._built = self._signature(feeds), run
         results = self._built[1](self._variable(feeds))
-        names = [output.name for output in self._model.graph.output]
-        return namedtupledict("Outputs", names)(*(results[name] for name in names))
+        outputs = self._model.graph.output
+        arrays = (_as_declared(results[output.name], output) for output in outputs)
+        return namedtupledict("Outputs", [output.name for output in outputs])(*arrays)
 
     def _feeds(self, inputs: Any) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):

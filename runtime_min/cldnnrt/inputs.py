@@ -194,6 +194,8 @@ def _convert(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
         return array
     if array.size == 0:
         return np.empty(array.shape, dtype)
+    if array.dtype.name == "bfloat16":  # of ml_dtypes, which numpy does not count as a float
+        array = array.astype(np.float32)
     kind = array.dtype.kind
     if kind not in "iu" and not kind == dtype.kind == "f":
         raise InputError(f"input {name!r} has type {array.dtype}, but the model takes {dtype}")

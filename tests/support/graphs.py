@@ -18,7 +18,7 @@ from cldnnrt import container
 from cldnnrt.format import Contents
 from cldnnrt.native.processor import processor
 
-TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3}
+TOLERANCES = {"native": 1e-5, "tf32": 2e-3, "f16": 4e-3, "bf16": 1e-2}
 
 
 def planned(graph, target, options):

@@ -17,12 +17,14 @@ from cldnnc.common import limits
 from cldnnc.common.spelling import nearest
 from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Range
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, for_outside
 from cldnnrt import InputError
 from cldnnrt.arrays import read_one as read_array
 
 _LISTED_NAMES = 12
-_PRECISION_ALIASES = {"native": ("f32", "fp32", "float32"), "f16": ("fp16", "float16", "half")}
+_PRECISION_ALIASES = {
+    "native": ("f32", "fp32", "float32"), "f16": ("fp16", "float16", "half"), "bf16": ("bfloat16",),
+}  # fmt: skip
 
 
 def precision(name: object) -> Precision:
@@ -141,7 +143,7 @@ def constants(given: object) -> dict[str, Array]:
     for name, value in mapping("constants", given, "{'sr': 16000}").items():
         try:
             is_file = isinstance(value, str | os.PathLike)
-            values[name] = read_array(os.fspath(value)) if is_file else np.array(value)
+            values[name] = read_array(os.fspath(value)) if is_file else for_outside(np.array(value))
         except (InputError, ValueError, TypeError) as error:
             raise CompileError(f"--const for {name!r}: {error}") from None
         if values[name].dtype.kind not in "biuf":

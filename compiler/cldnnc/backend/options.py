@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cldnnc.ir.dtypes import NARROW_TYPES, DType
 from cldnnc.ir.graph import Graph
 
-Precision = Literal["native", "tf32", "f16"]
+Precision = Literal["native", "tf32", "f16", "bf16"]
 Parameters = dict[str, int | str]
 
 
@@ -22,3 +23,8 @@ class Options:
     # The template (under "template") and parameters to take, by the key of a kernel choice.
     tuning: Mapping[str, Parameters] = field(default_factory=dict)
     after_pass: Callable[[str, Graph], None] | None = None
+
+    @property
+    def narrow_type(self) -> DType | None:
+        """The type in which the precision stores f32 tensors, if it narrows them."""
+        return NARROW_TYPES.get(self.precision)

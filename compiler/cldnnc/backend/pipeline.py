@@ -42,7 +42,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
     for step in passes_for(
         optimize=options.optimize,
         forms_attention=bool(target.matrix_instruction) or target.kind == "cpu",
-        to_half=options.precision == "f16",
+        narrow=options.narrow_type,
         keep_f32=options.keep_f32,
     ):
         graph = step(graph)

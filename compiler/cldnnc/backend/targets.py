@@ -53,7 +53,7 @@ class Target:
     # What a launch costs a GPU's host, or what waking a CPU's cores and waiting for the last of them does.
     launch_seconds: float = 11e-6
     bytes_per_second: float = 2.5e12
-    flops_per_second: tuple[float, float, float] = (1e13, 1e14, 4e14)  # in f32, tf32 and f16
+    flops_per_second: tuple[float, ...] = (1e13, 1e14, 4e14, 4e14)  # in f32, tf32, f16 and bf16
     # Of a GPU's compute unit.
     local_memory_per_unit: int = 228 << 10
     registers_per_unit: int = 1 << 16

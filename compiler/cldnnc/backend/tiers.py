@@ -37,9 +37,9 @@ class _Choices(NamedTuple):
 
 
 def build_tiers(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence[Golden] = ()) -> list[Plan]:
-    """As `build_plan`, for each tier. They share one form of the weights, though f16 has room for two."""
+    """As `build_plan`, for each tier. They share one form of the weights, or two of 16 bits."""
     tiers, context, plans = choose_tiers(laid_out), laid_out.context, []
-    if len(tiers) > 1 and context.options.precision != "f16":
+    if len(tiers) > 1 and not context.options.narrow_type:
         options = replace(context.options, several_plans=True)
         laid_out = replace(laid_out, context=replace(context, options=options))
     for tier in tiers:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 from cldnnc.frontends.symbolic import is_of_sizes, tabulated
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.rewrite import walk
@@ -64,7 +63,7 @@ class Bounds:
         if tensor.shape in ((), (1,)) and is_of_sizes(element := self._elements(tensor)[0]):
             return list(self.of(element))
         node = self._nodes.get(tensor)
-        if not node or not isinstance(node.op, ops.Map | ops.Concat) or tensor.dtype is DType.f16:
+        if not node or not isinstance(node.op, ops.Map | ops.Concat) or tensor.dtype.is_narrow:
             return []
         parts = [end for part in node.op.expressions() for end in self._of(part, [], depth)]
         return list(self._of(node.value, parts, depth))

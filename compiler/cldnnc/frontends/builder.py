@@ -47,6 +47,7 @@ class Builder:
         self._fixed_inputs: dict[str, Array] = {}
         self._nodes: dict[Tensor, Node] = {}
         self._states: dict[Tensor, State] = {}
+        self._ports: dict[Tensor, Tensor] = {}  # each with the tensor that the model sees
         self._formats: dict[Tensor, Layout] = {}
         self._labelled: set[Tensor] = set()
         self.checks = Checks(self.regions)
@@ -171,9 +172,25 @@ class Builder:
         self._formats[tensor] = layout
 
     def input(self, name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
-        tensor = self._inputs[name] = self._tensor(shape, dtype)
-        self.label(tensor, name)
+        """As the model sees it. The caller passes it in the type `dtype.outside`."""
+        port = self._inputs[name] = self._tensor(shape, dtype.outside)
+        self.label(port, name)
+        self._ports[port] = tensor = self._rounded(port, dtype, dtype)
         return tensor
+
+    def _output(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype.outside is tensor.dtype:
+            return tensor
+        self._ports[port := self._rounded(tensor, tensor.dtype, tensor.dtype.outside)] = tensor
+        self.label(port, tensor.name)
+        return port
+
+    def _rounded(self, source: Tensor, digits_of: DType, dtype: DType) -> Tensor:
+        """With an explicit cast, which rounds also where it is fused."""
+        if source.dtype is dtype:
+            return source
+        with self.layer(source.name):
+            return self.compute(source.sizes, dtype, lambda point: cast(source[point], digits_of))
 
     def fixed_input(self, name: str, value: Array) -> Tensor:
         self._fixed_inputs[name] = value
@@ -258,13 +275,13 @@ class Builder:
     def elementwise(
         self, function: Callable[..., Expr], *tensors: Tensor, dtype: DType | None = None
     ) -> Tensor:
-        """`function` of the broadcast elements. The type is the expression's, but f16 inputs give f16."""
+        """`function` of the broadcast elements. The type is the expression's, but narrow stays narrow."""
         sizes = self.checked_sizes(self.broadcast(*(tensor.sizes for tensor in tensors)))
         point = _axes_even_if_empty(shape := sz.largest(sizes))
         value = function(*(broadcast_load(tensor, point, sizes) for tensor in tensors))
         if dtype is None:
-            floats = [tensor.dtype for tensor in tensors if tensor.dtype.is_float]
-            dtype = DType.f16 if value.dtype is DType.f32 and floats[:1] == [DType.f16] else value.dtype
+            first = next((tensor.dtype for tensor in tensors if tensor.dtype.is_float), value.dtype)
+            dtype = first if first.widened is value.dtype else value.dtype
         return self.emit(ops.Map(shape), dtype, value, sizes)
 
     def fold(
@@ -274,7 +291,7 @@ class Builder:
         extents: Sequence[Size],
         term: Callable[[Point, Point], Expr | Index],
     ) -> Tensor:
-        """Combine `term(point, step)` over each step in `extents`, in the term's type and never in f16."""
+        """Combine `term(point, step)` over each step in `extents`, in the term's type: never a narrow one."""
         sizes, counts = self.checked_sizes(shape), tuple(x if isinstance(x, Dim) else int(x) for x in extents)
         largest, steps = sz.largest(sizes), sz.largest(counts)
         step = _axes_even_if_empty(steps, "r")
@@ -299,10 +316,11 @@ class Builder:
         return self._folding.elements(tensor)
 
     def finish(self, outputs: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Graph:
-        results = dict(outputs)
+        results = {name: self._output(tensor) for name, tensor in outputs.items()}
+        declared = {port: self._formats[x] for port, x in self._ports.items() if x in self._formats}
         states = (*self._states.values(), *self._generator_states())
         graph = Graph(
-            self._inputs, results, (), states, self._formats, dict(metadata or {}),
+            self._inputs, results, (), states, self._formats | declared, dict(metadata or {}),
             ranges=tuple(self.sizing.ranges.values()),
             checks=tuple(self.checks.required.values()),
             bounds=self._bounds,

@@ -22,7 +22,7 @@ from cldnnc.ir.sizes import Sizes
 
 _EXAMPLE = "u8,nhwc,bgr,scale=1/255,mean=0.485,0.456,0.406,std=0.229,0.224,0.225"
 _CHANNEL_COUNTS = (1, 3, 4)
-_NUMBERS = [dtype for dtype in DType if dtype is not DType.bool]
+_NUMBERS = [dtype for dtype in DType if dtype not in (DType.bool, DType.bf16)]
 _WORDS: dict[str, tuple[str, Any]] = {
     **{word: ("dtype", dtype) for dtype in _NUMBERS for word in (dtype.name, dtype.numpy.name)},
     **{word: ("channels_last", word.endswith("c")) for word in ("nhwc", "hwc", "nchw", "chw")},

@@ -54,7 +54,7 @@ class Elements:
         if (values := self._value_of(tensor)) is not None:
             return constant(values[point].item(), tensor.dtype)
         node = self._nodes.get(tensor)
-        if node is None or tensor.size > MOST_ELEMENTS or depth > _MOST_DEPTH or tensor.dtype is DType.f16:
+        if node is None or tensor.size > MOST_ELEMENTS or depth > _MOST_DEPTH or tensor.dtype.is_narrow:
             return None
         place = list(map(Index, point))
         result = _result(node.op, place)

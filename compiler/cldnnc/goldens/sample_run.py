@@ -8,10 +8,10 @@ import numpy as np
 
 from cldnnc.frontends.sizing import TOO_LONG
 from cldnnc.goldens.ties import Ties
-from cldnnc.goldens.tolerances import Reference, in_half_precision, tolerance
+from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import Trials, reads
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType
+from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, Array, DType, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.sizes import symbols_of
@@ -48,7 +48,7 @@ def run_sample(
     With `can_afford`, what it refuses is left out, and so is what no comparison could use.
     """
     trials = Trials(graph, inputs, precision, sizes, most_repeats)
-    ties, is_half = Ties(graph, trials), in_half_precision(graph, precision)
+    ties, types = Ties(graph, trials), narrow_types(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     # For when a length is lost otherwise than by a tie.
     before_lengths: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES // 2)
@@ -61,6 +61,7 @@ def run_sample(
                 peaks[tensor.name] = peak
 
     def reading(values: Array, spread: Array, doubtful: Array) -> Reading:
+        values = for_outside(values)
         if most_repeats and 0 < 2 * np.count_nonzero(values) < values.size and not doubtful.any():
             reached = values != 0  # the rest are mostly the rows of passes that were left out
             part = reading(values[reached], spread[reached], np.asarray(False))
@@ -71,7 +72,7 @@ def run_sample(
         if values.dtype == bool:
             settled = settled & (spread == 0)
         return Reading(
-            values, *tolerance(values, trials.safety * np.where(settled, spread, 0), is_half), settled
+            values, *tolerance(values, trials.safety * np.where(settled, spread, 0), types), settled
         )
 
     def is_wanted(node: Node) -> bool:

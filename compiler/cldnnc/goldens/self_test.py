@@ -16,11 +16,11 @@ from cldnnc.goldens.sample_run import Findings, Reading, run_sample
 from cldnnc.goldens.sample_sizes import Choice, likely_values, size_values
 from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
 from cldnnc.goldens.sinking import with_rows_in_loops
-from cldnnc.goldens.tolerances import Reference, tolerance
+from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import reads
 from cldnnc.ir import ops
 from cldnnc.ir.control import Variable
-from cldnnc.ir.dtypes import Array, Shape
+from cldnnc.ir.dtypes import Array, Shape, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.sizes import symbols_of
@@ -73,7 +73,7 @@ class SelfTest:
             return None
         inputs = {name: store(values) for name, values in self.inputs.items()}
         outputs = {name: expected(item) for name, item in self.outputs.items()}
-        probes = {t.name: Probe(t.dtype.name, 0, expected(item)) for t, item in self.probes.items()}
+        probes = {t.name: Probe(t.dtype.outside.name, 0, expected(item)) for t, item in self.probes.items()}
         return Golden(inputs, outputs, probes, self.sizes, self.most_repeats)
 
     def with_tolerances(self, rtols: Mapping[str, float], atols: Mapping[str, float]) -> SelfTest:
@@ -233,8 +233,7 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
                 "a custom kernel runs only on a device, so its goldens need --expected outputs"
             )
         for name, values in answers.items():
-            is_half = precision != "native" or values.dtype == np.float16
-            rtol, atol = tolerance(values, np.zeros(values.shape), is_half)
+            rtol, atol = tolerance(values, np.zeros(values.shape), narrow_types(graph, precision))
             outputs[name] = Compared(values, rtol, atol, values.shape)
         return SelfTest(sample.inputs, outputs, sizes=sample.sizes)
     found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Subgraph(graph)
@@ -270,7 +269,7 @@ def _has_custom_kernel(graph: Graph) -> bool:
 
 
 def _typed(name: str, array: Array, output: Tensor) -> Array:
-    dtype = output.dtype
+    dtype, array = output.dtype, for_outside(array)
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             values = array.astype(dtype.numpy, order="C")

@@ -2,19 +2,19 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
 
-from cldnnc.goldens.trials import Trials
-from cldnnc.ir.dtypes import Array, DType
+from cldnnc.goldens.trials import Trials, coarsest_of
+from cldnnc.ir.dtypes import Array, DType, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.reference.expressions import Values
 
 # The least tolerance, relative to an output's size.
-_SINGLE_FLOOR, _HALF_FLOOR = 2e-5, 2e-3
+_FLOORS = {DType.f32: 2e-5, DType.f16: 2e-3, DType.bf16: 1.6e-2}
 # Approximations of exp, erf and the like err by this much of their largest value, also near zero.
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
@@ -33,35 +33,43 @@ class Reference:
 def reference_outputs(
     graph: Graph, inputs: Mapping[str, Array], precision: str, sizes: Values | None = None
 ) -> dict[str, Reference]:
-    trials, is_half = Trials(graph, inputs, precision, sizes), in_half_precision(graph, precision)
+    trials, types = Trials(graph, inputs, precision, sizes), narrow_types(graph, precision)
     deque(trials.steps(), maxlen=0)
 
     def of(output: Tensor) -> Reference:
-        values, spread = np.array(trials.value(output), order="C"), trials.spread(output)
-        return Reference(values, *tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), is_half))
+        values, spread = np.array(for_outside(trials.value(output)), order="C"), trials.spread(output)
+        return Reference(values, *tolerance(values, trials.safety * np.nan_to_num(spread, posinf=0), types))
 
     return {name: of(output) for name, output in graph.outputs.items()}
 
 
-def in_half_precision(graph: Graph, precision: str) -> bool:
-    return precision != "native" or any(node.output.dtype is DType.f16 for node in graph.nodes)
+def narrow_types(graph: Graph, precision: str) -> set[DType]:
+    """Those that values may be rounded to on their way."""
+    stored = {node.output.dtype for node in graph.nodes if node.output.dtype.is_narrow}
+    return stored | ({coarsest_of(precision)} - {DType.f32})
 
 
-def tolerance(values: Array, margin: Array, is_half: bool) -> tuple[float, float]:
+def coarseness(types: Iterable[DType]) -> int:
+    """How many times larger than f16's their rounding errors are; at least 1."""
+    return 1 << (DType.f16.digits - min(dtype.digits for dtype in (DType.f16, *types)))
+
+
+def tolerance(values: Array, margin: Array, types: Set[DType]) -> tuple[float, float]:
     """`rtol` and `atol`: the tighter of a mostly absolute and a mostly relative pair that cover `margin`."""
     if values.dtype.kind != "f":
         return 0.0, max(float(margin.max(initial=0)) - 2, 0)
-    floor = _HALF_FLOOR if is_half else _SINGLE_FLOOR
+    floor = max(_FLOORS[dtype] for dtype in (DType.f32, *types))
     finite = np.isfinite(values)
     sizes, margins = np.abs(values[finite], dtype=np.float64), margin[finite].astype(np.float64)
     if not sizes.size:
         return floor, 0.0
-    least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if is_half else 0)
+    least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if DType.f16 in types else 0)
     # The median, since a few masked elements of -1e9 must not excuse the others.
     absolute = floor * np.median(sizes) + max((margins - floor * sizes).max(), 0) + min(least, floor)
     choices = [(floor, absolute)]
-    if is_softmax := _sums_to_one(values):  # its small values are as exact, and say as much, as the large
-        least = _HALF_SUBNORMAL if is_half else _SINGLE_UNDERFLOW
+    # A softmax's small values are as exact, and say as much, as the large.
+    if is_softmax := _sums_to_one(values, coarseness(types)):
+        least = _HALF_SUBNORMAL if DType.f16 in types else _SINGLE_UNDERFLOW
     if is_softmax or values[finite].min() > 0:
         choices.append((floor + max(((margins - least) / np.maximum(sizes, least)).max(), 0), least))
     with np.errstate(divide="ignore"):
@@ -69,11 +77,11 @@ def tolerance(values: Array, margin: Array, is_half: bool) -> tuple[float, float
     return _rounded_up(rtol), _rounded_up(atol)
 
 
-def _sums_to_one(values: Array) -> bool:
+def _sums_to_one(values: Array, slack: int) -> bool:
     """Along some axis. Two values may be `p` and `1 - p`, of which the smaller is not exact."""
     along = (axis for axis, extent in enumerate(values.shape) if extent > 2)
     return bool(values.min() >= 0) and any(
-        np.allclose(values.sum(axis, np.float64), 1, rtol=0, atol=2e-3) for axis in along
+        np.allclose(values.sum(axis, np.float64), 1, rtol=0, atol=2e-3 * slack) for axis in along
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir.control import Assign, Exit, Variable
-from cldnnc.ir.dtypes import Array, DType, Shape
+from cldnnc.ir.dtypes import NARROW_TYPES, Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import walk
@@ -26,10 +26,10 @@ from cldnnc.reference.interpreter import given_sizes
 from cldnnrt.threads import in_threads
 
 # Significant bits that the trials keep. Long f32 sums lose some of the 24.
-_SINGLE_BITS, _HALF_BITS = 19, 10
+_BITS = {DType.f32: 19, DType.f16: 10, DType.bf16: 7}
 _WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
 # 19 bits are so much coarser than a device that one trial will do.
-_FEWEST_TRIALS, _MOST_TRIALS = {_SINGLE_BITS: 1, _HALF_BITS: 2}, 8
+_FEWEST_NARROW_TRIALS, _MOST_TRIALS = 2, 8
 _FEWEST_READINGS = 8  # of one output's elements over all trials, since a few may be close by chance
 _THREADED_ELEMENTS = 1 << 17
 _TRIAL_ELEMENTS = 1 << 24  # that all trials together may compute, beyond the fewest
@@ -53,7 +53,7 @@ class Trials:
         most_repeats: int | None = None,
     ) -> None:
         """`sizes` are those of the ranges, where the inputs of a cropped graph do not tell them."""
-        self._graph, bits = graph, _SINGLE_BITS if precision == "native" else _HALF_BITS
+        self._graph, bits = graph, _BITS[coarsest_of(precision)]
         self._most_repeats = most_repeats
         self.rng = np.random.default_rng(0)
         self.sizes = dict(sizes or {})  # and each length once it is computed
@@ -73,7 +73,7 @@ class Trials:
         """Each node once it is computed, while its inputs are still there."""
         graph = self._graph
         has_assigned = False
-        with ThreadPoolExecutor(_FEWEST_TRIALS[_HALF_BITS]) as threads:
+        with ThreadPoolExecutor(_FEWEST_NARROW_TRIALS) as threads:
             for node in steps(graph, [self.exact, *self.noisy], self._most_repeats):
                 if has_assigned:
                     self._note_lengths()
@@ -157,8 +157,9 @@ class _Rounding:
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Mapping[Tensor, Array]) -> Array:
         output, bits = node.output, self._bits
-        if output.dtype is DType.f16:
-            node, bits = replace(node, output=replace(output, dtype=DType.f32)), _HALF_BITS
+        if output.dtype.is_narrow:
+            node = replace(node, output=replace(output, dtype=DType.f32))
+            bits = min(bits, _BITS[output.dtype])
         result = evaluate_node(node, values)
         if has_window(node.op) and result.dtype == np.float32 and result.size:
             # Winograd's transforms err by a share of a feature's size, not an element's, and unevenly.
@@ -194,6 +195,11 @@ class _Rounding:
         return self._noise[limit][start : start + size].reshape(shape)
 
 
+def coarsest_of(precision: str) -> DType:
+    """The type whose digits a precision keeps. tf32 has those of f16."""
+    return DType.f32 if precision == "native" else NARROW_TYPES.get(precision, DType.f16)
+
+
 def reads(node: Node) -> list[Tensor]:
     """The tensors that a run must have computed or been given before the node, those of sizes included."""
     loaded = (tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None)
@@ -208,7 +214,8 @@ def _trial_count(graph: Graph, bits: int, sizes: Values) -> int:
     affordable = _TRIAL_ELEMENTS // (1 + sum(elements(node, sizes) + _NODE_ELEMENTS for node in graph.nodes))
     counts = [math.prod(actual(output.sizes, sizes)) for output in graph.outputs.values()]
     needed = [ceil_div(_FEWEST_READINGS, count) for count in counts if count]
-    return min(max(affordable, _FEWEST_TRIALS[bits], *needed), _MOST_TRIALS)
+    fewest = 1 if bits == _BITS[DType.f32] else _FEWEST_NARROW_TRIALS
+    return min(max(affordable, fewest, *needed), _MOST_TRIALS)
 
 
 def _rounds(node: Node) -> bool:

@@ -17,9 +17,10 @@ from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.index import Index, Lookup, as_index, of_atom
 from cldnnc.ir.sizes import Dim, Size, Sizes, typical
 
+ROUNDING_TO = {DType.f16: "round_half", DType.bf16: "round_bfloat"}
 FLOAT_FUNCTIONS = frozenset({
     "exp", "expm1", "log", "log1p", "log2", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
-    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "floor", "ceil", "rint", "pow", "round_half",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "floor", "ceil", "rint", "pow", *ROUNDING_TO.values(),
 })  # fmt: skip
 ARITHMETIC = frozenset({"add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
@@ -87,7 +88,7 @@ def _operator(function: str, swapped: bool = False) -> Callable[[Expr, Scalar], 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Expr:
-    dtype: DType  # never f16
+    dtype: DType  # never a narrow one
 
     __array_ufunc__ = None  # so that `numpy_scalar * expression` reaches __rmul__
 
@@ -209,7 +210,7 @@ def convert(values: Array, dtype: DType) -> Array:
 
 
 def cast(value: Scalar, dtype: DType) -> Expr:
-    """Convert as `convert` does. A cast to f16 rounds, and its result is an f32 like every f16 value."""
+    """Convert as `convert` does. A cast to a narrow type rounds, and its result is an f32 as a load's is."""
     if isinstance(value, Index):
         value = position(value)
     if isinstance(value, Dim):
@@ -218,8 +219,8 @@ def cast(value: Scalar, dtype: DType) -> Expr:
         return constant(value, dtype)
     if isinstance(value, Const):
         return constant(convert(np.asarray(value.value, value.dtype.numpy), dtype).item(), dtype)
-    if dtype is DType.f16:
-        return Apply(DType.f32, "round_half", (cast(value, DType.f32),))
+    if dtype.is_narrow:
+        return Apply(DType.f32, ROUNDING_TO[dtype], (cast(value, DType.f32),))
     return value if value.dtype is dtype else Apply(dtype, "cast", (value,))
 
 

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from cldnnc.ir import ops
 from cldnnc.ir.control import Exit
-from cldnnc.ir.dtypes import DType, Shape
+from cldnnc.ir.dtypes import Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Expr, Load, Result
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes
@@ -75,8 +75,8 @@ def _scope_faults(expr: Expr, shape: Shape, extents: Shape = ()) -> Iterator[str
 
 
 def _expression_faults(expr: Expr) -> Iterator[str]:
-    if expr.dtype is DType.f16:
-        yield "f16 is for storage only"
+    if expr.dtype.is_narrow:
+        yield f"{expr.dtype.name} is for storage only"
     if isinstance(expr, Load):
         if expr.dtype is not expr.tensor.dtype.widened:
             yield f"{expr!r} has another type than its tensor"

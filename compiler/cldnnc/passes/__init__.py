@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph
 from cldnnc.passes.arguments import limit_arguments
 from cldnnc.passes.attention import form_attention
@@ -24,7 +25,7 @@ Pass = Callable[[Graph], Graph]
 
 
 def passes_for(
-    *, optimize: bool, forms_attention: bool, to_half: bool, keep_f32: Sequence[str]
+    *, optimize: bool, forms_attention: bool, narrow: DType | None, keep_f32: Sequence[str]
 ) -> list[Pass]:
     passes: list[Pass] = [limit_arguments]
     if optimize:
@@ -41,10 +42,10 @@ def passes_for(
             fuse_producers,
             merge_reductions,
             chunk_long_softmax,
-            partial(fold_into_weights, to_half=to_half),
+            partial(fold_into_weights, narrow=narrow),
             precompute_terms,
             merge_siblings,
             merge_size_checks,
         ]
         passes += [form_attention] if forms_attention else []
-    return [*passes, partial(store_as_half, keep=keep_f32)] if to_half else passes
+    return [*passes, partial(store_as_half, dtype=narrow, keep=keep_f32)] if narrow else passes

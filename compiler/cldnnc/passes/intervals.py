@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cldnnc.ir import ops
-from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert
 from cldnnc.ir.graph import Node
 from cldnnc.ir.rewrite import walk
 
@@ -23,6 +24,7 @@ _RISING: dict[str, Callable[[float], float]] = {
     "tanh": math.tanh,
     "erf": math.erf,
     "round_half": float,
+    "round_bfloat": lambda x: float(convert(np.asarray(x, np.float64), DType.bf16)),
 }
 _OF_CONSTANTS: WeakKeyDictionary[Tensor, Interval] = WeakKeyDictionary()
 
@@ -34,7 +36,8 @@ def peak(interval: Interval) -> float:
 def of_constant(tensor: Tensor) -> Interval:
     assert tensor.data is not None
     if tensor not in _OF_CONSTANTS:
-        ends = (np.fmin.reduce(tensor.data, None), np.fmax.reduce(tensor.data, None)) if tensor.size else ANY
+        with np.errstate(invalid="ignore"):  # a NaN in bf16 would warn
+            ends = [end.reduce(tensor.data, None) for end in (np.fmin, np.fmax) if tensor.size]
         _OF_CONSTANTS[tensor] = _hull(map(float, ends))
     return _OF_CONSTANTS[tensor]
 

@@ -1,4 +1,4 @@
-"""Stores f32 tensors as f16 where that saves time or space and loses nothing that the result needs."""
+"""Stores f32 tensors in 16 bits where that saves time or space and loses nothing that the result needs."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from cldnnc.common.threads import side_by_side
 from cldnnc.ir import ops
 from cldnnc.ir.control import Assign, Variable
-from cldnnc.ir.dtypes import HALF_MAX, HALF_MIN, DType
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import loads
@@ -22,7 +22,7 @@ _GROWING = frozenset({"exp", "expm1", "pow", "sinh", "cosh", "div"})
 _SMALL_CONSTANT = 1 << 13  # elements; biases and the like keep their precision at no real cost
 
 
-def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
+def store_as_half(graph: Graph, dtype: DType, keep: Sequence[str]) -> Graph:
     """In the result, `beyond_half` holds only the tensors that are f32 for no other reason."""
 
     def is_kept(*names: str) -> bool:
@@ -31,7 +31,7 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     fragility = find_fragility(graph)
     constants = dict.fromkeys(t for node in graph.nodes for t in node.inputs if t.data is not None)
     kept = [node for node in graph.nodes if is_kept(node.output.name, *node.layers)]
-    wide = {tensor for tensor in constants if tensor.dtype is DType.f32 and not _fits_half(tensor)}
+    wide = {x for x in constants if x.dtype in (DType.f32, DType.bf16) and not _fits(x, dtype)}
     wide.update(tensor for tensor in (*graph.inputs.values(), *constants) if is_kept(tensor.name))
     wide.update(tensor for node in kept for tensor in node.inputs if tensor in constants)
     wide.update(fragility.extreme, (node.output for node in kept))
@@ -46,11 +46,11 @@ def store_as_half(graph: Graph, keep: Sequence[str]) -> Graph:
     chosen = dict.fromkeys(tensor for tensor in half - set(spared) if tensor.dtype is DType.f32)
     wide.update(spared, (tensor for node in kept for tensor in _factors(node.op) if tensor not in chosen))
 
-    unbounded = may_overflow(graph, chosen)
+    unbounded = may_overflow(graph, chosen) if dtype is DType.f16 else ()
 
     def narrow(tensor: Tensor) -> Tensor:
-        data = None if tensor.data is None else tensor.data.astype(np.float16)
-        return Tensor(tensor.name, tensor.shape, DType.f16, data, tensor in unbounded, sizes=tensor.sizes)
+        data = None if tensor.data is None else tensor.data.astype(dtype.numpy)
+        return Tensor(tensor.name, tensor.shape, dtype, data, tensor in unbounded, sizes=tensor.sizes)
 
     narrowed = dict(zip(chosen, side_by_side(narrow, chosen), strict=True))
     nodes = [
@@ -74,12 +74,14 @@ def _factors(op: ops.Op) -> list[Tensor]:
     return [load.tensor for load in loads(*op.expressions())] if isinstance(op, PRODUCTS) else []
 
 
-def _fits_half(constant: Tensor) -> bool:
+def _fits(constant: Tensor, dtype: DType) -> bool:
     assert constant.data is not None
+    if constant.dtype is dtype:
+        return True
     size = peak(of_constant(constant))
     if math.isinf(size):
         size = np.abs(constant.data).max(initial=0, where=np.isfinite(constant.data))
-    return size == 0 or HALF_MIN <= size <= HALF_MAX
+    return size == 0 or dtype.least_normal <= size <= dtype.largest_finite
 
 
 def _half_activations(graph: Graph, multiplied: set[Tensor], single: set[Tensor]) -> set[Tensor]:
@@ -115,7 +117,7 @@ def _keeps_range(node: Node) -> bool:
         return False
     terms = [term for term in node.subexpressions() if isinstance(term, Apply)]
     divisors = {term.arguments[1] for term in terms if term.function == "div"}
-    # f16 holds whole numbers, such as positions, only up to 2048.
+    # f16 holds whole numbers, such as positions, only up to 2048, and bf16 up to 256.
     if any(_is_wide_integer_as_float(term) and term not in divisors for term in terms):
         return False
     growing = _GROWING - {"div"} if isinstance(op, ops.Reduction) else _GROWING  # there it is an average

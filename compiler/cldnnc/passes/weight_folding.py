@@ -18,17 +18,17 @@ from cldnnc.reference.expressions import Grid
 Line = tuple[Array, Array]  # a scale and a shift for each feature
 
 
-def fold_into_weights(graph: Graph, to_half: bool = False) -> Graph:
-    """`to_half` says that the weights are going to be stored as f16."""
+def fold_into_weights(graph: Graph, narrow: DType | None = None) -> Graph:
+    """`narrow` is the type in which f32 weights are going to be stored."""
     products = [node for node in graph.nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
     exact = find_fragility(graph).exact if products else frozenset()
     products = [node for node in products if node.output not in exact]
-    folded = dict(zip(products, side_by_side(partial(_folded, to_half), products), strict=True))
+    folded = dict(zip(products, side_by_side(partial(_folded, narrow), products), strict=True))
     return graph.with_nodes(folded.get(node) or node for node in graph.nodes)
 
 
 @np.errstate(all="ignore")
-def _folded(to_half: bool, node: Node) -> Node | None:
+def _folded(narrow: DType | None, node: Node) -> Node | None:
     op = node.op
     assert isinstance(op, ops.Conv | ops.MatMul)
     weights = op.weights if isinstance(op, ops.Conv) else op.right
@@ -43,7 +43,8 @@ def _folded(to_half: bool, node: Node) -> Node | None:
         return None
     if (scale != 1).any():
         axis = 0 if isinstance(op, ops.Conv) else len(weights.shape) - 1
-        scaled = _scaled(weights, load, scale, axis, DType.f16 if to_half else load.tensor.dtype)
+        own = load.tensor.dtype
+        scaled = _scaled(weights, load, scale, axis, own if own.is_narrow else narrow or own)
         if scaled is None:
             return None
         op = replace(op, weights=scaled) if isinstance(op, ops.Conv) else replace(op, right=scaled)
@@ -61,9 +62,9 @@ def _scaled(
     factors = scale.astype(np.float32).reshape(with_axis([1] * len(point), feature_axis, -1))
     others = tuple(axis for axis in range(len(point)) if axis != feature_axis)
     before = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True))
-    after, limits = before * np.abs(factors, dtype=np.float64), np.finfo(stored.numpy)
-    shrinks_away = (after > 0) & (after < before) & (after < limits.smallest_normal)
-    if shrinks_away.any() or not (after <= limits.max).all():
+    after = before * np.abs(factors, dtype=np.float64)
+    shrinks_away = (after > 0) & (after < before) & (after < stored.least_normal)
+    if shrinks_away.any() or not (after <= stored.largest_finite).all():
         return None
     data = (values * factors).astype(load.tensor.dtype.numpy, copy=False)
     if data.size > load.tensor.size:

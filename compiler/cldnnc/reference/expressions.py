@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from cldnnc.ir.dtypes import Array, Shape
-from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor, convert, position
+from cldnnc.ir.expr import ROUNDING_TO, Apply, Const, Expr, Load, Position, Result, Tensor, convert, position
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, axes, flatten, with_axis
 from cldnnc.ir.rewrite import walk
 from cldnnc.ir.sizes import Dim, Size, value_of
@@ -67,7 +67,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
     "shl": np.left_shift, "shr": np.right_shift,
     "erf": _erf,
-    "round_half": lambda values: values.astype(np.float16),
+    **{name: partial(convert, dtype=dtype) for dtype, name in ROUNDING_TO.items()},
 }  # fmt: skip
 
 

@@ -18,8 +18,8 @@ from cldnnc.frontends.reading import is_onnx, read_model
 from cldnnc.frontends.source import Range, Source, Specialization
 from cldnnc.goldens.sample_sizes import sample_sizes
 from cldnnc.goldens.seeded import seeded_inputs
-from cldnnc.goldens.tolerances import Reference, in_half_precision, reference_outputs
-from cldnnc.ir.dtypes import Array
+from cldnnc.goldens.tolerances import Reference, narrow_types, reference_outputs
+from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.tools import layerwise
@@ -34,7 +34,7 @@ from cldnnrt.format import Plan, Port
 from cldnnrt.inputs import axis_ranges
 
 # A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
-_SINGLE_ERROR, _HALF_ERROR = 1e-3, 1e-2
+_MOST_ERRORS = {DType.f32: 1e-3, DType.f16: 1e-2, DType.bf16: 2e-2}
 _LAYER_ERROR = 2e-2  # and else each layer by itself must be within this
 _REFERENCE = "the reference"
 
@@ -107,7 +107,8 @@ def _judge(case: Case) -> Verdict:
     label = plan_label(case.plan) + at_sizes(sizes_of(case.plan, case.inputs))
     verdict = Verdict(label, oracle, _differences(outputs))
     verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
-    most = _HALF_ERROR if in_half_precision(case.graph, case.plan.precision) else _SINGLE_ERROR
+    types = narrow_types(case.graph, case.plan.precision)
+    most = max(_MOST_ERRORS[dtype] for dtype in (DType.f32, *types))
     if verdict.failures:
         verdict.failures.insert(0, blame(case, is_wrong))
     elif any(item.error > most for item in outputs.values()):

@@ -10,7 +10,7 @@ import cldnnrt
 from cldnnc.bundle import debug
 from cldnnc.common.log import log
 from cldnnc.goldens.tolerances import Reference, reference_outputs
-from cldnnc.ir.dtypes import Array, Shape
+from cldnnc.ir.dtypes import Array, DType, Shape, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.index import axes
@@ -20,7 +20,7 @@ from cldnnc.reference.interpreter import given_sizes
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.loading import Inputs
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
-from cldnnrt.format import DTYPES, Group, Plan, Result
+from cldnnrt.format import Group, Plan, Result
 
 Key = tuple[str, tuple[int, ...]]  # a tensor's name and largest shape
 
@@ -69,7 +69,7 @@ def device_results(
             log.debug("reading group %d of %d", number + 1, len(plan.groups))
             model.reset()
             debug.run_until(model, inputs, group.end_launch)
-            block, dtype = debug.read_block(model, result.block), DTYPES[result.data_type]
+            block, dtype = debug.read_block(model, result.block), DType[result.data_type].numpy
             point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
             at = positions(
                 layout.address(result.whole_shape, point),
@@ -77,7 +77,7 @@ def device_results(
                 (shapes or {}).get((result.name, result.shape)),
             )
             elements = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
-            results[result.name, result.shape] = np.asarray(elements[at])
+            results[result.name, result.shape] = for_outside(np.asarray(elements[at]))
     return results
 
 

@@ -17,7 +17,9 @@ from cldnnc.backend.native.images import with_images
 from cldnnc.backend.plan.assemble import Assembler
 from cldnnc.backend.plan.pool import Pool
 from cldnnc.bundle import debug, writer
-from cldnnc.ir.dtypes import Array, DType
+from cldnnc.goldens.tolerances import coarseness
+from cldnnc.goldens.trials import coarsest_of
+from cldnnc.ir.dtypes import Array, DType, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
@@ -62,7 +64,7 @@ class Trial:
         # A persistent kernel runs one tile on each unit at a time, and so favours other variants.
         plan = Assembler(Graph({}, {}, ()), Ports({}, {}), work, arena, context, pool).plan({}, apart=True)
         inputs = {
-            str(number): Port((self._length(root),), root.dtype.name, "plain", arena.block_of[root])
+            str(number): Port((self._length(root),), _carrier(root).name, "plain", arena.block_of[root])
             for number, root in enumerate(self._roots)
         }
         plans = (replace(plan, inputs=inputs),)
@@ -73,7 +75,10 @@ class Trial:
     def run(self, model: cldnnrt.Model) -> list[Outcome]:
         """The outcome of each candidate in a loaded `bundle`."""
         plan = debug.current_plan(model)
-        inputs = {str(number): self._buffers[root] for number, root in enumerate(self._roots)}
+        inputs = {
+            str(number): self._buffers[root].view(_carrier(root).numpy)
+            for number, root in enumerate(self._roots)
+        }
         output = self._context.storage.root(self._node.output)
         faults = []
         for group in plan.groups:
@@ -126,7 +131,13 @@ class Trial:
         output = self._node.output
         if not output.dtype.is_float:
             return mismatch(buffer[places], expected, 0, 1)  # a float may have rounded the other way
-        is_single = self._context.options.precision == "native" and output.dtype is not DType.f16
-        tolerance = 1e-4 if is_single else 1e-2
+        types = {coarsest_of(self._context.options.precision), output.dtype}
+        tolerance = 1e-2 * coarseness(types) if any(dtype.is_narrow for dtype in types) else 1e-4
+        buffer, expected = for_outside(buffer), for_outside(expected)
         peak = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
         return mismatch(buffer[places], expected, tolerance, tolerance * peak)
+
+
+def _carrier(root: Tensor) -> DType:
+    """The runtime knows no bf16, and is given its bits."""
+    return DType.u16 if root.dtype is DType.bf16 else root.dtype

@@ -61,7 +61,7 @@ def test_every_problem_is_given_at_once():
         ("reduce", [X], {"mode": "sum", "axes": [4]}, "axis 4 does not exist"),
         ("reduce", [X], {"mode": "sum", "axes": ["x", -1]}, "one axis twice"),
         ("softmax", [X], {"axes": ["c"]}, "an axis is an integer or one of b, f"),
-        ("softmax", [X.astype(np.int32)], {}, "needs f32 or f16"),
+        ("softmax", [X.astype(np.int32)], {}, "needs f32, f16 or bf16"),
         ("crop", [X], {"shape": [1, 4, 6, 3], "offsets": [0, 0, 0, 4]}, "does not lie inside"),
         ("crop", [X], {"shape": [1, 4, 6]}, "a value for each axis"),
         ("pooling", [X], {"mode": "max", "size": 9, "pad": 1}, "larger than its padded input"),

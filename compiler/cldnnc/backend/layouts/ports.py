@@ -33,6 +33,13 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
         nodes.append(copy_node(tensor, note))
         return nodes[-1].output
 
+    def widened(tensor: Tensor) -> Tensor:
+        if tensor.dtype.outside is tensor.dtype:
+            return tensor
+        node = copy_node(tensor, "the runtime compares no bf16")
+        after.append(replace(node, output=replace(node.output, dtype=tensor.dtype.outside)))
+        return after[-1].output
+
     def own(tensor: Tensor, layout: Layout | None = None) -> Tensor:
         if tensor.size and (tensor not in graph.producers or tensor in layouts):
             tensor = copied(tensor, after, OWN_BUFFER)
@@ -55,7 +62,7 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
         outputs[name] = tensor
     layouts |= {tensor: plain(1) for tensor in (*graph.lengths, graph.found_extents) if tensor}
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
-    probes = {name: own(tensor) for name, tensor in graph.probes.items()}
+    probes = {name: own(widened(tensor)) for name, tensor in graph.probes.items()}
     nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))
     graph = replace(graph, outputs=outputs, states=states, probes=probes, nodes=nodes)
     return graph, Ports(layouts, formatted)

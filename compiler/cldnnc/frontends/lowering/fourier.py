@@ -90,7 +90,7 @@ def _off_the_real_axis(builder: Builder, spectrum: Tensor) -> Tensor:
     Exporters spell a phase as `atan(y / x)`, which is NaN at 0 and gives -pi for `y = 0 > x` where atan2
     gives pi. Models get by because ONNX Runtime leaves noise there, unless the length is a power of two.
     """
-    trace = float(np.finfo(spectrum.dtype.numpy).eps) ** 2
+    trace = 4.0 ** (1 - spectrum.dtype.digits)
 
     def element(point: Point) -> Expr:
         size = abs(spectrum[(0, *point[1:])]) + abs(spectrum[(0, 0, *point[2:])])

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from cldnnc.frontends.shapes import check_rank
-from cldnnc.ir.dtypes import Array
+from cldnnc.ir.dtypes import Array, for_outside
 from cldnnc.ir.layout import FORMATS
 
 Item = TypeVar("Item")
@@ -73,7 +73,7 @@ Number = Annotated[float, BeforeValidator(_not_boolean)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 AboveZero = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-DataType = AnyCase[Literal["f32", "f16", "i8", "u8", "i32", "i64"]]
+DataType = AnyCase[Literal["f32", "f16", "bf16", "i8", "u8", "i32", "i64"]]
 Format = AnyCase[Literal[(*FORMATS, "bfyx_f16")]]  # type: ignore[valid-type]
 
 _whole_number = TypeAdapter[int](Annotated[int, BeforeValidator(_not_boolean)]).validate_python
@@ -110,7 +110,7 @@ def _few_axes(value: Any) -> Any:
 
 def _values(value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        array = for_outside(np.asarray(value))
     except ValueError:
         raise ValueError("the lists must have equal lengths, and nest no deeper than the shape") from None
     if array.dtype.kind not in "biuf":

@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 def need_floats(*tensors: Tensor) -> None:
     for tensor in tensors:
         if not tensor.dtype.is_float:
-            raise ShapeError(f"it needs f32 or f16, but gets {tensor}; convert with a reorder")
+            raise ShapeError(f"it needs f32, f16 or bf16, but gets {tensor}; convert with a reorder")
 
 
 def need_axes(tensor: Tensor, letters: str, role: str = "input") -> None:
@@ -88,7 +88,7 @@ def as_integers(builder: Builder, indices: Tensor) -> Tensor:
 
 def need_positions(count: int, dtype: DType, key: str) -> None:
     """Refuse a type that would round some of `count` positions."""
-    most = {DType.f16: 1 << 11, DType.f32: 1 << 24}.get(dtype) or int(dtype.highest) + 1
+    most = 1 << dtype.digits if dtype.is_float else int(dtype.highest) + 1
     if count > most:
         raise ShapeError(
             f"{dtype.name} holds only {most} positions, not {count}; set {key!r} to a wider type"

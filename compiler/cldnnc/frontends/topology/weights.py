@@ -86,12 +86,7 @@ def _read(path: Path, key: str | None, open_safetensors: Callable[[Path], Safete
                     return np.lib.format.read_array(stream)
         case ".safetensors":
             tensors, keys = open_safetensors(path)
-            key = _known_key(key, keys)
-            if tensors.get_slice(key).get_dtype() == "BF16":
-                import ml_dtypes  # noqa: F401  (teaches numpy this type)
-
-                return np.asarray(tensors.get_tensor(key), np.float32)
-            return np.asarray(tensors.get_tensor(key))
+            return np.asarray(tensors.get_tensor(_known_key(key, keys)))
     raise ShapeError("is not a .safetensors, .npz or .npy file")
 
 
@@ -105,7 +100,7 @@ def _known_key(key: str | None, keys: Collection[str]) -> str:
 
 def as_type(values: Array, dtype: DType | None) -> Array:
     """Floats are rounded. A value that the type cannot hold is refused."""
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biuf" and values.dtype != DType.bf16.numpy:
         raise ShapeError(f"values of type {values.dtype.name} are not supported")
     dtype = dtype or _NATURAL_TYPES.get(values.dtype.name, DType.f32)
     with np.errstate(all="ignore"):

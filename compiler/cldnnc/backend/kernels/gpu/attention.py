@@ -27,7 +27,8 @@ _QUERIES = 128  # per tile: 16 for each of eight warps
 def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) -> Iterator[Candidate]:
     if max(op.query.shape[-1], op.shape[-1]) > _MAX_HEAD:
         return
-    if operand_type([op.query.value, op.key.value, op.value.value], context) is not DType.f16:
+    dtype = operand_type([op.query.value, op.key.value, op.value.value], context)
+    if not dtype or not dtype.is_narrow:
         return
     if not sz.is_fixed((op.key.sizes[-2], node.output.sizes[-1])):
         return
@@ -40,7 +41,8 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
             seconds = (
                 (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / context.target.clock_hz
             )
-            yield Candidate("attention", {"keys": keys}, seconds, partial(_build, node, op, context, keys))
+            build = partial(_build, node, op, context, dtype, keys)
+            yield Candidate("attention", {"keys": keys}, seconds, build)
 
 
 def _steps(size: int) -> int:
@@ -52,7 +54,7 @@ def _local_bytes(op: ops.Attention, keys: int) -> int:
     return 2 * keys * 16 * (2 * _steps(op.query.shape[-1]) + 2 * _steps(op.shape[-1]) + 2)
 
 
-def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> list[Kernel]:
+def _build(node: Node, op: ops.Attention, context: KernelContext, dtype: DType, keys: int) -> list[Kernel]:
     builder, staging = context.builder(), list[Kernel]()
     (queries, width), (head_size, length) = op.shape[-2:], op.key.shape[-2:]
     (*heads, query_count, _), key_count = node.output.sizes, op.key.sizes[-1]
@@ -60,7 +62,7 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
 
     def rows(name: str, operand: ops.Operand, count: Size, size: int, transposed: bool = False) -> Accessor:
         element, kernels = in_chunks(
-            context, f"{node.output.name}#{name}", (*heads, count), size, DType.f16,
+            context, f"{node.output.name}#{name}", (*heads, count), size, dtype,
             lambda row, at: operand.at((*row[:-1], at, row[-1]) if transposed else (*row, at)),
         )  # fmt: skip
         staging.extend(kernels)
@@ -89,7 +91,8 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, keys: int) -> 
         head_size=head_size,
         width=width,
         zeroes_nan=op.zeroes_nan,
-        keeps_weights_whole=context.options.precision != "f16",
+        dtype=dtype,
+        keeps_weights_whole=not context.options.narrow_type,
         query=rows("query", op.query, query_count, head_size),
         key=rows("key", op.key, key_count, head_size, transposed=True),
         value=rows("value", op.value, key_count, width),

@@ -66,7 +66,7 @@ def gpu_epilogue(
     column = variable("column", product.columns // width) * width + lanes(width)
     point = product.output(product.group, product.row, column)
     value: Expr = at(node.value, node.op.shape, point)
-    if node.output.dtype is DType.f16:
+    if node.output.dtype.is_narrow:
         value = rewrite(value, _roughly)
     written, then = node.output, list[Kernel]()
     if splits > 1:

@@ -9,7 +9,7 @@ from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.gpu.costs import ProductSizes
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
-from cldnnc.backend.layouts.packing import Packing
+from cldnnc.backend.layouts.packing import Packing, stored_type
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
@@ -32,7 +32,7 @@ Element = Callable[[Point, Index], Expr]  # of the indices of a row, and a posit
 class TensorOperands:
     """Accessors for a product's operands, whose sum runs over `count` chunks."""
 
-    type: str  # as the prelude's functions name it
+    dtype: DType
     count: int
     actual_count: Size
     per_step: int  # accessors take a chunk as a step of this many, and a part of it
@@ -52,9 +52,13 @@ def operand_type(operands: Sequence[Expr], context: KernelContext) -> DType | No
         return None
     if any(load.tensor in context.wide for load in memory_loads(*operands)):
         return None
-    are_half = all(isinstance(value, Load) and value.tensor.dtype is DType.f16 for value in operands)
-    if are_half or context.options.precision == "f16":
-        return DType.f16
+    first, *others = map(stored_type, operands)
+    if first.is_narrow and all(other is first for other in others):
+        return first
+    if narrow := context.options.narrow_type:
+        # What a model computes in bf16 may lie beyond f16's range.
+        computed = (load.tensor.dtype for load in memory_loads(*operands) if load.tensor.data is None)
+        return DType.bf16 if DType.bf16 in computed else narrow
     return DType.f32 if context.options.precision == "tf32" else None
 
 
@@ -135,7 +139,7 @@ def tensor_operands(
     # In a persistent kernel, the layer before has fetched them.
     is_cold = is_own and size >= _FEWEST_PREFETCHED_BYTES and product.node not in context.persistent
     return TensorOperands(
-        "half" if dtype is DType.f16 else "tf32",
+        dtype,
         count,
         actual_count,
         per_step,

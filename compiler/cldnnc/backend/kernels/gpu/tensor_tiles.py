@@ -70,7 +70,7 @@ class TensorTile:
 def tile_shapes(sizes: ProductSizes) -> Iterator[tuple[TensorTile, int]]:
     """Tiles whose stages are still open, each with the local memory that it may use."""
     target, is_persistent = sizes.target, sizes.is_persistent
-    instruction = target.matrix_instruction if sizes.dtype is DType.f16 else "mma"
+    instruction = target.matrix_instruction if sizes.dtype.is_narrow else "mma"
     for rows, columns, residents in combinations(_ROWS, _COLUMNS, [1] if is_persistent else _OCCUPANCIES):
         if rows * columns > _OCCUPANCIES[residents][0] * 32 * _WARPS or columns >= sizes.columns + 64:
             continue

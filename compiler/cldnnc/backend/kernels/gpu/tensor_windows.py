@@ -54,7 +54,7 @@ class WindowTile:
 
 def window_candidates(product: Product, sizes: ProductSizes, context: KernelContext) -> Iterator[Candidate]:
     op = product.node.op
-    has_wgmma = context.target.matrix_instruction == "wgmma" and sizes.dtype is DType.f16
+    has_wgmma = context.target.matrix_instruction == "wgmma" and sizes.dtype.is_narrow
     if not has_wgmma or not isinstance(op, ops.Conv) or not _suits(product, op):
         return
     tap_chunks = chunk_count(sizes) // product.taps

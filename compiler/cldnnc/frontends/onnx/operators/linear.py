@@ -22,12 +22,12 @@ from cldnnc.ir.sizes import Size
 
 @operator("MatMul")
 def matrix_product(call: Call, left: Tensor, right: Tensor) -> Tensor:
-    weights = _unrounded(call, left) if left.dtype is DType.f16 else None
+    weights = _unrounded(call, left) if left.dtype.is_narrow else None
     return matmul(call.builder, weights or left, right, dtype=right.dtype)
 
 
 def _unrounded(call: Call, weights: Tensor) -> Tensor | None:
-    """As in the Attention operator, a softmax is not rounded to f16 before it is used."""
+    """As in the Attention operator, a softmax is not rounded to 16 bits before it is used."""
     if softmax := call.origin(weights, "Softmax"):
         return probabilities(softmax[0], softmax[1][0], DType.f32)
     # The guard for wholly masked rows, unless it reads the softmax, which would then be computed twice.

@@ -154,7 +154,7 @@ class MutableData(_Stored):
             raise ShapeError("it needs 'shape', 'values' or 'file'")
         dtype = DType[self.data_type or "f32"]
         if self.fill == "xavier" and not dtype.is_float:
-            raise ShapeError(f"the fill xavier needs f32 or f16, not {dtype.name}")
+            raise ShapeError(f"the fill xavier needs f32, f16 or bf16, not {dtype.name}")
         builder.count_generated(math.prod(sz.largest(checked_shape(self.shape, dtype))) * dtype.size)
         if self.fill != "xavier":
             return np.full(self.shape, self.fill == "one", dtype.numpy)
