@@ -6,6 +6,7 @@ import math
 import shlex
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from cldnnc.common import limits
 from cldnnc.common.spelling import suggestion
@@ -200,6 +201,13 @@ class Sizing:
         if sz.lowest(small - large) > 0:
             raise ShapeError(cause)
         self.require_at_most(small, large, f"found that {cause}")
+
+    def require_filled(self, source: Sequence[Size], result: Sequence[Size], cause: str) -> None:
+        """That a result whose elements all come from `source` is empty if that is."""
+        open_axes = [x for x in source if sz.lowest(x) < 1 and not any(sz.at_most(y, x) for y in result)]
+        if open_axes:
+            has, needs = (reduce(sz.minimum, sizes, sz.ZERO + 1) for sizes in (open_axes, result))
+            self.require_room(needs, has, cause)
 
     def unified(self, a: Size, b: Size, cause: str) -> Size:
         """One of two sizes that must be equal: the one with the lower bound."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cldnnrt
+from cldnnc.frontends.source import Range
 from tests.frontends import ranged
 from tests.frontends.onnx.models import (
     assert_same,
@@ -156,3 +157,27 @@ def test_more_lengths_than_a_kernel_has_arguments():
     model = ranged.on_device(source)
     for feeds in ({"x": floats(3, -1, 0.5, 1)}, {"x": floats(-3, -1.5, -2, -9)}):
         assert_same(model.run(feeds), in_onnx_runtime(source, feeds))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ArgMax(picked)",
+        *(f'both = Concat<axis = 0>(i1, i0)  y = Pad<mode = "{x}">(picked, both)' for x in ("edge", "wrap")),
+    ],
+)
+def test_an_empty_axis_has_no_element_to_give(nodes):
+    ours = ranged.in_numpy(lowered(picking(nodes)))
+    assert_same(ours.run(with_positives(3)), in_onnx_runtime(picking(nodes), with_positives(3)))
+    with pytest.raises(cldnnrt.InputError, match="an empty axis"):
+        ours.run(with_positives(0))
+
+
+def test_an_empty_batch_may_be_padded_and_ranked():
+    model = parse(
+        'g (float[n, 3] x) => (y, z) { y = Pad<mode = "edge">(x, widths)  z = ArgMax<axis = 1>(x) }',
+        widths=ints(0, 1, 0, 1),
+    )
+    graph = lowered(model, dims={"n": Range(0, 4, 2)})
+    assert not graph.checks
+    assert ranged.in_numpy(graph).run({"x": normal(0, 3)})["y"].shape == (0, 5)

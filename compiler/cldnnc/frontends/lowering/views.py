@@ -157,6 +157,8 @@ def pad(
 ) -> Tensor:
     """numpy's pad. A negative width crops."""
     shape = [size + low + high for size, low, high in zip(source.sizes, before, after, strict=True)]
+    if mode != "constant":
+        builder.sizing.require_filled(source.sizes, shape, f"the mode {mode} cannot pad an empty axis")
     # An axis that is not padded is as long as the source's in every run.
     pairs = zip(source.sizes, before, after, strict=True)
     sizes = [sz.highest(size) if low == high == 0 else size for size, low, high in pairs]

@@ -62,6 +62,7 @@ def reduce(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def arg_extreme(call: Call, x: Tensor) -> Tensor:
     builder, axis, last = call.builder, call["axis"], bool(call["select_last_index"])
     found = reductions.arg_extreme(builder, x, "max" if call.operator == "ArgMax" else "min", axis, last)
+    builder.sizing.require_filled(x.sizes, found.sizes, "an empty axis has no position to give")
     found = views.convert(builder, found, DType.i64)
     return found if call["keepdims"] else views.drop_axes(builder, found, [axis])
 

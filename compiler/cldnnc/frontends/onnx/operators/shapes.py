@@ -139,7 +139,7 @@ def pad(
     if call["mode"] != "constant" and min(map(sz.lowest, widths), default=0) < 0:
         # What is cropped away is not reflected or wrapped around.
         kept = [
-            views.Cells(sz.maximum(-low, 0), sz.maximum(size + sz.minimum(low, 0) + sz.minimum(high, 0), 0))
+            views.Cells(sz.maximum(-low, 0), size + sz.minimum(low, 0) + sz.minimum(high, 0))
             for size, low, high in zip(x.sizes, before, after, strict=True)
         ]
         x = views.strided_slice(call.builder, x, kept)
