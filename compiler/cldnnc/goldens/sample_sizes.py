@@ -30,7 +30,8 @@ def size_values(graph: Graph, choice: Choice) -> dict[Tensor, Array]:
 def likely_values(graph: Graph, choice: Choice) -> dict[Tensor, Array]:
     """With a guess at the sizes that depend on data."""
     lengths = {x for node in graph.nodes for x in node.symbols if not x.is_given} if graph.lengths else ()
-    return {x.tensor: np.array([x.typical], np.int32) for x in lengths} | size_values(graph, choice)
+    guesses = {x.tensor: np.full(x.tensor.shape, x.typical, np.int32) for x in lengths}
+    return guesses | size_values(graph, choice)
 
 
 def sample_sizes(graph: Graph) -> list[Choice]:

@@ -367,3 +367,32 @@ def test_the_self_test_of_a_long_lstm_projects_only_the_steps_that_it_takes(monk
     monkeypatch.setattr(trials, "evaluate_node", watched)
     cldnnc.compile(recurrent("LSTM", 5000, 1)[0], "generic")
     assert set(products) == {4 * 16}
+
+
+def test_a_shape_that_a_branch_chooses_keeps_its_bounds(target):
+    model = parse(
+        """g (bool flag, float[n,6] x) => (y, z) {
+        own = Shape(x)
+        size, form = If(flag) <
+            then_branch = t () => (a, b) { a = Add(own, own)  b = Identity(wide) },
+            else_branch = f () => (c, d) { c = Identity(own)  d = Identity(tall) }>
+        y = ConstantOfShape(size)
+        z = Reshape(x, form)
+        }""",
+        wide=number([-1, 3]), tall=number([-1, 2]),
+    )  # fmt: skip
+    runs = [{"flag": np.array(flag), "x": normal(n, 6)} for flag, n in [(True, 4), (False, 3), (True, 1)]]
+    assert check_runs(model, target, runs, dims={"n": (1, 4)}).outputs["y"].shape == (8, 12)
+
+
+def test_a_body_may_slice_up_to_its_iteration(target):
+    model = parse(
+        """g (float[n] x) => (float[n] y) {
+        count = Size(x)
+        y = Loop(count, yes) <body = b (int64 i, bool c) => (c, sum) {
+            end = Unsqueeze(i, first)  head = Slice(x, first, end)  sum = ReduceSum<keepdims = 0>(head)
+        }>
+        }""",
+        yes=True, first=number([0]),
+    )  # fmt: skip
+    assert check_runs(model, target, [{"x": normal(n)} for n in (9, 1, 4)], dims={"n": (0, 9)}).goldens

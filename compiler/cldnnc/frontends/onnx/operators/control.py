@@ -11,7 +11,6 @@ from cldnnc.frontends.lowering import branches, loops, views
 from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, Value, operator, scalar, single
 from cldnnc.frontends.sizing import LONGEST
-from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Tensor
@@ -40,8 +39,7 @@ def branch(call: Call, condition: Tensor) -> Sequence[Value]:
         failures.append(outcome)
         if name == "else_branch" and (len(failures) > 1 or not failures[0].is_of_shapes):
             raise reduce(Failure.joined, failures)
-        cause = f"took its {name}, which does not fit these shapes: {outcome.cause}"
-        call.builder.sizing.require(fn.constant(False, DType.bool), cause)
+        branches.fail_if_taken(call.builder, name, outcome.cause)
         return None
 
     try:
