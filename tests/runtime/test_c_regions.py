@@ -47,3 +47,13 @@ def test_the_self_test_ends_a_loop_that_never_does(c, saved):
     with cldnnrt.load(path) as model:
         model.warmup()
         assert model.self_test()
+
+
+def test_the_example_program_takes_a_timeout(c, saved):
+    path, feeds = (
+        saved(parse(HALVING, yes=True, tenth=np.float32(0.1))),
+        {"x": normal(6), "by": np.float32(1)},
+    )
+    with pytest.raises(AssertionError, match="timeout"):
+        c.run(path, feeds, ["y"], "--timeout", "0.05")
+    assert "not a positive number" in c.example(path, "--timeout", "soon").stderr

@@ -20,15 +20,22 @@ def current_plan(model: Model) -> Plan:
     return model._run.plan if model._run else model._open().plans[0]
 
 
-def launch_times(model: Model, repeats: int = 10) -> list[float]:
-    """The median seconds that the device spends in each launch of the uploaded plan. Upload inputs first."""
-    with model._turn():
+def launch_times(model: Model, repeats: int = 10, inputs: Mapping[str, Any] | None = None) -> list[float]:
+    """The median seconds in each launch of the uploaded plan. `inputs` are uploaded anew for each repeat."""
+
+    def one_round() -> list[float]:
+        if inputs is not None:
+            model.upload(inputs)
         run = model._uploaded()
         run.ignores_faults = True  # repeats read what is left of the inputs
         run.make_ready()
         run.finish()  # the times are taken on another queue
-        rounds = [run.instance.launch_times(run.index) for _ in range(1 + repeats)]  # the first may compile
+        times = run.instance.launch_times(run.index)
         run.finish()
+        return times
+
+    with model._turn():
+        rounds = [one_round() for _ in range(1 + repeats)]  # the first may compile
         return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 

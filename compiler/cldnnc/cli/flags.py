@@ -29,6 +29,10 @@ Device = Annotated[
 Threads = Annotated[
     int | None, Option(metavar="N", min=1, help="The most threads on a CPU. Default: one for each core.")
 ]
+ToolTimeout = Annotated[
+    float | None,
+    Option("--timeout", metavar="SECONDS", min=0, help="Fail if a run takes longer. Default: 60 with loops."),
+]
 InputFiles = Annotated[Texts, repeated("--input -i", "FILE", "An .npz, or NAME=file.npy.")]
 _TARGETS = "auto (default), portable, generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90."
 Targets = Annotated[Texts, repeated("--target -t", "T", _TARGETS)]

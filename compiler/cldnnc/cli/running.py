@@ -63,6 +63,7 @@ def bench(
     seconds: Annotated[
         float, Option(metavar="S", min=0, help="How long to time a plan, without --runs.")
     ] = 2,
+    timeout: flags.ToolTimeout = None,
 ) -> None:
     """Measure latency and throughput."""
     from cldnnc.tools import bench as tool
@@ -83,7 +84,8 @@ def bench(
     require_writable(trace, FileKind.TRACE, [bundle, *(split(item)[1] for item in inputs or ())])
     with reporting("starting"):
         given = read_inputs(bundle, inputs)
-        data = tool.bench(bundle, device, given, runs, seconds, profile or bool(trace), threads, wanted)
+        is_profiled = profile or bool(trace)
+        data = tool.bench(bundle, device, given, runs, seconds, is_profiled, threads, wanted, timeout)
     if trace:
         flags.write_text(trace, json.dumps(tool.trace(data)))
     print(json.dumps(data, indent=2) if as_json else tool.as_text(data, with_layers=profile))

@@ -10,6 +10,8 @@ MAX_EXPANDED_CONSTANT_BYTES = 1 << 16
 MAX_EVALUATED_BYTES = 1 << 28
 # Elements that the compiler computes itself, beyond some passes over the model's own constants.
 MAX_EVALUATED_ELEMENTS = 1 << 24
+# Iterations of one loop, for golden inputs and for `verify --against`.
+MAX_EVALUATED_ITERATIONS = 100_000
 # What it computes for a random self-test, in one tensor and in all, and that test's largest input or output.
 # A larger model gets none.
 MAX_SAMPLE_TENSOR_ELEMENTS = 1 << 26

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cldnnc.common import limits
+from cldnnc.errors import CompileError
 from cldnnc.ir.control import Assign, Enter, Exit, Marker
 from cldnnc.ir.dtypes import Array, Shape
 from cldnnc.ir.expr import Tensor, position
@@ -58,6 +60,13 @@ def steps(graph: Graph, stores: Sequence[Store], most_repeats: int | None = None
             may_repeat = not failed if most_repeats is None else repeats[place] < most_repeats
             if op.repeats and is_raised(op) and may_repeat:
                 repeats[place] += 1
+                certain = int(exact[op.variable].flat[0]) if most_repeats is None else 1
+                if repeats[place] + certain > limits.MAX_EVALUATED_ITERATIONS:
+                    raise CompileError(
+                        f"the loop {node.layers[0]!r} does not end within "
+                        f"{limits.MAX_EVALUATED_ITERATIONS:,} iterations on these inputs, "
+                        "which is the most that the compiler evaluates; give others"
+                    )
                 pending.append([])
                 place = places[graph.regions[output] or output]
         place += 1

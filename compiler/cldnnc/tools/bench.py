@@ -11,7 +11,7 @@ from cldnnc.bundle import debug
 from cldnnc.common.log import log
 from cldnnc.common.text import layers_text, printable, scaled, table, time_text
 from cldnnc.tools.describe import Data, plan_label
-from cldnnc.tools.loading import Inputs, inputs_at, load_stepwise, loaded_plans, plan_for
+from cldnnc.tools.loading import Inputs, inputs_at, load_stepwise, loaded, loaded_plans, plan_for
 from cldnnc.tools.sizes import Sizes, Wanted, at_sizes, sizes_of
 from cldnnrt.format import Group, Plan
 
@@ -29,9 +29,10 @@ def bench(
     profile: bool,
     threads: int | None = None,
     wanted: Wanted | None = None,
+    timeout: float | None = None,
 ) -> Data:
     log.debug("building the kernels")
-    with cldnnrt.load(path, device, threads=threads) as model:
+    with loaded(path, device, timeout, threads=threads) as model:
         plans = []
         if inputs is None:
             chosen = (wanted or Wanted()).among(loaded_plans(model))
@@ -45,9 +46,9 @@ def bench(
                 with load_stepwise(model, plan) as divided:
                     divided.upload(arrays)
                     repeats = min(max(plans[-1]["runs"], 3), 50)
-                    plans[-1]["profile"] = _profile(
-                        plan, plans[-1]["sizes"], debug.launch_times(divided, repeats)
-                    )
+                    # What a run leaves of its inputs could take another branch, or loop for ever.
+                    times = debug.launch_times(divided, repeats, arrays if plan.regions else None)
+                    plans[-1]["profile"] = _profile(plan, plans[-1]["sizes"], times)
         return {"digest": model.digest, "device": model.device.name, "plans": plans}
 
 

@@ -1,6 +1,7 @@
 """Puts a bundle on a device for the tools that time or bisect it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,26 @@ from cldnnrt.inputs import select
 from cldnnrt.selftest import golden_inputs
 
 Inputs = dict[str, Array]
+
+_LOOP_SECONDS = 60
+
+
+@contextmanager
+def loaded(path: Path, device: str | None, timeout: float | None, **options: Any) -> Iterator[cldnnrt.Model]:
+    """A model with loops always has a timeout, since they may never end on inputs that a tool makes up."""
+    with cldnnrt.load(path, device, timeout=timeout, **options) as model:
+        loops = [x.layer for plan in loaded_plans(model) for x in plan.regions if x.kind == "loop"]
+        if loops and timeout is None:
+            model.timeout = _LOOP_SECONDS
+        try:
+            yield model
+        except cldnnrt.DeviceError as error:
+            if not loops or not str(error).startswith("the timeout expired"):
+                raise
+            raise cldnnrt.DeviceError(
+                f"the timeout of {model.timeout:g} s expired, and a loop such as {loops[0]!r} may never end "
+                "on these inputs; give others with -i, or a longer --timeout"
+            ) from None
 
 
 def read_inputs(bundle: Path, files: Sequence[str] | None) -> Inputs | None:
@@ -61,7 +82,8 @@ def load_stepwise(model: cldnnrt.Model, plan: Plan, joined: int = 0) -> cldnnrt.
     if not plan.stepwise:
         return model.clone()
     contents = replace(debug.container(model).contents, plans=(plan,))
-    return cldnnrt.load(writer.to_bytes(stepwise(contents, joined)), model.device, verify=False)
+    divided = writer.to_bytes(stepwise(contents, joined))
+    return cldnnrt.load(divided, model.device, verify=False, timeout=model.timeout)
 
 
 def any_inputs(plan: Plan, sizes: Sizes | None = None) -> Inputs:

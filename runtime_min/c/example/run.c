@@ -15,7 +15,7 @@
 static const char usage[] =
     "usage: cldnn-run BUNDLE [-i NAME=FILE]... [-o NAME=FILE]... [--shape NAME=1x3x224x224]...\n"
     "                 [--plan N] [--device D] [--self-test] [--no-verify] [--prepare] [--time RUNS]\n"
-    "                 [--threads N] [--seed N]\n"
+    "                 [--threads N] [--seed N] [--timeout SECONDS]\n"
     "With a bundle alone, lists its plans. Inputs have the shapes of plan N (default 0), with each range\n"
     "at its typical size, unless --shape gives others. With --time, inputs without a file are zeros.\n";
 
@@ -70,8 +70,8 @@ static bool is_switch(const char *word) {
 }
 
 static bool is_valid(arguments given) {
-    static const char *const options[] = {"-i",       "-o",     "--shape",   "--plan",
-                                          "--device", "--time", "--threads", "--seed"};
+    static const char *const options[] = {"-i",     "-o",        "--shape", "--plan",   "--device",
+                                          "--time", "--threads", "--seed",  "--timeout"};
     for (int index = 2; index < given.count; index++) {
         if (is_switch(given.words[index])) continue;
         bool known = false;
@@ -110,6 +110,13 @@ static uint64_t number(const char *text) {
     errno = 0;
     uint64_t value = text ? strtoull(text, NULL, 10) : 0;
     if (errno) fail(text, "too large");
+    return value;
+}
+
+static double seconds(const char *text) {
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value > 0)) fail(text, "not a positive number of seconds");
     return value;
 }
 
@@ -232,6 +239,7 @@ static int execute(arguments given) {
     options.threads = number(find(given, "--threads", NULL));
     if (find(given, "--threads", NULL) && !options.threads) fail("--threads", "must be at least 1");
     options.seed = number(find(given, "--seed", NULL));
+    if (find(given, "--timeout", NULL)) options.timeout = seconds(find(given, "--timeout", NULL));
     bool prepare = find(given, "--prepare", NULL), self_test = find(given, "--self-test", NULL);
     options.no_verify = self_test || find(given, "--no-verify", NULL); /* --self-test gives its own report */
     cldnn_model *model;
