@@ -6,11 +6,17 @@ from typing import Any
 
 import jinja2
 
+from cldnnc.backend.codegen.bytecode import BytecodeCache
 from cldnnc.common.arithmetic import ceil_div
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # An installed package holds its templates; a checkout has them at its top.
 _FOLDERS = (_PACKAGE / "templates", _PACKAGE.parents[1] / "templates")
+_SETTINGS: dict[str, Any] = {
+    "trim_blocks": True,
+    "lstrip_blocks": True,
+    "optimized": False,  # folding constants takes longer than it saves
+}
 
 
 @cache
@@ -18,10 +24,9 @@ def environment() -> jinja2.Environment:
     loaded = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDERS),
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
         auto_reload=False,
-        optimized=False,  # folding constants takes longer than it saves
+        bytecode_cache=BytecodeCache(_SETTINGS, Path(__file__).parent),
+        **_SETTINGS,
     )
     loaded.globals["ceil_div"] = ceil_div
     return loaded
