@@ -19,11 +19,13 @@ demo:
 	$(BIN)/cldnnc run build/digits.pkg -i samples/digits/inputs.npz -o build/digits.npz
 	$(BIN)/python samples/digits/show.py samples/digits/inputs.npz build/digits.npz
 
+# With worksteal, the tests of a file mostly go to one worker, and share what it has compiled.
 test: test-tools
-	$(PYTEST) $(PYTEST_FLAGS)
+	$(PYTEST) --dist worksteal $(PYTEST_FLAGS)
 
 test-slow: slow-tools
 	$(PYTEST) -m slow
+	$(PYTEST) --thorough --dist worksteal $(PYTEST_FLAGS)
 
 test-packaging: test-tools
 	$(PYTEST) -m slow tests/packaging/test_installs.py

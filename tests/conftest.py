@@ -1,14 +1,24 @@
+# ruff: noqa: E402
+import gc
 import os
+import sys
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+# Before numpy loads its BLAS, whose idle threads would spin, here and in every process that a test starts.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Without bytecode, each of those processes would compile the project and its templates again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(50_000)
+
 from cldnnc.backend.native import toolchain
 from cldnnrt import devices
+from tests.support import shortcuts
 from tests.support.devices import cpu_or_skip
-from tests.support.gpu import stand_in_settings
 
 DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 
@@ -17,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=DEFAULT_CASES, help="folder of test cases from outside")
     parser.addoption("--device", help="the device to test on; the best one without it")
     parser.addoption("--targets", default="auto,generic", help="the targets that `target` runs through")
+    parser.addoption("--thorough", action="store_true", help="take none of the quick suite's shortcuts")
 
 
 def pytest_configure(config):
@@ -29,8 +40,17 @@ def pytest_configure(config):
     toolchain.compile_object = lambda source, features, options: build(source, features, tuple(options))
 
 
-def pytest_runtest_teardown():
-    stand_in_settings.undo()
+def pytest_collection_finish():
+    gc.freeze()  # so that no search for cycles goes through the modules and tests again
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    shortcuts.take(item)
+    try:
+        return (yield)
+    finally:
+        shortcuts.settings.undo()
 
 
 def pytest_generate_tests(metafunc):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import cldnnc
 from tests.support.commands import DIGITS
 
@@ -50,6 +52,7 @@ def test_bundles_do_not_depend_on_the_order_of_sets():
     assert digests(PLANS, "2") == first
 
 
+@pytest.mark.thorough
 def test_neither_do_machine_code_and_packing():
     here = cldnnc.compile(DIGITS / "topo.json", "portable").to_bytes()
     assert digests(PORTABLE, "1") == [hashlib.sha256(here).hexdigest()]

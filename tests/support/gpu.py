@@ -3,16 +3,12 @@
 import random
 from dataclasses import replace
 
-import pytest
-
 from cldnnc.backend.kernels.selection import candidates, choice_key
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import TARGETS, find_target
+from tests.support import shortcuts
 from tests.support.devices import driver_device
-
-# Undone after each test, so that the kernels which users get are built as theirs are.
-stand_in_settings = pytest.MonkeyPatch()
 
 
 def runnable(name):
@@ -20,9 +16,13 @@ def runnable(name):
     if not target.ptx or (local.ptx and local.compute_capability >= target.compute_capability):
         return target
     device = driver_device()
-    if device.platform == "Portable Computing Language" and int(device.driver_version.split(".")[0]) >= 7:
-        # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
-        stand_in_settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")
+    if device.platform == "Portable Computing Language":
+        if int(device.driver_version.split(".")[0]) >= 7:
+            # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
+            shortcuts.settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")
+        else:
+            # Optimising the stand-ins takes far longer than running them.
+            shortcuts.settings.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     return replace(target, compute_capability=None, compute_units=4)
 
 
