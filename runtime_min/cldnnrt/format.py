@@ -119,6 +119,8 @@ class Launch:
     most_groups: int = 0
     source_range: tuple[int, int] | None = None  # for tools: the kernel's own characters in the program
     cycles: int = 0  # roughly, on one core, from which a native plan's threads are dealt; 0 if unknown
+    # Where it is a loop's whole body: it makes as many more passes as its global offset says, up to this.
+    most_repeats: int = 0
 
 
 @dataclass(frozen=True)

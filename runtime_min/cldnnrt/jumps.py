@@ -1,7 +1,8 @@
 """A plan's launches in one list with the jumps that its loops and branches come to."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from .format import Place, Plan
@@ -33,22 +34,38 @@ def with_jumps(plan: Plan, skipped: Collection[int] = ()) -> list[int | Jump]:
 
 
 def followed(
-    steps: Sequence[int | Jump], flag_at: Callable[[Place, bool], int], most_repeats: int | None
-) -> Iterator[int]:
-    """The launches of a run. `flag_at` is told whether a pass has ended, and asked only when in doubt."""
+    plan: Plan,
+    skipped: Collection[int],
+    flag_at: Callable[[Place, int | None], int],
+    most_repeats: int | None,
+) -> Iterator[tuple[int, int]]:
+    """The launches of a run, each with the further passes that it is to make.
+
+    `flag_at` is asked only when in doubt. After a pass it is told how many one launch can make.
+    """
+    steps, position = with_jumps(plan, skipped), 0
     certain, taken = Counter[int](), Counter[int]()  # by the position after a jump back
-    position = 0
+    bodies = {
+        at + 2: plan.launches[step].most_repeats
+        for at, (step, back) in enumerate(pairwise(steps))
+        if isinstance(step, int) and isinstance(back, Jump) and back.target == at
+    }
     while position < len(steps):
         step, position = steps[position], position + 1
         if not isinstance(step, Jump):
-            yield step
+            loop = position + 1
+            repeats = min(bodies.get(loop, 0), certain[loop])
+            repeats = repeats if most_repeats is None else min(repeats, most_repeats - taken[loop])
+            certain[loop] -= repeats
+            taken[loop] += repeats
+            yield step, repeats
         elif step.target >= position:
             certain[step.target] = 0  # a loop's jump back is the step before that
-            position = position if flag_at(step.flag, False) > 0 else step.target
+            position = position if flag_at(step.flag, None) > 0 else step.target
         elif taken[position] != most_repeats:
-            if certain[position] <= 0:
-                certain[position] = flag_at(step.flag, True)
-            if certain[position] > 0:
+            if not certain[position]:
+                certain[position] = max(flag_at(step.flag, 1 + bodies.get(position, 0)), 0)
+            if certain[position]:
                 certain[position] -= 1
                 taken[position] += 1
                 position = step.target

@@ -184,5 +184,6 @@ def _has_valid_range(launch: Launch) -> bool:
         and 1 <= prod(whole) <= MAX_COUNT
         and len(group) in (0, len(whole))
         and (not launch.most_groups or (group == (1,) and whole[0] <= launch.most_groups <= MAX_COUNT))
+        and (not launch.most_repeats or (len(whole) == 1 and launch.most_repeats <= MAX_COUNT))
         and all(part > 0 and size % part == 0 for size, part in zip(whole, group, strict=False))
     )

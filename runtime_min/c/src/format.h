@@ -76,6 +76,7 @@ typedef struct launch {
     size_t dimensions;
     const size_t *global_size, *local_size; /* the local size may be NULL */
     size_t most_groups;                     /* that may stand for the global size, or 0 */
+    size_t most_repeats;                    /* of the loop whose body it is, by its global offset */
     size_t argument_count;
     place *arguments;
     size_t cycles;  /* 0 if unknown */

@@ -47,6 +47,9 @@ static void read_launch(bundle *contents, node map, const plan *owner, launch *r
         bool can_grow = local_count == 1 && group[0] == 1 && whole[0] <= result->most_groups;
         tree_require(reader, can_grow && result->most_groups <= MAX_COUNT, "most_groups");
     }
+    result->most_repeats = tree_optional_count_at(reader, map, "most_repeats");
+    bool can_repeat = result->dimensions == 1 && result->most_repeats <= MAX_COUNT;
+    tree_require(reader, !result->most_repeats || can_repeat, "a launch's most_repeats");
     result->cycles = tree_optional_count_at(reader, map, "cycles");
     result->written = NONE;
     node_array places = tree_array_at(reader, map, "arguments");

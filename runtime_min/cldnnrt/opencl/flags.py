@@ -27,8 +27,9 @@ class Flags:
         self._events: list[cl.Event] = []
         self._passes, self._last_look = _FIRST_PASSES if deadline == inf else 1, time.monotonic()
 
-    def read(self, flag: Address, is_end: bool) -> int:
-        """The passes to queue before the next look."""
+    def read(self, flag: Address, per_launch: int | None) -> int:
+        """The passes to queue before the next look. `per_launch` is None where a region is entered."""
+        is_end = per_launch is not None
         self._found[:] = 0
         parts = [
             (self._found[:1], flag),
@@ -42,7 +43,7 @@ class Flags:
         cl.wait_for_events(self._events)
         if (now := time.monotonic()) >= self._deadline:
             nap(now, self._deadline)  # which raises
-        passes = 0 if self._found[1:].any() else min(int(self._found[0]), self._passes)
+        passes = 0 if self._found[1:].any() else min(int(self._found[0]), max(self._passes, per_launch or 1))
         is_quick, self._last_look = now - self._last_look < _LOOK_SECONDS, now
         if not is_quick:
             self._passes = max(self._passes // 2, 1)

@@ -13,13 +13,13 @@ from ..container import Container
 from ..errors import DeviceError
 from ..format import Plan
 from ..instance import Instance, States
-from ..jumps import followed, with_jumps
+from ..jumps import followed
 from ..memory import Address
 from ..threads import in_threads
 from . import driver
 from .arena import DriverArena
 from .flags import Flags
-from .launches import Call, make_call
+from .launches import Call, Repeating, make_call
 from .programs import Programs
 from .transfer import QueuedTransfers, pinned_bytes
 
@@ -72,11 +72,10 @@ class DriverInstance(Instance):
 
     def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
         queue, every = self.arena.queue, self._calls[plan]
-        calls: Iterable[Call] = every
+        calls: Iterable[Call | Repeating] = every
         if self.plans[plan].regions:
             calls = (
-                every[number]
-                for number in self._path(plan, skipped, inf if deadline is None else deadline, queue)
+                call for _, call in self._path(plan, skipped, inf if deadline is None else deadline, queue)
             )
         elif skipped:
             calls = [call for number, call in enumerate(every) if number not in skipped]
@@ -113,25 +112,25 @@ class DriverInstance(Instance):
     def launch_times(self, plan: int) -> list[float]:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         queue = cl.CommandQueue(self.arena.context, self.arena.pool.device.handle, profiling)
-        path, calls = self._path(plan, (), inf, queue), self._calls[plan]
-        events = [(number, cl.enqueue_nd_range_kernel(queue, *calls[number])) for number in path]
+        path = self._path(plan, (), inf, queue)
+        events = [(number, cl.enqueue_nd_range_kernel(queue, *call)) for number, call in path]
         queue.finish()
-        times = [0.0] * len(calls)
+        times = [0.0] * len(self._calls[plan])
         for number, event in events:
             times[number] += 1e-9 * (event.profile.end - event.profile.start)
         return times
 
-    def _path(self, plan: int, skipped: Collection[int], deadline: float, queue: Any) -> Iterator[int]:
-        """The numbers of the launches to make. The caller queues each before it asks for the next."""
+    def _path(
+        self, plan: int, skipped: Collection[int], deadline: float, queue: Any
+    ) -> Iterator[tuple[int, Call | Repeating]]:
+        """The launches to make, with their numbers. The caller queues each before it asks for the next."""
         own = self.plans[plan]
         status = None if own.status is None else self.address(plan, own.status, "state")
         words = 2 if own.faults and self.most_repeats is None else 1
         self._flags = flags = Flags(self.arena, queue, status, words, deadline)
-        return followed(
-            with_jumps(own, skipped),
-            lambda at, is_end: flags.read(self.place(plan, at), is_end),
-            self.most_repeats,
-        )
+        path = followed(own, skipped, lambda at, n: flags.read(self.place(plan, at), n), self.most_repeats)
+        calls = self._calls[plan]
+        return ((at, (*calls[at], (repeats,)) if repeats else calls[at]) for at, repeats in path)
 
     def _bind(self, plan: int) -> None:
         launches, device = self.plans[plan].launches, self.arena.pool.device

@@ -11,6 +11,7 @@ from ..format import Launch
 from .programs import Built
 
 Call = tuple[cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
+Repeating = tuple[*Call, tuple[int]]  # with a global offset
 _ENOUGH_PER_UNIT = 16  # work-groups, among which one more matters little
 
 

@@ -5,17 +5,20 @@ from dataclasses import replace
 
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch
-from cldnnc.backend.plan.persistent.levels import FEWEST_KERNELS
+from cldnnc.backend.plan.persistent.levels import FEWEST_KERNELS, peak_seconds
 from cldnnc.backend.plan.persistent.program import KERNEL_NAME, persistent_kernel
-from cldnnc.backend.plan.persistent.segments import split_segments
+from cldnnc.backend.plan.persistent.segments import Segment, split_segments
 from cldnnc.backend.plan.places import Places
 from cldnnc.backend.plan.regions import regions_among
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
+from cldnnc.ir.sizes import tuned_for
 from cldnnrt.format import Block, Launch, Place, Plan
 
 # A persistent kernel takes the arena as one buffer, and every device can allocate this much in one piece.
 _MAX_ARENA_BYTES = 128 << 20
+_LOOP_SECONDS = 5e-3  # of one launch, after which the host may look at the clock
+_LEAST_SECONDS = 1e-6  # of a kernel in it
 
 
 def join_launches(
@@ -35,10 +38,13 @@ def join_launches(
     target = context.target
     launches: list[Launch] = []
     done = 0
+    loops = {(x.first_step, x.end_step) for x in plan.regions if x.kind == "loop" and not apart}
     for segment in split_segments(dispatches, context, places.arena, place_in_whole, apart):
         members = segment.members
         done += len(members)
-        if len(members) < (1 if apart else FEWEST_KERNELS) or not segment.can_be_one_launch(context):
+        if (done - len(members), done) in loops and segment.repeating().can_be_one_launch(context):
+            segment = segment.repeating()
+        elif len(members) < (1 if apart else FEWEST_KERNELS) or not segment.can_be_one_launch(context):
             launches += plan.launches[done - len(members) : done]
             continue
         kernel = persistent_kernel(segment, target, place_in_whole)
@@ -53,6 +59,7 @@ def join_launches(
                 (counters, status_word, *kernel.buffers),
                 "persistent",
                 {"kernels": len(members)},
+                most_repeats=_most_repeats(segment, context) if segment.repeats else 0,
             )
         )
     if tuple(launches) == plan.launches:
@@ -66,3 +73,11 @@ def join_launches(
         stepwise=plan.launches,
         regions=regions_among(plan.regions, launches),
     )
+
+
+def _most_repeats(body: Segment, context: KernelContext) -> int:
+    nodes = [member.dispatch.node for member in body.members]
+    symbols = tuple({symbol for node in nodes for symbol in node.symbols})
+    with tuned_for(symbols, [symbol.high for symbol in symbols]):
+        seconds = sum(_LEAST_SECONDS + peak_seconds(node, context.target, context.options) for node in nodes)
+    return int(_LOOP_SECONDS / seconds)

@@ -88,14 +88,14 @@ static cl_int enqueue_inputs(const cldnn_model *model, const job *work, watch *c
 
 #define ENOUGH_PER_UNIT 16 /* work-groups, among which one more matters little */
 
-static cl_int enqueue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel,
+static cl_int enqueue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel, size_t repeats,
                              cl_event *event) {
     const driver_model *driver = model->loaded.resources;
     size_t units = model->device.compute_units ? model->device.compute_units : 1;
     /* One work-group per unit, if the kernel allows it and its own would fall unevenly. */
     bool is_uneven = call->global_size[0] % units && call->global_size[0] / units < ENOUGH_PER_UNIT;
     size_t spread = !is_uneven ? 0 : units < call->most_groups ? units : call->most_groups;
-    return cl.EnqueueNDRangeKernel(driver->queue, kernel, (cl_uint)call->dimensions, NULL,
+    return cl.EnqueueNDRangeKernel(driver->queue, kernel, (cl_uint)call->dimensions, repeats ? &repeats : NULL,
                                    spread ? &spread : call->global_size, call->local_size, 0, NULL, event);
 }
 
@@ -130,6 +130,15 @@ static cl_int enqueue_read(const driver_model *driver, arena_place at, size_t by
 #define GRACE_SECONDS 0.5 /* for those to end once the time is up, so that the model stays usable */
 #define MOST_PASSES 4096
 
+static size_t least(size_t first, size_t second) { return first < second ? first : second; }
+
+/* How often the launch at a step can repeat by itself: not at all, unless the next step jumps back to it. */
+static size_t most_repeats_at(const plan *declared, size_t step) {
+    const plan_step *own = &declared->steps[step];
+    bool is_body = step + 1 < declared->step_count && own[1].launch == NONE && own[1].target == step;
+    return is_body && own->launch != NONE ? declared->launches[own->launch].most_repeats : 0;
+}
+
 /* How a run with loops or branches is getting on. */
 typedef struct pace {
     double deadline, last_look;
@@ -137,9 +146,10 @@ typedef struct pace {
     bool is_late;
 } pace;
 
-/* Waits for the queue, and sets the passes to make before the next look. */
-static cl_int read_flag(const cldnn_model *model, const job *work, const place *flag, bool is_end, pace *run,
-                        watch *commands, size_t *passes) {
+/* Waits for the queue, and sets the passes to make before the next look. `per_launch` is 0 at an entry. */
+static cl_int read_flag(const cldnn_model *model, const job *work, const place *flag, size_t per_launch,
+                        pace *run, watch *commands, size_t *passes) {
+    bool is_end = per_launch > 0;
     driver_model *driver = model->loaded.resources;
     const plan *declared = work->which->declared;
     int32_t words[3] = {0}; /* the status, and the flag */
@@ -160,7 +170,7 @@ static cl_int read_flag(const cldnn_model *model, const job *work, const place *
     commands->count = 0;
     memcpy(words, driver->staging, sizeof words);
     size_t certain = words[0] || words[1] || words[2] < 0 ? 0 : (size_t)words[2];
-    *passes = certain < run->passes ? certain : run->passes;
+    *passes = least(certain, run->passes > per_launch ? run->passes : per_launch);
     if (now - run->last_look >= LOOK_SECONDS) {
         run->passes = (run->passes + 1) / 2;
     } else if (is_end && *passes < certain && run->passes < MOST_PASSES) {
@@ -179,14 +189,21 @@ static cl_int enqueue_steps(const cldnn_model *model, const job *work, pace *run
         const plan_step *now = &declared->steps[next];
         loop_count *loop = &built->loops[next++];
         if (now->launch != NONE) {
-            code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch],
+            size_t repeats = most_repeats_at(declared, next - 1);
+            if (repeats) {
+                loop++;
+                repeats = least(least(repeats, loop->certain), work->most_repeats - loop->taken);
+                loop->certain -= repeats, loop->taken += repeats;
+            }
+            code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch], repeats,
                                   next_event(commands, next == declared->step_count));
         } else if (now->target >= next) {
-            code = read_flag(model, work, &now->flag, false, run, commands, &loop->certain);
+            code = read_flag(model, work, &now->flag, 0, run, commands, &loop->certain);
             if (!loop->certain) next = now->target;
         } else if (loop->taken != work->most_repeats) {
+            size_t per_launch = 1 + most_repeats_at(declared, now->target);
             if (!loop->certain)
-                code = read_flag(model, work, &now->flag, true, run, commands, &loop->certain);
+                code = read_flag(model, work, &now->flag, per_launch, run, commands, &loop->certain);
             if (loop->certain) loop->certain--, loop->taken++, next = now->target;
         }
     }
@@ -239,7 +256,7 @@ static cldnn_status finish(const cldnn_model *model, cl_int code, const watch *c
 cldnn_status queue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel, const char *doing) {
     cl_event event;
     watch commands = {&event, 0, 1, true};
-    return finish(model, enqueue_launch(model, call, kernel, next_event(&commands, true)), &commands, doing);
+    return finish(model, enqueue_launch(model, call, kernel, 0, next_event(&commands, true)), &commands, doing);
 }
 
 cldnn_status queue_run(cldnn_model *model, job *work) {

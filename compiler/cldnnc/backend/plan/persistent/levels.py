@@ -31,11 +31,13 @@ def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) 
     }
     for node in times:
         bodies.get(regions[node.output], []).append(node)
+    # A product that works ahead for all passes grows with the loop, beside which its launch is nothing.
+    stepped = {tensor for body in bodies.values() for node in body for tensor in _looked_up(node)}
+    others = [node for node in times if not (_is_product(node) and node.output in stepped)]
     return frozenset(
         node
-        for part in (times, *bodies.values())
-        if len(part) >= FEWEST_KERNELS
-        and sum(map(times.__getitem__, part)) <= target.launch_seconds * len(part)
+        for part in (others if len(others) >= FEWEST_KERNELS else [], *bodies.values())
+        if sum(map(times.__getitem__, part)) <= target.launch_seconds * len(part)
         for node in part
         if times[node] * (1 if _is_product(node) else 2) < _LAUNCH_BOUND_SECONDS
     )
@@ -45,15 +47,16 @@ def _is_product(node: Node) -> bool:
     return isinstance(node.op, ops.MatMul | ops.Attention) or getattr(node.op, "groups", 0) == 1
 
 
+def _looked_up(node: Node) -> set[Tensor]:
+    return {load.tensor for load in loads(node.value) if children(load)}
+
+
 def peak_seconds(node: Node, target: Target, options: Options) -> float:
     """Of a typical run at peak rates. Other nodes than products may look a few rows up in a large table."""
     sizes = [tensor.nbytes for tensor in node.inputs if tensor.data is not None]
     tables = sum(sizes) if _is_product(node) else min(sum(sizes), node.output.typical_bytes)
     # So does a step of a loop, in what has been computed for all steps.
-    looked_up, written = (
-        {load.tensor for load in loads(node.value) if children(load)},
-        node.output.typical_bytes,
-    )
+    looked_up, written = _looked_up(node), node.output.typical_bytes
     read = (x for x in node.inputs if x.data is None)
     moved = written + sum(min(x.typical_bytes, written) if x in looked_up else x.typical_bytes for x in read)
     precision = "f16" if node.output.dtype.size == 2 else options.precision

@@ -21,6 +21,7 @@ KERNEL_NAME = "persistent_run"
 _MAX_POLLS = 1 << 20
 _COUNTER_SPACING = 32  # a cache line each, so that polling one does not slow the next
 _MAX_PREFETCHED_BYTES = 8 << 20
+_FOLLOWS = -2  # in place of the waits of a follower
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class _TableRow:
     tickets: int
     tiles: int  # or, negated, the kind of a count that the wrapper works out
     waits: tuple[int, ...]
+    follower: int  # that the same work-group goes on with, or 0
     tensors: list[tuple[int, int]]  # a buffer and an offset each
     prefetch: tuple[int, int, int]  # a buffer, and the first and the number of the lines to fetch from it
 
@@ -75,17 +77,20 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
                 return buffer, offset // target.cache_line, ceil_div(largest.nbytes, target.cache_line)
         return 0, 0, 0
 
-    drawn, kinds = 0, dict[Dim, int]()
+    drawn, kinds, followers = 0, dict[Dim, int](), segment.followers
     for number, (member, awaited) in enumerate(zip(members, segment.waits, strict=True)):
         kernel = member.kernel
         name = names.setdefault(kernel.source, kernel_name(len(names), member.dispatch.node.own_layers))
         kernels[name] = kernel
         tensors = [locate(argument.tensor, argument.offset) for argument in kernel.arguments]
-        tickets, ahead = min(kernel.tiles, target.compute_units), weights_of(members[number + 1 : number + 2])
+        tickets = min(kernel.tiles, target.compute_units)
+        ahead = weights_of(() if segment.repeats else members[number + 1 : number + 2])
         tiles, count = kernel.tiles, kernel.tile_count
         if count is not None and all(symbol.is_given for symbol in count.symbols):
             tiles = -kinds.setdefault(count, len(kinds) + 1)
-        layers.append(_TableRow(number, name, drawn, tickets, tiles, awaited, tensors, ahead))
+        awaited = (_FOLLOWS,) if number in followers.values() else awaited
+        follower = followers.get(number, 0)
+        layers.append(_TableRow(number, name, drawn, tickets, tiles, awaited, follower, tensors, ahead))
         drawn += tickets
     program = render_program(
         "persistent",
@@ -101,6 +106,8 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
         buffers=len(buffers),
         spacing=_COUNTER_SPACING,
         max_polls=_MAX_POLLS,
+        repeats=segment.repeats,
+        follows=_FOLLOWS,
     )
     return PersistentKernel(
         program, list(buffers), (len(layers) + 2) * _COUNTER_SPACING, min(drawn, target.compute_units)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -39,6 +40,8 @@ class Segment:
     waits: tuple[tuple[int, ...], ...] = ()
     before: tuple[frozenset[int], ...] = ()  # for each member, all that have finished when it starts
     buffers: frozenset[Place] = frozenset()
+    # Set if it is a loop's body. A wait of `len(members) + n` is then for member n in the pass before.
+    repeats: bool = False
 
     def extended(self, member: Member, arena: Arena, place: Callable[[Tensor], Place]) -> Segment:
         waits: list[int] = []
@@ -54,13 +57,27 @@ class Segment:
             self.buffers | {replace(place(item.tensor), offset=0) for item in member.kernel.arguments},
         )
 
+    def repeating(self) -> Segment:
+        count, awaited = len(self.members), {earlier for own in self.waits for earlier in own}
+        last = tuple(count + number for number in range(count) if number not in awaited)
+        return replace(self, waits=tuple(own or last for own in self.waits), repeats=True)
+
+    @property
+    def followers(self) -> dict[int, int]:
+        """In a loop, a chain of single tiles stays in one work-group, which then need not wait for itself."""
+        count = len(self.members)
+        waiters = Counter(earlier % count for own in self.waits for earlier in own)
+        single = {number for number, member in enumerate(self.members) if member.kernel.tiles == 1}
+        links = ((own[0], later) for later, own in enumerate(self.waits) if self.repeats and len(own) == 1)
+        return {first: then for first, then in links if {first, then} <= single and waiters[first] == 1}
+
     @property
     def most_waits(self) -> int:
         return max(1, *map(len, self.waits))
 
     @property
     def row_words(self) -> int:
-        return _ROW_WORDS + self.most_waits
+        return _ROW_WORDS + self.most_waits + self.repeats
 
     @property
     def footprint(self) -> Footprint:
