@@ -9,9 +9,9 @@ import pytest
 
 import cldnnrt
 from cldnnc.bundle import debug
-from tests.frontends.onnx.models import in_onnx_runtime, lowered, normal, parse
+from tests.frontends.onnx.models import assert_same, in_onnx_runtime, lowered, normal, parse
 from tests.frontends.onnx.test_control_flow import recurrent
-from tests.support.gpu import runnable
+from tests.support.gpu import runnable, slow_without_a_gpu
 from tests.support.graphs import compiled, plan_of
 
 SHAPE = (1, 16, 4, 4)
@@ -124,7 +124,29 @@ def test_persistent_kernels_end_where_regions_do(seed):
     assert bool(plan.stepwise) == any(launch.template == "persistent" for launch in plan.launches)
 
 
-@pytest.mark.parametrize("steps", [50, 5000])
-def test_a_step_of_a_recurrence_is_one_launch_on_a_gpu(steps):
-    plan = plan_of(lowered(recurrent("LSTM", steps, 4, size=128)[0]), "nvidia-sm90")
-    assert [region.end_launch - region.first_launch for region in plan.regions] == [1, 1]
+def test_both_directions_of_a_recurrence_are_one_launch_on_a_gpu():
+    short, long = (plan_of(lowered(recurrent("LSTM", n, 4, size=128)[0]), "nvidia-sm90") for n in (50, 5000))
+    assert len(short.launches) == len(long.launches)
+    (loop,) = long.regions
+    (body,) = long.launches[loop.first_launch : loop.end_launch]
+    assert body.most_repeats > 100
+
+
+@pytest.mark.parametrize("operator", [pytest.param(x, marks=slow_without_a_gpu) for x in ("LSTM", "GRU")])
+def test_one_launch_makes_many_passes(operator):
+    model, feeds = recurrent(operator, 9, 2, lengths=[9, 4])
+    with cldnnrt.load(compiled(lowered(model), runnable("nvidia-sm80"))) as loaded:
+        assert any(launch.most_repeats for launch in debug.current_plan(loaded).launches)
+        for _ in range(2):
+            assert_same(debug.run_poisoned(loaded, feeds), in_onnx_runtime(model, feeds), 1e-4)
+
+
+def test_a_loop_that_needs_the_last_ones_results_stays_apart():
+    model = parse(
+        """g (float[4] x) => (float[4] z) {
+            y = Loop(three, yes, x) <body = b (int64 n, bool go, float[4] a) => (go, b) { b = Sin(a) }>
+            z = Loop(three, yes, x) <body = b (int64 m, bool on, float[4] c) => (on, d) { d = Add(c, y) }>
+        }""",
+        yes=True, three=np.array(3, np.int64),
+    )  # fmt: skip
+    assert len(plan_of(lowered(model), "nvidia-sm80").regions) == 2

@@ -5,19 +5,22 @@ import pytest
 
 import cldnnc
 import cldnnrt
+from cldnnc.bundle import debug
 from tests.backend.test_regions import SHAPE, random_model
-from tests.frontends.onnx.models import normal, parse
+from tests.frontends.onnx.models import lowered, normal, parse
 from tests.frontends.onnx.test_control_flow import COUNTED, HALVING, number
 from tests.runtime.test_compiled import assert_same_bits
+from tests.support.gpu import runnable
+from tests.support.graphs import compiled
 
 
 @pytest.fixture
 def saved(tmp_path, target):
-    def compiled(model, **options):
+    def save(model, **options):
         cldnnc.compile(model, target, **options).save(tmp_path / "model.pkg")
         return tmp_path / "model.pkg"
 
-    return compiled
+    return save
 
 
 def test_nested_regions_give_the_same_bits(c, saved):
@@ -25,6 +28,21 @@ def test_nested_regions_give_the_same_bits(c, saved):
     for p, q in np.ndindex(2, 2):
         given = {"x": normal(*SHAPE), "w": normal(*SHAPE, seed=1)}
         assert_same_bits(c, path, {"p": np.array(p, bool), "q": np.array(q, bool), **given})
+
+
+def test_a_launch_that_repeats_makes_every_pass(c, tmp_path):
+    model = parse(
+        """g (float[4] x) => (float[4] y) {
+            y = Loop(count, yes, x) <body = b (int64 n, bool go, float[4] a) => (go, b) { b = Add(a, x) }>
+        }""",
+        yes=True, count=np.array(6000, np.int64),
+    )  # fmt: skip
+    feeds = {"x": np.arange(4, dtype=np.float32)}
+    (tmp_path / "model.pkg").write_bytes(compiled(lowered(model), runnable("nvidia-sm80")))
+    with cldnnrt.load(tmp_path / "model.pkg") as loaded:
+        assert any(0 < launch.most_repeats < 3000 for launch in debug.current_plan(loaded).launches)
+        assert loaded.run(feeds)["y"].tolist() == [0, 6001, 12002, 18003]
+    assert_same_bits(c, tmp_path / "model.pkg", feeds)
 
 
 def test_counts_come_from_inputs_and_a_fault_ends_a_loop(c, saved):

@@ -3,6 +3,8 @@
 import random
 from dataclasses import replace
 
+import pytest
+
 from cldnnc.backend.kernels.selection import candidates, choice_key
 from cldnnc.backend.options import Options
 from cldnnc.backend.pipeline import lay_out
@@ -24,6 +26,10 @@ def runnable(name):
             # Optimising the stand-ins takes far longer than running them.
             shortcuts.settings.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     return replace(target, compute_capability=None, compute_units=4)
+
+
+# For tests whose stand-ins take a CPU's driver long to build.
+slow_without_a_gpu = [] if find_target("auto").ptx else [pytest.mark.slow]
 
 
 def pinned(graph, target, template, seed=0, where=lambda _: True, **options):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cldnnc.backend.codegen.kernel import FaultSlot
 from cldnnc.backend.kernels.context import KernelContext
@@ -23,8 +24,10 @@ from cldnnc.ir.control import Variable
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
-from cldnnc.passes import passes_for
+from cldnnc.passes import Pass, passes_for
 from cldnnc.passes.fragility import find_fragility
+from cldnnc.passes.gemv import form_gemvs
+from cldnnc.passes.loops import join_loops
 from cldnnrt.format import Golden, Plan
 
 
@@ -39,12 +42,20 @@ class LaidOut:
 
 
 def optimise(graph: Graph, target: Target, options: Options) -> Graph:
-    for step in passes_for(
+    steps = passes_for(
         optimize=options.optimize,
         forms_attention=bool(target.matrix_instruction) or target.kind == "cpu",
         narrow=options.narrow_type,
         keep_f32=options.keep_f32,
-    ):
+    )
+    # A CPU is better off with one loop's weights in its caches at a time.
+    return _applied(
+        [*steps, *[join_loops] * (options.optimize and target.guarantees_progress)], graph, options
+    )
+
+
+def _applied(steps: Sequence[Pass], graph: Graph, options: Options) -> Graph:
+    for step in steps:
         graph = step(graph)
         if options.after_pass:
             options.after_pass(getattr(step, "func", step).__name__, graph)
@@ -53,6 +64,9 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
 
 def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     graph, ports = separate_ports(optimise(with_compact_ports(graph), target, options))
+    fragility = find_fragility(graph)
+    if options.optimize and target.kind == "gpu":
+        graph = _applied([partial(form_gemvs, local_memory=target.local_memory)], graph, options)
     nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
     nodes = lower_variables(graph, nodes, ports, storage, in_place=options.optimize)
     if options.optimize:
@@ -61,7 +75,6 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
         declared = {tensor: layout for tensor, layout in graph.formats.items() if tensor.data is None}
         storage.layouts = declared | ports.layouts
     sparse = densities(graph.nodes) if target.kind == "cpu" else {}
-    fragility = find_fragility(graph)
     wide = graph.wide | {tensor for tensor in fragility.extreme if tensor.dtype is DType.f32}
     context = KernelContext(target, options, storage, wide, fragility=fragility, densities=sparse)
     return with_persistent_nodes(LaidOut(graph, ports, nodes, context))

@@ -187,6 +187,21 @@ class MatMul(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Gemv(Op):
+    """A few rows times constant matrices, with a `Result` for each. Only a GPU's back end forms it.
+
+    In `left` and `sums`, `Result` n is the total of `sums[n]` along the row, as a norm needs it.
+    """
+
+    left: Operand
+    sums: tuple[Operand, ...]
+    rights: tuple[Operand, ...]
+
+    def tuning_key(self) -> Settings:
+        return self.left, len(self.sums), *self.rights
+
+
+@dataclass(frozen=True, eq=False)
 class Attention(Op):
     """`softmax(score) @ value`, where `score` is over `[..., m, s]` and `Result` in it is `query @ key`.
 

@@ -46,6 +46,8 @@ def flops_of(node: Node, value: Callable[[Size], int] = highest) -> int:
         return 2 * size * math.prod(op.weights.shape[1:])
     if isinstance(op, ops.MatMul):
         return 2 * size * value(op.left.sizes[-1])
+    if isinstance(op, ops.Gemv):
+        return 2 * size * op.left.shape[-1] * len(op.rights)
     if isinstance(op, ops.Attention):
         scores = math.prod(map(value, (*node.output.sizes[:-1], op.key.sizes[-1])))
         return 2 * scores * (op.query.shape[-1] + op.shape[-1])

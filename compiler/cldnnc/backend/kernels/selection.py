@@ -10,7 +10,7 @@ from cldnnc.backend.kernels.cpu.offers import cpu_candidates
 from cldnnc.backend.kernels.cpu.tiers import tiered
 from cldnnc.backend.kernels.gpu.offers import gpu_candidates
 from cldnnc.backend.kernels.simple import simple_kernels
-from cldnnc.backend.kernels.unfused import attention_steps
+from cldnnc.backend.kernels.unfused import attention_steps, gemv_steps
 from cldnnc.backend.kernels.zeros import density
 from cldnnc.backend.options import Parameters
 from cldnnc.ir import ops
@@ -30,8 +30,9 @@ def candidates(node: Node, context: KernelContext) -> list[Candidate]:
 
 
 def _fallback(node: Node, context: KernelContext) -> list[Kernel]:
-    if isinstance(node.op, ops.Attention):
-        return [kernel for step in attention_steps(node) for kernel in choose_kernels(step, context)]
+    if isinstance(node.op, ops.Attention | ops.Gemv):
+        steps = attention_steps(node) if isinstance(node.op, ops.Attention) else gemv_steps(node)
+        return [kernel for step in steps for kernel in choose_kernels(step, context)]
     return simple_kernels(node.op, node, context)
 
 

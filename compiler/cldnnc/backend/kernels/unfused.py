@@ -1,13 +1,14 @@
-"""Attention as the three operations that define it, with the scores in scratch memory."""
+"""Fused operations as those that define them, with what lies between in scratch memory."""
 
 from dataclasses import replace
 
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Result, Tensor
+from cldnnc.ir.expr import Expr, Result, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import rewrite
 
 
 def attention_steps(node: Node) -> list[Node]:
@@ -34,3 +35,29 @@ def attention_steps(node: Node) -> list[Node]:
         ),
         replace(node, op=ops.MatMul(op.shape, ops.Operand.of(weights), op.value)),
     ]
+
+
+def gemv_steps(node: Node) -> list[Node]:
+    op = node.op
+    assert isinstance(op, ops.Gemv)
+    shape, name = op.left.shape, node.output.name
+    rows = Tensor(f"{name}#rows", shape, DType.f32, sizes=op.left.sizes)
+    folds = tuple(ops.Fold("add", each.value) for each in op.sums)
+    steps = [
+        Node(
+            ops.Row(shape, (len(shape) - 1,), folds) if folds else ops.Map(shape),
+            op.left.value,
+            rows,
+            node.layers,
+        )
+    ]
+    for right in op.rights:
+        product = Tensor(f"{name}#product", op.shape, DType.f32, sizes=node.output.sizes)
+        steps.append(
+            Node(ops.MatMul(op.shape, ops.Operand.of(rows), right), Result(DType.f32), product, node.layers)
+        )
+
+    def stored(expr: Expr) -> Expr:
+        return steps[1 + expr.slot].output[axes(op.shape)] if isinstance(expr, Result) else expr
+
+    return [*steps, replace(node, op=ops.Map(op.shape), value=rewrite(node.value, stored))]

@@ -114,7 +114,7 @@ def _is_contiguous(access: _Access, along: Var, layout: Layout) -> bool:
 
 def _companions(node: Node, storage: Storage) -> Iterator[tuple[Tensor, Tensor]]:
     """The roots that the node reads feature by feature as it writes, each with the root that it writes."""
-    output, is_product = node.output, isinstance(node.op, ops.Conv | ops.MatMul | ops.Attention)
+    output, is_product = node.output, isinstance(node.op, ops.Conv | ops.MatMul | ops.Gemv | ops.Attention)
     written = storage.root(output)
     if not 3 <= output.rank <= 5 or written.rank != output.rank:
         return
@@ -137,7 +137,7 @@ def _accesses(node: Node, storage: Storage) -> Iterator[_Access]:
     if isinstance(op, ops.Conv):
         yield from (access(load, axes(op.source.shape)[1], True) for load in loads(op.source.value))
         yield from (access(load, point[1], True) for load in (written, *loads(node.value)))
-    elif isinstance(op, ops.MatMul):
+    elif isinstance(op, ops.MatMul | ops.Gemv):
         yield from (access(load, axes(op.left.shape)[-1]) for load in loads(op.left.value))
         yield from (access(load, point[-1]) for load in (written, *loads(node.value)))
     else:

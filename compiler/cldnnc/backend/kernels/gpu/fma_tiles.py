@@ -17,10 +17,10 @@ from cldnnc.backend.kernels.gpu.matrices import tap_and_channel
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
 from cldnnc.backend.layouts.packing import stored_type
-from cldnnc.common.arithmetic import ceil_div
+from cldnnc.common.arithmetic import ceil_div, round_up
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
-from cldnnc.ir.expr import Expr
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnc.ir.index import variable
 from cldnnc.ir.rewrite import loads
 
@@ -92,6 +92,17 @@ def _workload(sizes: ProductSizes, tile: FmaTile) -> Workload:
     return Workload(serial, (issued, local, waited, {"byte": sizes.bytes_moved}))
 
 
+def _weight(product: Product, at: Point) -> Expr:
+    return product.weight(at[0], at[-1].clamp(product.columns), at[-2], at[1:-2])
+
+
+def packed_by_terms(product: Product, context: KernelContext) -> tuple[Tensor, list[Kernel]]:
+    """Constant weights over `[group, *window, channel, column]`, in whole quads of columns."""
+    shape = (product.groups, *product.window, product.channels, round_up(product.columns, _QUAD))
+    name, dtype = f"{product.node.output.name}#weights", stored_type(product.weights.value)
+    return stage(context, name, shape, dtype, partial(_weight, product))
+
+
 def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: FmaTile) -> list[Kernel]:
     builder, depth, dtype = context.builder(), product.depth, sizes.dtype
     depth_quads, column_quads = ceil_div(depth, _QUAD), ceil_div(product.columns, _QUAD)
@@ -103,19 +114,14 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
     inside = fn.inside((*cell, position), (*product.cells, depth))
     left = fn.where(inside, product.element(nearest, channel), 0)
 
-    def right(at: Point) -> Expr:
-        return product.weight(at[0], at[-1].clamp(product.columns), at[-2], at[1:-2])
-
     tap, channel = tap_and_channel(product, variable("step", depth), product.channels)
     point = (product.group, *tap, channel, variable("quartet", column_quads) * _QUAD + lanes(_QUAD))
     sample, packing = product.weights.value, list[Kernel]()
     if all(load.tensor.data is not None for load in loads(sample)):
-        shape = (product.groups, *product.window, product.channels, column_quads * _QUAD)
-        name = f"{product.node.output.name}#weights"
-        packed, packing = stage(context, name, shape, stored_type(sample), right)
+        packed, packing = packed_by_terms(product, context)
         right_quad = packed[point]
     else:
-        right_quad = right(point)
+        right_quad = _weight(product, point)
 
     epilogue = gpu_epilogue(product, context, builder, dtype, _QUAD, tile.splits)
     grid = TileGrid(product, builder, tile.rows, tile.columns, tile.splits)

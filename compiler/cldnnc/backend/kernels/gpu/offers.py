@@ -7,7 +7,9 @@ from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu.attention import attention_candidates
 from cldnnc.backend.kernels.gpu.costs import sizes_of
 from cldnnc.backend.kernels.gpu.fma_tiles import fma_candidates
+from cldnnc.backend.kernels.gpu.gemv import gemv_candidates
 from cldnnc.backend.kernels.gpu.matrices import operand_type
+from cldnnc.backend.kernels.gpu.query_attention import query_attention_candidates
 from cldnnc.backend.kernels.gpu.strips import strip_candidates
 from cldnnc.backend.kernels.gpu.tensor_tiles import tile_candidates
 from cldnnc.backend.kernels.gpu.tensor_warps import warp_candidates
@@ -30,6 +32,7 @@ def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     if isinstance(op, ops.Attention):
         yield from attention_candidates(node, op, context)
+        yield from query_attention_candidates(node, op, context)
     elif isinstance(op, ops.Conv | ops.MatMul):
         dtype = operand_type(list(op.expressions()), context)
         if dtype and (product := _worth_tiles(_with_pixels_as_features(node))):
@@ -39,6 +42,7 @@ def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         elif (product := _worth_tiles(node)) and product.weights.value.dtype.size == 4:
             sizes = sizes_of(product, product.weights.value.dtype, target, is_persistent)
             yield from fma_candidates(product, sizes, context)
+    yield from gemv_candidates(node, context)
     yield from strip_candidates(node, context)
 
 

@@ -13,6 +13,7 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Node, regions_of
 from cldnnc.ir.rewrite import children, loads
 from cldnnc.ir.sizes import typical
+from cldnnc.passes.gemv import as_gemv
 
 FEWEST_KERNELS = 3
 # A persistent kernel has one work-group per compute unit, which hides too little latency for longer work.
@@ -24,6 +25,8 @@ def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) 
     if not (options.optimize and options.persistent and target.guarantees_progress):
         return frozenset()
     times = {node: peak_seconds(node, target, options) for node in nodes if not isinstance(node.op, Marker)}
+    # These keep enough loads in flight with one work-group on each compute unit, however long they take.
+    times.update({node: min(times[node], target.launch_seconds) for node in times if as_gemv(node)})
     # A loop is judged by itself too, since its launches count many times.
     regions = regions_of(nodes)
     bodies: dict[Tensor | None, list[Node]] = {
@@ -44,7 +47,7 @@ def launch_bound_nodes(nodes: Sequence[Node], target: Target, options: Options) 
 
 
 def _is_product(node: Node) -> bool:
-    return isinstance(node.op, ops.MatMul | ops.Attention) or getattr(node.op, "groups", 0) == 1
+    return isinstance(node.op, ops.MatMul | ops.Gemv | ops.Attention) or getattr(node.op, "groups", 0) == 1
 
 
 def _looked_up(node: Node) -> set[Tensor]:

@@ -16,7 +16,7 @@ from cldnnc.ir.control import Marker
 from cldnnc.ir.expr import Tensor
 from cldnnrt.format import Place
 
-_MAX_KERNELS = 192
+_MAX_KERNELS = 255  # a work-item counts the tickets of each, and one more their total
 _OWN_ARGUMENTS = 2  # the counters and the status word
 _ROW_WORDS = 6  # of a layer in the table of `persistent.cl.j2`, before those that it waits for
 _ALIGNMENT_BYTES = 1024 + 8  # what can go unused before the tiles' scratch, and before the buffers' addresses

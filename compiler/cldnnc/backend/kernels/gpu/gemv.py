@@ -1,0 +1,203 @@
+"""Products of a few rows with constant weights, which are bound by reading those once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product as combinations
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
+from cldnnc.backend.kernels.gpu.costs import PRICES
+from cldnnc.backend.kernels.gpu.gemv_weights import QUAD, WeightForm, weight_form, weight_pointers
+from cldnnc.backend.kernels.products import Product, as_product
+from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import variable
+from cldnnc.ir.rewrite import memory_loads
+from cldnnc.passes.gemv import MOST_ROWS
+
+_MOST_AHEAD = 4  # steps whose weights are on their way: 64 KB for a work-group of 256
+_TABLE_BYTES = 12 << 10  # of local memory, that a persistent kernel may need for itself
+_FEWEST_WEIGHTS = 1 << 12
+_MOST_PREFETCHED_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class GemvTiling:
+    """A tile takes `rows` rows and makes `rounds` rounds. In each, a team of `lanes` sums each quad."""
+
+    target: Target
+    product: Product
+    form: WeightForm
+    matrices: int
+    rows: int
+    lanes: int
+    rounds: int
+    is_staged: bool  # whether the rows pass through local memory
+
+    @property
+    def quads(self) -> int:
+        """Of one round."""
+        return self.target.group_size // self.lanes
+
+    @property
+    def neighbours(self) -> int:
+        return min(self.form.neighbours, self.quads)
+
+    @property
+    def warp(self) -> int:
+        """Work-items that can add up their sums without local memory."""
+        return 32 if self.target.matrix_instruction else 1
+
+    @property
+    def warp_lanes(self) -> int:
+        return max(1, min(self.lanes, self.warp // self.neighbours))
+
+    @property
+    def parts(self) -> int:
+        """Of a sum, which meet in local memory."""
+        return self.lanes // self.warp_lanes
+
+    @property
+    def units(self) -> int:
+        return ceil_div(self.product.depth, self.form.terms)
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.units, self.lanes)
+
+    @property
+    def all_steps(self) -> int:
+        return self.rounds * self.matrices * self.steps
+
+    @cached_property
+    def shares(self) -> int:
+        """Tiles across the columns."""
+        return ceil_div(self.product.columns, QUAD * self.quads * self.rounds)
+
+    @property
+    def pitch(self) -> int:
+        """Each vector of a unit has a line of its own, so that neighbouring lanes read different banks."""
+        return self.units + 1
+
+    @property
+    def staged_vectors(self) -> int:
+        return self.rows * self.form.terms // 4 * self.pitch * self.is_staged
+
+    @property
+    def local_bytes(self) -> int:
+        shared = max(
+            self.rounds * self.matrices * self.parts * self.quads, self.target.group_size // self.warp
+        )
+        return 16 * (self.staged_vectors + self.rows * shared)
+
+    def workload(self) -> Workload:
+        groups, rows, _ = self.product.typical_sizes
+        rows = ceil_div(min(rows, sz.typical(self.product.row_count)) or 1, self.rows)
+        share = self.target.group_size / 256
+        turns = ceil_div(groups * rows * self.shares, self.target.compute_units)
+        steps, loads = turns * share * self.all_steps, self.form.loads
+        terms = steps * self.form.terms
+        issued = {
+            "step": steps,
+            "decoded" if self.form.bits else "widened": terms,
+            "term": terms * self.rows * (1 if self.is_staged else 2),
+            "exchange": steps / self.steps * self.rows * self.warp_lanes.bit_length(),
+            "staged": turns * self.staged_vectors,
+        }
+        waits = {"wait": max(self.all_steps - _MOST_AHEAD, 0) * turns**0.5}
+        serial = {"launch": 1, "part": self.parts * self.matrices}
+        return Workload(serial, (issued, waits, {"load": steps * loads * self.form.words}))
+
+
+def gemv_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    op = node.op
+    if isinstance(op, ops.MatMul):
+        op = ops.Gemv(op.shape, op.left, (), (op.right,))
+    if not isinstance(op, ops.Gemv) or op.left.value.dtype is not DType.f32:
+        return
+    found = (as_product(replace(node, op=ops.MatMul(op.shape, op.left, right))) for right in op.rights)
+    product, *_ = products = [each for each in found if each]
+    form, *others = {weight_form(each, context) for each in products}
+    if others or not form or not sz.is_fixed((product.channel_count, product.column_count)):
+        return
+    # Other kernels would have to decode such weights into memory first.
+    if sz.typical(product.row_count) > MOST_ROWS and not form.bits:
+        return
+    if isinstance(node.op, ops.MatMul) and product.depth * product.columns < _FEWEST_WEIGHTS:
+        return
+    for tiling in _tilings(product, form, len(products), context):
+        if tiling.is_staged or not op.sums:
+            seconds = tiling.workload().seconds(PRICES["gemv"])
+            parameters = {name: getattr(tiling, name) for name in ("rows", "lanes", "rounds")}
+            build = partial(_build, node, op, products, context, tiling)
+            yield Candidate("gemv", parameters, seconds, build, tiling.workload)
+
+
+def _tilings(
+    product: Product, form: WeightForm, matrices: int, context: KernelContext
+) -> Iterator[GemvTiling]:
+    target, rows = context.target, min(max(sz.typical(product.row_count), 1), MOST_ROWS)
+    is_persistent = any(node.output is product.node.output for node in context.persistent)
+    room = target.local_memory - _TABLE_BYTES * is_persistent
+    row_tiles = product.groups * ceil_div(max(sz.typical(product.row_count), 1), rows)
+    seen = set[tuple[int, int]]()
+    for power, residents in combinations(range(target.group_size.bit_length()), (1, 2, 4, 8)):
+        first = GemvTiling(target, product, form, matrices, rows, 1 << power, 1, True)
+        if first.lanes >= 2 * first.units or first.neighbours < min(form.neighbours, 4):
+            continue
+        if is_persistent and residents > 1:
+            continue
+        first = replace(first, is_staged=first.local_bytes <= room)
+        rounds = ceil_div(first.shares, max(1, target.compute_units * residents // row_tiles))
+        while rounds > 1 and replace(first, rounds=rounds).local_bytes > room:
+            rounds = ceil_div(rounds, 2)
+        if (first.lanes, rounds) not in seen and first.local_bytes <= room:
+            seen.add((first.lanes, rounds))
+            yield replace(first, rounds=rounds)
+
+
+def _build(
+    node: Node, op: ops.Gemv, products: Sequence[Product], context: KernelContext, tiling: GemvTiling
+) -> list[Kernel]:
+    builder, product, form = context.builder(), products[0], tiling.form
+    term = variable("vector", tiling.units * form.terms // 4) * 4 + lanes(4)
+    point = product.in_source((product.group, product.row), term.clamp(product.depth))
+
+    def vectors(name: str, operand: ops.Operand, sums: int) -> Accessor:
+        value = fn.where(fn.inside([term], [product.depth]), operand.at(point), 0)
+        return builder.reader(name, value, ("group", "row", "vector"), 4, [(DType.f32, 1)] * sums)
+
+    weights = [weight_pointers(str(n), each, form, context, builder) for n, each in enumerate(products)]
+    # Gains and biases would else come from memory only once the inputs are there.
+    tables = dict.fromkeys(load.tensor for load in memory_loads(op.left.value, node.value))
+    cold = [x for x in tables if x.data is not None and x.nbytes <= _MOST_PREFETCHED_BYTES]
+    row_tiles, results = sz.ceiling(product.row_count, tiling.rows), [(DType.f32, 1)] * len(products)
+    stored = product.output(product.group, product.row, variable("column", product.columns))
+    kernel = builder.finish(
+        "gemv",
+        tiles=product.group_count * row_tiles * tiling.shares,
+        group_size=context.target.group_size,
+        local_bytes=tiling.local_bytes,
+        parameters={name: getattr(tiling, name) for name in ("rows", "lanes", "rounds")},
+        tiling=tiling,
+        form=form,
+        product=product,
+        ahead=min(tiling.all_steps, _MOST_AHEAD),
+        row_tiles=builder.bound(row_tiles),
+        row_count=builder.bound(product.row_count),
+        weights=weights,
+        cold=[(builder.start(f"table{n}", x), x.nbytes) for n, x in enumerate(cold)],
+        sums=[vectors(f"summed{n}", each, n) for n, each in enumerate(op.sums)],
+        left=vectors("left", op.left, len(op.sums)),
+        store=builder.epilogue("store", node, stored, ("group", "row", "column"), 1, results),
+    )
+    return [kernel]
