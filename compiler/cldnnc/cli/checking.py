@@ -53,6 +53,7 @@ def verify(
     inputs: flags.InputFiles = None,
     device: flags.Device = None,
     const: flags.Constants = None,
+    timeout: flags.ToolTimeout = None,
 ) -> None:
     """Run a bundle's self-test, or compare it with its model."""
     if inputs and not against:
@@ -73,7 +74,8 @@ def verify(
 
         constants = flags.constants(const)
         with reporting("starting"):
-            verdicts = list(verify_against(bundle, against, device, read_inputs(bundle, inputs), constants))
+            given = read_inputs(bundle, inputs)
+            verdicts = list(verify_against(bundle, against, device, given, constants, timeout))
         passed = all(verdict.passed for verdict in verdicts)
         print(*verdicts, sep="\n", file=sys.stdout if passed else sys.stderr)
     if not passed:

@@ -27,7 +27,15 @@ from cldnnc.tools.bisect import blame
 from cldnnc.tools.comparison import Comparison
 from cldnnc.tools.describe import plan_label
 from cldnnc.tools.layerwise import Case, key_of, layers_of
-from cldnnc.tools.loading import Inputs, any_inputs, golden_samples, load_stepwise, loaded_plans, plan_for
+from cldnnc.tools.loading import (
+    Inputs,
+    any_inputs,
+    golden_samples,
+    load_stepwise,
+    loaded,
+    loaded_plans,
+    plan_for,
+)
 from cldnnc.tools.sizes import Wanted, at_sizes, is_taken, sizes_of
 from cldnnrt.container import Container
 from cldnnrt.format import Plan, Port
@@ -59,7 +67,12 @@ class Verdict:
 
 
 def verify_against(
-    path: Path, source: Path, device: str | None, inputs: Mapping[str, Any] | None, constants: Any = None
+    path: Path,
+    source: Path,
+    device: str | None,
+    inputs: Mapping[str, Any] | None,
+    constants: Any = None,
+    timeout: float | None = None,
 ) -> Iterator[Verdict]:
     """A verdict for `inputs`, or for each golden of each plan of the target that the device takes."""
     metadata = Container(path).contents.metadata
@@ -70,7 +83,7 @@ def verify_against(
     spec = Specialization(max_lengths=lengths, constants=_constants(metadata, constants, original))
     onnx_file = source if is_onnx(source) and not conversions else None
     log.debug("building the kernels")
-    with cldnnrt.load(path, device, verify=False) as model:
+    with loaded(path, device, timeout, verify=False) as model:
         given = None if inputs is None else plan_for(model, inputs)
         for plan in [given[0]] if given else loaded_plans(model):
             log.debug("computing the model's outputs for %s", plan_label(plan))
@@ -98,6 +111,8 @@ def _samples(model: cldnnrt.Model, plan: Plan, graph: Graph) -> list[Inputs]:
 
 
 def _judge(case: Case) -> Verdict:
+    if case.plan.regions:
+        case.model.run(case.inputs)  # first, since only the device stops at a timeout
     oracle, expected = _expected(case)
 
     def is_wrong(model: cldnnrt.Model) -> bool:
