@@ -181,3 +181,20 @@ def test_an_empty_batch_may_be_padded_and_ranked():
     graph = lowered(model, dims={"n": Range(0, 4, 2)})
     assert not graph.checks
     assert ranged.in_numpy(graph).run({"x": normal(0, 3)})["y"].shape == (0, 5)
+
+
+def test_range_counts_exactly_however_large_its_ends(target):
+    model = parse(
+        """g (int64 a, int64 b, int64 step, float end) => (ones, thousands, any, tenths) {
+        near = Add(a, five)  ones = Range(a, near, one)  thousands = Range(zero, b, giga)
+        any = Range(a, b, step)  tenths = Range(nought, end, tenth)
+        }""",
+        zero=np.int64(0), one=np.int64(1), five=np.int64(5), giga=np.int64(10**9),
+        nought=np.float32(0), tenth=np.float32(0.1),
+    )  # fmt: skip
+    ours = ranged.on_device(model, target=target, max_length=20)
+    for a, b, step in [(3, 9, 2), (2**40, 10**10, -(2**38)), (-(2**40), -(2**40) + 3, 1), (2**31 - 3, 0, 1)]:
+        feeds = {"a": np.array(a), "b": np.array(b), "step": np.array(step), "end": np.array(0.3, np.float32)}
+        assert_same(ours.run(feeds), in_onnx_runtime(model, feeds))
+    with pytest.raises(cldnnrt.InputError, match="maximum length"):
+        ours.run(feeds | {"a": np.array(-(2**63)), "b": np.array(10**10)})

@@ -8,11 +8,12 @@ from cldnnc.common.arithmetic import ceil_div
 from cldnnc.frontends.onnx.errors import UnsupportedError
 from cldnnc.frontends.onnx.registry import Call, operator, single
 from cldnnc.frontends.onnx.tensors import dtype_of
+from cldnnc.frontends.sizing import LONGEST, UNBOUNDED
 from cldnnc.frontends.symbolic import simplified
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import ShapeError, Tensor
+from cldnnc.ir.expr import Const, Expr, ShapeError, Tensor
 from cldnnc.ir.sizes import Size
 
 
@@ -56,16 +57,43 @@ def arange(call: Call, first: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if all(map(builder.is_constant, (first, limit, delta))):
         span = call.number(limit) - call.number(first)
         count: Size = math.ceil(span / stated) if dtype.is_float else ceil_div(span, stated)
-    elif stated is not None and not dtype.is_float:
-        count = -((call.sizes(first)[0] - call.sizes(limit)[0]) // stated)
+    elif not dtype.is_float and (known := _count_of_sizes(call, first, limit, delta)) is not None:
+        count = known
     else:
         if stated is None:
             builder.sizing.require(fn.not_equal(step, 0), "got a step of 0")
-        wide = dtype if dtype.is_float else DType.f64
-        steps = fn.apply("ceil", fn.cast(stop - start, wide) / fn.cast(step, wide))
+        steps = _float_count(start, stop, step) if dtype.is_float else _integer_count(start, stop, step)
         count = builder.sizing.size_of(simplified(fn.cast(steps, DType.i64)))
     length = sz.maximum(builder.sizing.limited(count), 0)
     return builder.compute([length], first.dtype, lambda point: fn.cast(point[0], dtype) * step + start)
+
+
+def _count_of_sizes(call: Call, first: Tensor, limit: Tensor, delta: Tensor) -> Size | None:
+    """Unless that could be wrong, since a size stops at `UNBOUNDED` and the values may go far beyond."""
+    start, stop, step = (call.sizes(tensor)[0] for tensor in (first, limit, delta))
+    near, far = sorted(max(-sz.lowest(end), sz.highest(end)) for end in (start, stop))
+    # Where only one end is cut off, steps of 1 still come to more than any maximum length.
+    is_sound = far < UNBOUNDED or (near < UNBOUNDED - LONGEST and step in (1, -1))
+    if is_sound and (isinstance(step, int) or 0 < step.low <= step.high < UNBOUNDED):
+        return -((start - stop) // step)
+    return None
+
+
+def _integer_count(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """Unsigned, since the span may not fit a signed integer."""
+    start, stop, step = (fn.cast(x, DType.i64) for x in (start, stop, step))
+    low, high = fn.where(step > 0, start, stop), fn.where(step > 0, stop, start)
+    span = fn.cast(high, DType.u64) - fn.cast(low, DType.u64)
+    further = fn.minimum((span - 1) / fn.cast(abs(step), DType.u64), UNBOUNDED)
+    return fn.where(low < high, fn.cast(further, DType.i64) + 1, 0)
+
+
+def _float_count(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """In f64 as ONNX Runtime counts, unless f32 is exact, since not every device has f64."""
+    is_exact = isinstance(step, Const) and abs(math.frexp(step.value)[0]) == 0.5
+    if not (is_exact and isinstance(start, Const) and start.value == 0):
+        start, stop, step = (fn.cast(x, DType.f64) for x in (start, stop, step))
+    return fn.apply("ceil", (stop - start) / step)
 
 
 @operator("EyeLike")
