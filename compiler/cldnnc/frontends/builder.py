@@ -64,6 +64,10 @@ class Builder:
     def _layer(self) -> str:
         return self.sizing.layer
 
+    @property
+    def operation_count(self) -> int:
+        return len(self._nodes)
+
     @contextmanager
     def layer(self, name: str) -> Iterator[None]:
         """Nodes made inside belong to the user's layer `name`."""

@@ -42,7 +42,7 @@ from tests.frontends.onnx.models import (
         (f"a = Constant<value_ints = {[1] * 40}>()  y = Expand(x, a)", "40 axes; the limit is 16"),
         (
             "a = Constant<value_ints = [99999999, 1, 1]>()  b = Expand(x, a)  c = SplitToSequence(b)"
-            "  y = SequenceLength(c)",
+            "  d = SequenceErase(c)  y = SequenceLength(d)",
             "the limit of 16,384",
         ),
     ],

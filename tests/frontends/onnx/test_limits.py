@@ -9,6 +9,7 @@ import pytest
 from onnx import helper
 
 from cldnnc.common import limits
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import screening
 from tests.frontends.onnx.models import lowered, parse, refusal
 
@@ -104,3 +105,32 @@ def test_sparse_tensors_count_together():
         parts = map(onnx.numpy_helper.from_array, (np.float32([5]), np.int64([0])), (name, "places"))
         model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [(1 << 28) + 1]))
     assert "weight 'b': made dense, the sparse tensors together exceed the limit of 2 GiB" in refusal(model)
+
+
+def doubling_functions(levels):
+    """Under a million nodes, each of which is several operations."""
+    header = '<domain: "custom", opset_import: ["": 18, "custom": 1]>'
+    calls = (f"F{at + 1} (x) => (y) {{ h = custom.F{at}(x)  y = custom.F{at}(h) }}" for at in range(levels))
+    leaf = "F0 (x) => (y) { a = Softmax(x)  b = Softmax(a)  y = Softmax(b) }"
+    functions = "\n".join(f"{header} {text}" for text in (leaf, *calls))
+    return parse(f"g (float[2] x) => (y) {{ y = custom.F{levels}(x) }} {functions}")
+
+
+def unrolled_loops():
+    """An axis follows from both counters, so that neither can run as a loop."""
+    summed = "sum = Add(i0, i1)  odd = Mod(sum, two)  axis = Neg(odd)  w1 = CumSum(v1, axis)"
+    inner = loop(4000, "v0", "w0", summed, level=1)
+    return parse(f"g (float[2] x) => (y) {{ {loop(4000, 'x', 'y', inner)} }}", two=np.int64(2))
+
+
+@pytest.mark.parametrize("model", [doubling_functions(17), unrolled_loops()], ids=["functions", "loops"])
+def test_a_small_file_that_expands_past_the_limit_is_refused_early(model, monkeypatch):
+    emitted, emit = [], Builder.emit
+
+    def counted(*arguments, **more):
+        emitted.append(None)
+        assert len(emitted) < 3000
+        return emit(*arguments, **more)
+
+    monkeypatch.setattr(Builder, "emit", counted)
+    assert "more than the limit of 1,000,000 nodes or operations" in refusal(model)

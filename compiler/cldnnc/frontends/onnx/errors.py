@@ -19,6 +19,10 @@ class NotConstantError(ValueError):
         self.tensor = tensor
 
 
+class UnlikeBranchesError(NotConstantError):
+    """No one tensor can stand for the results of both."""
+
+
 class Failure(Exception):
     """The problems of an attempt. They become the model's once this is raised."""
 
@@ -26,6 +30,7 @@ class Failure(Exception):
         self.problems = Problems(origin)
         self.not_constant: list[Tensor] = []  # those that a refused node needs at compile time
         self.is_of_shapes = True  # whether any runtime would refuse it, for the shapes that it gets
+        self.has_unlike_branches = False
 
     @property
     def cause(self) -> str:
@@ -37,6 +42,7 @@ class Failure(Exception):
                 self.problems.add(*problem, name)
         self.not_constant += other.not_constant
         self.is_of_shapes &= other.is_of_shapes
+        self.has_unlike_branches |= other.has_unlike_branches
         return self
 
 

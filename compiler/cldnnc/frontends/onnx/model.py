@@ -55,6 +55,7 @@ class Body:
     initializers: Mapping[str, Stored] = field(default_factory=dict)
     defaults: Mapping[str, Attribute] = field(default_factory=dict)
     opsets: Mapping[str, int] = field(default_factory=dict)
+    input_ranks: tuple[int, ...] = ()  # as declared, or 0
 
     @cached_property
     def producers(self) -> dict[str, OnnxNode]:
@@ -116,6 +117,7 @@ def parse_graph(graph: onnx.GraphProto, files: ExternalFiles) -> Body:
         tuple(text(item.name) for item in graph.output),
         tuple(_parse_node(proto, files) for proto in graph.node),
         initializers,
+        input_ranks=tuple(len(item.type.tensor_type.shape.dim) for item in graph.input),
     )
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cldnnc.frontends.builder import Builder
+from cldnnc.frontends.onnx.counting import NodeCount
 from cldnnc.frontends.onnx.errors import Failure, NotConstantError
 from cldnnc.frontends.onnx.four_bit import FourBit
 from cldnnc.frontends.onnx.model import Body
@@ -20,9 +21,12 @@ from cldnnc.ir.sizes import Size
 
 @dataclass(frozen=True)
 class TensorList:
-    """An ONNX sequence. It exists at compile time only."""
+    """An ONNX sequence: what is `earlier`, then the `rows`, and then the `items`."""
 
     items: tuple[Tensor, ...]
+    rows: Tensor | None = None  # along its first axis, whose size may vary
+    uneven: tuple[int, Tensor] | None = None  # an axis on which the rows are padded, and their true sizes
+    earlier: object = None  # in a loop's body, stands for the sequence that an iteration starts with
 
 
 Value = Tensor | TensorList
@@ -43,6 +47,7 @@ class Call:
     # Lowers something whose problems are not yet the model's. If it has any, its nodes are taken back.
     attempt: Callable[[Callable[[], Sequence[Value]]], Sequence[Value] | Failure]
     unrolls: bool  # whether to unroll each loop that can be
+    count: NodeCount
     four_bit: FourBit
     # What readers of the node's result have derived from it, and share.
     derived: dict[Hashable, Any] = field(default_factory=dict, compare=False)

@@ -6,19 +6,21 @@ they can be, so that one message lists everything.
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cldnnc.common import limits
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, TooManyOperationsError
 from cldnnc.frontends.onnx import operators  # noqa: F401  (fills the registry)
-from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnsupportedError
+from cldnnc.frontends.onnx.continuations import MOST_NESTED, Continuation, has_open_shape
+from cldnnc.frontends.onnx.counting import NodeCount
+from cldnnc.frontends.onnx.errors import Failure, NotConstantError, UnlikeBranchesError, UnsupportedError
 from cldnnc.frontends.onnx.four_bit import FourBit
 from cldnnc.frontends.onnx.model import Attribute, Body, OnnxNode
 from cldnnc.frontends.onnx.registry import Call, Value
@@ -42,6 +44,7 @@ class Scope:
     caller: str = ""
     names_nodes: bool = True  # False inside ONNX's own functions, whose nodes mean nothing to the user
     depth: int = 0
+    continuations: int = 0  # that lie around it
 
     def name_of(self, node: OnnxNode) -> str:
         if not self.names_nodes:
@@ -51,42 +54,64 @@ class Scope:
 
 class Walker:
     def __init__(
-        self, builder: Builder, functions: Functions, failure: Failure, unrolls: bool, four_bit: FourBit
+        self,
+        builder: Builder,
+        functions: Functions,
+        failure: Failure,
+        unrolls: bool,
+        four_bit: FourBit,
     ) -> None:
         self._builder = builder
         self._functions, self._four_bit = functions, four_bit
         self._failure, self._unrolls = failure, unrolls
-        self._count = 0  # of the nodes that have been lowered
+        self._count = NodeCount(builder, self._function)
         self.has_loops = False
-        self._sizes: dict[Body, int] = {}
+        self.is_hopeless = False  # whether an operator is refused, however loops are lowered
         self._origins: dict[Tensor, tuple[Call, Sequence[Any]]] = {}
 
-    def lower(self, body: Body, scope: Scope, wanted: Iterable[str]) -> None:
+    def lower(self, body: Body, scope: Scope, wanted: Sequence[str]) -> None:
         """Add to `scope.values`, which has the body's inputs, what is needed for `wanted`."""
-        nodes = body.nodes_for(wanted)
-        self._count += len(nodes)
-        if max(self._size(body, scope.depth), self._count) > limits.MAX_NODES:
-            raise CompileError(f"the model expands to more than the limit of {limits.MAX_NODES:,} nodes")
-        for name in dict.fromkeys([*(name for node in nodes for name in node.reads), *wanted]):
-            if name in body.initializers and name not in scope.values.maps[0]:
-                scope.values[name] = self._initializer(body, name)
-        for node in nodes:
-            results = self._lower_node(node, scope)
-            for position, name in enumerate(node.outputs):
-                value = scope.values[name] = results[position] if position < len(results) else None
-                if name and isinstance(value, Tensor) and not scope.depth:
-                    self._builder.label(value, name)
+        later = deque(body.nodes_for(wanted))
+        with self._count.lowering(body, len(later), scope.depth):
+            for name in dict.fromkeys([*(name for node in later for name in node.reads), *wanted]):
+                if name in body.initializers and name not in scope.values.maps[0]:
+                    scope.values[name] = self._initializer(body, name)
+            while later:
+                node = later.popleft()
+                if node.title == "If" and scope.continuations < MOST_NESTED:
+                    self._lower_if(node, Continuation(node, later, wanted), scope)
+                else:
+                    self._define(node, self._lower_node(node, scope), scope)
 
-    def _size(self, body: Body, depth: int) -> int:
-        """The number of nodes once local functions are expanded, found without expanding them."""
-        if depth > limits.MAX_FUNCTION_DEPTH:
-            raise CompileError(
-                f"functions and subgraphs are recursive, or nested over {limits.MAX_FUNCTION_DEPTH} deep"
-            )
-        if body not in self._sizes:
-            inner = [part for node in body.nodes for part in (*node.subgraphs, self._function(node)) if part]
-            self._sizes[body] = len(body.nodes) + sum(self._size(part, depth + 1) for part in inner)
-        return self._sizes[body]
+    def _define(self, node: OnnxNode, results: Sequence[Value | None], scope: Scope) -> None:
+        for position, name in enumerate(node.outputs):
+            value = scope.values[name] = results[position] if position < len(results) else None
+            if name and isinstance(value, Tensor) and not scope.depth:
+                self._builder.label(value, name)
+
+    def _lower_if(self, node: OnnxNode, continuation: Continuation, scope: Scope) -> None:
+        own = scope
+        while True:
+            mark = self._builder.mark()
+            with self._failing_apart() as failure:
+                results = self._lower_node(node, own)
+            is_unlike = failure.has_unlike_branches or (own is not scope and has_open_shape(results))
+            if not is_unlike or not continuation.can_grow:
+                break
+            self._builder.take_back(mark)
+            for other in continuation.grow():
+                self._define(other, self._lower_node(other, scope), scope)
+            node, own = continuation.as_node(), replace(scope, continuations=scope.continuations + 1)
+        self._failure.joined(failure)
+        self._define(node, results, scope)
+
+    @contextmanager
+    def _failing_apart(self) -> Iterator[Failure]:
+        outer, self._failure = self._failure, Failure(self._failure.problems.origin)
+        try:
+            yield self._failure
+        finally:
+            self._failure = outer
 
     def _function(self, node: OnnxNode) -> Body | None:
         return self._functions.get((node.domain, node.operator, node.overload))
@@ -130,6 +155,7 @@ class Walker:
         failure = self._failure
         failure.problems.add(subject, error, noun, name)
         failure.is_of_shapes &= isinstance(error, ShapeError) and not isinstance(error, LimitError)
+        failure.has_unlike_branches |= isinstance(error, UnlikeBranchesError)
         if isinstance(error, NotConstantError):
             failure.not_constant.append(error.tensor)
         elif isinstance(error, UnboundedError):
@@ -138,19 +164,17 @@ class Walker:
     def _attempt(
         self, node: OnnxNode, name: str, lower: Callable[[], Sequence[Value]]
     ) -> Sequence[Value] | Failure:
-        outer, mark = self._failure, self._builder.mark()
-        own = self._failure = Failure(outer.problems.origin)
+        mark = self._builder.mark()
         self.has_loops |= node.operator != "If"
-        try:
-            return lower()
-        except _UnknownError:
-            own.is_of_shapes &= bool(own.problems.found)  # else it reads what failed before
-        except TooManyOperationsError:
-            raise
-        except ValueError as error:
-            self._note(node.title, error, "node", name)
-        finally:
-            self._failure = outer
+        with self._failing_apart() as own:
+            try:
+                return lower()
+            except _UnknownError:
+                own.is_of_shapes &= bool(own.problems.found)  # else it reads what failed before
+            except TooManyOperationsError:
+                raise
+            except ValueError as error:
+                self._note(node.title, error, "node", name)
         self._builder.take_back(mark)
         return own
 
@@ -160,7 +184,11 @@ class Walker:
         if function := self._function(node):
             settings = {**function.defaults, **attributes}
             return self._expand(function, node, inputs, settings, scope, scope.names_nodes)
-        meaning = signature(node.domain, node.operator, scope.opsets.get(node.domain))
+        try:
+            meaning = signature(node.domain, node.operator, scope.opsets.get(node.domain))
+        except UnsupportedError:
+            self.is_hopeless |= not scope.depth
+            raise
         faults = meaning.faults(node, attributes)
         for fault in faults:
             self._note(node.title, fault, "node", scope.name_of(node))
@@ -214,6 +242,7 @@ class Walker:
             self._origins,
             partial(self._attempt, node, layer),
             self._unrolls,
+            self._count,
             self._four_bit,
         )
         return lower(inputs)

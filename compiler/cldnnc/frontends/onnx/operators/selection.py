@@ -19,7 +19,7 @@ from cldnnc.ir.index import Index, axes
 from cldnnc.ir.sizes import Size, Sizes
 
 
-def _chosen(call: Call, flags: Tensor, most: Size) -> Tensor:
+def chosen(call: Call, flags: Tensor, most: Size) -> Tensor:
     """The row-major positions of the set flags, of which there are no more than `most`."""
     builder = call.builder
     flat = views.convert(builder, views.reshape(builder, flags, [sz.product(flags.sizes)]), DType.bool)
@@ -47,7 +47,7 @@ def _coordinates(position: Expr, sizes: Sizes) -> list[Expr]:
 
 @operator("NonZero")
 def non_zero(call: Call, x: Tensor) -> Tensor:
-    positions = _chosen(call, x, sz.product(x.sizes))
+    positions = chosen(call, x, sz.product(x.sizes))
     return call.builder.compute(
         (x.rank, *positions.sizes),
         DType.i64,
@@ -61,7 +61,7 @@ def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor:
     axis = views.checked_axis(call.get("axis", 0), source.rank)
     length = sz.minimum(condition.sizes[0], source.sizes[axis])
     flags = views.narrow(call.builder, condition, 0, views.Cells(0, length))
-    return views.take(call.builder, source, _chosen(call, flags, length), axis)
+    return views.take(call.builder, source, chosen(call, flags, length), axis)
 
 
 def _corners(builder: Builder, boxes: Tensor, centred: bool) -> Tensor:
@@ -132,7 +132,7 @@ def suppress(
     if most and not known:
         ranks = reductions.cumulative(builder, views.convert(builder, kept, DType.i32), "add", 2)
         kept = builder.elementwise(lambda flag, rank: flag & (rank <= scalar(most)), kept, ranks)
-    positions = _chosen(call, kept, shape[0] * shape[1] * limit)
+    positions = chosen(call, kept, shape[0] * shape[1] * limit)
 
     def selected(point: Point) -> Expr:
         image, label, rank = _coordinates(positions[point[0]], sizes)
