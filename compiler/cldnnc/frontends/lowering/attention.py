@@ -10,6 +10,7 @@ from cldnnc.frontends.lowering import views
 from cldnnc.frontends.lowering.linear import matmul, transposed
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
 from cldnnc.ir.extents import as_real, divided
 from cldnnc.ir.index import with_axis
@@ -57,9 +58,9 @@ def soft_capped(builder: Builder, scores: Tensor, cap: float | None) -> Tensor:
     return builder.elementwise(lambda score: cap * fn.apply("tanh", score / cap), scores) if cap else scores
 
 
-def mixed(builder: Builder, weights: Tensor, values: Tensor, like: Tensor) -> Tensor:
-    """The weighted sums of the values, in the type of `like`."""
-    return matmul(builder, weights, _shared_by(builder, values, weights.sizes[1]), dtype=like.dtype)
+def mixed(builder: Builder, weights: Tensor, values: Tensor, dtype: DType) -> Tensor:
+    """The weighted sums of the values."""
+    return matmul(builder, weights, _shared_by(builder, values, weights.sizes[1]), dtype=dtype)
 
 
 def rotated(

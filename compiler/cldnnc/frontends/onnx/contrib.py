@@ -10,18 +10,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Any, get_args
 
 from onnx import helper
 from onnx.defs import OpSchema
 
-from cldnnc.frontends.onnx.registry import Lowering, Operator
+from cldnnc.frontends.onnx.registry import Call, Lowering, Operator
 from cldnnc.frontends.onnx.tensors import ONNX_TYPES, type_name
 from cldnnc.ir.dtypes import DType
 
 MICROSOFT = "com.microsoft"
+_OPSET = 21  # whose meanings its operators share
 
 _FLOATS = [dtype for dtype in DType if dtype.is_float]
 # The inputs of a kind that is a capital letter must all have one type.
@@ -98,6 +99,12 @@ def _attribute(name: str, given: Any) -> OpSchema.Attribute:
         return OpSchema.Attribute(name, _ATTRIBUTE_TYPES[given], required=True)
     default = given[0] if isinstance(given, tuple) else given
     return OpSchema.Attribute(name, helper.make_attribute(name, default))
+
+
+def standard(call: Call, operator: str, version: int | None = None, **attributes: Any) -> Call:
+    """The call as the lowering of one of ONNX's operators expects it, for its first output."""
+    settings = {**call.attributes, **attributes}
+    return replace(call, operator=operator, version=version or _OPSET, attributes=settings, output_count=1)
 
 
 DECLARATIONS: dict[tuple[str, str], Declaration] = {}

@@ -25,7 +25,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _TYPE_STRINGS = {dtype: f"tensor({type_name(code)})" for dtype, code in ONNX_TYPES.items()}
 _OPTION = OpSchema.FormalParameterOption
 _PROCESSOR_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
-_PROCESSOR_OPERATORS = ("NhwcConv", "NhwcFusedConv", "NhwcMaxPool", "QLinearConv", "EPContext")
+_PROCESSOR_OPERATORS = ("NhwcFusedConv", "NhwcMaxPool", "QLinearConv", "EPContext")
 _FOR_ONE_PROCESSOR = (
     "ONNX Runtime's optimiser wrote this for one kind of processor; "
     "compile the original model, or save it again at the level ORT_ENABLE_EXTENDED or below"

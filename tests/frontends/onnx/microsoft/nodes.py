@@ -1,8 +1,14 @@
 """Models of one of ONNX Runtime's own operators."""
 
+from copy import deepcopy
+
+import numpy as np
 from onnx import helper
 
-from tests.frontends.onnx.models import one_node
+from cldnnc.frontends.onnx import read
+from cldnnc.frontends.source import Specialization
+from tests.frontends import ranged
+from tests.frontends.onnx.models import assert_same, in_numpy, in_onnx_runtime, lowered, one_node
 
 
 def contrib_node(operator, inputs, fed=(0,), outputs=1, domain="com.microsoft", **attributes):
@@ -28,3 +34,24 @@ def with_axes(model, **axes):
 def spelled(dims):
     """As `cldnnc.compile` takes them."""
     return {name: size if isinstance(size, int) else str(size) for name, size in dims.items()}
+
+
+def assert_near(results, expected, tolerance=1e-5):
+    """As `assert_same`, but a value of 8 bits may round to the next step."""
+    for name, value in expected.items():
+        if value.dtype.itemsize == 1 and results[name].dtype == value.dtype:
+            assert np.abs(results[name].astype(int) - value).max() <= 1, name
+            assert np.mean(results[name] != value) < 0.1, name
+            results = {**results, name: value}
+    assert_same(results, expected, tolerance)
+
+
+def check_sizes(model, feeds, expected=None, tolerance=1e-5):
+    """With fixed shapes, and with every axis that can be as a range, whose rest holds NaN."""
+    expected = expected or in_onnx_runtime(model, feeds)
+    assert_near(in_numpy(model, feeds), expected, tolerance)
+    free = with_axes(deepcopy(model), **{name: " ".join(f"{name}_{at}" for at in range(9)) for name in feeds})
+    spec = Specialization(shapes={name: value.shape for name, value in feeds.items()})
+    shapes, refused = ranged.widest(read(free), spec)
+    assert "in0[0]" not in refused, refused
+    assert_near(ranged.in_numpy(lowered(free, shapes=shapes)).run(feeds), expected, tolerance)

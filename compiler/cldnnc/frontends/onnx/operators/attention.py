@@ -75,7 +75,7 @@ def attention(
     bias = _bias(call, scores.sizes, mask, past_key.sizes[2] if past_key else 0, lengths)
     biased = builder.elementwise(Expr.__add__, capped, bias, dtype=scores.dtype) if bias else capped
     weights = reductions.softmax(builder, biased, [3])
-    result = steps.mixed(builder, weights, values, query)
+    result = steps.mixed(builder, weights, values, query.dtype)
 
     if bias and (mask or lengths or call.get("left_window_size", -1) >= 0):
         # A query that sees no key gives zeros. Mending the result, not the weights, keeps attention fusable.

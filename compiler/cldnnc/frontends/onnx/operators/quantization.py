@@ -131,7 +131,7 @@ def dynamic_quantize(call: Call, x: Tensor) -> list[Tensor]:
     return [result, scale, zero]
 
 
-def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tensor:
+def spread_along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tensor:
     """A scale or zero point that broadcasts to `target`. A vector runs along the negative `axis`."""
     if values.size == 1:
         return views.reshape(builder, values, ())
@@ -143,10 +143,10 @@ def _along(builder: Builder, values: Tensor, target: Tensor, axis: int) -> Tenso
 
 def _zero_along(call: Call, zero: Tensor | None, target: Tensor, axis: int) -> Tensor | None:
     zero = _nonzero(call, zero)
-    return zero and _along(call.builder, zero, target, axis)
+    return zero and spread_along(call.builder, zero, target, axis)
 
 
-def _requantized(builder: Builder, sums: Tensor, scales: list[Tensor], zero: Tensor) -> Tensor:
+def requantized(builder: Builder, sums: Tensor, scales: list[Tensor], zero: Tensor) -> Tensor:
     ratio = builder.elementwise(lambda left, right, result: left * right / result, *scales, dtype=DType.f32)
     return builder.elementwise(
         lambda total, by, at: _quantized(total * by, at, zero.dtype), sums, ratio, zero
@@ -166,9 +166,9 @@ def linear_matmul(call: Call, *inputs: Tensor) -> Tensor:
     left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = inputs
     builder, sums = call.builder, integer_matmul(call, left, right, left_zero, right_zero)
     scales = [
-        _along(builder, s, sums, axis) for s, axis in ((left_scale, -2), (right_scale, -1), (scale, -2))
+        spread_along(builder, s, sums, axis) for s, axis in ((left_scale, -2), (right_scale, -1), (scale, -2))
     ]
-    return _requantized(builder, sums, scales, _along(builder, zero, sums, -2))
+    return requantized(builder, sums, scales, spread_along(builder, zero, sums, -2))
 
 
 @operator("ConvInteger", auto_pad=AUTO_PADS)
@@ -186,6 +186,6 @@ def linear_conv(call: Call, *inputs: Tensor) -> Tensor:
     builder, sums = call.builder, integer_conv(call, x, weights, x_zero, weight_zero)
     sums = add_per_feature(builder, sums, bias[0] if bias else None)
     *scales, zero = (
-        _along(builder, values, sums, 1 - x.rank) for values in (x_scale, weight_scale, scale, zero)
+        spread_along(builder, values, sums, 1 - x.rank) for values in (x_scale, weight_scale, scale, zero)
     )
-    return _requantized(builder, sums, scales, zero)
+    return requantized(builder, sums, scales, zero)

@@ -1,11 +1,11 @@
 """GroupQueryAttention: one layer's attention in a language model, with its cache and its rotary embedding."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import attention, reductions, views
-from cldnnc.frontends.onnx.contrib import contrib
+from cldnnc.frontends.onnx.contrib import contrib, standard
 from cldnnc.frontends.onnx.operators.normalization import rms_norm
 from cldnnc.frontends.onnx.registry import Call, single
 from cldnnc.frontends.shapes import broadcast_load
@@ -173,8 +173,8 @@ def _softmax_with_sink(builder: Builder, scores: Tensor, sinks: Tensor | None) -
 
 
 def _head_norm(call: Call, x: Tensor, gain: Tensor | None, epsilon: str) -> Tensor:
-    settings = {"axis": -1, "epsilon": call.get(epsilon, call["qk_norm_epsilon"])}
-    return rms_norm(replace(call, attributes=settings), x, gain) if gain else x
+    plain = standard(call, "RMSNormalization", axis=-1, epsilon=call.get(epsilon, call["qk_norm_epsilon"]))
+    return rms_norm(plain, x, gain) if gain else x
 
 
 @contrib(
@@ -223,5 +223,5 @@ def grouped_attention(
         weights = _softmax_with_sink(builder, scores, head_sink)
     else:
         weights = reductions.softmax(builder, scores, [3])
-    result = attention.mixed(builder, weights, cache.filled(builder, values), query)
+    result = attention.mixed(builder, weights, cache.filled(builder, values), query.dtype)
     return [attention.heads_joined(builder, _without_blind_rows(call, result, cache)), keys, values]

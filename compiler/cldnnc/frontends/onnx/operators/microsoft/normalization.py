@@ -1,10 +1,11 @@
-"""Layer norms, with the sums that ONNX Runtime fuses into them."""
+"""Normalisations, with the sums that ONNX Runtime fuses into them."""
 
 from dataclasses import replace
 
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.contrib import contrib
-from cldnnc.frontends.onnx.operators.normalization import layer_norm, rms_normalized
+from cldnnc.frontends.onnx.contrib import contrib, standard
+from cldnnc.frontends.onnx.operators.microsoft.products import channels_first, channels_last
+from cldnnc.frontends.onnx.operators.normalization import group_norm, layer_norm, rms_normalized
 from cldnnc.frontends.onnx.registry import Call
 from cldnnc.frontends.onnx.tensors import dtype_of
 from cldnnc.ir import functions as fn
@@ -26,7 +27,7 @@ def simplified_norm(call: Call, x: Tensor, scale: Tensor) -> list[Tensor]:
 
 
 def _of_rows(call: Call) -> Call:
-    return replace(call, attributes={**call.attributes, "axis": -1, "stash_type": 1}, output_count=3)
+    return replace(standard(call, "LayerNormalization", axis=-1, stash_type=1), output_count=3)
 
 
 def _sum(call: Call, x: Tensor, *others: Tensor | None) -> Tensor:
@@ -53,3 +54,28 @@ def skip_simplified_norm(
     result, factor = rms_normalized(_of_rows(call), total, gamma)
     mean = call.builder.compute(factor.sizes, DType.f32, lambda _: fn.constant(0, DType.f32))
     return [result, mean, views.convert(call.builder, factor, DType.f32), total]
+
+
+def _group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, dtype: DType) -> Tensor:
+    plain, is_last = standard(call, "GroupNormalization", num_groups=call["groups"]), call["channels_last"]
+    result = group_norm(plain, channels_first(call, x) if is_last else x, gamma, beta)
+    result = call.builder.elementwise(
+        lambda value: value * fn.sigmoid(value) if call["activation"] else value, result, dtype=dtype
+    )
+    return channels_last(call, result) if is_last else result
+
+
+@contrib("GroupNorm", "T float float", groups=int, activation=(0, 1), channels_last=1, epsilon=1e-5)
+def activated_group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return _group_norm(call, x, gamma, beta, x.dtype)
+
+
+@contrib(
+    "SkipGroupNorm", "T float float T T", outputs=2, groups=int, activation=(0, 1), channels_last=(1,),
+    epsilon=1e-5,
+)  # fmt: skip
+def skip_group_norm(
+    call: Call, x: Tensor, gamma: Tensor, beta: Tensor, skip: Tensor, bias: Tensor | None = None
+) -> list[Tensor]:
+    total = _sum(call, x, views.with_new_axes(call.builder, skip, (1, 2)) if skip.rank == 2 else skip, bias)
+    return [_group_norm(call, total, gamma, beta, x.dtype), views.convert(call.builder, total, x.dtype)]
