@@ -4,14 +4,7 @@ import runpy
 
 import pytest
 
-from cldnnc import CompileError
 from tests.frontends.onnx.models import assert_same, check, in_onnx_runtime, on_device, relative_error
-
-# These need ONNX Runtime's own operators.
-REFUSED = {
-    "contrib_fused_products", "contrib_bert_layer",
-    "contrib_quantized",
-}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -38,15 +31,11 @@ def test_on_the_device(faults, target, subtests):
                 assert_same(results, expected)
 
 
-def test_the_second_set_is_right_or_refused(cases, target, subtests):
+def test_the_second_set(cases, target, subtests):
     module = runpy.run_path(str(cases / "onnx_faults_2.py"))
     for name, case in module["CASES"].items():
         options = {"target": target, "precision": "f16" if case.f16 else "native"}
         options["shapes"] = {key: array.shape for key, array in case.inputs.items()}
         with subtests.test(name):
-            try:
-                results = on_device(case.model, case.inputs, **options)
-            except CompileError:
-                assert name in REFUSED
-            else:
-                assert not module["mismatch"](case, results, in_onnx_runtime(case.model, case.inputs))
+            results = on_device(case.model, case.inputs, **options)
+            assert not module["mismatch"](case, results, in_onnx_runtime(case.model, case.inputs))
