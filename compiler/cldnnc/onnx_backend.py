@@ -20,8 +20,9 @@ from cldnnc.api import arguments
 from cldnnc.errors import CompileError
 from cldnnc.frontends.onnx import read
 from cldnnc.frontends.onnx.errors import NeedsInputsError
+from cldnnc.frontends.onnx.tensors import FOUR_BIT
 from cldnnc.frontends.source import Range, Specialization
-from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.dtypes import Array
 
 __all__ = ["CldnncBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -30,9 +31,16 @@ _Build = Callable[[Specialization], _Run]
 
 
 def _as_declared(values: Array, output: onnx.ValueInfoProto) -> Array:
-    """The runtime gives bf16 as f32."""
-    is_bf16 = output.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
-    return values.astype(DType.bf16.numpy) if is_bf16 else values
+    """The runtime gives bf16 as f32, and 4-bit integers in 8 bits."""
+    code = output.type.tensor_type.elem_type
+    is_widened = code == onnx.TensorProto.BFLOAT16 or code in FOUR_BIT
+    return values.astype(helper.tensor_dtype_to_np_dtype(code)) if is_widened else values
+
+
+def _as_taken(value: Any) -> Array:
+    array = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    codes = (code for code in FOUR_BIT if helper.tensor_dtype_to_np_dtype(code) == array.dtype)
+    return next((array.astype(FOUR_BIT[code].numpy) for code in codes), array)
 
 
 class _Prepared(BackendRep):
@@ -76,10 +84,7 @@ class _Prepared(BackendRep):
             is_sequence = isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
             if value is None or is_sequence:
                 raise CompileError(f"input {name!r}: only tensors are supported, not sequences or optionals")
-        return {
-            name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-            for name, value in inputs.items()
-        }
+        return {name: _as_taken(value) for name, value in inputs.items()}
 
     def _variable(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return {name: value for name, value in feeds.items() if name not in self._constants}
