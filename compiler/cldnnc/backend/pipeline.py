@@ -7,6 +7,7 @@ from functools import partial
 from cldnnc.backend.codegen.kernel import FaultSlot
 from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.dispatches import Dispatch, choose_dispatches
+from cldnnc.backend.kernels.tied import tied_readers
 from cldnnc.backend.kernels.zeros import densities
 from cldnnc.backend.layouts.compact import with_compact_ports
 from cldnnc.backend.layouts.placement import place_tensors
@@ -110,6 +111,7 @@ def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
 
 def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence[Golden] = ()) -> Plan:
     """`interface` has the ports as the graph had them before it was laid out."""
+    laid_out = _with_tied_weights(laid_out)
     context = laid_out.context
     dispatches, arena = arrange(laid_out)
     plan = Assembler(laid_out.graph, laid_out.ports, dispatches, arena, context, pool).plan(interface.dims)
@@ -135,6 +137,14 @@ def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence
         other_bytes += sum(state.size for state in plan.states) + sum(entry.size for entry in plan.packed)
         check_memory_limit(arena, other_bytes, context.options.max_memory)
     return plan
+
+
+def _with_tied_weights(laid_out: LaidOut) -> LaidOut:
+    context = laid_out.context
+    readers = tied_readers(laid_out.nodes, context)
+    persistent = frozenset(readers.get(node, node) for node in context.persistent)
+    nodes = [readers.get(node, node) for node in laid_out.nodes]
+    return replace(laid_out, nodes=nodes, context=replace(context, persistent=persistent))
 
 
 def _boundary(graph: Graph, ports: Ports) -> Boundary:
