@@ -14,6 +14,7 @@ import multiprocessing
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ TOLERANCES = {"native": 1e-4, "tf32": 1e-2, "f16": 2e-2}
 ROUNDS, RUNS = 7, 20
 
 Run = Callable[[], object]
+Measure = Callable[[], dict[str, Any]]
 
 
 class Case(NamedTuple):
@@ -90,11 +92,12 @@ def milliseconds(runs: dict[str, Run]) -> dict[str, float]:
     return {name: round(median(rounds), 4) for name, rounds in times.items()}
 
 
-def prepare(case: Case, options: argparse.Namespace) -> Callable[[], dict[str, Any]]:
+def prepare(text: str, options: argparse.Namespace) -> Measure:
     """Builds and checks both sides, and returns the function that times them."""
     import torch
     import torch._inductor.config
 
+    case = Case(*text.split(":"))
     torch.set_num_threads(2)
     torch.backends.cudnn.allow_tf32 = False
     path = models.export(case.name, int(case.batch))
@@ -132,10 +135,10 @@ def prepare(case: Case, options: argparse.Namespace) -> Callable[[], dict[str, A
     return measure
 
 
-def work(text: str, options: argparse.Namespace, ready: Any, turn: Any, results: Any) -> None:
+def work(text: str, prepared: Callable[[str], Measure], ready: Any, turn: Any, results: Any) -> None:
     try:
         try:
-            measure = prepare(Case(*text.split(":")), options)
+            measure = prepared(text)
         finally:
             ready.wait()
         with turn:
@@ -145,23 +148,29 @@ def work(text: str, options: argparse.Namespace, ready: Any, turn: Any, results:
     ready.wait()  # a process that exits disturbs the others' timing
 
 
+def in_turns(prepared: Callable[[str], Measure], cases: list[str]) -> dict[str, dict[str, Any]]:
+    """Prepares the cases side by side, measures one at a time, and prints what each found."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager:
+        shared = (prepared, manager.Barrier(len(cases), timeout=1800), manager.Lock(), manager.dict())
+        processes = [context.Process(target=work, args=(text, *shared)) for text in cases]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join()
+        results = {text: shared[-1].get(text, {"right": False}) for text in cases}
+    for text, found in results.items():
+        print(text, found)
+    return results
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--no-peer", action="store_true", help="time cldnnc alone")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager:
-        shared = (options, manager.Barrier(len(options.cases), timeout=1800), manager.Lock(), manager.dict())
-        processes = [context.Process(target=work, args=(text, *shared)) for text in options.cases]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-        results = {text: shared[-1].get(text, {"right": False}) for text in options.cases}
-    for text, found in results.items():
-        print(text, found)
+    results = in_turns(partial(prepare, options=options), options.cases)
     if options.json:
         options.json.write_text(json.dumps(results))
     return 0 if all(found["right"] for found in results.values()) else 1
