@@ -15,6 +15,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
+from tests.support.blocks import seeded_blocks
 from tests.support.gpu import pinned, runnable
 from tests.support.graphs import check, run
 from tests.support.layers import Net
@@ -93,6 +94,16 @@ def attention(net):
     return linear.matmul(net, reductions.softmax(net, scores, [2]), net.image(1, 21, 8, name="value"))
 
 
+def one_query(net):
+    scores = linear.matmul(net, net.image(1, 1, 24), net.image(1, 24, 21, name="key"))
+    return linear.matmul(net, reductions.softmax(net, scores, [2]), net.image(1, 21, 8, name="value"))
+
+
+def normed_row(net):
+    weights, _ = seeded_blocks(net.rng, 200, 83, has_zeros=True)
+    return net.dense(linear.block_matmul(net, net.layer_norm(net.image(1, 200)), weights, 83), 51)
+
+
 def varying_images(net, channels):
     return net.bounded_image(
         *map(net.sizing.range, "bchw", (0, channels, 1, 1), (2, channels, 5, 7), (1, channels, 3, 4))
@@ -148,6 +159,7 @@ SAMPLES = {
         Sample(many_updates),
         Sample(convolution, "fma_tiles"),
         Sample(depthwise, "strips"),
+        Sample(normed_row, "gemv"),
     ],
     "cpu-avx2": [
         *_SIMPLE,
@@ -162,6 +174,7 @@ SAMPLES = {
         Sample(dense, "tensor_tiles", "f16"),
         Sample(dense, "tensor_warps", "f16"),
         Sample(attention, "attention", "f16"),
+        Sample(one_query, "query_attention"),
     ],
     "nvidia-sm90": [Sample(square_convolution, "tensor_windows", "f16")],
 }

@@ -69,6 +69,20 @@ def test_norms_and_gates_are_part_of_their_products(target, seed):
     assert templates(check(graph, target, **pinned(graph, target, "gemv", seed))) == ["gemv"] * 3
 
 
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("generic", "native"), pytest.param("nvidia-sm80", "f16", marks=slow_without_a_gpu)],
+)
+def test_many_rows_take_weights_in_blocks_too(target, precision):
+    net, target = Net(), runnable(target)
+    graph, template = (
+        net.done(in_blocks(net, net.image(70, 96), 50)),
+        "tensor_tiles" if target.matrix_instruction else "fma_tiles",
+    )
+    plan = check(graph, target, **pinned(graph, target, template, precision=precision, persistent=False))
+    assert template in templates(plan)
+
+
 def test_a_fused_product_has_simple_kernels_too():
     net = Net()
     graph = net.done(gated_layer(net, net.image(2, 128), 160, net.dense))

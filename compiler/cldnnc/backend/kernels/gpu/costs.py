@@ -38,10 +38,6 @@ PRICES: dict[str, dict[str, float]] = {
         "local_column": 11.4, "wait_sum": 6.38, "wait_left": 44.8, "wait_window": 142, "wait_gather": 284,
         "wait_right": 59.4, "step": 240, "tile": 148, "byte": 0.000413,
     },
-    "gemv": {  # counted from its instructions, not fitted
-        "launch": 2800, "part": 3, "step": 30, "decoded": 10, "widened": 3, "term": 5, "exchange": 15,
-        "staged": 0.3, "wait": 150, "load": 10,
-    },
     "strips": {
         "launch": 3580, "own_load": 0.0102, "spread": 8.54e-05, "load": 0.191, "item": 0.0222,
         "term": 0.000216, "register": 0.0863, "byte": 0.000204,

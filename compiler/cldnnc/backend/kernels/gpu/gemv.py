@@ -10,7 +10,6 @@ from itertools import product as combinations
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext, Workload
-from cldnnc.backend.kernels.gpu.costs import PRICES
 from cldnnc.backend.kernels.gpu.gemv_weights import QUAD, WeightForm, weight_form, weight_pointers
 from cldnnc.backend.kernels.products import Product, as_product
 from cldnnc.backend.targets import Target
@@ -28,6 +27,11 @@ _MOST_AHEAD = 4  # steps whose weights are on their way: 64 KB for a work-group 
 _TABLE_BYTES = 12 << 10  # of local memory, that a persistent kernel may need for itself
 _FEWEST_WEIGHTS = 1 << 12
 _MOST_PREFETCHED_BYTES = 64 << 10
+# In nanoseconds, counted from the template's instructions and not fitted.
+_PRICES = {
+    "launch": 2800, "part": 3, "step": 30, "decoded": 10, "widened": 3, "term": 5, "exchange": 15,
+    "staged": 0.3, "wait": 150, "load": 10,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -136,10 +140,10 @@ def gemv_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         return
     for tiling in _tilings(product, form, len(products), context):
         if tiling.is_staged or not op.sums:
-            seconds = tiling.workload().seconds(PRICES["gemv"])
+            seconds = tiling.workload().seconds(_PRICES)
             parameters = {name: getattr(tiling, name) for name in ("rows", "lanes", "rounds")}
             build = partial(_build, node, op, products, context, tiling)
-            yield Candidate("gemv", parameters, seconds, build, tiling.workload)
+            yield Candidate("gemv", parameters, seconds, build)
 
 
 def _tilings(

@@ -17,6 +17,7 @@ from cldnnc.backend.kernels.gpu.tensor_windows import window_candidates
 from cldnnc.backend.kernels.products import Product, as_product, padded
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import blocks_of
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.sizes import Sizes, largest
@@ -24,6 +25,7 @@ from cldnnc.ir.sizes import Sizes, largest
 # Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
 _FEWEST_COLUMNS = 4
 _FEWEST_PRODUCTS = 1 << 12
+_DECODING_SECONDS = 1.5e-12  # for each weight
 
 
 def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
@@ -37,8 +39,11 @@ def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         dtype = operand_type(list(op.expressions()), context)
         if dtype and (product := _worth_tiles(_with_pixels_as_features(node))):
             sizes = sizes_of(product, dtype, target, is_persistent)
+            # Weights in blocks first pass through scratch memory, by a kernel of their own.
+            decoding = target.launch_seconds / 2 + product.depth * product.columns * _DECODING_SECONDS
             for offer in (tile_candidates, warp_candidates, window_candidates):
-                yield from offer(product, sizes, context)
+                for item in offer(product, sizes, context):
+                    yield replace(item, seconds=item.seconds + decoding) if blocks_of(op) else item
         elif (product := _worth_tiles(node)) and product.weights.value.dtype.size == 4:
             sizes = sizes_of(product, product.weights.value.dtype, target, is_persistent)
             yield from fma_candidates(product, sizes, context)
