@@ -19,11 +19,11 @@ from tests.support.layers import Net
 pytestmark = pytest.mark.usefixtures("on_a_cpu")
 
 # Depth, columns, bits, block, whether there are zero points, and the type of the scales.
-_FORMS = [(1088, 48, 4, 32, False, np.float16), (70, 19, 8, 16, True, np.float32)]
+_FORMS = [(1088, 48, 4, 32, False, np.float16), (70, 775, 8, 16, True, np.float32)]
 _MORE_FORMS = [
     (1100, 35, 4, 128, True, np.float32),
     (48, 3, 2, 48, False, np.float32),
-    (64, 16, 8, 64, False, np.float16),
+    (64, 590, 8, 64, False, np.float16),
     (20, 17, 4, 8, False, np.float32),
 ]
 

@@ -27,9 +27,12 @@ from cldnnc.ir.rewrite import memory_loads
 ROUNDED, EXACT = "cpu_blocks_rounded", "cpu_blocks"
 # Sums of 16 bits hold the products of this many 4-bit codes, 16 in each half: 16 * 15 * 127 < 2^15.
 _LONGEST_SPAN = 32
+_MOST_ROWS = 8  # of a strip
 _TILE_ROWS = 128
 _FEWEST_COLUMN_TILES = 48
-_TILE_PANELS = 8
+_TILE_BUNCHES = 4
+_MOST_STREAMS = 4
+_FEWEST_BUNCHES = 12  # for the cores to share
 _BYTE_PRODUCTS = 3  # for the time of one in f32
 
 
@@ -110,6 +113,13 @@ def _exact_rows(form: _Form, context: KernelContext) -> tuple[Expr, list[Kernel]
     return copy[product.row, 0], kernels
 
 
+def _streams(panels: int, abreast: int) -> int:
+    """The most that leave enough bunches, and repeat little work in the last."""
+    counts = range(_MOST_STREAMS, 0, -abreast)
+    fitting = (x for x in counts if panels >= _FEWEST_BUNCHES * x and 16 * (-panels % x) <= panels)
+    return next(fitting, abreast)
+
+
 def _kernels(form: _Form, context: KernelContext) -> list[Kernel]:
     product, weights, target = form.product, form.weights, context.target
     if form.is_rounded:
@@ -119,18 +129,17 @@ def _kernels(form: _Form, context: KernelContext) -> list[Kernel]:
     else:
         first, before = _exact_rows(form, context)
     vectors = max(2, PANEL // target.vector_width)
-    # Rounded sums take a register for their integers, and leave their floats to the first cache if need be.
-    height = min(8, (target.vector_registers - vectors - 1) // vectors)
-    height = (6 if height == 8 else 4) if form.is_rounded else height
+    height = min(_MOST_ROWS, (target.vector_registers - vectors - 1) // vectors)
     panel = machine.Panel(target, target.vector_width, vectors, height)
     span_bytes = form.span * panel.columns * (1 if form.is_rounded else 4)
     chunks = ceil_div(form.spans * span_bytes, target.l1_bytes // 2)
-    strips, panels = sz.ceiling(product.row_count, height), ceil_div(product.columns, panel.columns)
+    streams = _streams(ceil_div(product.columns, PANEL), panel.columns // PANEL)
+    strips, bunches = sz.ceiling(product.row_count, height), ceil_div(product.columns, PANEL * streams)
     tile_strips = ceil_div(_TILE_ROWS, height)
     row_tiles = ceil_div(max(1, sz.typical(strips)), tile_strips)
-    column_tiles = max(min(panels, _FEWEST_COLUMN_TILES), panels // _TILE_PANELS)
+    column_tiles = max(min(bunches, _FEWEST_COLUMN_TILES), bunches // _TILE_BUNCHES)
     grid = CpuGrid(
-        1, TiledAxis("panel", panels, column_tiles), TiledAxis("strip", strips, row_tiles, tile_strips)
+        1, TiledAxis("bunch", bunches, column_tiles), TiledAxis("strip", strips, row_tiles, tile_strips)
     )
     builder = context.builder()
     kernel = grid.kernel(
@@ -139,6 +148,7 @@ def _kernels(form: _Form, context: KernelContext) -> list[Kernel]:
         {},
         form=form,
         panel=panel,
+        streams=streams,
         chunk=ceil_div(form.spans, chunks),
         nest=LoopNest((Loop(f"count * {form.span // 4}", 4),), (0, 1, 2, 3), range(1)),
         source=builder.pointer("source", first, ("row",)),
