@@ -7,6 +7,7 @@ _BYTES_PER_CYCLE = 8
 # Their work grows faster than their output, and is not in vectors.
 _SERIAL_TEMPLATES = ("sort_runs", "sort_merge", "suppress", "scatter_sorted")
 _SERIAL_FACTOR = 64
+_PIECE_CYCLES = 6000
 
 
 def launch_cycles(dispatch: Dispatch, bytes_moved: int, context: KernelContext) -> list[int]:
@@ -19,6 +20,10 @@ def launch_cycles(dispatch: Dispatch, bytes_moved: int, context: KernelContext) 
     for kernel in kernels:
         if kernel.custom_launch:
             cycles.append(0)
+        elif kernel.template == "cpu_few_queries":  # its node's work is that of the most queries
+            cycles.append(kernel.most_groups * _PIECE_CYCLES)
+        elif kernel.template == "cpu_join_pieces":
+            cycles.append(kernel.tiles * _PIECE_CYCLES // 4)
         elif is_tuned and not kernel.most_groups:  # it stages an operand
             written = sum(context.storage.nbytes(item.tensor) for item in kernel.arguments if item.written)
             cycles.append(3 * written // _BYTES_PER_CYCLE + 1)

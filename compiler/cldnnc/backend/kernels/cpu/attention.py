@@ -2,22 +2,30 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from cldnnc.backend.codegen.body import INT_MAX, lanes
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.few_queries import (
+    MOST_QUERIES,
+    few_queries_kernels,
+    few_queries_seconds,
+    suits,
+)
 from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
 from cldnnc.backend.kernels.cpu.loops import Loop, LoopNest, nest
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Const, Expr, Result
 from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, variable
+from cldnnc.ir.rewrite import walk
 
 _FEWEST_QUERIES = 4
 _MOST_KEYS = 256  # in one chunk
@@ -37,9 +45,14 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
     heads, (size, length) = math.prod(leading), op.key.shape[-2:]
     if any(item.value.dtype is not DType.f32 for item in (op.query, op.key, op.value, op.score)):
         return
-    if queries < _FEWEST_QUERIES or not 0 < min(size, length) <= max(heads * queries, length) < INT_MAX // 16:
+    if not 0 < min(size, length) <= max(heads * queries, length) < INT_MAX // 16:
         return
     if not sz.is_fixed((op.key.sizes[-2], node.output.sizes[-1])):
+        return
+    if queries <= MOST_QUERIES and suits(op, context):
+        build = partial(few_queries_kernels, node, op, context)
+        yield Candidate("cpu_few_queries", {}, few_queries_seconds(node, op, context), build)
+    if queries < _FEWEST_QUERIES:
         return
     *leading, queries, length = (max(1, sz.typical(x)) for x in (*node.output.sizes[:-1], op.key.sizes[-1]))
     heads, target, panel = math.prod(leading), context.target, _panel(node, context)
@@ -56,8 +69,30 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
             target, cycles * machine.imbalance(panels, query_tiles), heads * query_tiles
         )
         tiling = _Tiling(query_tiles, keys, height)
-        build = partial(_kernels, node, op, context, tiling)
+        build = partial(_tiers, node, op, context, tiling)
         yield Candidate("cpu_attention", asdict(tiling), seconds, build)
+
+
+def _tiers(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
+    """Where a few queries may meet many keys, such runs have kernels of their own."""
+    queries = node.output.sizes[-2]
+    is_wide = sz.lowest(queries) <= MOST_QUERIES < sz.highest(queries)
+    if not is_wide or sz.same(queries, op.key.sizes[-1]) or not suits(op, context):
+        return _kernels(node, op, context, tiling)
+    are_many = sz.minimum(sz.maximum(queries - MOST_QUERIES, 0), 1)
+    few = few_queries_kernels(node, op, replace(context, gate=1 - are_many))
+    return [*few, *_kernels(node, op, replace(context, gate=are_many), tiling)]
+
+
+def _visible(score: Expr) -> Expr | None:
+    """Where a score is not masked, if that can be told without it."""
+    if not isinstance(score, Apply) or score.function != "where":
+        return None
+    condition, *choices = score.arguments
+    if any(isinstance(expr, Result) for expr in walk([condition])):
+        return None
+    then, otherwise = (isinstance(x, Const) and x.value == -math.inf for x in choices)
+    return condition if otherwise else ~condition if then else None
 
 
 def _panel(node: Node, context: KernelContext) -> machine.Panel:
@@ -81,9 +116,11 @@ def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Til
     head, key = unflat(variable("head", math.prod(leading)), heads), variable("key", length)
     query = vectors(panels * panel.columns, panel.width).clamp(queries)
     written = (*head, variable("query", queries), vectors(features, value_width))
-    asked = op.query.at((*head, query, variable("term", size)))
+    asked = op.query.at((*head, written[-2], vectors(size, key_width)))
     mixing = nest([Loop(tiling.keys, features)], panel, 4, 1)
-    if op.key.sizes[-1] != length:  # the template counts the strips of keys that are there
+    score = op.score.at((*head, query, key))
+    visible = _visible(score)
+    if visible is not None or op.key.sizes[-1] != length:  # the template counts the strips of keys
         offsets = tuple(range(0, tiling.height * features, features))
         mixing = LoopNest((Loop("key_strips", tiling.height * features),), offsets, range(0))
     by_key = ("head", "key", "part")
@@ -103,12 +140,11 @@ def _kernels(node: Node, op: ops.Attention, context: KernelContext, tiling: _Til
         mixing=mixing,
         query_count=query_count,
         key_count=op.key.sizes[-1],
-        read_query=builder.reader("query", asked, ("head", "part", "term"), panel.width),
+        read_query=builder.reader("query", asked, ("head", "query", "part"), key_width),
         read_key=builder.reader("key", op.key.at((*head, vectors(size, key_width), key)), by_key, key_width),
         read_value=builder.reader("value", op.value.at((*head, key, written[-1])), by_key, value_width),
-        score=builder.reader(
-            "score", op.score.at((*head, query, key)), by_key, panel.width, [(DType.f32, panel.width)]
-        ),
+        score=builder.reader("score", score, by_key, panel.width, [(DType.f32, panel.width)]),
+        visible=None if visible is None else builder.reader("visible", visible, by_key, panel.width),
         store=builder.epilogue(
             "store", node, written, ("head", "query", "part"), value_width, [(DType.f32, value_width)]
         ),
