@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 class InstructionSet:
     architecture: str
     features: tuple[str, ...] = ()  # as clang and the runtimes name them
+    dot_feature: str = ""  # that sums bytes faster. A plan that does so gets a further image with it.
 
 
 _X86 = InstructionSet("x86-64")
 _X86_AVX2 = InstructionSet(
     "x86-64", ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 )
-_X86_AVX512 = InstructionSet("x86-64", (*_X86_AVX2.features, "avx512f", "avx512vl", "avx512bw", "avx512dq"))
+_X86_AVX512 = InstructionSet(
+    "x86-64", (*_X86_AVX2.features, "avx512f", "avx512vl", "avx512bw", "avx512dq"), "avx512vnni"
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ TARGETS = {
             name="cpu-neon",
             vector_width=4,
             vector_registers=32,
-            instruction_sets=(InstructionSet("aarch64"),),
+            instruction_sets=(InstructionSet("aarch64", (), "dotprod"),),
         ),
         _SM80,
         replace(

@@ -9,31 +9,35 @@
 
 #include "system/threads.h"
 
-enum { LEAF_1_ECX, LEAF_7_EBX };
+enum { LEAF_1_ECX, LEAF_7_EBX, LEAF_7_ECX };
 /* The bits of XCR0 by which the system says that it saves those registers. */
 enum { YMM = 0x06, ZMM = 0xe6 };
 enum { PCLMULQDQ_BIT = 1, OSXSAVE_BIT = 27 };
 
 static const struct {
-    char name[9];
+    char name[11];
     unsigned char word, bit, registers;
 } features[] = {
     {"sse3", LEAF_1_ECX, 0, 0},        {"ssse3", LEAF_1_ECX, 9, 0},       {"fma", LEAF_1_ECX, 12, YMM},
     {"sse4.1", LEAF_1_ECX, 19, 0},     {"sse4.2", LEAF_1_ECX, 20, 0},     {"popcnt", LEAF_1_ECX, 23, 0},
     {"avx", LEAF_1_ECX, 28, YMM},      {"f16c", LEAF_1_ECX, 29, YMM},     {"bmi", LEAF_7_EBX, 3, 0},
     {"avx2", LEAF_7_EBX, 5, YMM},      {"bmi2", LEAF_7_EBX, 8, 0},        {"avx512f", LEAF_7_EBX, 16, ZMM},
-    {"avx512dq", LEAF_7_EBX, 17, ZMM}, {"avx512bw", LEAF_7_EBX, 30, ZMM}, {"avx512vl", LEAF_7_EBX, 31, ZMM}};
+    {"avx512dq", LEAF_7_EBX, 17, ZMM}, {"avx512bw", LEAF_7_EBX, 30, ZMM}, {"avx512vl", LEAF_7_EBX, 31, ZMM},
+    {"avx512vnni", LEAF_7_ECX, 11, ZMM}};
 
 typedef struct identity {
     bool is_known;
-    uint32_t words[2], registers;
+    uint32_t words[3], registers;
     char name[49];
 } identity;
 
 static void identify(identity *result) {
     unsigned a, b, c, d, brand[12];
     if (__get_cpuid(1, &a, &b, &c, &d)) result->words[LEAF_1_ECX] = c;
-    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) result->words[LEAF_7_EBX] = b;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+        result->words[LEAF_7_EBX] = b;
+        result->words[LEAF_7_ECX] = c;
+    }
     if (result->words[LEAF_1_ECX] >> OSXSAVE_BIT & 1) /* without which xgetbv is itself illegal */
         __asm__ volatile("xgetbv" : "=a"(result->registers), "=d"(d) : "c"(0));
     memset(brand, 0, sizeof brand);
@@ -96,15 +100,22 @@ bool processor_speeds_crc(void) { return true; }
 bool processor_speeds_crc(void) { return false; }
 #endif
 
+#if defined(__aarch64__) && defined(__linux__)
+enum { ASIMDDP_BIT = 20 };
+
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) >> ASIMDDP_BIT & 1; }
+#elif defined(__ARM_FEATURE_DOTPROD)
+static bool has_dot_product(void) { return true; }
+#else
+static bool has_dot_product(void) { return false; }
+#endif
+
 const char *processor_name(void) { return PROCESSOR_ARCHITECTURE " processor"; }
 
 /* Every 64-bit Arm has NEON, so the format has no name for it. */
-bool processor_has(const char *feature) {
-    (void)feature;
-    return false;
-}
+bool processor_has(const char *feature) { return strcmp(feature, "dotprod") == 0 && has_dot_product(); }
 
-unsigned processor_features(void) { return 0; }
+unsigned processor_features(void) { return has_dot_product(); }
 
 unsigned processor_vector_width(void) { return 4; }
 

@@ -27,9 +27,11 @@ _FEATURES = {  # leaf, register, bit, state
     "popcnt": (1, _ECX, 23, 0), "bmi": (7, _EBX, 3, 0), "bmi2": (7, _EBX, 8, 0),
     "avx": (1, _ECX, 28, _YMM), "fma": (1, _ECX, 12, _YMM), "f16c": (1, _ECX, 29, _YMM),
     "avx2": (7, _EBX, 5, _YMM), "avx512f": (7, _EBX, 16, _ZMM), "avx512dq": (7, _EBX, 17, _ZMM),
-    "avx512bw": (7, _EBX, 30, _ZMM), "avx512vl": (7, _EBX, 31, _ZMM),
+    "avx512bw": (7, _EBX, 30, _ZMM), "avx512vl": (7, _EBX, 31, _ZMM), "avx512vnni": (7, _ECX, 11, _ZMM),
 }  # fmt: skip
-_WIDE = {name for name, (*_, state) in _FEATURES.items() if state == _ZMM}
+_WIDE = {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
 _NAME_LEAVES = range(0x80000002, 0x80000005)
 
 
@@ -42,6 +44,8 @@ def processor() -> Device:
             name, features = identity.name(), frozenset(identity.features())
         except DeviceError:  # loading a bundle then gives the cause, and GPUs stay usable
             pass
+    elif architecture == "aarch64" and _has_arm_dot_product():
+        features = frozenset({"dotprod"})
     return Device(
         name=name or f"{architecture} processor",
         platform="native",
@@ -64,6 +68,15 @@ def _architecture() -> str:
         machine = os.uname().machine
     name = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}.get(machine, machine)
     return name if sys.maxsize > 1 << 32 else f"32-bit {name}"
+
+
+def _has_arm_dot_product() -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
+    if sys.platform == "darwin":
+        return True  # every Mac with an Arm processor
+    ask = getattr(ctypes.CDLL(None), "getauxval", None)
+    return bool(ask and ask(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
 
 
 class _Identity:

@@ -12,14 +12,21 @@ import numpy as np
 import pytest
 
 import cldnnrt
+from cldnnc.backend.native.images import with_images
+from cldnnc.backend.options import Options
+from cldnnc.backend.targets import TARGETS
 from cldnnc.bundle import writer
+from cldnnc.frontends.lowering.linear import block_matmul
 from cldnnrt import targets
 from cldnnrt.container import Container
 from cldnnrt.native.processor import _FEATURES, processor
 from tests.frontends.onnx.models import assert_same, in_onnx_runtime
 from tests.runtime.native import bundles
+from tests.support.blocks import seeded_blocks
+from tests.support.graphs import planned
+from tests.support.layers import Net
 
-ALL = frozenset(_FEATURES)
+ALL = frozenset(_FEATURES) - {"avx512vnni"}
 AVX2 = frozenset(name for name in ALL if "512" not in name)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
@@ -42,6 +49,14 @@ def test_the_best_image_is_taken_of_those_that_lack_no_feature(target):
     assert chosen(target, frozenset()) == (narrow, set())
 
 
+@pytest.mark.parametrize(("target", "feature"), [("cpu-avx512", "avx512vnni"), ("cpu-neon", "dotprod")])
+def test_a_plan_that_sums_bytes_has_a_first_image_with_dot_instructions(target, feature):
+    net, own = Net(), replace(TARGETS[target], instruction_sets=TARGETS[target].instruction_sets[:1])
+    graph = net.done(block_matmul(net, net.image(1, 32), seeded_blocks(net.rng, 32, 16)[0], 16, True))
+    first, second = with_images(planned(graph, own, Options()), [own]).plans[0].images
+    assert first.features == (*second.features, feature)
+
+
 def test_arm_takes_its_own_target():
     assert chosen("portable", frozenset(), "aarch64") == ("cpu-neon", set())
 
@@ -49,8 +64,14 @@ def test_arm_takes_its_own_target():
 @on_x86
 def test_the_features_are_those_that_linux_found():
     flags = next(x for x in Path("/proc/cpuinfo").read_text().splitlines() if x.startswith("flags")).split()
-    spelling = {"sse3": "pni", "sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1"}
-    assert processor().features == {name for name in ALL if spelling.get(name, name) in flags}
+    spelling = {
+        "sse3": "pni",
+        "sse4.1": "sse4_1",
+        "sse4.2": "sse4_2",
+        "bmi": "bmi1",
+        "avx512vnni": "avx512_vnni",
+    }
+    assert processor().features == {name for name in _FEATURES if spelling.get(name, name) in flags}
 
 
 def test_a_bundle_for_another_architecture_is_refused():

@@ -1,12 +1,13 @@
 """Gives the plans of CPU targets their images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from cldnnc.backend.codegen.environment import environment, render
+from cldnnc.backend.kernels.cpu.blocks import ROUNDED
 from cldnnc.backend.native import toolchain
 from cldnnc.backend.native.custom import custom_entry, custom_object
 from cldnnc.backend.native.elf import ObjectFile
@@ -34,7 +35,7 @@ def with_images(contents: Contents, targets: Sequence[Target]) -> Contents:
     sets = {target.name: _instruction_sets(target, targets) for target in targets}
     launches: dict[_Unit, list[Launch]] = {}
     for plan in contents.plans:
-        for instruction_set in sets[plan.target]:
+        for instruction_set in _with_dot_features(sets[plan.target], plan):
             for launch in (*plan.launches, *plan.packing):
                 launches.setdefault(_Unit(launch.program, instruction_set), []).append(launch)
 
@@ -50,7 +51,10 @@ def with_images(contents: Contents, targets: Sequence[Target]) -> Contents:
         code, described = _link(plan, instruction_set, objects)
         return replace(described, blob=blobs.setdefault(code, len(contents.blobs) + len(blobs)))
 
-    plans = [replace(x, images=tuple(image(x, each) for each in sets[x.target])) for x in contents.plans]
+    plans = [
+        replace(x, images=tuple(image(x, each) for each in _with_dot_features(sets[x.target], x)))
+        for x in contents.plans
+    ]
     return replace(
         contents, plans=tuple(plans), blobs=(*contents.blobs, *(memoryview(code) for code in blobs))
     )
@@ -61,6 +65,14 @@ def _instruction_sets(target: Target, targets: Sequence[Target]) -> tuple[Instru
     served = {other.instruction_sets[0] for other in targets if other.instruction_sets}
     sets = target.instruction_sets
     return sets[: next((at for at, each in enumerate(sets) if at and each in served), len(sets))]
+
+
+def _with_dot_features(sets: Sequence[InstructionSet], plan: Plan) -> Iterator[InstructionSet]:
+    sums_bytes = any(launch.template == ROUNDED for launch in plan.launches)
+    for each in sets:
+        if sums_bytes and each.dot_feature:
+            yield InstructionSet(each.architecture, (*each.features, each.dot_feature))
+        yield each
 
 
 def _object(program: Program, launches: Sequence[Launch], instruction_set: InstructionSet) -> ObjectFile:

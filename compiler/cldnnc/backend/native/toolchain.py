@@ -28,7 +28,8 @@ class NativeError(CompileError):
 
 def compile_object(source: str, instruction_set: InstructionSet, options: Sequence[str]) -> bytes:
     """An ELF object file."""
-    flags = (*_ARCHITECTURES[instruction_set.architecture], *(f"-m{x}" for x in instruction_set.features))
+    form = "-march=armv8-a+{}" if instruction_set.architecture == "aarch64" else "-m{}"
+    flags = (*_ARCHITECTURES[instruction_set.architecture], *map(form.format, instruction_set.features))
     command = [_zig(), "clang", *_COMMON, *flags, *options, "-c", "-", "-o", "-"]
     try:
         # Without the user's environment, from which clang would take further options.
