@@ -265,9 +265,7 @@ def main() -> None:
         logits = rounds[-1][name][2]
         error = np.linalg.norm(logits - expected) / np.linalg.norm(expected)
         agreement = np.mean(logits.argmax(1) == expected.argmax(1))
-        print(
-            f"- Logits of {name} against {GENAI}'s: relative error {error:.3f}, {agreement:.0%} same first choices."
-        )
+        print(f"- Logits of {name} against {GENAI}'s: error {error:.3f}, {agreement:.0%} same first choices.")
         if not error <= tolerance:
             sys.exit(f"the logits of {name} are wrong")
     seconds = median(first_token_seconds(bundle, prompt) for _ in range(3))
@@ -276,12 +274,10 @@ def main() -> None:
     )
     source_bytes = sum(path.stat().st_size for path in chosen.genai.glob("model.onnx*"))
     print(
-        f"- The bundle has {bundle.stat().st_size / 1e6:.1f} MB, and the ONNX model {source_bytes / 1e6:.1f} MB."
+        f"- The bundle has {bundle.stat().st_size / 1e6:.1f} MB, and its source {source_bytes / 1e6:.1f} MB."
     )
     mapped, resident = memory_growth(ours, tokens[:512])
-    print(
-        f"- Over 512 tokens, mapped memory grows by {mapped / 1e6:.1f} MB, and resident by {resident / 1e6:.1f} MB."
-    )
+    print(f"- Growth over 512 tokens: {mapped / 1e6:.1f} MB mapped, {resident / 1e6:.1f} MB resident.")
 
 
 if __name__ == "__main__":
