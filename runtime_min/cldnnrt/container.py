@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import msgpack
 
@@ -18,7 +19,18 @@ from .errors import BundleError
 from .format import FORMAT_VERSION, MAGIC, Contents, Header
 from .threads import in_parts
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+@runtime_checkable
+class Compiled(Protocol):
+    """A `cldnnc.Bundle`."""
+
+    @property
+    def targets(self) -> list[str]: ...
+
+    def to_bytes(self) -> bytes: ...
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Compiled
 
 MAX_HEADER_BYTES = 256 << 20
 MAX_BLOB_BYTES = (1 << 32) - 1
@@ -54,6 +66,8 @@ class Container:
             self.data, self.path = self._map(Path(source)), Path(source).resolve()
         elif isinstance(source, bytes | bytearray | memoryview):
             self.data = bytes(source)
+        elif isinstance(source, Compiled):
+            self.data = source.to_bytes()
         else:
             raise BundleError(f"a bundle is a path or bytes, not {type(source).__name__}")
         self._check_identity()

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from copy import copy
 
 from .arena import Arena
+from .carried import Snapshot
 from .container import Container
 from .device import Device
 from .errors import DeviceError
@@ -14,6 +15,8 @@ from .native.instance import NativeInstance
 from .selftest import Pending
 from .targets import Choice, Target
 from .workspace import Workspace
+
+_Saved = tuple[States, Snapshot | None]
 
 
 class Fallback:
@@ -37,6 +40,8 @@ class Fallback:
         twin, own = copy(self), self.instance
         twin.workspace, twin.ready = self.workspace.clone(), set()
         twin.instance = own.clone(twin.workspace.arena(own.arena.pool.device))
+        with twin.instance.arena.using("cloning the model"):
+            twin.instance.carried.reset()
         return twin
 
     def make_ready(self, index: int) -> bool:
@@ -45,13 +50,14 @@ class Fallback:
         try:
             _prove(failed, index, self._pending)
         except DeviceError as error:
-            self._take_next(_failure(failed.arena.pool.device, failed.plans, error), failed.read_states())
+            states = failed.read_states(), failed.carried.save()
+            self._take_next(_failure(failed.arena.pool.device, failed.plans, error), states)
             failed.close()
             return False
         self.ready.add(index)
         return True
 
-    def _take_next(self, failure: str | None, states: States | None) -> None:
+    def _take_next(self, failure: str | None, states: _Saved | None) -> None:
         contents, tried = self._container.contents, self._tried
         failures, targets = [failure] if failure else [], {plan.target for plan in contents.plans}
         for device, plans in self._choices():
@@ -82,7 +88,7 @@ class Fallback:
         raise DeviceError("\n".join(failures))
 
     def _instantiate(
-        self, arena: Arena, plans: Target, now: int, states: States | None
+        self, arena: Arena, plans: Target, now: int, states: _Saved | None
     ) -> tuple[Instance, Pending]:
         """With the first `now` plans built and tested."""
         container, device = self._container, arena.pool.device
@@ -100,10 +106,11 @@ class Fallback:
             container.check_unchanged()  # since its checksum was taken
             for index in range(now):
                 _prove(instance, index, pending)
+            instance.carried.restore(states[1] if states else None)
             if states is not None:
-                if states.keys() != instance.read_states().keys():
+                if states[0].keys() != instance.read_states().keys():
                     raise DeviceError("it cannot take over the model's state, which it stores in another way")
-                instance.write_states(states)
+                instance.write_states(states[0])
             on_failure.pop_all()
         return instance, pending
 

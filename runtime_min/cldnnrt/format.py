@@ -10,8 +10,11 @@ MAGIC = "cldnn-bundle"
 FORMAT_VERSION = 2
 # The state that random numbers come from: a u64 seed, which the runtime sets, and a u64 that counts the runs.
 GENERATOR = "\\random"
+# How the names of the states begin in which `Carried` tensors lie. Their bytes are not cleared.
+CARRIED = "\\carried"
 _NUMBERS = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
 DTYPES = {"bool": np.dtype(bool)} | {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _NUMBERS}
+STORED_TYPES = DTYPES | {"bf16": DTYPES["u16"]}
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,45 @@ class Port:
 
 @dataclass(frozen=True)
 class Range:
-    """A size that the inputs' shapes give, from `low` to `high`."""
+    """A size that the shapes of the inputs and of the state give, from `low` to `high`."""
 
     name: str
     low: int
     high: int
     typical: int  # that the kernels are tuned for
+    # Set where it is the sum of `plus` and of these earlier ranges.
+    terms: tuple[int, ...] | None = None
+    plus: int = 0
+
+
+@dataclass(frozen=True)
+class StateSize:
+    """A size of carried tensors, which the runtime keeps. Only the last three fields differ among plans."""
+
+    name: str
+    low: int
+    high: int
+    initial: int | None = None  # without one, it is what the first run's inputs make it
+    fixed: int = 0  # what it must be for this plan, if it has no `extent`
+    extent: int | None = None  # the range that it is
+    next: int | None = None  # the extent that it is after a run; without one, it stays
+
+
+@dataclass(frozen=True)
+class Carried:
+    """An input that stays on the device. It lies in the corner of a row-major tensor of `shape`."""
+
+    shape: tuple[int, ...]
+    data_type: str  # the model's
+    stored_type: str  # a key of STORED_TYPES
+    place: Place
+    sizes: tuple[int | None, ...]  # for each axis that varies, its number among the plan's `state_sizes`
+    sides: int = 1  # of two such tensors, one after the other, a run reads one and writes the other
+
+    def shape_at(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(
+            most if at is None else sizes[at] for most, at in zip(self.shape, self.sizes, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -236,6 +272,10 @@ class Golden:
     sizes: tuple[int, ...] = ()  # of the plan's ranges
     # In the self-test each loop goes back at most this often in all, and whatever faults are reported.
     most_repeats: int | None = None
+    state: dict[str, int] = field(
+        default_factory=dict
+    )  # blobs as for inputs; other carried tensors are zeros
+    continues: bool = False  # from the state that the golden before it leaves instead
 
 
 @dataclass(frozen=True)
@@ -288,6 +328,8 @@ class Plan:
     given_extents: int | None = None  # a state, to which the runtime writes an i32 for each range
     found_extents: int | None = None  # a block
     regions: tuple[Region, ...] = ()  # in order, each before those within it
+    carried: dict[str, Carried] = field(default_factory=dict)
+    state_sizes: tuple[StateSize, ...] = ()
 
     @property
     def goldens(self) -> tuple[Golden, ...]:
@@ -296,12 +338,14 @@ class Plan:
     @property
     def sizes(self) -> dict[str, int | str]:
         """Its dimensions and ranges, which tell it from the target's other plans."""
-        return {**self.dims, **{x.name: f"{x.low}..{x.typical}..{x.high}" for x in self.ranges}}
+        own = (each for each in self.ranges if each.terms is None)
+        return {**self.dims, **{x.name: f"{x.low}..{x.typical}..{x.high}" for x in own}}
 
     @property
     def found_count(self) -> int:
-        """How many extents its outputs take from `found_extents`."""
-        slots = (slot for port in self.outputs.values() for slot in port.extents if slot is not None)
+        """How many extents its outputs and its state take from `found_extents`."""
+        slots = [slot for port in self.outputs.values() for slot in port.extents if slot is not None]
+        slots += [each.next for each in self.state_sizes if each.next is not None]
         return max(max(slots, default=-1) + 1 - len(self.ranges), 0)
 
     @property

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .errors import InputError
 from .format import DTYPES, Plan, Port, Range
+from .state_sizes import Held, add_state_sizes, initial_sizes
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ def signature(plan: Plan) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     return inputs, {name: describe(port, plan) for name, port in plan.outputs.items()}
 
 
+def describe_state(plan: Plan) -> dict[str, Tensor]:
+    found = {}
+    for name, tensor in plan.carried.items():
+        sizes = (None if at is None else plan.state_sizes[at] for at in tensor.sizes)
+        ranges = tuple(Range(x.name, x.low, x.high, x.initial or x.low) if x else None for x in sizes)
+        shape = tensor.shape_at([each.high for each in plan.state_sizes])
+        found[name] = Tensor(shape, DTYPES[tensor.data_type], "", shape, ranges)
+    return found
+
+
 def describe(port: Port, plan: Plan) -> Tensor:
     dtype = DTYPES[port.data_type]
     flat = port.formatted and (plan.blocks[port.formatted.block].size // dtype.itemsize,)
@@ -44,8 +55,13 @@ def axis_ranges(port: Port, plan: Plan) -> tuple[Range | None, ...]:
     )
 
 
-def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, int]]:
-    """The index of the plan to run, the arrays as it takes them, and the sizes of dimensions that vary."""
+def select(
+    plans: Sequence[Plan], inputs: Mapping[str, Any], held: Held | None = None
+) -> tuple[int, dict[str, Any], dict[str, int]]:
+    """The index of the plan to run, the arrays as it takes them, and the sizes of dimensions that vary.
+
+    `held` are the sizes of the state, by default the initial ones.
+    """
     names = plans[0].inputs
     if not isinstance(inputs, Mapping):
         raise InputError(f"inputs are a dict with the keys {list(names)}, not {type(inputs).__name__}")
@@ -57,9 +73,15 @@ def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[
     fitting = {index: dims for index, plan in enumerate(plans) if (dims := _fit(plan, arrays)) is not None}
     if not fitting:
         raise InputError(_describe_misfit(plans, arrays))
-    index, *others = fitting
-    if others:
-        index = min(fitting, key=lambda at: _distance(plans[at], fitting[at]))
+    ranked = (
+        sorted(fitting, key=lambda at: _distance(plans[at], fitting[at])) if len(fitting) > 1 else fitting
+    )
+    for index in ranked:
+        held = initial_sizes(plans[index]) if held is None else held
+        if not (refusal := held and add_state_sizes(plans[index], held, fitting[index])):
+            break
+    else:
+        raise InputError(refusal)
     for name, port in plans[index].inputs.items():
         if isinstance(arrays[name], np.ndarray):
             arrays[name] = _pad(_convert(name, arrays[name], DTYPES[port.data_type]), port)
@@ -68,7 +90,8 @@ def select(plans: Sequence[Plan], inputs: Mapping[str, Any]) -> tuple[int, dict[
 
 def _distance(plan: Plan, dims: Mapping[str, int]) -> tuple[int, bool, int]:
     """The smallest plan wins. Of a range's tiers, the least that is tuned for no less, or the largest."""
-    spare = prod(x.typical for x in plan.ranges) - prod(dims[x.name] for x in plan.ranges)
+    own = [x for x in plan.ranges if x.name in dims and x.terms is None]  # and not the state's
+    spare = prod(x.typical for x in own) - prod(dims[x.name] for x in own)
     return sum(prod(port.shape) for port in plan.inputs.values()), spare < 0, abs(spare)
 
 
@@ -96,6 +119,11 @@ def _fits_on_device(array: Any, port: Port, plan: Plan) -> bool:
     if port.extents:  # an input's sizes are checked with the plan's choice, and an output only needs room
         return True
     return describe(port, plan).device_shape == ((array.size,) if port.formatted else array.shape)
+
+
+def host_array(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    array = _as_array(name, value)
+    return _convert(name, array if isinstance(array, np.ndarray) else array.get(), dtype)
 
 
 def _as_array(name: str, value: Any) -> Any:
@@ -129,7 +157,7 @@ def _fit_ranges(plan: Plan, port: Port, shape: tuple[int, ...], dims: dict[str, 
         own = None if slot is None else plan.ranges[slot]
         if given != (dims.setdefault(own.name, given) if own else size):
             return False
-        if own and not own.low <= given <= own.high:
+        if own and own.terms is None and not own.low <= given <= own.high:  # a sum is checked with the state
             return False
     return True
 

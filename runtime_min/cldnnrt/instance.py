@@ -2,30 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .arena import Arena, largest
+from .carried import CarriedState
 from .container import Container
-from .format import GENERATOR, BlobEntry, Launch, Place, Plan
-from .memory import Address, Allocation, lay_out
+from .format import CARRIED, GENERATOR, BlobEntry, Launch, Place, Plan
+from .memory import Address, Allocation, Transfers, lay_out
 
 States = dict[tuple[str, int], Any]  # by name and size, which is how plans share them
 PlanSizes = tuple[int, list[int]]  # with the plan's index
-
-
-class Transfers(Protocol):
-    """Copies between the caller's arrays and the device. They are complete once the instance has waited."""
-
-    def write(self, address: Address, array: NDArray[Any]) -> None: ...
-
-    def read(self, address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
-
-    def copy(self, address: Address, array: Any, *, to_array: bool) -> None: ...
-
-    def forget(self) -> None: ...
 
 
 class Instance(ABC):
@@ -52,13 +40,16 @@ class Instance(ABC):
         pool.share(self._weights)
         self.files_in_use = {weight.file for weight in self._weights.values() if weight.file}
         self.initial = initial or {
-            key: bytes(key[1] if blob is None else blobs[blob]) for key, blob in states.items()
+            key: bytes(key[1] if blob is None else blobs[blob])
+            for key, blob in states.items()
+            if not key[0].startswith(CARRIED)
         }
         self.found: PlanSizes | None = (
             None  # all the extents of the last run, if its inputs' sizes still hold
         )
         self._states = {key: pool.allocate(key[1]) for key in states}
         self.reset()
+        self.carried = CarriedState(self, plans[0])  # which its owner resets, once it can copy
         self._generations: dict[int, int] = {}  # of the arena, when a plan's arguments were set
         self._overwritten: dict[int, set[int]] = {}
         self.has_stopped_early = False  # which leaves the kernels' own states half way
@@ -109,8 +100,8 @@ class Instance(ABC):
         return self._overwritten[index]
 
     def read_states(self) -> States:
-        """The model's states, without the kernels' own."""
-        own = (key for key in self._states if not key[0].startswith("#"))
+        """The model's states, without the kernels' own and the `carried` ones."""
+        own = (key for key in self.initial if not key[0].startswith("#"))
         return {key: self.arena.read(self._states[key].buffer, key[1] or 1) for key in own}
 
     def write_states(self, values: States) -> None:
@@ -145,6 +136,10 @@ class Instance(ABC):
             if numbers := [number for number, written in enumerate(targets) if written <= left]:
                 self._pack(index, numbers)
             left -= set(plan.packed)
+
+    def advance(self, plan: Plan, extents: Sequence[int]) -> None:
+        """Makes a run that has succeeded count for the `carried` state."""
+        self.carried.advance(plan, extents)
 
     def store_programs(self) -> None:  # noqa: B027 (only a driver has any)
         """Caches what has been built so far, for later processes."""

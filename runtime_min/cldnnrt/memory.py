@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .container import Container
 from .device import Device
@@ -14,6 +17,18 @@ from .format import BlobEntry, Plan
 Buffer = Any  # a driver's, or an array of bytes; either has a `size`
 Address = tuple[Buffer, int]
 _KEPT_ALIGNMENT = 128
+
+
+class Transfers(Protocol):
+    """Copies between the caller's arrays and the device. They are complete once the instance has waited."""
+
+    def write(self, address: Address, array: NDArray[Any]) -> None: ...
+
+    def read(self, address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
+
+    def copy(self, address: Address, array: Any, *, to_array: bool) -> None: ...
+
+    def forget(self) -> None: ...
 
 
 @dataclass(eq=False)

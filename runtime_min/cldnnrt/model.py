@@ -17,13 +17,13 @@ from .container import Container, Source
 from .device import Device
 from .errors import Error
 from .fallback import Fallback
-from .format import DTYPES
-from .inputs import check_on_device, select, signature
+from .format import DTYPES, Golden
+from .inputs import check_on_device, describe_state, select, signature
 from .instance import Instance
 from .native.cores import usable_cores
 from .native.team import MAX_THREADS
 from .rerun import Rerun
-from .run import Arrays, Run, aside
+from .run import Arrays, Run, aside, launch_trial
 from .workspace import Turn, Workspace
 
 Results = dict[str, Any]
@@ -42,7 +42,7 @@ def load(
     """Loads a bundle on an engine of its own, and returns a `Model`.
 
     Args:
-        source: a path, or the bundle's bytes.
+        source: a path, the bundle's bytes, or a `cldnnc.Bundle`.
         device: part of a name, an index, "cpu", "gpu", or a `pyopencl.Context` of the caller's.
         digest: the SHA-256 that the file must have.
         verify: by default, a plan with goldens tests itself when it is first built. False tests nothing.
@@ -131,6 +131,7 @@ class Model(AbstractContextManager["Model"]):
         inputs, outputs: the first plan's, by name. Each has a `shape`, which is the largest, a `dtype`, a
             `format`, the `device_shape` that a device array must have, and `ranges`: for each axis None, or
             its `name`, `low`, `high` and `typical` size. A size that only a run tells has the name "".
+        state: the same for the inputs that stay on the device, with the sizes that they can have there.
         signatures: the pair of inputs and outputs for every plan.
         metadata: text by key, from the source model.
         target, device: the name of the target in use, and the device that runs it.
@@ -199,8 +200,8 @@ class Model(AbstractContextManager["Model"]):
             for index, plan in enumerate(self._open().plans):
                 sizes, ports = [each.typical for each in plan.ranges], plan.inputs.items()
                 zeros = {name: np.zeros(port.shape_at(sizes), DTYPES[port.data_type]) for name, port in ports}
-                with aside(self._open(), index, zeros, most_repeats=0) as run:
-                    run.finish()
+                with aside(self._open(), index):
+                    launch_trial(self._open(), index, zeros, Golden({}, {}, {}, tuple(sizes), 0), {}).finish()
 
     def prepare(self) -> None:
         """Warms up, and stores the built programs in the cache for later processes."""
@@ -214,10 +215,21 @@ class Model(AbstractContextManager["Model"]):
             return selftest.run(self._open())
 
     def reset(self) -> None:
-        """Puts the model's mutable data back to its initial values, and starts its random numbers again."""
+        """Puts the state and mutable data back to their initial values, and restarts the random numbers."""
         with self._turn():
             self._open().reset()
+            self._open().carried.reset()
             self._open().reseed(self._seed)
+
+    def get_state(self) -> Results:
+        """Copies of the inputs that stay on the device, by name, as the model would be given them."""
+        with self._turn():
+            return self._open().carried.get()
+
+    def set_state(self, state: Arrays) -> None:
+        """Replaces any of those. Arrays that change a size which they share must come in one call."""
+        with self._turn():
+            self._open().carried.set(state)
 
     def reseed(self, seed: int) -> None:
         """Starts the random numbers that `load` would give with this seed. Keeps other state."""
@@ -278,6 +290,7 @@ class Model(AbstractContextManager["Model"]):
         self.device, self.queue = self._arena.pool.device, self._arena.queue
         self.target, self.signatures = plans[0].target, [signature(plan) for plan in plans]
         self.inputs, self.outputs = self.signatures[0]
+        self.state = describe_state(plans[0])
 
     def _make_ready(self, index: int) -> bool:
         """Builds and tests a plan at its first use. False if another target has taken over instead."""
@@ -292,7 +305,7 @@ class Model(AbstractContextManager["Model"]):
 
     def _start(self, inputs: Arrays, out: Arrays) -> Run:
         instance, self._rerun = self._open(), None
-        index, arrays, dims = select(instance.plans, inputs)
+        index, arrays, dims = select(instance.plans, inputs, instance.carried.sizes)
         if not self._make_ready(index):
             return self._start(inputs, out)
         plan = instance.plans[index]

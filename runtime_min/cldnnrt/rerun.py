@@ -8,6 +8,7 @@ from .format import DTYPES, Port
 from .native.instance import view
 from .outputs import actual_shape
 from .run import Run
+from .state_sizes import sizes_at
 
 
 class Rerun:
@@ -24,6 +25,7 @@ class Rerun:
             return [(name, place(port)) for name, port in ports.items()]
 
         plan = run.plan
+        self._held = sizes_at(plan, run.given)
         self._inputs, self._outputs = views(plan.inputs), views(plan.outputs)
         status = None if plan.status is None else run.instance.address(run.index, plan.status, "state")
         self._status = status and memoryview(status[0])[:8].cast("I")
@@ -40,6 +42,8 @@ class Rerun:
         is_intact = arena.holder is run.token and arena.generation == self._generation
         if not (is_intact and type(inputs) is dict and len(inputs) == len(self._inputs)):
             return None
+        if run.instance.carried.sizes != self._held:
+            return None
         for name, place in self._inputs:
             array = inputs.get(name)
             if type(array) is not np.ndarray or array.shape != place.shape or array.dtype != place.dtype:
@@ -52,4 +56,5 @@ class Rerun:
         results = {name: place.copy() for name, place in self._outputs}
         if run.instance.files_in_use:
             run.check_files()
+        run.count()
         return results

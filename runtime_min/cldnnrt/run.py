@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .errors import DeviceError, Error, InputError, RangeError
-from .format import DTYPES, Port
-from .inputs import select
+from .format import DTYPES, Golden, Port
 from .instance import Instance
 from .outputs import SMALL_BYTES, actual_shape, is_found, may_lack_room, start_of, trimmed
+from .state_sizes import add_state_sizes
 from .threads import keep_for_ever
 
 Arrays = Mapping[str, Any]
@@ -31,6 +31,7 @@ class Run:
         self.ignores_faults = False  # where the data is not the caller's
         self._is_checked = False  # whether the status has been read since the last launch
         self._inputs: dict[int, Any] = {}  # the blocks that were filled, and what `keep_inputs` found there
+        self._found: list[int] = []  # extents
         self._has_launched = self._is_garbage = False
         instance.build(index)
         instance.arena.holder = None
@@ -47,6 +48,11 @@ class Run:
                 self._inputs[(port.formatted or port).block] = None
         instance.arena.holder = self.token = object()
 
+    @property
+    def extents(self) -> list[int]:
+        """With those that it has found, once it has finished."""
+        return [*self.given, *self._found]
+
     def keep_inputs(self) -> None:
         """Saves what `execute` needs in order to run a plan with states again, and waits."""
         if self._has_states:
@@ -58,11 +64,10 @@ class Run:
         """Binds the kernels, and sends the sizes unless the device still has them."""
         instance, state = self.instance, self.plan.given_extents
         instance.build(self.index)
-        if state is not None and instance.extents != (self.index, self.given):
-            instance.transfers.write(
-                instance.address(self.index, state, "state"), np.array(self.given, np.int32)
-            )
-            instance.extents, instance.found = (self.index, self.given), None
+        sizes = [*self.given, instance.carried.side] if instance.carried.has_sides else self.given
+        if state is not None and instance.extents != (self.index, sizes):
+            instance.transfers.write(instance.address(self.index, state, "state"), np.array(sizes, np.int32))
+            instance.extents, instance.found = (self.index, sizes), None
 
     def complete(self, deadline: float | None, out: Arrays) -> dict[str, Any]:
         """Launches, and gives the results. If those prove too large for `out`, the run does not count."""
@@ -70,10 +75,17 @@ class Run:
         saved = self.instance.read_states() if is_unsure else {}
         self.launch(deadline, out)
         try:
-            return self.results(out)
+            results = self.results(out)
         except InputError:
             self.instance.write_states(saved)
             raise
+        self.count()
+        return results
+
+    def count(self) -> None:
+        """Makes the state that it has left the model's, once it has succeeded."""
+        if self.plan.carried:
+            self.instance.advance(self.plan, self.extents)
 
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:
         instance, skipped = self.instance, self.skipped
@@ -94,10 +106,17 @@ class Run:
 
     def execute(self, deadline: float | None) -> None:
         """Launches and waits. A fault in the data raises now, since the results may never be asked for."""
+        if self.plan.carried:
+            self._follow_state()
         if is_repeated := self._has_launched:
             self._restore_inputs()
         start = time.monotonic()
         self.launch(deadline)
+        if self.plan.carried:
+            self._find_extents()
+            self._is_checked = True
+            self.count()
+            return
         if not (may_fault := self.plan.faults and (not is_repeated or self._has_states)):
             self._wait()
         if may_fault or time.monotonic() - start > _TOO_SOON_TO_GIVE_UP:  # a read costs as much as a launch
@@ -151,13 +170,27 @@ class Run:
             count = prod(port.shape_at(last[1])) if last and last[0] == self.index else 0
         return self.read(port.block, (count,), port.data_type)
 
+    def _follow_state(self) -> None:
+        """Takes the sizes that the state has now, which may have changed since the upload."""
+        plan = self.plan
+        slots = (at for port in plan.inputs.values() for at in port.extents if at is not None)
+        dims = {plan.ranges[at].name: self.given[at] for at in slots}
+        if refusal := add_state_sizes(plan, self.instance.carried.sizes, dims):
+            raise InputError(refusal)
+        self.given = [dims[each.name] for each in plan.ranges]
+
+    def _find_extents(self) -> None:
+        """Finishes, and reads them in the same wait."""
+        block = self.plan.found_extents
+        found = None if block is None else self.read(block, (self.plan.found_count,), "i64")
+        self.finish()
+        self._found = [] if found is None else found.tolist()
+
     def _finish_found(self, results: dict[str, Any], out: Arrays) -> None:
         """Waits for the extents, and then for the outputs that could not be read without them."""
         plan, is_waiting = self.plan, False
-        assert plan.found_extents is not None
-        found = self.read(plan.found_extents, (plan.found_count,), "i64")
-        self.finish()
-        extents = [*self.given, *found.tolist()]
+        self._find_extents()
+        extents = self.extents
         shapes = {name: actual_shape(x, extents) for name, x in plan.outputs.items() if is_found(x, plan)}
         self.instance.found = self.index, extents
         for name in shapes.keys() & out.keys():  # before any copy is queued
@@ -231,20 +264,29 @@ class Run:
 
 
 @contextmanager
-def aside(instance: Instance, index: int, arrays: Arrays, most_repeats: int | None = None) -> Iterator[Run]:
-    """A launched run from the initial state, which leaves the model's state and any upload as they were."""
+def aside(instance: Instance, index: int) -> Iterator[None]:
+    """For trials of a plan, after which the model's state and any upload are as they were."""
     with instance.arena.borrowed(instance.sizes[index]):
-        saved = instance.read_states()
+        saved, carried = instance.read_states(), instance.carried.save()
         try:
-            instance.reset()
-            run = Run(instance, index, arrays, select([instance.plans[index]], arrays)[2])
-            run.ignores_faults, instance.most_repeats = True, most_repeats
-            run.launch(inf)
-            yield run
+            yield
             instance.recover()
         finally:
             instance.most_repeats = None
             instance.write_states(saved)
+            instance.carried.restore(carried)
+
+
+def launch_trial(instance: Instance, index: int, arrays: Arrays, golden: Golden, state: Arrays) -> Run:
+    """At a golden's sizes, and unless that continues, from the initial state with the patterns of `state`."""
+    plan = instance.plans[index]
+    if not golden.continues:
+        instance.reset()
+        instance.carried.start(plan, golden.sizes, state)
+    run = Run(instance, index, arrays, {x.name: n for x, n in zip(plan.ranges, golden.sizes, strict=True)})
+    run.ignores_faults, instance.most_repeats = True, golden.most_repeats
+    run.launch(inf)
+    return run
 
 
 def _conversion(port: Port) -> set[int]:

@@ -13,7 +13,7 @@ from .device import Device
 from .errors import BundleError, DeviceError
 from .format import DTYPES, Expected, Golden, Plan
 from .instance import Instance
-from .run import aside
+from .run import aside, launch_trial
 
 Blobs = Mapping[int, bytes]
 _NO_GOLDENS = "has no goldens; compile with --golden"
@@ -71,7 +71,7 @@ def _goldens(plan: Plan) -> list[Golden]:
 def _copy_blobs(container: Container, plan: Plan) -> Blobs:
     used: list[int | None] = []
     for golden in plan.goldens:
-        used += golden.inputs.values()
+        used += (*golden.inputs.values(), *golden.state.values())
         for expected in (*golden.outputs.values(), *(probe.expected for probe in golden.probes.values())):
             used += expected.blob, expected.positions
     return {index: bytes(container.contents.blobs[index]) for index in used if index is not None}
@@ -92,24 +92,36 @@ def golden_inputs(plan: Plan, golden: Golden, blobs: Blobs | Sequence[memoryview
     }
 
 
+def golden_state(plan: Plan, golden: Golden, blobs: Blobs | Sequence[memoryview]) -> dict[str, Any]:
+    """Patterns, which repeat."""
+    return {x: np.frombuffer(blobs[at], DTYPES[plan.carried[x].data_type]) for x, at in golden.state.items()}
+
+
 def _failures(instance: Instance, index: int, blobs: Blobs) -> list[str]:
     plan = instance.plans[index]
     failures = [] if _goldens(plan) else [_NO_GOLDENS]
-    for golden in _goldens(plan):
-        sizes = ", ".join(f"{x.name!r}={size}" for x, size in zip(plan.ranges, golden.sizes, strict=True))
-        found = _differences(instance, index, golden, blobs)
-        failures += (f"at {sizes}: {each}" if sizes else each for each in found)
+    with aside(instance, index):
+        for number, golden in enumerate(_goldens(plan), 1):
+            sizes = ", ".join(f"{x.name!r}={size}" for x, size in zip(plan.ranges, golden.sizes, strict=True))
+            place = " ".join(
+                filter(None, [f"in step {number}" * bool(plan.carried), sizes and f"at {sizes}"])
+            )
+            found = _differences(instance, index, golden, blobs)
+            failures += (f"{place}: {each}" if place else each for each in found)
     return failures
 
 
 def _differences(instance: Instance, index: int, golden: Golden, blobs: Blobs) -> list[str]:
     plan = instance.plans[index]
-    with aside(instance, index, golden_inputs(plan, golden, blobs), golden.most_repeats) as trial:
-        pairs = {
-            f"tensor {name!r}": (trial.read(each.block, each.expected.shape, each.data_type), each.expected)
-            for name, each in golden.probes.items()
-        }
-        results = trial.results({})
+    trial = launch_trial(
+        instance, index, golden_inputs(plan, golden, blobs), golden, golden_state(plan, golden, blobs)
+    )
+    pairs = {
+        f"tensor {name!r}": (trial.read(each.block, each.expected.shape, each.data_type), each.expected)
+        for name, each in golden.probes.items()
+    }
+    results = trial.results({})
+    instance.carried.advance(plan, trial.extents)
     pairs |= {f"output {name!r}": (results[name], expected) for name, expected in golden.outputs.items()}
     return [f"{subject} {found}" for subject, pair in pairs.items() if (found := _difference(*pair, blobs))]
 

@@ -1,12 +1,25 @@
 """Checks that every index, offset and size in a bundle is in range, before anything is allocated."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from .errors import BundleError
-from .format import DTYPES, Contents, Expected, Golden, Launch, Plan, Port
+from .format import (
+    CARRIED,
+    DTYPES,
+    STORED_TYPES,
+    Carried,
+    Contents,
+    Expected,
+    Golden,
+    Launch,
+    Place,
+    Plan,
+    Port,
+)
 
 MAX_RANK = 32
 MAX_COUNT = 1 << 40  # of bytes in an arena, elements in a tensor and work-items in a launch
@@ -27,11 +40,26 @@ def check(contents: Contents) -> None:
     kinds = {(plan.target, bool(plan.images)) for plan in contents.plans}
     if len(kinds) != len(dict(kinds)):
         raise BundleError("only some plans of a target have machine code")
+    if len({_shared_state(plan) for plan in contents.plans}) != 1:
+        raise BundleError("its plans have different states")
+    stored = {(plan.target, *_state_memory(plan)) for plan in contents.plans}
+    if len(stored) != len({plan.target for plan in contents.plans}):
+        raise BundleError("the plans of a target keep their state in different places")
     blobs = {index: blob.nbytes for index, blob in enumerate(contents.blobs)}
     for number, plan in enumerate(contents.plans):
         for holds, fault in _conditions(plan, blobs, contents):
             if not holds:
                 raise BundleError(f"plan {number}: {fault}")
+
+
+def _shared_state(plan: Plan) -> object:
+    tensors = tuple((name, replace(each, place=Place("state", 0))) for name, each in plan.carried.items())
+    return tensors, tuple((x.low, x.high, x.initial) for x in plan.state_sizes)
+
+
+def _state_memory(plan: Plan) -> Iterator[object]:
+    for each in plan.carried.values():
+        yield plan.states[each.place.index : each.place.index + 1], each.place.offset
 
 
 def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[bool, str]]:
@@ -55,6 +83,7 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         yield plan.status is not None and states[plan.status] >= 8, "the status has no word for the faults"
     for name, port in (*plan.inputs.items(), *plan.outputs.items()):
         yield _port_fits(port, blocks, len(plan.launches)), f"{name!r} does not fit its block"
+    yield from _state_conditions(plan, states)
     yield from _extent_conditions(plan, blocks, states)
     for number, launch in enumerate((*plan.launches, *plan.stepwise, *plan.packing)):
         yield launch.program < len(contents.programs), f"launch {number} names a missing program"
@@ -79,6 +108,7 @@ def _conditions(plan: Plan, blobs: Sizes, contents: Contents) -> Iterator[tuple[
         launches_exist = group.first_launch <= group.end_launch <= len(plan.steps)
         yield launches_exist, f"group {number} names a missing launch"
         yield group.result is None or group.result.block in blocks, f"group {number} names a missing block"
+    yield not any(golden.continues for golden in plan.goldens[:1]), "the first golden continues another"
     for golden in plan.goldens:
         yield from _golden_conditions(golden, plan, blobs, contents)
 
@@ -101,12 +131,51 @@ def _region_conditions(plan: Plan, blocks: Sizes) -> Iterator[tuple[bool, str]]:
         ends.append(region.end_launch)
 
 
+def _state_conditions(plan: Plan, states: Sizes) -> Iterator[tuple[bool, str]]:
+    for own in plan.state_sizes:
+        yield own.extent is None or own.extent < len(plan.ranges), f"{own.name!r} names a missing range"
+        span = None if own.extent is None else plan.ranges[own.extent]
+        taken = [span.low, span.high] if span else [own.fixed]
+        inside = all(
+            own.low <= x <= own.high for x in (*taken, own.low if own.initial is None else own.initial)
+        )
+        yield inside and not (span and span.terms is not None), f"{own.name!r} has impossible sizes"
+    for name, tensor in plan.carried.items():
+        yield _carried_fits(tensor, plan, states), f"state {name!r} does not fit its memory"
+
+
+def _carried_fits(tensor: Carried, plan: Plan, states: Sizes) -> bool:
+    place, highs = tensor.place, dict(enumerate(each.high for each in plan.state_sizes))
+    is_narrowed = tensor.data_type == "f32" and tensor.stored_type in ("f16", "bf16")
+    if tensor.data_type not in DTYPES or not (is_narrowed or tensor.stored_type == tensor.data_type):
+        return False
+    size = STORED_TYPES[tensor.stored_type].itemsize
+    return (
+        _is_shape(tensor.shape)
+        and len(tensor.sizes) == len(tensor.shape)
+        and all(
+            x is None or highs.get(x, most + 1) <= most
+            for x, most in zip(tensor.sizes, tensor.shape, strict=True)
+        )
+        and tensor.sides in (1, 2)
+        and place.space == "state"
+        and place.offset + tensor.sides * prod(tensor.shape) * size <= states.get(place.index, -1)
+        and plan.states[place.index].name.startswith(CARRIED)
+        and not place.offset % size
+    )
+
+
 def _extent_conditions(plan: Plan, blocks: Sizes, states: Sizes) -> Iterator[tuple[bool, str]]:
     yield all(x.low <= x.typical <= x.high < 1 << 31 for x in plan.ranges), "a range is impossible"
     yield len({x.name for x in plan.ranges} - {""}) == len(plan.ranges), "a range has no name of its own"
-    yield (plan.given_extents is None) == (not plan.ranges), "the ranges and their state do not go together"
+    count = len(plan.ranges) + any(each.sides > 1 for each in plan.carried.values())
+    yield (
+        all(at < slot for slot, x in enumerate(plan.ranges) for at in x.terms or ()),
+        "a sum is of later ranges",
+    )
+    yield (plan.given_extents is None) == (not count), "the ranges and their state do not go together"
     if plan.given_extents is not None:
-        yield states.get(plan.given_extents, -1) >= 4 * len(plan.ranges), "the ranges do not fit their state"
+        yield states.get(plan.given_extents, -1) >= 4 * count, "the ranges do not fit their state"
         yield plan.states[plan.given_extents].name.startswith("#"), "the ranges are in the model's state"
     highs = {(slot, each.high) for slot, each in enumerate(plan.ranges)}
     given, taken = (
@@ -118,11 +187,16 @@ def _extent_conditions(plan: Plan, blocks: Sizes, states: Sizes) -> Iterator[tup
         }
         for ports in (plan.inputs, plan.outputs)
     )
-    yield given == highs, "the inputs do not give its ranges"
+    known = {
+        *(x.extent for x in plan.state_sizes),
+        *(at for at, x in enumerate(plan.ranges) if x.terms is not None),
+    }
+    yield given | {each for each in highs if each[0] in known} == highs, "the inputs do not give its ranges"
     fit = all(at >= len(plan.ranges) or most >= plan.ranges[at].high for at, most in taken)
     yield fit, "an output has no room for its range"
     room = 0 if plan.found_extents is None else blocks.get(plan.found_extents, -8) // 8
-    yield plan.found_count <= min(room, MAX_RANK * len(plan.outputs)), "an output names a missing extent"
+    most = MAX_RANK * len(plan.outputs) + len(plan.state_sizes)
+    yield plan.found_count <= min(room, most), "an output names a missing extent"
 
 
 def _golden_conditions(
@@ -137,6 +211,10 @@ def _golden_conditions(
         whole = byte_size(port.shape_at(golden.sizes), port.data_type)
         repeats = 0 < size < whole and size % DTYPES[port.data_type].itemsize == 0
         yield size == whole or repeats, f"the golden input {name!r} does not fit its blob"
+    for name, blob in golden.state.items():
+        size = DTYPES[plan.carried[name].data_type].itemsize if name in plan.carried else 0
+        is_whole = 0 < size <= blobs.get(blob, 0) and not blobs[blob] % size
+        yield is_whole, f"the golden state {name!r} does not fit its blob"
     for name, expected in golden.outputs.items():
         fits = _expected_fits(expected, plan.outputs[name].data_type, blobs, contents)
         yield fits, f"the golden output {name!r} does not fit its blobs"

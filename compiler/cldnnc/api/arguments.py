@@ -151,6 +151,24 @@ def constants(given: object) -> dict[str, Array]:
     return values
 
 
+def state_patterns(given: object) -> dict[str, str]:
+    patterns = mapping("state", given, "{'present.*': 'past_key_values.*'}")
+    for source, target in patterns.items():
+        if not (source and target and isinstance(target, str)):
+            raise CompileError(f"state must give an input's name or pattern for {source!r}, not {target!r}")
+    return dict(patterns)
+
+
+def last_axes(given: object) -> dict[str, int | None]:
+    """By the output's name. None leaves the axis to the compiler."""
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(names("last", given))
+    for name, axis in mapping("last", given, "{'logits': 1}").items():
+        if axis is not None and (not isinstance(axis, Integral) or isinstance(axis, bool)):
+            raise CompileError(f"last must give the number of an axis for {name!r}, not {axis!r}")
+    return {name: None if axis is None else int(axis) for name, axis in given.items()}
+
+
 def byte_count(size: Any) -> int:
     """A number of bytes, or text such as 512MB (powers of 1000) or 2GiB and 2G (powers of 1024)."""
     if _is_size(size, lowest=0):

@@ -15,7 +15,7 @@ from cldnnc.api.self_tests import self_tests
 from cldnnc.backend.options import Precision
 from cldnnc.backend.plan.ports import interface
 from cldnnc.backend.targets import Target
-from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY, Bundle
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, LAST_KEY, MAX_LENGTHS_KEY, STATE_KEY, Bundle
 from cldnnc.bundle.sources import with_deflated_sources
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
@@ -23,6 +23,7 @@ from cldnnc.common.threads import repeatable_sums
 from cldnnc.frontends.fixed_inputs import to_record
 from cldnnc.goldens.self_test import SelfTest
 from cldnnc.ir.graph import Graph
+from cldnnc.passes.caches import with_half_caches
 from cldnnrt.format import Contents, Plan
 
 
@@ -54,6 +55,8 @@ def compile(
     pad: Sequence[str] = (),
     max_length: int | Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
+    last: Sequence[str] | Mapping[str, int] = (),
     keep_f32: Sequence[str] = (),
     max_memory: int | str | None = None,
     tuning: str | os.PathLike[str] | None = None,
@@ -80,6 +83,9 @@ def compile(
         pad: dimensions that take any size up to their largest, as a range from 1 does.
         max_length: the most for a size that depends on the data, at every layer or by a layer's name.
         constants: values for inputs, which are then no inputs: numbers, arrays or the paths of .npy files.
+        state: outputs that are inputs of the next run and stay on the device, as in
+            `{"present.*": "past.*"}`. An input that is named on both sides stays there unchanged.
+        last: outputs of which only the last position is computed, or `{name: axis}` to say along which axis.
         keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
         max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
         tuning: a file written by `cldnnc tune`.
@@ -97,6 +103,7 @@ def _build(request: Request) -> Bundle:
     tests = self_tests(lowered, ports)
     peaks = {name: peak for own in tests for test in own for name, peak in test.peaks.items()}
     graphs = [_with_findings(graph, own, peaks) for graph, own in zip(lowered.graphs, tests, strict=True)]
+    graphs = with_half_caches(graphs, request.options.narrow_type, request.options.keep_f32)
     options, tuned = request.options, None
     if request.tuning:
         from cldnnc.api.tuning_use import TuningUse  # needs pydantic, which ONNX models can do without
@@ -115,6 +122,10 @@ def _build(request: Request) -> Bundle:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
     if lengths := request.specs[0].max_lengths:
         metadata[MAX_LENGTHS_KEY] = json.dumps(lengths)
+    if request.state:
+        metadata[STATE_KEY] = json.dumps(request.state)
+    if lowered.last_axes:
+        metadata[LAST_KEY] = json.dumps(lowered.last_axes)
     if graphs[0].fixed_inputs:
         metadata[CONSTANTS_KEY] = to_record(graphs[0].fixed_inputs)
 

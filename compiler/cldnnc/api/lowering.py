@@ -1,7 +1,7 @@
 """Reads a request's model, checks the names that the request uses, and lowers a graph for each plan."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cldnnc.api import arguments
 from cldnnc.api.request import Request
@@ -11,9 +11,14 @@ from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.reading import read_model
 from cldnnc.frontends.source import Source, Specialization
+from cldnnc.frontends.state.advice import state_advice
+from cldnnc.frontends.state.carrying import with_state
+from cldnnc.frontends.state.dimensions import lower_by_hand
+from cldnnc.frontends.state.links import Links, find_links, state_outputs
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.sizes import lowest
+from cldnnc.passes.last import sequence_axis, with_last_positions
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,9 @@ class LoweredModel:
     request: Request
     model: Source
     graphs: list[Graph]  # one for each of the request's specializations
+    by_hand: list[Graph]  # the same, with the state among their inputs and outputs
+    links: Links
+    last_axes: dict[str, int]
 
 
 def lower(request: Request) -> LoweredModel:
@@ -29,24 +37,61 @@ def lower(request: Request) -> LoweredModel:
     declared = model.input_shapes
     arguments.require_known("input", specs[0].shapes, declared)
     arguments.require_known("input", specs[0].constants, [*declared, *model.defaulted_inputs])
-    named = [size for shape in declared.values() for size in shape or () if isinstance(size, str)]
+    links = find_links(request.state, model)
+    shapes = (*declared.values(), *map(model.output_shapes.get, links.values()))
+    named = [size for shape in shapes for size in shape or () if isinstance(size, str)]
     advice = "; --shape INPUT=1x3x224x224 sets unnamed sizes"
     arguments.require_known("dimension", specs[0].dims, named, advice)
-    graphs = [_lower(model, spec, alone=len(specs) == 1) for spec in specs]
-    _require_distinct_inputs(specs, graphs)
+    returned = specs[0].outputs
+    if returned is None:
+        hidden = state_outputs(request.state, model)
+        returned = [name for name in model.output_shapes if name not in hidden]
+    try:
+        by_hand = [lower_one(model, spec, links, returned, alone=len(specs) == 1) for spec in specs]
+    except CompileError as error:
+        if not links and (hint := state_advice(model, specs[0])):
+            error.args = (f"{error}\nAlso, {hint}",)
+        raise
+    if not links and specs[0].outputs is None and (hint := state_advice(model, specs[0])):
+        log.warning("%s", hint)
+    _require_distinct_inputs(specs, by_hand)
+    arguments.require_known("output", request.last, returned, "; check the names in --last")
+    if axes := {name: _last_axis(name, axis, by_hand, model, links) for name, axis in request.last.items()}:
+        by_hand = [with_last_positions(graph, axes) for graph in by_hand]
+    graphs = with_state(by_hand, links, returned) if links else by_hand
     if patterns := request.options.keep_f32:
-        arguments.require_matches(patterns, (name for graph in graphs for name in _names(graph)))
-    return LoweredModel(request, model, graphs)
+        arguments.require_matches(patterns, (name for graph in by_hand for name in _names(graph)))
+    return LoweredModel(request, model, graphs, by_hand, links, axes)
 
 
-def _lower(model: Source, spec: Specialization, alone: bool) -> Graph:
+def lower_one(
+    model: Source, spec: Specialization, links: Links, returned: Sequence[str], alone: bool
+) -> Graph:
+    """With the state passed by hand."""
     log.debug("lowering the model %s", plan_name("", spec.dims))
     try:
-        return model.lower(spec)
+        if not links:
+            return model.lower(spec)
+        wanted = [*returned, *(output for name, output in links.items() if output != name)]
+        # A model that is cut loses the inputs that nothing reads.
+        is_cut = spec.outputs is not None or not model.output_shapes.keys() >= set(wanted)
+        return lower_by_hand(
+            model, replace(spec, outputs=list(dict.fromkeys(wanted)) if is_cut else None), links
+        )
     except CompileError as error:
         if alone:
             raise
         raise CompileError(f"with {plan_name('', spec.dims)}: {error}") from None
+
+
+def _last_axis(name: str, axis: int | None, graphs: Sequence[Graph], model: Source, links: Links) -> int:
+    outputs = [graph.outputs[name] for graph in graphs]
+    rank = outputs[0].rank
+    if name in links.values():
+        raise CompileError(f"--last cannot cut {name!r}, which --state feeds to an input")
+    if not -rank <= (axis or 0) < rank:
+        raise CompileError(f"--last: the output {name!r}, which is {outputs[0]}, has no axis {axis or 0}")
+    return sequence_axis(outputs, model.output_shapes.get(name)) if axis is None else axis % rank
 
 
 def _names(graph: Graph) -> Iterator[str]:

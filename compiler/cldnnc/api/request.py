@@ -22,6 +22,8 @@ Samples = tuple[tuple[Arrays, Arrays], ...]  # golden inputs, each with the expe
 class Request:
     source: Any
     conversions: tuple[str, ...]
+    state: Mapping[str, str]  # patterns: the input that each output feeds
+    last: Mapping[str, int | None]
     specs: tuple[Specialization, ...]  # one for each plan of a target
     targets: tuple[Target, ...]
     options: Options
@@ -36,8 +38,8 @@ def checked_request(
     source: Any, target: Any = "auto", precision: Any = "native", dims: Any = None, shapes: Any = None,
     outputs: Any = None, optimize: Any = True, golden: Any = "random", *, expected: Any = None,
     rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), max_length: Any = None,
-    constants: Any = None, keep_f32: Any = (), max_memory: Any = None, tuning: Any = None,
-    persistent: Any = True, dump: Any = None,
+    constants: Any = None, state: Any = None, last: Any = (), keep_f32: Any = (), max_memory: Any = None,
+    tuning: Any = None, persistent: Any = True, dump: Any = None,
 ) -> Request:  # fmt: skip
     """Takes what `cldnnc.compile` takes, or raises CompileError."""
     sizes, fixed = (
@@ -62,6 +64,8 @@ def checked_request(
     request = Request(
         source=source,
         conversions=arguments.names("conversions", conversions),
+        state=arguments.state_patterns(state),
+        last=arguments.last_axes(last),
         specs=specs,
         targets=_targets(target),
         options=options,

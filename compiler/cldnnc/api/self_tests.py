@@ -8,8 +8,9 @@ import numpy as np
 
 import cldnnrt
 from cldnnc.api import arguments
+from cldnnc.api.given_steps import given_steps, stepped_models
 from cldnnc.api.lowering import LoweredModel
-from cldnnc.api.request import Arrays
+from cldnnc.api.request import Arrays, Samples
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.errors import CompileError
@@ -27,19 +28,28 @@ def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[list[S
     if request.samples is None:
         return [[]] * count
     rtols, atols = (_by_output(given, interfaces[0].outputs) for given in (request.rtol, request.atol))
-    samples = [_fitted(interfaces, *pair) for pair in request.samples]
+    models = (
+        stepped_models(lowered) if interfaces[0].inputs.keys() != lowered.by_hand[0].inputs.keys() else []
+    )
+    if models:
+        given = list(given_steps(models, interfaces, _read(request.samples, lowered.by_hand[0]), precision))
+    else:
+        samples = (_fitted(interfaces, *pair) for pair in _read(request.samples, lowered.graphs[0]))
+        given = [(at, given_test(lowered.graphs[at], sample, precision)) for at, sample in samples]
     tests = []
     for index, (graph, interface) in enumerate(zip(lowered.graphs, interfaces, strict=True)):
         plan = plan_name("", interface.sizes)
         log.debug("computing golden outputs %s", plan)
-        own = [
-            given_test(graph, x, precision).with_tolerances(rtols, atols) for at, x in samples if at == index
-        ]
+        own = [test.with_tolerances(rtols, atols) for at, test in given if at == index]
         for test in own:
             test.warn_if_weak(chosen=atols)
         cause = "rounding could change every output on the sample"
         try:
-            for test in _seeded_tests(graph, precision, count, {test.sizes for test in own}):
+            if not models:
+                seeded = _seeded_tests(graph, precision, count, {test.sizes for test in own})
+            else:
+                seeded = iter(()) if len(own) > 1 else models[index].seeded_steps(precision, count)
+            for test in seeded:
                 own.append(test.with_tolerances(rtols, atols))
         except NoSampleError as error:
             cause = str(error)
@@ -79,9 +89,13 @@ def _arrays(argument: str, given: Arrays, names: Iterable[str]) -> Mapping[str, 
         raise CompileError(f"--{argument}: {error}") from None
 
 
-def _fitted(interfaces: Sequence[Plan], golden: Arrays, expected: Arrays) -> tuple[int, Sample]:
-    inputs = _arrays("golden", golden, interfaces[0].inputs)
-    outputs = _arrays("expected", expected, interfaces[0].outputs)
+def _read(samples: Samples, graph: Graph) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    return [(_arrays("golden", x, graph.inputs), _arrays("expected", y, graph.outputs)) for x, y in samples]
+
+
+def _fitted(
+    interfaces: Sequence[Plan], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+) -> tuple[int, Sample]:
     try:
         index, arrays, real_sizes = select(interfaces, inputs)
     except cldnnrt.InputError as error:

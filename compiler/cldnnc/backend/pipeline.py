@@ -94,7 +94,8 @@ def arrange(laid_out: LaidOut) -> tuple[list[Dispatch], Arena]:
     """The kernels of every node in the order to run them, and the memory that they use."""
     graph, ports, context = laid_out.graph, laid_out.ports, laid_out.context
     variables = {context.storage.root(x.output) for x in graph.nodes if isinstance(x.op, Variable)}
-    dispatches = choose_dispatches(laid_out.nodes, graph.states, context, variables)
+    copied = [state for state in graph.states if not state.carried]
+    dispatches = choose_dispatches(laid_out.nodes, copied, context, variables)
     boundary = _boundary(graph, ports)
     spans: list[range] = []
     if context.persistent:
@@ -124,7 +125,9 @@ def build_plan(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequence
         }
         for own, seen in ((plan.inputs, interface.inputs), (plan.outputs, interface.outputs))
     )
-    plan = replace(plan, inputs=inputs, outputs=outputs, ranges=interface.ranges)
+    plan = replace(
+        plan, inputs=inputs, outputs=outputs, ranges=interface.ranges, state_sizes=interface.state_sizes
+    )
     if goldens:
         blocks = {name: arena.block_of[tensor] for name, tensor in laid_out.graph.probes.items()}
         first, *others = (
@@ -151,7 +154,7 @@ def _boundary(graph: Graph, ports: Ports) -> Boundary:
     inputs = list(graph.inputs.values())
     outputs = [tensor for tensor in (*graph.outputs.values(), graph.found_extents) if tensor]
     outputs += graph.probes.values()
-    states = {state.tensor for state in graph.states} | {symbol.tensor for symbol in graph.ranges}
+    states = {x.carried.memory if x.carried else x.tensor for x in graph.states} | {graph.given_extents}
     return Boundary(
         dict.fromkeys(
             [*inputs, *(ports.formatted[tensor] for tensor in inputs if tensor in ports.formatted)]

@@ -16,7 +16,7 @@ from cldnnc.backend.pipeline import LaidOut, build_plan, with_persistent_nodes
 from cldnnc.backend.plan.persistent.levels import peak_seconds
 from cldnnc.backend.plan.pool import Pool
 from cldnnc.ir.graph import Node
-from cldnnc.ir.sizes import Symbol, tuned_for
+from cldnnc.ir.sizes import Symbol, symbols_of, tuned_for
 from cldnnrt.format import Golden, Plan
 
 Tier = tuple[int, ...]  # a typical size for each range
@@ -43,17 +43,25 @@ def build_tiers(laid_out: LaidOut, interface: Plan, pool: Pool, goldens: Sequenc
         options = replace(context.options, several_plans=True)
         laid_out = replace(laid_out, context=replace(context, options=options))
     for tier in tiers:
-        ranges = tuple(replace(x, typical=size) for x, size in zip(interface.ranges, tier, strict=True))
-        with tuned_for(laid_out.graph.ranges, tier):
+        sizes = {x.name: size for x, size in zip(_tiered(laid_out), tier, strict=True)}
+        ranges = tuple(replace(x, typical=sizes.get(x.name, x.typical)) for x in interface.ranges)
+        with tuned_for(_tiered(laid_out), tier):
             plans.append(
                 build_plan(with_persistent_nodes(laid_out), replace(interface, ranges=ranges), pool, goldens)
             )
     return plans
 
 
+def _tiered(laid_out: LaidOut) -> list[Symbol]:
+    """The ranges of the inputs. Every tier serves all lengths of a cache."""
+    graph = laid_out.graph
+    held = symbols_of(x.now for x in graph.state_sizes if x.initial is not None)
+    return [symbol for symbol in graph.ranges if symbol not in held]
+
+
 def choose_tiers(laid_out: LaidOut) -> list[Tier]:
     """The graph's own typical sizes come first."""
-    ranges, context = laid_out.graph.ranges, laid_out.context
+    ranges, context = _tiered(laid_out), laid_out.context
     tiers = [tuple(symbol.typical for symbol in ranges)]
     if not (ranges and context.target.matrix_instruction and context.options.optimize):
         return tiers
@@ -111,7 +119,7 @@ class _TimeModel:
 
     def _chosen(self, tier: Tier) -> _Choices:
         if tier not in self._choices:
-            with tuned_for(self._laid_out.graph.ranges, tier):
+            with tuned_for(_tiered(self._laid_out), tier):
                 persistent = with_persistent_nodes(self._laid_out).context.persistent
             variants = {node: next(iter(self._offered(node, tier, persistent))) for node in self._counts}
             self._choices[tier] = _Choices(persistent, variants)
@@ -120,7 +128,7 @@ class _TimeModel:
     def _offered(self, node: Node, sizes: Tier, persistent: frozenset[Node]) -> _Estimates:
         key = (node, sizes, node in persistent)
         if key not in self._estimates:
-            with tuned_for(self._laid_out.graph.ranges, sizes):
+            with tuned_for(_tiered(self._laid_out), sizes):
                 self._estimates[key] = _estimates(
                     node, replace(self._laid_out.context, persistent=persistent)
                 )

@@ -12,6 +12,8 @@ CONVERSIONS_KEY = "cldnnc.conversions"
 CONSTANTS_KEY = "cldnnc.constants"
 # And of `--max-length`.
 MAX_LENGTHS_KEY = "cldnnc.max_lengths"
+# The patterns of `--state`, and the axis of each output that `--last` cuts.
+STATE_KEY, LAST_KEY = "cldnnc.state", "cldnnc.last"
 
 
 class Bundle:

@@ -27,6 +27,8 @@ def compile(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     const: flags.Constants = None,
+    state: flags.States = None,
+    last: flags.Last = None,
     pad: flags.Pad = None,
     max_length: flags.MaxLengths = None,
     golden: Annotated[
@@ -49,7 +51,7 @@ def compile(
     """Compile a model into a bundle."""
     settings = _settings(
         target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
-        no_persistent,
+        no_persistent, state, last,
     )  # fmt: skip
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
@@ -77,6 +79,8 @@ def tune(
     level: flags.Level = 1,
     conversion: flags.Conversions = None,
     const: flags.Constants = None,
+    state: flags.States = None,
+    last: flags.Last = None,
     pad: flags.Pad = None,
     max_length: flags.MaxLengths = None,
     keep_f32: flags.KeepF32 = None,
@@ -92,7 +96,7 @@ def tune(
     """Measure kernel variants on a device, for `compile --tuning`."""
     settings = _settings(
         target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
-        no_persistent,
+        no_persistent, state, last,
     )  # fmt: skip
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
@@ -115,6 +119,7 @@ def schema() -> None:
 def _settings(
     target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
     const: Texts, pad: Texts, max_length: Texts, keep_f32: Texts, no_persistent: bool,
+    state: Texts, last: Texts,
 ) -> dict[str, Any]:  # fmt: skip
     return {
         "target": [name for item in target or ["auto"] for name in item.split(",")],
@@ -125,6 +130,8 @@ def _settings(
         "optimize": level > 0,
         "conversions": conversion,
         "constants": flags.constants(const),
+        "state": flags.states(state),
+        "last": flags.last_axes(last),
         "pad": pad or (),
         "max_length": flags.max_lengths(max_length),
         "keep_f32": keep_f32,

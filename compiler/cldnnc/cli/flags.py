@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -58,6 +59,9 @@ Conversions = Annotated[Texts, repeated("--input", "NAME:OPTIONS", _CONVERSION)]
 Constants = Annotated[
     Texts, repeated("--const", "INPUT=VALUE", "Fix an input: 16000, true, [0.5,1] or FILE.npy.")
 ]
+_STATE = "An output that is the next run's input, with * for any text; or an input to keep on the device."
+States = Annotated[Texts, repeated("--state", "[OUTPUT=]INPUT", _STATE)]
+Last = Annotated[Texts, repeated("--last", "OUTPUT[=AXIS]", "Compute only this output's last position.")]
 KeepF32 = Annotated[Texts, repeated("--keep-f32", "PATTERN", "Layers or tensors that f16 leaves in f32.")]
 NoPersistent = Annotated[
     bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
@@ -74,6 +78,16 @@ def dims(items: Texts) -> dict[str, list[int | str]]:
 def max_lengths(items: Texts) -> dict[str, int]:
     named = [item if "=" in item else f"*={item}" for item in items or ()]
     return assignments("--max-length", named, "1000 or LAYER=1000", int)
+
+
+def states(items: Texts) -> dict[str, str]:
+    named = [item if "=" in item else f"{item}={item}" for item in items or ()]
+    return assignments("--state", named, "'present.*=past.*'", str)
+
+
+def last_axes(items: Texts) -> dict[str, int | None]:
+    named = [item if re.search(r"=-?\d+$", item) else f"{item}=" for item in items or ()]
+    return assignments("--last", named, "logits or logits=1", lambda text: int(text) if text else None)
 
 
 def constants(items: Texts) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 MAX_RANK = 16
 MAX_TENSOR_BYTES = 1 << 36
 MAX_UNASKED_BYTES = 1 << 31  # of a tensor whose size depends on the data and has no maximum length
+MAX_STATE_BYTES = 1 << 30  # of one tensor
 MAX_NODES = 1_000_000
 # Constants larger than this, and than their sources, are computed on the device instead of being stored.
 MAX_EXPANDED_CONSTANT_BYTES = 1 << 16

@@ -99,6 +99,14 @@ class _Converted:
         return self.source.input_shapes
 
     @property
+    def output_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        return self.source.output_shapes
+
+    @property
+    def tensor_names(self) -> Collection[str]:
+        return self.source.tensor_names
+
+    @property
     def defaulted_inputs(self) -> Collection[str]:
         return self.source.defaulted_inputs
 

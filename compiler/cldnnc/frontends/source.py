@@ -9,7 +9,7 @@ from cldnnc.frontends.builder import Builder
 from cldnnc.ir.dtypes import Array
 from cldnnc.ir.expr import ShapeError
 from cldnnc.ir.graph import Graph
-from cldnnc.ir.sizes import Sizes
+from cldnnc.ir.sizes import Size, Sizes
 
 # A size, the name of a dimension, or None for one that has neither.
 DeclaredShape = Sequence[int | str | None]
@@ -26,6 +26,17 @@ class Range(NamedTuple):
         return f"{self.low}..{self.high}"
 
 
+class RangeSum(NamedTuple):
+    """A size that is the sum of named ranges and a number."""
+
+    terms: tuple[tuple[str, Range], ...]
+    plus: int
+
+    @property
+    def bounds(self) -> Range:
+        return Range(*(self.plus + sum(own[end] for _, own in self.terms) for end in range(3)))
+
+
 @dataclass(frozen=True)
 class Specialization:
     dims: Mapping[str, int | Range] = field(default_factory=dict)
@@ -33,6 +44,7 @@ class Specialization:
     outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
     max_lengths: Mapping[str, int] = field(default_factory=dict)  # by the layer's name, or "*" for any
     constants: Mapping[str, Array] = field(default_factory=dict)  # the values of inputs that are fixed
+    sums: Mapping[str, RangeSum] = field(default_factory=dict)  # what some of the ranges are known to be
 
     def with_implied_dims(self, declared: Mapping[str, DeclaredShape | None]) -> "Specialization":
         """With the named dimensions on which all the whole shapes that were asked for agree."""
@@ -46,12 +58,15 @@ class Specialization:
 
     def input_sizes(self, builder: Builder, name: str, declared: DeclaredShape | None) -> Sizes:
         """Axes share a range if they have the name of one dimension."""
-        sizes = []
+        sizes: list[Size] = []
         for axis, size in enumerate(self.input_shape(name, declared)):
             own = declared[axis] if declared else None
             shared = isinstance(own, str) and self.dims.get(own) == size
             label = str(own) if shared else f"{name}[{axis}]"
-            sizes.append(builder.sizing.range(label, *size) if isinstance(size, Range) else size)
+            if known := self.sums.get(label):
+                sizes.append(sum((builder.sizing.range(x, *span) for x, span in known.terms), known.plus))
+            else:
+                sizes.append(builder.sizing.range(label, *size) if isinstance(size, Range) else size)
         return tuple(sizes)
 
     def input_shape(self, name: str, declared: DeclaredShape | None) -> tuple[int | Range, ...]:
@@ -100,6 +115,14 @@ class Source(Protocol):
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         """Every input as the model declares it; None where not even the rank is given."""
+
+    @property
+    def output_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        """The same for its own outputs."""
+
+    @property
+    def tensor_names(self) -> Collection[str]:
+        """All that can be made outputs."""
 
     @property
     def defaulted_inputs(self) -> Collection[str]:

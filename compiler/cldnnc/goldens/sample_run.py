@@ -1,8 +1,8 @@
 """What a sample shows of a graph: the values that a device must give, and which are beyond half precision."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _MOST_PROBES = 4
 @dataclass(frozen=True)
 class Reading(Reference):
     settled: Array  # for each element, whether every sound device gets it within the tolerance
+    noisy: Sequence[Array] = ()  # the trials' values
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ def run_sample(
     sizes: Values | None = None,
     can_afford: Callable[[Node, Values], bool] | None = None,
     most_repeats: int | None = None,
+    state: Mapping[str, Reading] | None = None,
 ) -> Findings:
     """A tensor counts as beyond f16 if `headroom` times its peak is.
 
     With `can_afford`, what it refuses is left out, and so is what no comparison could use.
+    `state` has the inputs that an earlier run left.
     """
-    trials = Trials(graph, inputs, precision, sizes, most_repeats)
+    noisy = {name: item.noisy for name, item in (state or {}).items()}
+    trials = Trials(graph, inputs, precision, sizes, most_repeats, noisy)
     ties, types = Ties(graph, trials), narrow_types(graph, precision)
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     # For when a length is lost otherwise than by a tie.
@@ -107,7 +111,8 @@ def run_sample(
             # Even its shape may differ.
             return Reading(trials.exact.get(tensor, np.zeros(0)), 0, 0, np.asarray(False))
         values = np.array(trials.value(tensor), order="C")
-        return reading(values, trials.spread(tensor), ties.doubtful.get(tensor, np.zeros(values.shape, bool)))
+        own = reading(values, trials.spread(tensor), ties.doubtful.get(tensor, np.zeros(values.shape, bool)))
+        return replace(own, noisy=[trial[tensor] for trial in trials.noisy if tensor in trial])
 
     readings = {name: of_output(output) for name, output in graph.outputs.items()}
     is_short = any(2 * item.settled.sum() < item.settled.size for item in readings.values())

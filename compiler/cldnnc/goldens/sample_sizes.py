@@ -1,6 +1,6 @@
 """The sizes at which random goldens try a graph's ranges: small, odd where it can be, and valid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,8 +34,13 @@ def likely_values(graph: Graph, choice: Choice) -> dict[Tensor, Array]:
     return guesses | size_values(graph, choice)
 
 
-def sample_sizes(graph: Graph) -> list[Choice]:
-    """Two, if the model takes them. The larger comes first, so that the smaller runs on what it has left."""
+def sample_sizes(
+    graph: Graph, held: Mapping[Symbol, int] | None = None, is_allowed: Callable[[Choice], bool] = bool
+) -> list[Choice]:
+    """Two, if the model takes them. The larger comes first, so that the smaller runs on what it has left.
+
+    `held` are the sizes that a state has already.
+    """
     if not graph.ranges:
         return [()]
     checks, steps = _SizeChecks(graph), [_step(graph.ranges, n / _STEPS) for n in range(_STEPS + 1)]
@@ -47,7 +52,9 @@ def sample_sizes(graph: Graph) -> list[Choice]:
         return sum(elements(node, values) for node in graph.nodes)
 
     def valid(choices: Sequence[Choice]) -> Iterator[Choice]:
-        return filter(None, map(checks.mended, dict.fromkeys(choices)))
+        own = (tuple(map((held or {}).get, graph.ranges, choice)) for choice in choices)
+        mended = (checks.mended(choice, held or {}) for choice in dict.fromkeys(own))
+        return filter(is_allowed, filter(None, mended))
 
     if not (smallest := next(valid([lowest, *steps, *named]), None)):
         return []
@@ -84,7 +91,7 @@ class _SizeChecks:
         cone = replace(graph, outputs={}, states=(), checks=checks, lengths=lengths)
         self._graph = cone.with_nodes(graph.nodes)
 
-    def mended(self, choice: Choice) -> Choice | None:
+    def mended(self, choice: Choice, held: Collection[Symbol]) -> Choice | None:
         """With the sizes that a check objects to made equal, or multiples, as strides and reshapes need."""
         if not (blamed := self._blamed(choice)):
             return choice
@@ -92,7 +99,7 @@ class _SizeChecks:
         for multiple in _MULTIPLES:
             for least in (0, max(choice[symbol.slot] for symbol in blamed)):
                 other = tuple(
-                    ceil_div(max(size, least), multiple) * multiple if symbol in blamed else size
+                    ceil_div(max(size, least), multiple) * multiple if symbol in blamed - {*held} else size
                     for symbol, size in zip(ranges, choice, strict=True)
                 )
                 if other not in seen and all(other[x.slot] <= x.high for x in ranges):

@@ -14,7 +14,7 @@ from cldnnc.errors import CompileError
 from cldnnc.goldens.crop import Subgraph, last_item
 from cldnnc.goldens.sample_run import Findings, Reading, run_sample
 from cldnnc.goldens.sample_sizes import Choice, likely_values, size_values
-from cldnnc.goldens.seeded import draw_inputs, with_fewest_nan
+from cldnnc.goldens.seeded import draw_inputs, is_mask, with_fewest_nan
 from cldnnc.goldens.sinking import with_rows_in_loops
 from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import reads
@@ -48,6 +48,15 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class SteppedRun:
+    """A run of a graph that is passed its state by hand."""
+
+    number: int
+    state: Mapping[str, Reading]  # the inputs that are not drawn
+    hidden: Container[str]  # the outputs that a device does not return
+
+
+@dataclass(frozen=True)
 class Compared(Reference):
     shape: Shape
     positions: Array | None = None  # of the values, unless they are all there
@@ -61,6 +70,9 @@ class SelfTest:
     peaks: Mapping[str, float] = field(default_factory=dict)  # see `Findings`
     sizes: Choice = ()
     most_repeats: int | None = None
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # of a step's outputs, whole
+    state: Mapping[str, Array] = field(default_factory=dict)  # to start from, where that is not zeros
+    continues: bool = False  # from the state that the test before it leaves
 
     def stored(self, store: Callable[[Array], int]) -> Golden | None:
         """`store` gives the number of the blob that holds an array. Probes do not know their blocks yet."""
@@ -74,7 +86,8 @@ class SelfTest:
         inputs = {name: store(values) for name, values in self.inputs.items()}
         outputs = {name: expected(item) for name, item in self.outputs.items()}
         probes = {t.name: Probe(t.dtype.outside.name, 0, expected(item)) for t, item in self.probes.items()}
-        return Golden(inputs, outputs, probes, self.sizes, self.most_repeats)
+        state = {name: store(values) for name, values in self.state.items()}
+        return Golden(inputs, outputs, probes, self.sizes, self.most_repeats, state, self.continues)
 
     def with_tolerances(self, rtols: Mapping[str, float], atols: Mapping[str, float]) -> SelfTest:
         outputs = {
@@ -102,7 +115,9 @@ class NoSampleError(Exception):
     """No random sample can be made."""
 
 
-def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -> SelfTest:
+def seeded_test(
+    graph: Graph, precision: str, shares: int, sizes: Choice = (), step: SteppedRun | None = None
+) -> SelfTest:
     """Random inputs, in one of so many `shares` of the bytes that all may take."""
     if _has_custom_kernel(graph):
         raise NoSampleError("a custom kernel runs only on a device; give --golden and --expected")
@@ -113,7 +128,7 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
     most_repeats = _MOST_REPEATS if any(graph.regions.values()) else None
     if most_repeats:
         crop = Subgraph(with_rows_in_loops(crop.graph, 1 + most_repeats))
-    elif sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
+    elif not step and sum(elements(node, likely) for node in crop.graph.nodes) > _WHOLE_BATCH_ELEMENTS:
         crop = last_item(crop.graph, given)
     largest = _largest_tensor(crop.graph, likely)
     if not _is_affordable(graph, crop.graph, given, largest):
@@ -122,8 +137,14 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
     weights = sum(tensor.nbytes for tensor in graph.readers if tensor.data is not None)
     half_budget = int(max(_BUDGET_BYTES, weights * _BUDGET_SHARE)) // (2 * shares)
 
+    state, hidden = (step.state, step.hidden) if step else ({}, ())
+
     def attempt(positive: bool) -> tuple[dict[str, Array], Findings]:
-        patterns = draw_inputs(graph, 0, positive, 1 + half_budget // max(len(graph.inputs), 1), sizes)
+        share = 1 + half_budget // max(len(graph.inputs) - len(state), 1)
+        patterns = draw_inputs(graph, step.number if step else 0, positive, share, sizes)
+        if step:  # operators take a cache's length from its mask
+            patterns |= {x: np.ones_like(patterns[x]) for x in patterns if _is_padding(x, graph.inputs[x])}
+            patterns |= {name: item.values for name, item in state.items()}
         inputs = {
             name: crop.part_of(tensor, np.resize(patterns[name], actual(graph.inputs[name].sizes, given)))
             for name, tensor in crop.graph.inputs.items()
@@ -138,7 +159,7 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
 
         limit = can_afford if graph.lengths else None
         return patterns, run_sample(
-            crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit, most_repeats
+            crop.graph, inputs, precision, _SEEDED_HEADROOM, given, limit, most_repeats, state
         )
 
     def outcomes(run: tuple[object, Findings]) -> list[Array]:
@@ -147,13 +168,14 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
         return [failed, *(x.values for x in run[1].outputs.values())]
 
     patterns, found = with_fewest_nan(attempt, outcomes)
-    most_bytes = half_budget // (len(found.outputs) + len(found.probes))
+    returned = {name: item for name, item in found.outputs.items() if name not in hidden}
+    most_bytes = half_budget // (len(returned) + len(found.probes))
 
     def thinned(tensor: Tensor, reading: Reading, is_probe: bool = False) -> Compared | None:
         settled = reading.settled & ~np.isnan(reading.values) if reading.settled.any() else reading.settled
         return _compared(replace(reading, settled=settled), crop, tensor, given, is_probe, most_bytes)
 
-    outputs = {name: thinned(crop.graph.outputs[name], item) for name, item in found.outputs.items()}
+    outputs = {name: thinned(crop.graph.outputs[name], item) for name, item in returned.items()}
     probes = {crop.whole(tensor): thinned(tensor, item, True) for tensor, item in found.probes.items()}
     return SelfTest(
         patterns,
@@ -162,7 +184,12 @@ def seeded_test(graph: Graph, precision: str, shares: int, sizes: Choice = ()) -
         found.peaks,
         sizes,
         most_repeats,
+        found.outputs if step else {},
     )
+
+
+def _is_padding(name: str, tensor: Tensor) -> bool:
+    return "mask" in name.lower() and is_mask(name, tensor)
 
 
 def _largest_tensor(graph: Graph, sizes: Values) -> int:
@@ -221,7 +248,7 @@ def _compared(
     return Compared(values.flat[chosen], reading.rtol, reading.atol, shape, places)
 
 
-def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
+def given_test(graph: Graph, sample: Sample, precision: str, step: SteppedRun | None = None) -> SelfTest:
     answers = {name: _typed(name, array, graph.outputs[name]) for name, array in sample.expected.items()}
     sizes = size_values(graph, sample.sizes)
     for name, values in answers.items():
@@ -236,10 +263,11 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
             rtol, atol = tolerance(values, np.zeros(values.shape), narrow_types(graph, precision))
             outputs[name] = Compared(values, rtol, atol, values.shape)
         return SelfTest(sample.inputs, outputs, sizes=sample.sizes)
-    found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM), Subgraph(graph)
+    state, hidden = (step.state, step.hidden) if step else ({}, ())
+    found, whole = run_sample(graph, sample.inputs, precision, _REAL_HEADROOM, state=state), Subgraph(graph)
     if found.faults:
         raise CompileError(f"the golden inputs do not fit: {found.faults[0]}")
-    for name, reading in found.outputs.items():
+    for name, reading in (item for item in found.outputs.items() if item[0] not in hidden):
         if name in answers:
             reading = _answered(name, reading, answers[name])
         if item := _compared(reading, whole, graph.outputs[name], sizes, False):
@@ -250,7 +278,9 @@ def given_test(graph: Graph, sample: Sample, precision: str) -> SelfTest:
             )
     probes = {x: _compared(item, whole, x, sizes, True, _BUDGET_BYTES) for x, item in found.probes.items()}
     kept = {tensor: item for tensor, item in probes.items() if item}
-    return SelfTest(sample.inputs, outputs, kept, found.peaks, sample.sizes)
+    return SelfTest(
+        sample.inputs, outputs, kept, found.peaks, sample.sizes, readings=found.outputs if step else {}
+    )
 
 
 def _answered(name: str, own: Reading, values: Array) -> Reading:

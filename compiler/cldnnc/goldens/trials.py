@@ -5,9 +5,10 @@ coarsely than a device does, and how far they spread shows how the graph amplifi
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -51,8 +52,12 @@ class Trials:
         precision: str,
         sizes: Values | None = None,
         most_repeats: int | None = None,
+        noisy_inputs: Mapping[str, Sequence[Array]] | None = None,
     ) -> None:
-        """`sizes` are those of the ranges, where the inputs of a cropped graph do not tell them."""
+        """`sizes` are those of the ranges, where the inputs of a cropped graph do not tell them.
+
+        `noisy_inputs` are what the trials of an earlier run made of the state that it left.
+        """
         self._graph, bits = graph, _BITS[coarsest_of(precision)]
         self._most_repeats = most_repeats
         self.rng = np.random.default_rng(0)
@@ -68,6 +73,10 @@ class Trials:
         self.inexact: set[Tensor] = set()  # those in which a sound device may differ from `exact`
         self.abandoned: set[Tensor] = set()  # the trials leave out what follows from these
         self.omitted: set[Tensor] = set()  # not computed at all
+        for name, values in (noisy_inputs or {}).items():
+            for trial, own in zip(self.noisy, cycle(values), strict=False):
+                trial[graph.inputs[name]] = own
+                self.inexact.add(graph.inputs[name])
 
     def steps(self, is_wanted: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
         """Each node once it is computed, while its inputs are still there."""

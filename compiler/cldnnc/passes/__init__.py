@@ -7,6 +7,7 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.graph import Graph
 from cldnnc.passes.arguments import limit_arguments
 from cldnnc.passes.attention import form_attention
+from cldnnc.passes.caches import narrow_caches
 from cldnnc.passes.constants import fold_constants, precompute_terms
 from cldnnc.passes.duplicates import merge_duplicates
 from cldnnc.passes.epilogues import fuse_epilogues
@@ -48,4 +49,5 @@ def passes_for(
             merge_size_checks,
         ]
         passes += [form_attention] if forms_attention else []
+    passes += [narrow_caches] if narrow else []
     return [*passes, partial(store_as_half, dtype=narrow, keep=keep_f32)] if narrow else passes

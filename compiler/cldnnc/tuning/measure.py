@@ -17,6 +17,7 @@ from cldnnc.backend.pipeline import lay_out
 from cldnnc.backend.targets import Target
 from cldnnc.common.log import log
 from cldnnc.ir.graph import Node
+from cldnnc.passes.caches import with_half_caches
 from cldnnc.tuning.trial import Outcome, Trial
 from cldnnrt.device import Device
 from cldnnrt.devices import Search
@@ -45,10 +46,11 @@ Measurement = tuple[Candidate, Outcome]
 def tuning_tasks(lowered: LoweredModel) -> list[TuningTask]:
     """The layers that have a tuned kernel, those that are estimated to take the most time first."""
     tasks: dict[str, TuningTask] = {}
+    options = lowered.request.options
     for target in lowered.request.targets:
-        for graph in lowered.graphs:
+        for graph in with_half_caches(lowered.graphs, options.narrow_type, options.keep_f32):
             log.debug("listing the layers for %s", target.name)
-            laid_out = lay_out(graph, target, lowered.request.options)
+            laid_out = lay_out(graph, target, options)
             for node in laid_out.nodes:
                 key = choice_key(node, laid_out.context)
                 if key not in tasks:

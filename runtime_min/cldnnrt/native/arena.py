@@ -45,7 +45,7 @@ class NativeArena(Arena):
     @property
     def has_lasting_states(self) -> bool:
         users = [user for reference in self.demands.keyrefs() if (user := reference())]
-        return any(plan.commit is not None for user in users for plan in user.plans)
+        return any(plan.commit is not None or plan.carried for user in users for plan in user.plans)
 
     def after_fork(self, was_in_use: bool) -> None:
         self.overdue = self.running = None

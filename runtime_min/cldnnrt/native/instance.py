@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..arena import Arena, nap
 from ..container import Container
 from ..errors import DeviceError, Error, InputError
-from ..format import Image, Launch, Place, Plan
+from ..format import CARRIED, Image, Launch, Place, Plan
 from ..instance import Instance, States
 from ..jumps import Jump, with_jumps
 from ..memory import Address
@@ -24,6 +24,7 @@ from .team import FINISHED, IDLE, MAX_THREADS, RESUME, STOP, STOPPED, Job, Team
 Code = list[tuple[Image, system.Bytes]]  # for each plan
 _CYCLES_PER_THREAD = 300_000  # less work does not pay for waking one
 _SLICE_MICROSECONDS = 500_000  # at most, between two looks at Ctrl-C
+_EAGER_STATE_BYTES = 64 << 20  # in huge pages, a first run would clear all of it
 _ENDLESS = (1 << 64) - 1
 _GRACE_SECONDS = 0.1  # for a tile that may never end
 
@@ -57,6 +58,11 @@ class NativeInstance(Instance):
         self.team = Team(code[0][1], code[0][0], seats, max(image.scratch_bytes for image, _ in code))
         self.transfers = DirectTransfers()
         super().__init__(container, plans, arena, initial)
+        self._runs = 0
+        self._caches = [x.buffer for key, x in self._states.items() if key[0].startswith(CARRIED)]
+        if sum(each.size for each in self._caches) > _EAGER_STATE_BYTES:
+            for each in self._caches:
+                system.use_huge_pages(each, False)
 
     @staticmethod
     def of(container: Container, plans: list[Plan], arena: Arena, threads: int | None) -> "NativeInstance":
@@ -76,13 +82,20 @@ class NativeInstance(Instance):
         self.arena.is_overdue()
         if self.arena.overdue is not self.team:
             self.team.close()
-        del self.team, self._code, self._jobs
+        del self.team, self._code, self._jobs, self._caches
 
     def launch(self, plan: int, skipped: Collection[int], deadline: float | None) -> None:
         job = self._jobs[plan]
         if skipped or self.most_repeats is not None:
             job = self._plan_job(plan, skipped)
         self._run(job, deadline)
+
+    def advance(self, plan: Plan, extents: Sequence[int]) -> None:
+        """The first result does not wait for a cache's pages, and no later run adds to the memory."""
+        super().advance(plan, extents)
+        self._runs += 1
+        for each in self._caches if self._runs == 2 else ():
+            system.occupy(each)
 
     def wait(self) -> None:
         pass

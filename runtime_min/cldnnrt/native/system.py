@@ -30,9 +30,19 @@ def allocate(size: int) -> Bytes:
     except (OSError, OverflowError):
         raise DeviceError(f"out of memory: the system refuses {size:,} bytes") from None
     memory = memory[-address_of(memory) % (spare or 1) :][:size]
-    if spare and hasattr(mmap, "MADV_HUGEPAGE"):
-        _system.madvise(*_range(memory), mmap.MADV_HUGEPAGE)
+    use_huge_pages(memory, True)
     return memory
+
+
+def use_huge_pages(memory: Bytes, is_wanted: bool) -> None:
+    if memory.size >= _HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        _system.madvise(*_range(memory), mmap.MADV_HUGEPAGE if is_wanted else mmap.MADV_NOHUGEPAGE)
+
+
+def occupy(memory: Bytes) -> None:
+    """Makes the system provide all its pages now."""
+    use_huge_pages(memory, True)
+    memory[:: mmap.PAGESIZE] |= 0
 
 
 def discard(memory: Bytes) -> None:

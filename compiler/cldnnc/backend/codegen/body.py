@@ -162,6 +162,7 @@ class AccessorBody:
         if load.tensor.dim is not None:
             return Value(self._name_of(load.tensor.dim), load.dtype)
         buffer, address = self._locate(load.tensor, load.indices, False)
+        self._compute(_lookups(address))  # which has more where the tensor lies in a state
 
         def read(position: Index, width: int, lane: int = 0) -> Value:
             aligned = width > 1 and self._is_aligned(position, load.tensor.dtype)

@@ -6,6 +6,7 @@ from functools import reduce
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.carried import next_sizes
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.extents import reshaped
@@ -16,9 +17,9 @@ from cldnnc.ir.sizes import Dim, Size
 
 def port_extents(graph: Graph) -> list[Size]:
     """The sizes of ports that vary: first those that the runtime gives, then those that a launch finds."""
-    given = map(sz.of_symbol, graph.ranges)
-    found = (size for output in graph.outputs.values() for size in output.sizes if isinstance(size, Dim))
-    return list(dict.fromkeys([*given, *found]))
+    given = (*map(sz.of_symbol, graph.ranges), *(each.size for each in graph.sums))
+    sizes = (*(size for x in graph.outputs.values() for size in x.sizes), *next_sizes(graph.state_sizes))
+    return list(dict.fromkeys([*given, *(size for size in sizes if isinstance(size, Dim))]))
 
 
 def with_compact_ports(graph: Graph) -> Graph:
@@ -28,7 +29,7 @@ def with_compact_ports(graph: Graph) -> Graph:
     before = [_reshape(inputs[name], own) for name, own in graph.inputs.items() if inputs[name] is not own]
     after = [_reshape(x, outputs[name]) for name, x in graph.outputs.items() if outputs[name] is not x]
     found = None
-    if sizes := port_extents(graph)[len(graph.ranges) :]:
+    if sizes := port_extents(graph)[len(graph.ranges) + len(graph.sums) :]:
         found = Tensor("#extents", (len(sizes),), DType.i64)
         (slot,), values = axes(found.shape), [fn.cast(size, DType.i64) for size in sizes]
         value = reduce(

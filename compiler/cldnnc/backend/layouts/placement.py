@@ -1,21 +1,25 @@
 """Lets producers write straight into the concatenation or view that they feed, which then needs no launch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from cldnnc.backend.layouts.carried import state_storage
 from cldnnc.backend.layouts.ports import OWN_BUFFER, Ports
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.ir import ops
+from cldnnc.ir.carried import Append
 from cldnnc.ir.expr import Load, Tensor
+from cldnnc.ir.extents import offset
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes, flatten, is_compact, with_axis
 from cldnnc.ir.inverse import inverse
+from cldnnc.ir.sizes import Size
 
 
 def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node], Storage]:
     """The nodes that still have work to do, and the alias of each tensor that has no buffer of its own."""
-    storage = Storage()
+    storage = state_storage(graph)
     nodes: list[Node] = []
     region: Tensor | None = None  # of the node at hand
 
@@ -48,7 +52,7 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
             if not why_fixed(whole, whole) and _adopt_neighbours(node.op, whole, storage):
                 storage.parts[whole] = list(node.inputs)
                 continue
-            for part, start in zip(node.op.parts, _starts(node.op), strict=False):
+            for part, start in _written_parts(node.op):
                 tensor = part.tensor
                 copy = None
                 cause = why_fixed(tensor, whole) if tensor else "is a view or a constant"
@@ -72,8 +76,16 @@ def _starts(concat: ops.Concat) -> list[int]:
     return list(accumulate((part.shape[concat.axis] for part in concat.parts), initial=0))
 
 
-def _shifted(point: Sequence[Index], axis: int, start: int) -> tuple[Index, ...]:
-    return tuple(index + start if at == axis else index for at, index in enumerate(point))
+def _written_parts(concat: ops.Concat) -> Iterable[tuple[ops.Operand, Size]]:
+    """Each with its start."""
+    if isinstance(concat, Append):
+        old, new = concat.parts
+        return [(new, old.sizes[concat.axis])]
+    return zip(concat.parts, _starts(concat), strict=False)
+
+
+def _shifted(point: Sequence[Index], axis: int, start: Size) -> tuple[Index, ...]:
+    return tuple(index + offset(start) if at == axis else index for at, index in enumerate(point))
 
 
 def _alias(tensor: Tensor, whole: Tensor, point: Sequence[Index], storage: Storage) -> None:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from cldnnc.ir.carried import Append
+from cldnnc.ir.control import Variable
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, Node, copy_node
+from cldnnc.ir.graph import Graph, Node, State, copy_node
 from cldnnc.ir.layout import Layout, plain
 
 _CONVERTS = "it converts between logical order and the format that the model declares"
@@ -20,7 +22,9 @@ class Ports:
 def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
     """Adds the copies after which each result is written by a node, and each port is in logical order."""
     given = (*graph.inputs.values(), *(state.tensor for state in graph.states))
-    layouts = {tensor: plain(tensor.rank) for tensor in given}
+    appended = (node.output for node in graph.nodes if isinstance(node.op, Append))
+    layouts = {tensor: plain(tensor.rank) for tensor in (*given, *appended)}
+    layouts |= {x.carried.memory: plain(x.carried.memory.rank) for x in graph.states if x.carried}
     formatted: dict[Tensor, Tensor] = {}
     before: list[Node] = []
     after: list[Node] = []
@@ -61,8 +65,15 @@ def separate_ports(graph: Graph) -> tuple[Graph, Ports]:
             formatted[tensor], layouts[tensor] = in_format, plain(tensor.rank)
         outputs[name] = tensor
     layouts |= {tensor: plain(1) for tensor in (*graph.lengths, graph.found_extents) if tensor}
+    # A variable changes during the run, so it has one place whichever side holds the state.
+    layouts |= {x.update: plain(x.update.rank) for x in graph.states if x.update and _is_variable(x, graph)}
     states = tuple(replace(state, update=state.update and own(state.update)) for state in graph.states)
     probes = {name: own(widened(tensor)) for name, tensor in graph.probes.items()}
     nodes = (*before, *(node.reading(converted) for node in (*graph.nodes, *after)))
     graph = replace(graph, outputs=outputs, states=states, probes=probes, nodes=nodes)
     return graph, Ports(layouts, formatted)
+
+
+def _is_variable(state: State, graph: Graph) -> bool:
+    producer = graph.producers.get(state.update) if state.carried and state.update else None
+    return producer is not None and isinstance(producer.op, Variable)

@@ -50,8 +50,9 @@ class Assembler:
         self._first_launches = list(accumulate((len(item.kernels) for item in dispatches), initial=0))
         self._faults = faults_of(dispatches)
         self._places = Places(arena, pool, list(self._faults))
-        self._given = self._places.kernel_state(graph.ranges[0].tensor).index if graph.ranges else None
-        for state in graph.states:
+        self._given = self._places.kernel_state(graph.given_extents).index if graph.given_extents else None
+        self._carried = self._places.carried_states([x.carried for x in graph.states if x.carried])
+        for state in (each for each in graph.states if not each.carried):
             self._places.model_state(state, pool.blob(state.initial) if state.initial.any() else None)
 
     def plan(self, dims: Mapping[str, int], apart: bool = False) -> bundle.Plan:
@@ -95,6 +96,7 @@ class Assembler:
             faults=tuple(self._faults.values()),
             states=tuple(self._places.states),
             given_extents=self._given,
+            carried=self._carried,
             found_extents=self._arena.block_of[graph.found_extents] if graph.found_extents else None,
             packed=packed.entries,
             packing=packed.launches,

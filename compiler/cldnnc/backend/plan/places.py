@@ -7,11 +7,14 @@ import numpy as np
 
 from cldnnc.backend.codegen.kernel import FaultSlot
 from cldnnc.backend.memory.arena import Arena
-from cldnnc.backend.plan.pool import Pool
-from cldnnc.ir import graph
+from cldnnc.backend.plan.pool import SLAB_ALIGNMENT, Pool
+from cldnnc.common.arithmetic import round_up
+from cldnnc.ir import carried, graph
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
-from cldnnrt.format import GENERATOR, Place, State
+from cldnnrt.format import CARRIED, GENERATOR, Carried, Place, State
+
+_MAX_STATE_SLAB_BYTES = 128 << 20  # which every device can allocate in one piece
 
 
 class Places:
@@ -45,6 +48,23 @@ class Places:
         escape = "\\" if tensor.name.startswith(("#", "\\")) else ""
         name = GENERATOR if state.is_generator else escape + tensor.name
         return self._state(tensor, State(name, tensor.nbytes, initial))
+
+    def carried_states(self, tensors: Sequence[carried.Carried]) -> dict[str, Carried]:
+        """Many to a buffer, since each buffer adds to a launch that takes it."""
+        slab, found = None, dict[str, Carried]()
+        for each in tensors:
+            memory = each.memory
+            start = round_up(self.states[slab].size, SLAB_ALIGNMENT) if slab is not None else 0
+            if slab is None or start + memory.nbytes > _MAX_STATE_SLAB_BYTES:
+                slab, start = len(self.states), 0
+                self.states.append(State(f"{CARRIED}{len(found)}", 0))
+            self.states[slab] = replace(self.states[slab], size=start + memory.nbytes)
+            self._known[memory] = place = Place("state", slab, start)
+            shape = memory.shape[memory.rank - len(each.axes) :]
+            found[each.name] = Carried(
+                shape, each.dtype.name, memory.dtype.name, place, each.axes, each.sides
+            )
+        return found
 
     def kernel_state(self, tensor: Tensor, initial: int | None = None) -> Place:
         return self._state(tensor, State(f"#{tensor.name}", tensor.nbytes, initial))

@@ -217,15 +217,16 @@ def concat(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         )
     if len(filled) > _MOST_CHOSEN_PARTS:
         return _concat_of_halves(builder, filled, axis)
+    return builder.compute(sizes, first.dtype, partial(joined, filled, starts, axis))
 
-    def element(point: Point) -> Expr:
-        value = filled[0][point]
-        for part, start in zip(filled[1:], starts[1:], strict=True):
-            own = part[with_axis(point, axis, point[axis] + offset(-start))]
-            value = fn.where(fn.position(point[axis]) < start, value, own)
-        return value
 
-    return builder.compute(sizes, first.dtype, element)
+def joined(parts: Sequence[Tensor], starts: Sequence[Size], axis: int, point: Point) -> Expr:
+    """An element of a concatenation whose parts start at places that vary."""
+    value = parts[0][point]
+    for part, start in zip(parts[1:], starts[1:], strict=True):
+        own = part[with_axis(point, axis, point[axis] + offset(-start))]
+        value = fn.where(fn.position(point[axis]) < start, value, own)
+    return value
 
 
 def _concat_of_halves(builder: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:

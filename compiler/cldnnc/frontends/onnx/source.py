@@ -69,12 +69,17 @@ class _OnnxSource:
             for item in model.functions
         }
         self._input_types = {text(item.name): item.type for item in model.graph.input}
+        self.output_shapes = {text(x.name): _declared_shape(x.type.tensor_type) for x in model.graph.output}
         self._metadata = {text(item.key): text(item.value) for item in model.metadata_props}
 
     @property
     def input_shapes(self) -> Mapping[str, DeclaredShape | None]:
         own = (item for item in self._input_types.items() if item[0] not in self._body.initializers)
         return {name: _declared_shape(kind.tensor_type) for name, kind in own}
+
+    @property
+    def tensor_names(self) -> Collection[str]:
+        return dict.fromkeys([*self._body.producers, *self._body.inputs, *self._body.initializers])
 
     @property
     def defaulted_inputs(self) -> Collection[str]:
@@ -115,7 +120,7 @@ class _OnnxSource:
     def _check_outputs(self, wanted: Sequence[str], problems: Problems) -> None:
         if not wanted:
             problems.add("", "it has no outputs")
-        names = dict.fromkeys([*self._body.producers, *self._body.inputs, *self._body.initializers])
+        names = self.tensor_names
         for name in wanted:
             if name not in names:
                 match = nearest(name, names)

@@ -62,6 +62,10 @@ class Network:
         return [entry.primitive for entry in self._entries if entry.primitive]
 
     @property
+    def names(self) -> Collection[str]:
+        return self._producers.keys()
+
+    @property
     def unconsumed(self) -> list[str]:
         consumed = {name for entry in self._entries for name in entry.needs}
         return [name for name in self._producers if name not in consumed]

@@ -75,6 +75,14 @@ class _TopologySource:
         return {item.id: item.shape for item in self._inputs}
 
     @property
+    def output_shapes(self) -> Mapping[str, DeclaredShape | None]:
+        return dict.fromkeys(self._network.unconsumed if self._outputs is None else self._outputs)
+
+    @property
+    def tensor_names(self) -> Collection[str]:
+        return self._network.names
+
+    @property
     def defaulted_inputs(self) -> Collection[str]:
         return ()
 
@@ -86,8 +94,7 @@ class _TopologySource:
         builder = TopologyBuilder(spec.with_implied_dims(self.input_shapes), self._weights, problems)
         skipped = {item.id for item in self._inputs if skip_unsized and str in map(type, item.shape)}
         tensors = self._network.lower(builder, {}, skipped)
-        choices = (spec.outputs, self._outputs, self._network.unconsumed)
-        names = next(choice for choice in choices if choice is not None)
+        names = list(self.output_shapes if spec.outputs is None else spec.outputs)
         for name in names:
             if fault := self._network.name_fault(name):
                 problems.add("", f"the output {fault}")

@@ -1,0 +1,1 @@
+"""`--state`: from a model that is passed its state to a graph that keeps it."""

@@ -1,0 +1,108 @@
+"""The flags to suggest for a model whose inputs and outputs look like a cache or a recurrent state."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from cldnnc.errors import CompileError
+from cldnnc.frontends.source import Range, Source, Specialization
+from cldnnc.frontends.state.dimensions import derived_dimensions, lower_by_hand
+from cldnnc.frontends.state.links import Links, find_links
+
+_PATTERNS = (
+    "present.*=past_key_values.*", "present*=past*", "present*=past_key_values*", "*present*=*past*",
+    "new_*=*", "next_*=*", "updated_*=*", "*_new=*", "*_next=*", "*_updated=*",
+    "*_out=*", "*_out*=*_in*", "out_*=in_*", "out_*=*", "*N=*", "*n=*0", "*n=*", "*_n=*_0",
+)  # fmt: skip
+_STATE_NAME = re.compile(r"past|cache|(?<!hidden_)state|memory|^[hc](_?0|_in)?$", re.IGNORECASE)
+_BRANCH = "use_cache_branch"  # of Optimum's merged decoders
+_PAST, _TOKENS, _ENCODED = Range(0, 511, 256), Range(1, 128, 64), Range(1, 2048, 1024)
+_HEAD_SIZES = (64, 128, 256, 96, 80, 32, 48, 112, 160, 192, 72, 40, 24, 16, 8, 4)
+
+
+def state_advice(model: Source, spec: Specialization) -> str | None:
+    if not (patterns := _likely_patterns(model)):
+        return None
+    links = find_links(patterns, model)
+    flags = [("--state", fed if own == fed else f"{own}={fed}") for own, fed in patterns.items()]
+    if _BRANCH in model.input_shapes and _BRANCH not in spec.constants:
+        flags.append(("--const", f"{_BRANCH}=true"))
+        spec = replace(spec, constants={**spec.constants, _BRANCH: np.array(True)})
+    given, derived = spec.with_implied_dims(model.input_shapes).dims, derived_dimensions(model, links)
+    # A length that was fixed has to become a range.
+    lengths = (*_growing_dimensions(model, links), *derived)
+    stale = [name for name in lengths if isinstance(spec.dims.get(name), int)]
+    spec = replace(spec, dims={name: size for name, size in given.items() if name not in stale})
+    flags += [("--dim", f"{name}={size}") for name, size in _open_dimensions(model, spec, links).items()]
+    line = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags)
+    instead = f"drop the sizes given for {' and '.join(map(repr, stale))}, and add" if stale else "add"
+    name, output = next(item for item in links.items() if item[0] != item[1])
+    return (
+        f"the output {output!r} looks like the next run's {name!r}. To keep such tensors on the device, "
+        f"{instead}:\n  {line if line.isprintable() else repr(line)}"
+    )
+
+
+def _likely_patterns(model: Source) -> dict[str, str]:
+    inputs, outputs = model.input_shapes, model.output_shapes
+    found: dict[str, str] = {}
+    fed: dict[str, str] = {}
+
+    def is_likely(name: str, output: str) -> bool:
+        ranks = {len(shape) for shape in (inputs[name], outputs.get(output)) if shape is not None}
+        is_new = name not in fed and output not in fed.values()
+        return is_new and output in outputs and len(ranks) < 2 and bool(_STATE_NAME.search(name))
+
+    for pattern in _PATTERNS if any(map(_STATE_NAME.search, inputs)) else ():
+        source, target = pattern.split("=")
+        with suppress(CompileError):
+            links = find_links({source: target}, model)
+            if source not in found and all(is_likely(*link) for link in links.items()):
+                # A single pair reads better by its names.
+                found |= {source: target} if len(links) > 1 else {out: name for name, out in links.items()}
+                fed |= links
+    if len(fed) in (0, len(outputs)):
+        return {}
+    unfed = (re.sub(r"\d+", "*", name) for name in inputs if name not in fed and name.startswith("past"))
+    return found | {pattern: pattern for pattern in unfed if not pattern.endswith("length")}
+
+
+def _growing_dimensions(model: Source, links: Links) -> Iterator[str]:
+    for name, output in links.items():
+        shape = (model.input_shapes[name] if output != name else None) or ()
+        for size, later in zip(shape, model.output_shapes.get(output) or shape, strict=False):
+            is_renamed = isinstance(later, str) and later != size and not re.search("dim|batch", str(size))
+            if isinstance(size, str) and "encoder" not in size and (is_renamed or "past" in size):
+                yield size
+
+
+def _open_dimensions(model: Source, spec: Specialization, links: Links) -> Mapping[str, int | Range]:
+    shapes = {x: shape or () for x, shape in model.input_shapes.items() if x not in spec.constants}
+    growing, known = set(_growing_dimensions(model, links)), {*spec.dims, *derived_dimensions(model, links)}
+    passed = {size for name, shape in shapes.items() if name not in links for size in shape}
+    held = {size for name in links for size in shapes[name]}
+    found: dict[str, int | Range] = {}
+    unknown = []
+    for size in dict.fromkeys(size for x, shape in shapes.items() if x not in spec.shapes for size in shape):
+        if not isinstance(size, str) or size in known:
+            continue
+        if size in growing or "encoder" in size:
+            found[size] = _PAST if size in growing else _ENCODED
+        elif "batch" in size.lower() or (size in passed and size in held):
+            found[size] = 1
+        elif size in passed:
+            found[size] = _TOKENS
+        else:
+            unknown.append(size)
+    # The size of a head is whichever the first layer takes.
+    first = dict(list(links.items())[:1])
+    for size in _HEAD_SIZES if unknown else ():
+        with suppress(CompileError):
+            dims = {**spec.dims, **found, **dict.fromkeys(unknown, size)}
+            lower_by_hand(model, replace(spec, dims=dims, outputs=list(first.values())), links)
+            return found | dict.fromkeys(unknown, size)
+    return found
