@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from cldnnc.frontends.lowering import views
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import COMPARISONS, Apply, Const, ShapeError, Tensor
+from cldnnc.ir.expr import COMPARISONS, ROUNDING_TO, Apply, Const, ShapeError, Tensor
 from cldnnc.ir.graph import Node
 from cldnnc.ir.rewrite import walk
 from cldnnc.reference import evaluate_node
@@ -27,7 +28,7 @@ _NEVER_ROUND = COMPARISONS | {
     "ceil",
     "rint",
     "cast",
-    "round_half",
+    *ROUNDING_TO.values(),
 }
 
 
@@ -38,16 +39,18 @@ class Draft(Net):
     ranges knows the values of several `runs`, and a step must fit them all.
     """
 
-    def __init__(self, seed, runs=1, most_elements=MAX_ELEMENTS):
+    def __init__(self, seed, runs=1, most_elements=MAX_ELEMENTS, narrow=DType.f16):
         super().__init__(seed)
-        self.most_elements = most_elements
+        self.most_elements, self.narrow = most_elements, narrow
         self.runs = [{} for _ in range(runs)]
         self.values = self.runs[0]
         self.exact = set()
         self.pool_of_tensors = []
 
     def one_of(self, *options):
-        return options[self.rng.integers(len(options))]
+        """f16 stands for the draft's narrow type."""
+        chosen = options[self.rng.integers(len(options))]
+        return self.narrow if chosen is DType.f16 else chosen
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -67,7 +70,8 @@ class Draft(Net):
 
     def exact_values(self, shape, dtype):
         if dtype.is_float:
-            return np.asarray(np.rint(self.rng.standard_normal(shape) * 64) / 64, dtype.numpy)
+            values = np.asarray(np.rint(self.rng.standard_normal(shape) * 64) / 64, self.narrow.numpy)
+            return values.astype(dtype.numpy)
         high = 2 if dtype is DType.bool else 20
         return np.asarray(self.rng.integers(-20 if dtype.is_signed else 0, high, shape), dtype.numpy)
 
@@ -94,9 +98,9 @@ class Draft(Net):
     def new_input(self, shape, dtype):
         ranges = list(map(sz.of_symbol, self.sizing.ranges.values()))
         own = [size if size in ranges else sz.highest(size) for size in shape]
-        tensor = self.input(f"x{len(self._inputs)}", own, dtype)
-        self._known(tensor, [self.exact_values(actual(own, values), dtype) for values in self.runs])
-        return self._cut(tensor, shape)
+        tensor = self.input(f"x{len(self._inputs)}", own, dtype.outside)
+        self._known(tensor, [self.exact_values(actual(own, values), tensor.dtype) for values in self.runs])
+        return self._cut(views.convert(self, tensor, dtype), shape)
 
     def new_constant(self, shape, dtype):
         tensor = self.constant(self.exact_values(sz.largest(shape), dtype))
@@ -123,7 +127,7 @@ class Draft(Net):
         values = np.concatenate([own.reshape(-1) for own in self._evaluated(node)])
         if dtype.is_float and not np.abs(values).max(initial=0) <= MAX_VALUE:
             raise ShapeError("its values are too large")
-        if not dtype.is_float or (self._never_rounds(node) and (values.astype(np.float16) == values).all()):
+        if not dtype.is_float or (self._never_rounds(node) and self._holds(values)):
             self.exact.add(tensor)
         return tensor
 
@@ -151,6 +155,9 @@ class Draft(Net):
         self.exact.add(tensor)
         return tensor
 
+    def _holds(self, values):
+        return (values.astype(self.narrow.numpy) == values).all()
+
     def _never_rounds(self, node):
         fold = getattr(node.op, "fold", None)
         if isinstance(node.op, ops.Conv | ops.MatMul) or getattr(node.op, "combine", None):
@@ -161,7 +168,7 @@ class Draft(Net):
             and all(
                 expr.function in _NEVER_ROUND
                 if isinstance(expr, Apply)
-                else np.float16(expr.value) == expr.value
+                else self._holds(np.float64(expr.value))
                 for expr in walk([*node.op.expressions(), node.value])
                 if expr.dtype.is_float and isinstance(expr, Apply | Const)
             )

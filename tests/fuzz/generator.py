@@ -28,8 +28,8 @@ class Case:
     exact: set  # the tensors that are the same in every precision
 
 
-def generate(seed, with_ranges=False, most_elements=MAX_ELEMENTS):
-    draft = Draft(seed, _RUNS_OF_RANGES if with_ranges else 1, most_elements)
+def generate(seed, with_ranges=False, most_elements=MAX_ELEMENTS, narrow=DType.f16):
+    draft = Draft(seed, _RUNS_OF_RANGES if with_ranges else 1, most_elements, narrow)
     dtype = draft.one_of(*[DType.f32] * 7, DType.f16, DType.f16, draft.one_of(*element_steps.TYPES))
     shape = _opened(draft, _input_shape(draft)) if with_ranges else _input_shape(draft)
     for _ in range(draft.one_of(1, 1, 2)):
@@ -53,7 +53,7 @@ def generate(seed, with_ranges=False, most_elements=MAX_ELEMENTS):
     graph = draft.done(*_outputs(draft))
     runs = [{name: values[tensor] for name, tensor in graph.inputs.items()} for values in draft.runs]
     runs *= 2 if graph.states and not with_ranges else 1
-    precision = draft.one_of("native", "native", "native", "tf32", "f16", "f16")
+    precision = draft.one_of("native", "native", "native", "tf32", narrow.name, narrow.name)
     return Case(graph, runs, {"precision": precision, "optimize": draft.chance(0.9)}, draft.exact)
 
 

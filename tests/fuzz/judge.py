@@ -8,13 +8,13 @@ import cldnnrt
 from cldnnc.bundle import debug
 from cldnnc.goldens.sample_sizes import size_values
 from cldnnc.ir import ops
-from cldnnc.ir.dtypes import DType
 from cldnnc.reference import Interpreter, evaluate_node
 from cldnnc.reference.interpreter import given_sizes
 from tests.support.graphs import compiled
 from tests.support.simulation import Simulation
 
-_ROUNDING = {"native": 2e-6, "tf32": 2**-11, "f16": 2**-11}  # f32's allows for long sums and for Winograd
+# f32's allows for long sums and for Winograd.
+_ROUNDING = {"native": 2e-6, "tf32": 2**-11, "f16": 2**-11, "bf16": 2**-8}
 _NOISY_RUNS = 3
 _MARGIN = 6
 _LARGE_IN_ANY_TYPE = b"\x7b"
@@ -80,9 +80,9 @@ def _noisy_run(case, inputs, rng):
     values = dict(inputs)
     for node in case.graph.nodes:
         result = evaluate_node(node, values)
-        if node.output not in case.exact and result.dtype.kind == "f" and result.size:
-            is_half = any(tensor.dtype is DType.f16 for tensor in (node.output, *node.inputs))
-            rounding = _ROUNDING["f16" if is_half else case.options["precision"]]
+        if node.output not in case.exact and node.output.dtype.is_float and result.size:
+            narrow = (tensor.dtype.name for tensor in (node.output, *node.inputs) if tensor.dtype.is_narrow)
+            rounding = max(_ROUNDING[name] for name in (*narrow, case.options["precision"]))
             # The error of a sum follows its terms, however they cancel.
             terms = [values.get(tensor, tensor.data) for tensor in node.inputs if tensor.dtype.is_float]
             typical = max(map(_magnitude, [result] if isinstance(node.op, ops.Map) else [result, *terms]))

@@ -15,6 +15,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
+from cldnnc.ir.dtypes import DType
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
 from tests.support.gpu import runnable
@@ -27,7 +28,7 @@ def check(seed, target, device, show, stand_ins, with_ranges):
     signal.alarm(_SECONDS_PER_GRAPH)  # ends the process, even inside a driver
     options = None
     try:
-        case = generate(seed, with_ranges)
+        case = generate(seed, with_ranges, narrow=DType.bf16 if seed % 4 == 3 else DType.f16)
         options = case.options
         if stand_ins:
             options["persistent"] = False  # other drivers do not take its barriers and waits

@@ -5,6 +5,7 @@ import pytest
 
 from cldnnc import reference
 from cldnnc.backend.targets import TARGETS
+from cldnnc.ir.dtypes import DType
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
 
@@ -31,6 +32,15 @@ def test_a_fold_whose_typical_count_is_0():
 @pytest.mark.parametrize("seed", range(500, 536))
 def test_ranges_without_a_device(seed):
     judge.check_without_device(generate(seed, with_ranges=True), list(TARGETS)[seed % len(TARGETS)])
+
+
+@pytest.mark.parametrize("seed", range(600, 612))
+def test_bf16(seed):
+    case = generate(seed, with_ranges=seed % 3 == 0, narrow=DType.bf16)
+    if seed % 6:
+        judge.check_without_device(case, list(TARGETS)[seed % len(TARGETS)])
+    else:
+        judge.check_on_device(case, "auto")
 
 
 @pytest.mark.parametrize("fault", [np.nan, 0.01])

@@ -104,7 +104,7 @@ def _fingerprint(network):
 
 def _kind(precision):
     """tf32 and f16 get the same goldens."""
-    return "native" if precision == "native" else "f16"
+    return "f16" if precision == "tf32" else precision
 
 
 def goldens(network, seed, kinds, folder, deadline=float("inf")):

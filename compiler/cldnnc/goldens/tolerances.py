@@ -19,6 +19,8 @@ _FLOORS = {DType.f32: 2e-5, DType.f16: 2e-3, DType.bf16: 1.6e-2}
 _APPROXIMATION = 1e-6
 _HALF_SUBNORMAL = 2.0**-23
 _SINGLE_UNDERFLOW = 1e-30
+# So many elements are not all close by chance. bf16 needs the saving: its margins near the values' own size.
+_MANY_ELEMENTS = 256
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ def tolerance(values: Array, margin: Array, types: Set[DType]) -> tuple[float, f
     sizes, margins = np.abs(values[finite], dtype=np.float64), margin[finite].astype(np.float64)
     if not sizes.size:
         return floor, 0.0
+    if DType.bf16 in types and sizes.size >= _MANY_ELEMENTS:
+        margins /= 2
     least = _APPROXIMATION * sizes.max() + (_HALF_SUBNORMAL if DType.f16 in types else 0)
     # The median, since a few masked elements of -1e9 must not excuse the others.
     absolute = floor * np.median(sizes) + max((margins - floor * sizes).max(), 0) + min(least, floor)

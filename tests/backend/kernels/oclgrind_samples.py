@@ -165,6 +165,7 @@ SAMPLES = {
         *_SIMPLE,
         Sample(convolution, "cpu_gemm"),
         Sample(narrowed, "cpu_gemm", "f16"),
+        Sample(narrowed, "cpu_gemm", "bf16"),
         Sample(square_convolution, "cpu_winograd"),
         Sample(rectified, "cpu_sparse"),
         Sample(depthwise, "cpu_depthwise"),

@@ -80,7 +80,7 @@ each_bundle = pytest.mark.parametrize(
     ("make", "precision"),
     [
         pytest.param(*pair, marks=() if pair in QUICK else pytest.mark.slow)
-        for pair in product(MODELS, ("native", "f16"))
+        for pair in product(MODELS, ("native", "f16", "bf16"))
     ],
 )
 
@@ -113,7 +113,7 @@ def test_each_target_gives_what_onnx_runtime_gives(make, precision, target):
     with cldnnrt.load(only(portable(make, precision), target)) as model:
         for feeds in all_feeds:
             error = relative_error(model.run(feeds)["y"], in_onnx_runtime(source, feeds)["y"])
-            assert error < (3e-3 if precision == "f16" else 1e-5)
+            assert error < {"native": 1e-5, "f16": 3e-3, "bf16": 2.4e-2}[precision]
 
 
 @each_bundle
@@ -123,7 +123,7 @@ def test_the_weights_are_stored_once(make, precision):
     code |= {program.deflated for program in contents.programs}
     stored = sum(blob.nbytes for index, blob in enumerate(contents.blobs) if index not in code)
     assert len({plan.target for plan in contents.plans}) == 6
-    is_halved = precision == "f16" and make is not eight_bits
+    is_halved = precision != "native" and make is not eight_bits
     assert stored < (0.55 if is_halved else 1.05) * make()[0].ByteSize()
 
 

@@ -30,6 +30,11 @@ def test_every_case_is_right_or_refused_in_numpy():
     assert counts["passed"] > 0.8 * len(cases)
 
 
+def test_no_case_is_refused_for_bf16():
+    cases = [case for case in node_cases() if "bf" in case.name.lower() and "unique" not in case.name]
+    assert set(outcomes_of(cases, "reference")[0]) == {"passed"}
+
+
 def test_a_sample_on_the_device():
     cases = node_cases()[::53]
     counts, failed = outcomes_of(cases, "auto")
