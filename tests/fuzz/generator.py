@@ -96,7 +96,9 @@ def _tamed(draft, tensor):
 def _outputs(draft):
     """Whatever nothing reads, and some that something does: inputs too, and one tensor under two names."""
     tensors = draft.pool_of_tensors
-    read = {source for node in draft.done(*tensors).nodes for source in node.inputs}
+    whole = draft.done(*tensors)
+    widened = set(whole.outputs.values()) - set(tensors)
+    read = {source for node in whole.nodes if node.output not in widened for source in node.inputs}
     outputs = [tensor for tensor in tensors if tensor not in read or draft.chance(0.12)]
     if draft.chance(0.05):
         outputs.append(draft.one_of(*outputs))

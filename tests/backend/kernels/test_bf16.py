@@ -57,7 +57,7 @@ def stored_types(plan):
 def test_values_far_beyond_f16_are_stored_with_no_check(target):
     net = Net()
     graph = net.done(convolutions(net))
-    plan = check(graph, target, beyond_f16(graph), ERROR, precision="bf16")
+    plan = check(graph, target, beyond_f16(graph), precision="bf16")
     assert "bf16" in stored_types(plan)
     assert not plan.faults
 
@@ -89,7 +89,14 @@ def test_products(name, template):
     x = net.relu(net.conv(net.bounded_image(1, 8, 11, 13), 64))
     graph = net.done(net.conv(x, 64, 1 if template == "cpu_sparse" else 3))
     options = pinned(graph, target, template, precision="bf16", persistent=False)
-    assert template in {x.template for x in check(graph, target, tolerance=ERROR, **options).launches}
+    assert template in {x.template for x in check(graph, target, **options).launches}
+
+
+def test_products_of_one_row():
+    net, target = Net(), runnable("nvidia-sm80")
+    graph = net.done(net.dense(net.relu(net.dense(net.image(1, 256), 192)), 128))
+    options = pinned(graph, target, "gemv", precision="bf16", persistent=False)
+    assert "gemv" in {x.template for x in check(graph, target, beyond_f16(graph), **options).launches}
 
 
 @pytest.mark.parametrize("is_declared", [False, True])
@@ -125,4 +132,4 @@ def test_one_persistent_kernel(network):
     assert ".f32.bf16.bf16" in source
     assert "mma_half(totals" not in source
     if target.ptx:  # PoCL miscompiles some persistent kernels of stand-ins
-        check(graph, target, tolerance=ERROR, precision="bf16")
+        check(graph, target, precision="bf16")

@@ -102,8 +102,9 @@ class CustomGpuPrimitive(Primitive):
     """Runs the OpenCL kernel `entry_point` of `source`, which is text or a list of lines. `output_layout`
     declares the result: `{"data_type": "f32", "shape": [1, 8]}`.
 
-    The kernel takes `__global` pointers to plain row-major tensors in their declared types. `arguments` gives
-    their order, as `"input0"`, `"input1"`, ... and `"output"`; by default the inputs come first.
+    The kernel takes `__global` pointers to plain row-major tensors in their declared types, with bf16 as
+    `ushort`. `arguments` gives their order, as `"input0"`, `"input1"`, ... and `"output"`; by default the
+    inputs come first.
     `global_size` defaults to the result's number of elements, and `local_size` to the kernel's
     `reqd_work_group_size`, or else the driver's choice. The kernel keeps its attributes.
     The kernel must write every element of the result and nothing else. The numpy reference cannot run it.
