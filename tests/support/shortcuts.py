@@ -1,13 +1,19 @@
-"""The builds that the quick suite leaves out. Tests marked `slow` or `thorough` get them all."""
+"""The work of compilers that the quick suite leaves out. Tests marked `slow` or `thorough` get it all."""
+
+from dataclasses import replace
 
 import pytest
 
 from cldnnc.backend.native import images
 from cldnnrt.native.processor import processor
+from cldnnrt.opencl.programs import Programs
+from tests.support import pocl_header
 
-# Folders whose subject is machine code, or the choice among a plan's images.
+# The tests whose subject a shortcut would change.
 _ABOUT_IMAGES = ("tests/backend/native/", "tests/runtime/")
-_every_instruction_set = images._instruction_sets
+_ABOUT_DRIVERS = ("tests/runtime/",)
+_ABOUT_KERNELS = ("tests/backend/kernels/",)
+_every_instruction_set, _build = images._instruction_sets, Programs._build
 # Undone after each test.
 settings = pytest.MonkeyPatch()
 
@@ -17,9 +23,24 @@ def take(item):
         return
     if not item.nodeid.startswith(_ABOUT_IMAGES):
         settings.setattr(images, "_instruction_sets", _without_older_processors)
+    if not item.nodeid.startswith(_ABOUT_DRIVERS):
+        settings.setattr(Programs, "_build", _quick_build(optimises=item.nodeid.startswith(_ABOUT_KERNELS)))
 
 
 def _without_older_processors(target, targets):
     """Their code takes as long again to build, and would not run here."""
     sets, here = _every_instruction_set(target, targets), target.instruction_sets_for(processor())
     return sets[: sets.index(here[0]) + 1] if here and here[0] in sets else sets
+
+
+def _quick_build(optimises):
+    def build(programs, program):
+        is_custom = program.source.startswith("#line")
+        if is_custom or not (programs.is_pocl and pocl_header.is_used_by(programs._device)):
+            return _build(programs, program)
+        quick = pocl_header.trimmed(program)
+        return _build(
+            programs, quick if optimises else replace(quick, options=f"{quick.options} -cl-opt-disable")
+        )
+
+    return build
