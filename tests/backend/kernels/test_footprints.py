@@ -113,14 +113,21 @@ def encoder(net):
     return net.encoder_layer(net.image(8, 384, 256), 2)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+# All processors allow as many arguments, so one stands for them in the quick suite.
+UNLIKE_TARGETS = [
+    pytest.param(name, marks=pytest.mark.slow) if name in ("cpu-avx512", "cpu-neon") else name
+    for name in TARGETS
+]
+
+
+@pytest.mark.parametrize("target", UNLIKE_TARGETS)
 @pytest.mark.parametrize("layers", [embeddings, products, wide_sum, wide_concatenation, chain])
 def test_very_many_layers_fit(layers, target):
     net = Net()
     measured(net.done(layers(net)), target)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", UNLIKE_TARGETS)
 @pytest.mark.parametrize("layers", [wide_sum, wide_concatenation])
 def test_very_many_operands_fit_unoptimised(layers, target):
     net = Net()
