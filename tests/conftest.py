@@ -21,12 +21,13 @@ from tests.support import shortcuts
 from tests.support.devices import cpu_or_skip
 
 DEFAULT_CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
+DEFAULT_TARGETS = "auto,generic"
 
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=DEFAULT_CASES, help="folder of test cases from outside")
     parser.addoption("--device", help="the device to test on; the best one without it")
-    parser.addoption("--targets", default="auto,generic", help="the targets that `target` runs through")
+    parser.addoption("--targets", default=DEFAULT_TARGETS, help="the targets that `target` runs through")
     parser.addoption("--thorough", action="store_true", help="take none of the quick suite's shortcuts")
 
 
@@ -57,7 +58,15 @@ def pytest_generate_tests(metafunc):
     """A test that takes `target`, and does not choose its own, runs once for each of --targets."""
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
-        metafunc.parametrize("target", metafunc.config.getoption("--targets").split(","))
+        names = metafunc.config.getoption("--targets").split(",")
+        if names == DEFAULT_TARGETS.split(","):
+            names[1] = pytest.param(names[1], marks=pytest.mark.repeat_on_a_driver)
+        metafunc.parametrize("target", names)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    shortcuts.postpone_repeats_on_a_driver(items)
 
 
 @pytest.fixture

@@ -18,13 +18,9 @@ def runnable(name):
     if not target.ptx or (local.ptx and local.compute_capability >= target.compute_capability):
         return target
     device = driver_device()
-    if device.platform == "Portable Computing Language":
-        if int(device.driver_version.split(".")[0]) >= 7:
-            # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
-            shortcuts.settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")
-        else:
-            # Optimising the stand-ins takes far longer than running them.
-            shortcuts.settings.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+    if device.platform == "Portable Computing Language" and int(device.driver_version.split(".")[0]) >= 7:
+        # Its default way to compile barriers gives wrong sums or crashes with the stand-ins.
+        shortcuts.settings.setenv("POCL_WORK_GROUP_METHOD", "cbs")
     return replace(target, compute_capability=None, compute_units=4)
 
 

@@ -35,6 +35,8 @@ def _is_runnable(name):
 
 
 RUNNABLE = [name for name in SETS if _is_runnable(name)]
+# The more instructions a set has, the less there is to import.
+BUILT = [x if x != "avx512" or x in RUNNABLE else pytest.param(x, marks=pytest.mark.slow) for x in SETS]
 
 
 def _function(number, expression, result, arguments, width):

@@ -10,9 +10,12 @@ from cldnnrt.opencl.programs import Programs
 from tests.support import pocl_header
 
 # The tests whose subject a shortcut would change.
-_ABOUT_IMAGES = ("tests/backend/native/", "tests/runtime/")
+_ABOUT_IMAGES = ("tests/backend/native/test_custom.py", "tests/runtime/")
 _ABOUT_DRIVERS = ("tests/runtime/",)
 _ABOUT_KERNELS = ("tests/backend/kernels/",)
+# The tests whose subject comes before the back end.
+_ABOUT_GRAPHS = ("tests/frontends/", "tests/passes/", "tests/goldens/")
+_ABOUT_REGIONS = "tests/frontends/onnx/test_control_flow.py"
 _every_instruction_set, _build = images._instruction_sets, Programs._build
 # Undone after each test.
 settings = pytest.MonkeyPatch()
@@ -27,6 +30,19 @@ def take(item):
         settings.setattr(Programs, "_build", _quick_build(optimises=item.nodeid.startswith(_ABOUT_KERNELS)))
 
 
+def postpone_repeats_on_a_driver(items):
+    """Marks as slow the `generic` runs of tests about graphs, which `auto` runs too.
+
+    A runtime has its own paths for loops and branches, so each test of those keeps one case.
+    """
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("repeat_on_a_driver") and item.nodeid.startswith(_ABOUT_GRAPHS):
+            if item.function in seen or not item.nodeid.startswith(_ABOUT_REGIONS):
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.function)
+
+
 def _without_older_processors(target, targets):
     """Their code takes as long again to build, and would not run here."""
     sets, here = _every_instruction_set(target, targets), target.instruction_sets_for(processor())
@@ -39,8 +55,9 @@ def _quick_build(optimises):
         if is_custom or not (programs.is_pocl and pocl_header.is_used_by(programs._device)):
             return _build(programs, program)
         quick = pocl_header.trimmed(program)
-        return _build(
-            programs, quick if optimises else replace(quick, options=f"{quick.options} -cl-opt-disable")
-        )
+        if not optimises or "#define STAND_IN" in program.source:
+            # Not in POCL_EXTRA_BUILD_FLAGS, whose first value PoCL keeps for the rest of the process.
+            quick = replace(quick, options=f"{quick.options} -cl-opt-disable")
+        return _build(programs, quick)
 
     return build

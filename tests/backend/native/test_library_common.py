@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.library import RUNNABLE, SETS, TYPES, assert_same, build, results, sweep
+from tests.support.library import BUILT, RUNNABLE, TYPES, assert_same, build, results, sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 WIDTHS = (1, 3)
@@ -90,7 +90,7 @@ FORMS = (
 )
 
 
-@pytest.mark.parametrize("instructions", SETS)
+@pytest.mark.parametrize("instructions", BUILT)
 def test_nothing_is_imported(instructions):
     _, offsets = build(instructions, FORMS, WIDTHS)
     assert len(offsets) == len(FORMS) * len(WIDTHS)

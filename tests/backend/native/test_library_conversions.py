@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.library import RUNNABLE, SETS, TYPES, WIDTHS, assert_same, build, results, sweep
+from tests.support.library import BUILT, RUNNABLE, TYPES, WIDTHS, assert_same, build, results, sweep
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
@@ -46,7 +46,7 @@ def rounded(values, dtype, mode):
     return {"_rtn": down, "_rtp": up, "_rtz": np.where(exact < 0, up, down)}.get(mode, nearest)
 
 
-@pytest.mark.parametrize("instructions", SETS)
+@pytest.mark.parametrize("instructions", BUILT)
 def test_nothing_is_imported(instructions, widths):
     _, offsets = build(instructions, FORMS, widths)
     assert len(offsets) == len(FORMS) * len(widths)

@@ -8,7 +8,7 @@ import pytest
 
 from cldnnc.ir.expr import FLOAT_FUNCTIONS
 from tests.support import library
-from tests.support.library import RUNNABLE, SETS, TYPES, WIDTHS, assert_same, special_values, sweep
+from tests.support.library import BUILT, RUNNABLE, TYPES, WIDTHS, assert_same, special_values, sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 COUNT = 4000
@@ -74,7 +74,7 @@ def test_every_function_of_the_ir_is_among_them():
 
 
 @pytest.mark.parametrize("widths", WIDTHS, ids=str)
-@pytest.mark.parametrize("instructions", SETS)
+@pytest.mark.parametrize("instructions", BUILT)
 def test_nothing_is_imported(instructions, widths):
     _, offsets = library.build(instructions, tuple(FORMS.values()), widths)
     assert len(offsets) == len(FORMS) * len(widths)
