@@ -99,6 +99,7 @@ def compile(
 @repeatable_sums()
 def _build(request: Request) -> Bundle:
     lowered = lower(request)
+    request = lowered.request
     ports = [interface(graph, spec.dims) for graph, spec in zip(lowered.graphs, request.specs, strict=True)]
     tests = self_tests(lowered, ports)
     peaks = {name: peak for own in tests for test in own for name, peak in test.peaks.items()}

@@ -1,6 +1,7 @@
 """Reads a request's model, checks the names that the request uses, and lowers a graph for each plan."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cldnnc.api import arguments
@@ -15,6 +16,7 @@ from cldnnc.frontends.state.advice import state_advice
 from cldnnc.frontends.state.carrying import with_state
 from cldnnc.frontends.state.dimensions import lower_by_hand
 from cldnnc.frontends.state.links import Links, find_links, state_outputs
+from cldnnc.frontends.state.single_steps import single_step
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.sizes import lowest
@@ -23,7 +25,7 @@ from cldnnc.passes.last import sequence_axis, with_last_positions
 
 @dataclass(frozen=True)
 class LoweredModel:
-    request: Request
+    request: Request  # with the specializations that the compiler adds
     model: Source
     graphs: list[Graph]  # one for each of the request's specializations
     by_hand: list[Graph]  # the same, with the state among their inputs and outputs
@@ -55,6 +57,13 @@ def lower(request: Request) -> LoweredModel:
     if not links and specs[0].outputs is None and (hint := state_advice(model, specs[0])):
         log.warning("%s", hint)
     _require_distinct_inputs(specs, by_hand)
+    if links and request.options.optimize and any(target.kind == "gpu" for target in request.targets):
+        for step in [single_step(*pair, links) for pair in zip(specs, by_hand, strict=True)]:
+            if step and not any((x.dims, x.shapes) == (step.dims, step.shapes) for x in request.specs):
+                with suppress(CompileError):  # the plan for the range then says what is wrong with such a run
+                    by_hand.append(lower_one(model, step, links, returned, alone=False))
+                    options = replace(request.options, several_plans=True)
+                    request = replace(request, specs=(*request.specs, step), options=options)
     arguments.require_known("output", request.last, returned, "; check the names in --last")
     if axes := {name: _last_axis(name, axis, by_hand, model, links) for name, axis in request.last.items()}:
         by_hand = [with_last_positions(graph, axes) for graph in by_hand]
