@@ -13,7 +13,9 @@ from itertools import cycle
 import numpy as np
 
 from cldnnc.common.arithmetic import ceil_div
+from cldnnc.goldens.block_products import rounds_activations, summed
 from cldnnc.ir import ops
+from cldnnc.ir.blocks import blocks_of
 from cldnnc.ir.control import Assign, Exit, Variable
 from cldnnc.ir.dtypes import NARROW_TYPES, Array, DType, Shape
 from cldnnc.ir.expr import COMPARISONS, Apply, Tensor
@@ -32,6 +34,8 @@ _WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
 # 19 bits are so much coarser than a device that one trial will do.
 _FEWEST_NARROW_TRIALS, _MOST_TRIALS = 2, 8
 _FEWEST_READINGS = 8  # of one output's elements over all trials, since a few may be close by chance
+# Where activations are rounded to int8: the fewest trials, and a tolerance over the largest error in them.
+_INT8_TRIALS, _INT8_MARGIN, _MANY_READINGS = 4, 3.0, 64
 _THREADED_ELEMENTS = 1 << 17
 _TRIAL_ELEMENTS = 1 << 24  # that all trials together may compute, beyond the fewest
 _NODE_ELEMENTS = 1 << 14  # take as long as setting out on a node does
@@ -111,6 +115,12 @@ class Trials:
         """By what to multiply a spread. Few trials may all be close by chance."""
         return 3 if len(self.noisy) > 3 else 6
 
+    @property
+    def _int8_noise(self) -> float:
+        """In units of a kernel's own error, which is so large that the usual margin would hide faults."""
+        fewest = min((math.prod(self.shape(x)) for x in self._graph.outputs.values()), default=0)
+        return (_INT8_MARGIN if fewest >= _MANY_READINGS else 2 * _INT8_MARGIN) / self.safety
+
     def spread(self, tensor: Tensor) -> Array:
         """How far each element is from `exact` in the worst trial. Infinite where only one is finite."""
         exact = self.value(tensor)
@@ -137,18 +147,24 @@ class Trials:
         if not self.abandoned.isdisjoint(reads(node)):
             self.abandoned.add(output)
 
-        def run(number: int) -> None:
+        def sources(number: int) -> Values:
             trial, rounding = self.noisy[number], self._roundings[number]
             for tensor in node.inputs:
                 if tensor in self.varying and tensor not in trial:
                     trial[tensor] = rounding.coarsened(self.exact[tensor])
-            sources = {t: trial.get(t, self.exact[t]) for t in reads(node)} | self.sizes
-            trial[output] = rounding.evaluate(node, sources) if rounds else evaluate_node(node, sources)
+            return {t: trial.get(t, self.exact[t]) for t in reads(node)} | self.sizes
+
+        def run(number: int) -> None:
+            evaluate = self._roundings[number].evaluate if rounds else evaluate_node
+            self.noisy[number][output] = evaluate(own[1 + number], sources(number))
 
         numbers = range(len(self.noisy) if output in self.inexact and output not in self.abandoned else 0)
+        own = [node] * (1 + len(numbers))  # the exact run's, and each trial's
+        if weights := blocks_of(node.op):
+            own = summed(node, weights, [self.exact, *map(sources, numbers)], self.rng, self._int8_noise)
         is_heavy = not node.is_view and elements(node, self.sizes) >= _THREADED_ELEMENTS
         pending = in_threads(threads, run, numbers) if is_heavy else map(run, numbers)
-        self.exact[output] = evaluate_node(node, self.exact)
+        self.exact[output] = evaluate_node(own[0], self.exact)
         list(pending)
         if output in self._graph.lengths:
             self.sizes[output] = self.exact[output]
@@ -224,6 +240,7 @@ def _trial_count(graph: Graph, bits: int, sizes: Values) -> int:
     counts = [math.prod(actual(output.sizes, sizes)) for output in graph.outputs.values()]
     needed = [ceil_div(_FEWEST_READINGS, count) for count in counts if count]
     fewest = 1 if bits == _BITS[DType.f32] else _FEWEST_NARROW_TRIALS
+    needed += [_INT8_TRIALS] * rounds_activations(graph)
     return min(max(affordable, fewest, *needed), _MOST_TRIALS)
 
 
