@@ -57,6 +57,8 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
     last: Sequence[str] | Mapping[str, int] = (),
+    weights: str | None = None,
+    activations: str | None = None,
     keep_f32: Sequence[str] = (),
     max_memory: int | str | None = None,
     tuning: str | os.PathLike[str] | None = None,
@@ -86,7 +88,10 @@ def compile(
         state: outputs that are inputs of the next run and stay on the device, as in
             `{"present.*": "past.*"}`. An input that is named on both sides stays there unchanged.
         last: outputs of which only the last position is computed, or `{name: axis}` to say along which axis.
-        keep_f32: names or shell patterns of layers and tensors that "f16" leaves in f32.
+        weights: "int4" or "int8" stores the float weights of products and embeddings in blocks with scales.
+        activations: "int8" lets products on such weights round their inputs to 8 bits, which is faster.
+            "float" forbids it, even where the model allows it.
+        keep_f32: names or shell patterns of layers and tensors that `precision` and `weights` leave alone.
         max_memory: the most device memory that a plan may need: bytes, or text such as "512MB".
         tuning: a file written by `cldnnc tune`.
         persistent: False gives each kernel its own launch on targets that can join them.
@@ -118,7 +123,7 @@ def _build(request: Request) -> Bundle:
     from cldnnc.backend.plan.pool import Pool
     from cldnnc.backend.tiers import build_tiers
 
-    metadata, kept = dict(graphs[0].metadata), set[str]()
+    metadata, kept = graphs[0].metadata | lowered.quantization.record(), set[str]()
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)
     if lengths := request.specs[0].max_lengths:

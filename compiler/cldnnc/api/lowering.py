@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cldnnc.api import arguments
+from cldnnc.api.quantization import Quantization
 from cldnnc.api.request import Request
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
@@ -31,6 +32,7 @@ class LoweredModel:
     by_hand: list[Graph]  # the same, with the state among their inputs and outputs
     links: Links
     last_axes: dict[str, int]
+    quantization: Quantization  # with what it measured
 
 
 def lower(request: Request) -> LoweredModel:
@@ -65,12 +67,13 @@ def lower(request: Request) -> LoweredModel:
                     options = replace(request.options, several_plans=True)
                     request = replace(request, specs=(*request.specs, step), options=options)
     arguments.require_known("output", request.last, returned, "; check the names in --last")
+    if patterns := request.options.keep_f32:
+        arguments.require_matches(patterns, (name for graph in by_hand for name in _names(graph)))
+    by_hand, quantization = request.quantization.applied(by_hand)
     if axes := {name: _last_axis(name, axis, by_hand, model, links) for name, axis in request.last.items()}:
         by_hand = [with_last_positions(graph, axes) for graph in by_hand]
     graphs = with_state(by_hand, links, returned) if links else by_hand
-    if patterns := request.options.keep_f32:
-        arguments.require_matches(patterns, (name for graph in by_hand for name in _names(graph)))
-    return LoweredModel(request, model, graphs, by_hand, links, axes)
+    return LoweredModel(request, model, graphs, by_hand, links, axes, quantization)
 
 
 def lower_one(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cldnnc.api import arguments
+from cldnnc.api.quantization import Quantization
 from cldnnc.backend.options import Options
 from cldnnc.backend.targets import PORTABLE, Target, find_target
 from cldnnc.common.log import log
@@ -27,6 +28,7 @@ class Request:
     specs: tuple[Specialization, ...]  # one for each plan of a target
     targets: tuple[Target, ...]
     options: Options
+    quantization: Quantization
     samples: Samples | None  # None for no self-test
     rtol: Mapping[str, float]
     atol: Mapping[str, float]
@@ -39,7 +41,8 @@ def checked_request(
     outputs: Any = None, optimize: Any = True, golden: Any = "random", *, expected: Any = None,
     rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), max_length: Any = None,
     constants: Any = None, state: Any = None, last: Any = (), keep_f32: Any = (), max_memory: Any = None,
-    tuning: Any = None, persistent: Any = True, dump: Any = None,
+    tuning: Any = None, persistent: Any = True, dump: Any = None, weights: Any = None,
+    activations: Any = None,
 ) -> Request:  # fmt: skip
     """Takes what `cldnnc.compile` takes, or raises CompileError."""
     sizes, fixed = (
@@ -69,6 +72,7 @@ def checked_request(
         specs=specs,
         targets=_targets(target),
         options=options,
+        quantization=Quantization.checked(weights, activations, options.keep_f32),
         samples=_samples(_several(golden), _several(expected)),
         rtol=arguments.tolerances("rtol", rtol),
         atol=arguments.tolerances("atol", atol),

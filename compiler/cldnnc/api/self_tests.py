@@ -8,6 +8,7 @@ import numpy as np
 
 import cldnnrt
 from cldnnc.api import arguments
+from cldnnc.api.float_answers import binding, tell_distance
 from cldnnc.api.given_steps import given_steps, stepped_models
 from cldnnc.api.lowering import LoweredModel
 from cldnnc.api.request import Arrays, Samples
@@ -31,11 +32,18 @@ def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[list[S
     models = (
         stepped_models(lowered) if interfaces[0].inputs.keys() != lowered.by_hand[0].inputs.keys() else []
     )
+    whole = lowered.by_hand[0] if models else lowered.graphs[0]
+    pairs = as_given = _read(request.samples, whole)
+    if weights := request.quantization.weights:
+        pairs = [(inputs, binding(answers, whole, rtols | atols)) for inputs, answers in pairs]
     if models:
-        given = list(given_steps(models, interfaces, _read(request.samples, lowered.by_hand[0]), precision))
+        given = list(given_steps(models, interfaces, pairs, precision))
     else:
-        samples = (_fitted(interfaces, *pair) for pair in _read(request.samples, lowered.graphs[0]))
+        samples = (_fitted(interfaces, *pair) for pair in pairs)
         given = [(at, given_test(lowered.graphs[at], sample, precision)) for at, sample in samples]
+    for (_, test), (_, answers), (_, taken) in zip(given, as_given, pairs, strict=True):
+        if weights:
+            tell_distance(test, {name: x for name, x in answers.items() if name not in taken}, weights)
     tests = []
     for index, (graph, interface) in enumerate(zip(lowered.graphs, interfaces, strict=True)):
         plan = plan_name("", interface.sizes)

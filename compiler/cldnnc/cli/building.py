@@ -21,6 +21,8 @@ def compile(
     out: Annotated[Path, Option("-o", "--out", metavar="FILE", help="The bundle to write.")],
     target: flags.Targets = None,
     precision: flags.Precision = "native",
+    weights: flags.Weights = None,
+    activations: flags.Activations = None,
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     output: flags.Outputs = None,
@@ -51,7 +53,7 @@ def compile(
     """Compile a model into a bundle."""
     settings = _settings(
         target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
-        no_persistent, state, last,
+        no_persistent, state, last, weights, activations,
     )  # fmt: skip
     rtols, atols = flags.tolerances("--rtol", rtol), flags.tolerances("--atol", atol)
     require_writable(out, FileKind.BUNDLE, [model, tuning, *(golden or ()), *(expected or ())])
@@ -73,6 +75,8 @@ def tune(
     device: flags.Device = None,
     target: flags.Targets = None,
     precision: flags.Precision = "native",
+    weights: flags.Weights = None,
+    activations: flags.Activations = None,
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     output: flags.Outputs = None,
@@ -96,7 +100,7 @@ def tune(
     """Measure kernel variants on a device, for `compile --tuning`."""
     settings = _settings(
         target, precision, dim, shape, output, level, conversion, const, pad, max_length, keep_f32,
-        no_persistent, state, last,
+        no_persistent, state, last, weights, activations,
     )  # fmt: skip
     require_writable(out, None, [model])  # resuming refuses anything but a tuning file
     if device is not None:
@@ -119,11 +123,13 @@ def schema() -> None:
 def _settings(
     target: Texts, precision: str, dim: Texts, shape: Texts, output: Texts, level: int, conversion: Texts,
     const: Texts, pad: Texts, max_length: Texts, keep_f32: Texts, no_persistent: bool,
-    state: Texts, last: Texts,
+    state: Texts, last: Texts, weights: str | None, activations: str | None,
 ) -> dict[str, Any]:  # fmt: skip
     return {
         "target": [name for item in target or ["auto"] for name in item.split(",")],
         "precision": precision,
+        "weights": weights,
+        "activations": activations,
         "dims": flags.dims(dim),
         "shapes": flags.shapes(shape),
         "outputs": output or None,

@@ -62,7 +62,15 @@ Constants = Annotated[
 _STATE = "An output that is the next run's input, with * for any text; or an input to keep on the device."
 States = Annotated[Texts, repeated("--state", "[OUTPUT=]INPUT", _STATE)]
 Last = Annotated[Texts, repeated("--last", "OUTPUT[=AXIS]", "Compute only this output's last position.")]
-KeepF32 = Annotated[Texts, repeated("--keep-f32", "PATTERN", "Layers or tensors that f16 leaves in f32.")]
+_WEIGHTS = "int4 or int8: store the weights of products and embeddings in blocks with scales."
+Weights = Annotated[str | None, Option("--weights", metavar="TYPE", help=_WEIGHTS)]
+_ACTIVATIONS = (
+    "int8 lets products on such weights round their inputs; float forbids it. Default: as the model says."
+)
+Activations = Annotated[str | None, Option("--activations", metavar="TYPE", help=_ACTIVATIONS)]
+KeepF32 = Annotated[
+    Texts, repeated("--keep-f32", "PATTERN", "Layers or tensors that --precision and --weights leave alone.")
+]
 NoPersistent = Annotated[
     bool, Option("--no-persistent", help="One launch for each kernel, also on NVIDIA targets.")
 ]

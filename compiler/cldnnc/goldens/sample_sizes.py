@@ -35,7 +35,10 @@ def likely_values(graph: Graph, choice: Choice) -> dict[Tensor, Array]:
 
 
 def sample_sizes(
-    graph: Graph, held: Mapping[Symbol, int] | None = None, is_allowed: Callable[[Choice], bool] = bool
+    graph: Graph,
+    held: Mapping[Symbol, int] | None = None,
+    is_allowed: Callable[[Choice], bool] = bool,
+    more_elements: int = _MORE_ELEMENTS,
 ) -> list[Choice]:
     """Two, if the model takes them. The larger comes first, so that the smaller runs on what it has left.
 
@@ -58,7 +61,7 @@ def sample_sizes(
 
     if not (smallest := next(valid([lowest, *steps, *named]), None)):
         return []
-    most, larger = cost(smallest) + _MORE_ELEMENTS, None
+    most, larger = cost(smallest) + more_elements, None
     for choice in valid([*steps, *named]):
         if larger and (choice in named or cost(choice) > most):
             break

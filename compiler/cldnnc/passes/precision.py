@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
@@ -22,12 +23,13 @@ _GROWING = frozenset({"exp", "expm1", "pow", "sinh", "cosh", "div"})
 _SMALL_CONSTANT = 1 << 13  # elements; biases and the like keep their precision at no real cost
 
 
+def matches(patterns: Sequence[str], *names: str) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
 def store_as_half(graph: Graph, dtype: DType, keep: Sequence[str]) -> Graph:
     """In the result, `beyond_half` holds only the tensors that are f32 for no other reason."""
-
-    def is_kept(*names: str) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in keep)
-
+    is_kept = partial(matches, keep)
     fragility = find_fragility(graph)
     constants = dict.fromkeys(t for node in graph.nodes for t in node.inputs if t.data is not None)
     kept = [node for node in graph.nodes if is_kept(node.output.name, *node.layers)]

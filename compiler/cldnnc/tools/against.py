@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import cldnnrt
+from cldnnc import reference
 from cldnnc.api import arguments
+from cldnnc.api.quantization import Quantization
 from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY
 from cldnnc.common.log import log
 from cldnnc.common.text import printable, shape_text
@@ -16,6 +18,7 @@ from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.fixed_inputs import from_record
 from cldnnc.frontends.reading import is_onnx, read_model
 from cldnnc.frontends.source import Range, Source, Specialization
+from cldnnc.goldens.block_products import rounds_activations
 from cldnnc.goldens.sample_sizes import sample_sizes
 from cldnnc.goldens.seeded import seeded_inputs
 from cldnnc.goldens.tolerances import Reference, narrow_types, reference_outputs
@@ -44,6 +47,7 @@ from cldnnrt.inputs import axis_ranges
 # A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
 _MOST_ERRORS = {DType.f32: 1e-3, DType.f16: 1e-2, DType.bf16: 2e-2}
 _LAYER_ERROR = 2e-2  # and else each layer by itself must be within this
+_INT8_ERROR = 2e-2  # of outputs, where activations are rounded to int8
 _REFERENCE = "the reference"
 
 
@@ -81,16 +85,22 @@ def verify_against(
     original = with_conversions(read_model(source), conversions)
     lengths = arguments.max_lengths(json.loads(metadata.get(MAX_LENGTHS_KEY, "{}")))
     spec = Specialization(max_lengths=lengths, constants=_constants(metadata, constants, original))
-    onnx_file = source if is_onnx(source) and not conversions else None
+    quantization = Quantization.from_record(metadata)
+    is_changed = conversions or quantization.weights or quantization.activations
+    onnx_file = source if is_onnx(source) and not is_changed else None
     log.debug("building the kernels")
     with loaded(path, device, timeout, verify=False) as model:
         given = None if inputs is None else plan_for(model, inputs)
         for plan in [given[0]] if given else loaded_plans(model):
             log.debug("computing the model's outputs for %s", plan_label(plan))
-            graph = _lower_like(plan, original, source, spec)
+            as_given = _lower_like(plan, original, source, spec)
+            (graph,), _ = quantization.applied([as_given], tells=False)
             for arrays in [given[1]] if given else _samples(model, plan, graph):
                 try:
-                    yield _judge(Case(model, plan, graph, arrays, onnx_file))
+                    verdict = _judge(case := Case(model, plan, graph, arrays, onnx_file))
+                    if quantization.weights:
+                        _add_float_errors(verdict, replace(case, graph=as_given), quantization.weights)
+                    yield verdict
                 except cldnnrt.InputError as error:
                     advice = "" if given else ". The inputs were the bundle's or random; give others with -i"
                     raise type(error)(f"{error}{advice}") from None
@@ -124,11 +134,20 @@ def _judge(case: Case) -> Verdict:
     verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
     types = narrow_types(case.graph, case.plan.precision)
     most = max(_MOST_ERRORS[dtype] for dtype in (DType.f32, *types))
+    most = max(most, _INT8_ERROR * rounds_activations(case.graph))
     if verdict.failures:
         verdict.failures.insert(0, blame(case, is_wrong))
     elif any(item.error > most for item in outputs.values()):
         _judge_layers(case, outputs, verdict)
     return verdict
+
+
+def _add_float_errors(verdict: Verdict, case: Case, weights: str) -> None:
+    """What `--weights` costs is no fault of the device, but is what its user wants to know."""
+    verdict.oracle += f" with {weights} weights"
+    expected = {name: Reference(x, 0, 0) for name, x in reference.run(case.graph, case.inputs).items()}
+    for name, item in _compared(case.model, case.inputs, expected).items():
+        verdict.errors.append(f"output {name!r} against the float weights: relative error {item.error:.2g}")
 
 
 def _judge_layers(case: Case, outputs: Mapping[str, Comparison], verdict: Verdict) -> None:

@@ -1,6 +1,7 @@
 """What changed between two bundles."""
 
 import difflib
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from cldnnrt.format import Group, Launch, Place, Plan
 # Changes by plan and by section.
 Changes = dict[str, dict[str, list[str]]]
 _SHOWN_PER_SECTION = 20
+_SHOWN_CHARACTERS = 200
 _MOST_PADDING = 127  # bytes between weights that share a blob
 
 
@@ -112,7 +114,7 @@ def diff(old: Container, new: Container, with_sources: bool = False) -> Changes:
     pairs = {name: name for name in before if name in after} | dict(zip(gone, come, strict=False))
     plans = [f"removed {name}" for name in gone[len(come) :]]
     plans += [f"added {name}" for name in come[len(gone) :]]
-    metadata = _compare(old.contents.metadata, new.contents.metadata, repr)
+    metadata = _compare(old.contents.metadata, new.contents.metadata, _shortened)
     changes = {"bundle": {"plans": plans, "metadata": list(metadata)}}
     for first, second in pairs.items():
         title = f"plan {first}" if first == second else f"plan {first} -> {second}"
@@ -135,6 +137,16 @@ def as_text(changes: Changes, shorten: bool) -> str:
             if len(shown) < len(entries):
                 lines.append(f"    and {len(entries) - len(shown)} more; --all shows them")
     return "\n".join(map(printable, lines)) or "no differences: the bundles are identical"
+
+
+def _shortened(text: str) -> str:
+    """Long ones still differ, by their checksums."""
+    checksum = zlib.crc32(text.encode(errors="backslashreplace"))
+    return (
+        repr(text)
+        if len(text) <= _SHOWN_CHARACTERS
+        else f"{text[:_SHOWN_CHARACTERS]!r}... (crc {checksum:08x})"
+    )
 
 
 def _title(group: Group) -> str:

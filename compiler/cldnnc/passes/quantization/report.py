@@ -1,0 +1,50 @@
+"""What became of a model's weights, in words."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from cldnnc.common.log import log
+from cldnnc.common.text import size_text
+from cldnnc.ir import ops
+from cldnnc.ir.blocks import BlockWeights
+from cldnnc.ir.graph import Graph
+from cldnnc.passes.quantization.uses import Matrix, Stored
+
+_NAMED = 3
+
+
+@dataclass
+class Report:
+    stored: defaultdict[str, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
+    left: defaultdict[str, list[Matrix]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, matrix: Matrix, outcome: Stored | str) -> None:
+        if isinstance(outcome, str):
+            self.left[outcome].append(matrix)
+            return
+        form = "int8 with a scale for each filter"
+        if isinstance(outcome, BlockWeights):
+            form = f"int{outcome.bits} in blocks of {outcome.block}"
+        self.stored[form].append((matrix.values.nbytes, sum(tensor.nbytes for tensor in outcome.tensors)))
+
+    def tell(self, graph: Graph, weights: str | None, activations: str | None) -> None:
+        rounding = sum(isinstance(node.op, ops.MatMul) and node.op.may_round for node in graph.nodes)
+        for form, sizes in self.stored.items():
+            before, after = (size_text(sum(each)) for each in zip(*sizes, strict=True))
+            log.info("stored %s as %s: %s, from %s", _count(len(sizes)), form, after, before)
+        for cause, matrices in self.left.items():
+            size = size_text(sum(matrix.values.nbytes for matrix in matrices))
+            names = ", ".join(repr(matrix.name) for matrix in matrices[:_NAMED]) + ", ..." * bool(
+                matrices[_NAMED:]
+            )
+            log.info("left %s of %s in float (%s): %s", _count(len(matrices)), size, cause, names)
+        if weights and not self.stored:
+            log.warning("--weights %s changed nothing: the model has no float weights that suit it", weights)
+        if activations == "int8" and rounding:
+            log.info("%d products may round their activations to int8", rounding)
+        elif activations == "int8":
+            log.warning("--activations int8 changed nothing: it needs weights in blocks, as from --weights")
+
+
+def _count(weights: int) -> str:
+    return f"{weights} weight tensor{'s' * (weights != 1)}"
