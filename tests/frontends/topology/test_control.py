@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cldnnc
+import cldnnrt
 from tests.frontends.topology.harness import (
     assert_close,
     assert_same,
@@ -106,3 +107,35 @@ def test_custom_kernel_sees_plain_tensors(backend):
             model.run(inputs)
     else:
         assert_close(model.run(inputs)["result"], -(3 * x.ravel() + counts))
+
+
+NEGATED = topology(entry("result", "activation", "choice", function="negative"))
+
+
+@pytest.mark.parametrize(
+    "unfit",
+    [
+        topology(entry("flat", "reshape", "choice", shape=[1, 5])),
+        topology(supplied("wide", normal(1, 5)), entry("result", "activation", "wide", function="relu")),
+    ],
+)
+def test_a_branch_that_does_not_fit_fails_only_the_runs_that_take_it(target, unfit, caplog):
+    bundle = cldnnc.compile(conditional(floats([0]), unfit, NEGATED, function="greater"), target)
+    assert "a run will fail if it takes the branch with 'choice/topology_true/" in caplog.text
+    with cldnnrt.load(bundle.to_bytes()) as model:
+        with pytest.raises(cldnnrt.InputError, match="'choice' took its topology_true, which does not fit"):
+            model.run({"x": X, "compare": floats([0])})
+        assert_same(model.run({"x": X, "compare": floats([9])})["choice"], -X)
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "cause"),
+    [
+        (topology(entry("flat", "reshape", "choice", shape=[1, 3])), "2 problems"),
+        (topology(entry("w", "data", file="no.npy"), entry("y", "eltwise", "x", "w", mode="sum")), "no.npy"),
+    ],
+)
+def test_a_condition_that_no_run_could_pass_is_refused(otherwise, cause):
+    unfit = topology(entry("flat", "reshape", "choice", shape=[1, 5]))
+    with pytest.raises(cldnnc.CompileError, match=cause):
+        cldnnc.compile(conditional(floats([0]), unfit, otherwise, function="greater"), "generic")

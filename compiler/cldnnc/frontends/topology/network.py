@@ -11,6 +11,7 @@ from cldnnc.common.spelling import suggestion
 from cldnnc.frontends.builder import TooManyOperationsError
 from cldnnc.frontends.lowering.views import copy
 from cldnnc.frontends.problems import Problems
+from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.topology.primitive import (
     TYPES,
     AlreadyReportedError,
@@ -79,10 +80,18 @@ class Network:
         return f"{name!r} does not exist{suggestion(name, self._producers)}"
 
     def lower(
-        self, builder: TopologyBuilder, outside: Mapping[str, Tensor], skipped: Collection[str] = ()
+        self,
+        builder: TopologyBuilder,
+        outside: Mapping[str, Tensor],
+        skipped: Collection[str] = (),
+        misfits: Problems | None = None,
     ) -> dict[str, Tensor]:
-        """Every tensor that could be made, by name. The builder's problems explain the others."""
+        """Every tensor that could be made, by name. The builder's problems explain the others.
+
+        `misfits` takes those problems of a branch that another argument might not have.
+        """
         tensors = {name: tensor for name, tensor in outside.items() if name not in self._producers}
+        of_argument = self._reading_argument() if misfits else ()
         for entry in self._order:
             ready = all(name in tensors for name in entry.needs)
             if entry.primitive and ready and entry.primitive.id not in skipped:
@@ -90,7 +99,8 @@ class Network:
                 try:
                     tensors.update(self._lower_one(builder, entry.primitive, inputs))
                 except ShapeError as error:
-                    builder.problems.add(entry.place, error)
+                    is_misfit = entry in of_argument and not isinstance(error, LimitError)
+                    (misfits if misfits and is_misfit else builder.problems).add(entry.place, error)
                     if isinstance(error, TooManyOperationsError):
                         builder.problems.raise_any()
                 except AlreadyReportedError:
@@ -105,6 +115,16 @@ class Network:
                 except ShapeError as error:
                     builder.problems.add(entry.place, error)
         return tensors
+
+    def _reading_argument(self) -> set[_Entry]:
+        found: set[_Entry] = set()
+        for entry in self._order:
+            is_argument = entry.primitive and entry.primitive.type == "input_layout"
+            if is_argument or any(
+                x not in self._producers or self._producers[x] in found for x in entry.needs
+            ):
+                found.add(entry)
+        return found
 
     def _lower_one(
         self, builder: TopologyBuilder, primitive: Primitive, inputs: Sequence[Tensor | None]

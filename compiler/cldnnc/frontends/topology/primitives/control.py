@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from cldnnc.frontends.lowering.branches import choose
+from cldnnc.common.log import log
+from cldnnc.frontends.lowering.branches import choose, fail_if_taken
 from cldnnc.frontends.lowering.reductions import fold_axes
 from cldnnc.frontends.lowering.views import reshape
+from cldnnc.frontends.problems import Problems
 from cldnnc.frontends.sizing import LimitError
 from cldnnc.frontends.topology.fields import AnyCase, Count, DataType, OneOrMore, Positive, Sizes
 from cldnnc.frontends.topology.network import Network
@@ -31,7 +33,8 @@ class Condition(Primitive):
 
     A branch reads x through one `input_layout`, or as in clDNN by the condition's id. It has one output, of
     the same type and number of axes as the other's; the sizes may differ. Only the branch that is taken runs,
-    and only its `mutable_data` changes.
+    and only its `mutable_data` changes. If one branch does not fit the shape of x, the compile warns, and a
+    run that takes it raises `InputError`.
     """
 
     type: Literal["condition"] = "condition"
@@ -45,29 +48,36 @@ class Condition(Primitive):
             compare = reshape(builder, compare, [1] * x.rank)
         window = cropped(builder, x, self.offsets, compare.sizes)
         holds = reshape(builder, fold_axes(builder, "min", range(x.rank), self._test, window, compare), ())
-        results = []
+        known, misfits, results = len(builder.problems.found), Problems(""), []
 
-        def lower(key: str) -> list[Tensor]:
-            results.append(self._branch(builder, key, x))
-            if len(results) == 2 and None in results:  # both have had their say
+        def lower(key: str) -> list[Tensor] | None:
+            own = Problems("")
+            results.append(result := self._branch(builder, key, x, own))
+            misfits.found |= own.found
+            if len(results) == 2 and (not any(results) or len(builder.problems.found) > known):
+                builder.problems.found |= misfits.found  # both have had their say
                 raise AlreadyReportedError
-            return list(filter(None, results[-1:]))
+            if own.found:
+                fail_if_taken(builder, key, own.lines()[0])
+            return [result] if result else None
 
         (result,) = choose(
             builder, holds[()], partial(lower, "topology_true"), partial(lower, "topology_false")
         )
+        for line in misfits.lines():
+            log.warning("a run will fail if it takes the branch with %s", line)
         return result
 
     def _test(self, value: Expr, other: Expr) -> Expr:
         value, other = comparable(value, other)
         return {"equal": fn.equal, "greater": Expr.__gt__, "less": Expr.__lt__}[self.function](value, other)
 
-    def _branch(self, builder: TopologyBuilder, key: str, x: Tensor) -> Tensor | None:
+    def _branch(self, builder: TopologyBuilder, key: str, x: Tensor, misfits: Problems) -> Tensor | None:
         topology: Topology = getattr(self, key)
         outside = dict.fromkeys((self.id, self.inputs[0]), x)
         with builder.inside(f"{self.id}/{key}/", x):
             network = Network(topology.primitives, builder.problems, builder.prefix, outside)
-            tensors = network.lower(builder, outside)
+            tensors = network.lower(builder, outside, misfits=misfits)
         if sum(item.type == "input_layout" for item in network.primitives) > 1:
             raise ShapeError(f"{key} has more than one input_layout")
         outputs = network.unconsumed if topology.outputs is None else topology.outputs
@@ -77,7 +87,7 @@ class Condition(Primitive):
             raise ShapeError(f"{key} must have one output, but has {list(outputs)}")
         if fault := network.name_fault(outputs[0]):
             raise ShapeError(f"in {key} the output {fault}")
-        return tensors.get(outputs[0])
+        return None if misfits.found else tensors.get(outputs[0])
 
 
 class _OutputLayout(BaseModel):

@@ -73,9 +73,11 @@ class InputLayout(Primitive):
         return _declare(builder, builder.input(self.id, shape, DType[self.data_type]), self.format)
 
     def _argument(self, builder: TopologyBuilder, argument: Tensor) -> Tensor:
-        if (builder.sizes(self.shape), DType[self.data_type]) != (argument.sizes, argument.dtype):
-            raise ShapeError(f"it is {self.data_type}{list(self.shape)}, but the branch gets {argument}")
-        return _declare(builder, copy(builder, argument), self.format)
+        cause = f"it is {self.data_type}{list(self.shape)}, but the branch gets {argument}"
+        if DType[self.data_type] is not argument.dtype:
+            raise ShapeError(cause)
+        own = fitted(builder, argument, builder.sizes(self.shape), cause)
+        return _declare(builder, copy(builder, own), self.format)
 
 
 class _Stored(Primitive):
