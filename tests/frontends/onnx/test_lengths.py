@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import cldnnc
 import cldnnrt
+from cldnnc.bundle.debug import run_poisoned
 from cldnnc.frontends.source import Range
 from tests.frontends import ranged
 from tests.frontends.onnx.models import (
@@ -198,3 +200,17 @@ def test_range_counts_exactly_however_large_its_ends(target):
         assert_same(ours.run(feeds), in_onnx_runtime(model, feeds))
     with pytest.raises(cldnnrt.InputError, match="maximum length"):
         ours.run(feeds | {"a": np.array(-(2**63)), "b": np.array(10**10)})
+
+
+def test_a_suppression_sorts_only_the_many_boxes_that_pass(target):
+    model = parse(
+        "g (float[b, n, 4] boxes, float[b, 3, n] scores, float[1] least) => (y) {"
+        " y = NonMaxSuppression(boxes, scores, most, iou, least) }",
+        most=ints(30), iou=floats(0.3),
+    )  # fmt: skip
+    bundle = cldnnc.compile(model, target, dims={"b": "1..2", "n": "0..3000"}, max_length=180)
+    with cldnnrt.load(bundle.to_bytes()) as ours:
+        for batch, count, least in [(2, 3000, 1.5), (1, 50, -9), (2, 700, 2.9), (1, 9, 9), (2, 0, 0)]:
+            scores = np.round(normal(batch, 3, count), 1)
+            feeds = {"boxes": normal(batch, count, 4), "scores": scores, "least": floats(least)}
+            assert_same(run_poisoned(ours, feeds), in_onnx_runtime(model, feeds))

@@ -1,17 +1,21 @@
 """The kernel of non-maximum suppression."""
 
 import math
+from functools import cache
+from typing import Any
 
-from cldnnc.backend.codegen.body import literal
-from cldnnc.backend.codegen.kernel import Kernel
+from cldnnc.backend.codegen.body import lanes, literal
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, KernelBuilder
 from cldnnc.backend.kernels.context import KernelContext
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Expr, Result, subscript
 from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, variable
-from cldnnc.ir.rewrite import at
+from cldnnc.ir.rewrite import at, index_variables, rewrite, variables
 from cldnnc.ir.sizes import product
 
 
@@ -22,21 +26,70 @@ def suppress_kernels(op: ops.Suppress, node: Node, context: KernelContext) -> li
     builder, group_size = context.builder(), context.target.group_size
     overlap = fn.cast(op.overlap.at((*row, variable("better", length), own)), DType.f32)
     threshold = at(op.threshold, op.shape, (*row, Index()))
+    shared: dict[str, Any] = {
+        "tiles": product(sizes[:-1]),
+        "group_size": group_size,
+        "length": builder.size(sizes[-1]),
+        "limit": limit,
+        "eta": literal(fn.constant(op.eta, DType.f32)),
+        "threshold_type": threshold.dtype,
+        "threshold": builder.reader("threshold", threshold, ("row",)),
+        "candidate": builder.reader(
+            "candidate", fn.cast(at(op.candidate, op.shape, point), DType.bool), names
+        ),
+        "store": builder.epilogue("store", node, point, names, 1, [(DType.bool, 1)]),
+    }
+    if group_size == 1:
+        vectors = _in_vectors(builder, context, node, overlap, threshold.dtype, max(limit, 1))
+        return [builder.finish("cpu_suppress", **shared, **vectors)]
     kernel = builder.finish(
         "suppress",
-        tiles=product(sizes[:-1]),
-        group_size=group_size,
-        local_bytes=DType.i32.size if group_size > 1 else 0,
-        length=builder.size(sizes[-1]),
+        **shared,
+        local_bytes=DType.i32.size,
         last=builder.size(sizes[-1] - 1),
-        limit=limit,
-        eta=literal(fn.constant(op.eta, DType.f32)),
         never_rises=op.eta <= 1,
-        threshold_type=threshold.dtype,
-        threshold=builder.reader("threshold", threshold, ("row",)),
-        candidate=builder.reader("candidate", fn.cast(at(op.candidate, op.shape, point), DType.bool), names),
         overlap=builder.reader("overlap", overlap, ("row", "better", "own")),
-        store=builder.epilogue("store", node, point, names, 1, [(DType.bool, 1)]),
         kept=builder.buffer(context.scratch(f"{node.output.name}#kept", (rows, max(limit, 1)), DType.i32)),
     )
     return [kernel]
+
+
+def _in_vectors(
+    builder: KernelBuilder, context: KernelContext, node: Node, overlap: Expr, threshold: DType, limit: int
+) -> dict[str, Any]:
+    """The accessors that note what `overlap` needs of a kept element, and that compare a vector of those."""
+    rows, length, width = math.prod(node.op.shape[:-1]), node.op.shape[-1], context.target.vector_width
+    row, better, blocks = variable("row", rows), variable("better", length), ceil_div(limit, width)
+    slot, count = variable("block", blocks) * width + lanes(width), variable("count", limit + 1)
+    notes: list[Accessor] = []
+
+    def noted(value: Expr) -> Expr:
+        name = f"kept{len(notes)}"
+        table = context.scratch(f"{node.output.name}#{name}", (rows, blocks * width), value.dtype)
+        builder.buffer(table)
+        place = row, variable("slot", limit)
+        notes.append(builder.writer(name, value, table, place, ("row", "slot", "better")))
+        return table[row, slot]
+
+    @cache
+    def from_notes(expr: Expr) -> Expr:
+        used = {each.name for each in variables(expr)}
+        if "better" not in used:
+            return expr
+        if "own" not in used:
+            return noted(expr)
+        if isinstance(expr, Apply):
+            return Apply(expr.dtype, expr.function, tuple(map(from_notes, expr.arguments)))
+        return rewrite(
+            expr, bound=dict.fromkeys(index_variables(better), subscript(noted(fn.position(better)), length))
+        )
+
+    exceeds = (fn.position(slot) < fn.position(count)) & (
+        fn.cast(from_notes(overlap), threshold) > Result(threshold)
+    )
+    parameters = "row", "block", "count", "own"
+    return {
+        "width": width,
+        "notes": notes,
+        "exceeds": builder.reader("exceeds", exceeds, parameters, width, [(threshold, 1)]),
+    }

@@ -196,16 +196,20 @@ def top_positions(builder: Builder, source: Tensor, axis: int, count: Size, desc
     swap[axis], swap[-1] = swap[-1], swap[axis]
     keys = permute(builder, source, swap)
     length = builder.sizing.limited(sz.minimum(count, keys.shape[-1]))
+    return permute(builder, sorted_positions(builder, keys, length, descending), swap)
+
+
+def sorted_positions(builder: Builder, keys: Tensor, length: Size, descending: bool) -> Tensor:
+    """The first `length` along the last axis, which is sure to have as many."""
     sizes = builder.checked_sizes((*keys.sizes[:-1], length))
     operand = ops.Operand.of(keys)
     # Keys that are not there sort last, since the sort is stable.
     dtype = operand.value.dtype
     last = fn.constant(dtype.lowest if descending else math.nan if dtype.is_float else dtype.highest, dtype)
     value = fn.where(fn.present(axes_of(keys.shape)[-1:], keys.sizes[-1:]), operand.value, last)
-    order = builder.emit(
+    return builder.emit(
         ops.Sort(sz.largest(sizes), replace(operand, value=value), descending), DType.i32, sizes=sizes
     )
-    return permute(builder, order, swap)
 
 
 def cumulative(builder: Builder, source: Tensor, kind: ops.FoldKind, axis: int) -> Tensor:

@@ -18,6 +18,8 @@ from cldnnc.ir.expr import Expr, ShapeError, Tensor
 from cldnnc.ir.index import Index, axes
 from cldnnc.ir.sizes import Size, Sizes
 
+_WORTH_FILTERING = 1 << 14  # scores, from which a sort costs more than the launches that shorten it
+
 
 def chosen(call: Call, flags: Tensor, most: Size) -> Tensor:
     """The row-major positions of the set flags, of which there are no more than `most`."""
@@ -88,6 +90,31 @@ def _overlap(one: Callable[[int, int], Expr], other: Callable[[int, int], Expr])
     return fn.where(shared > 0, shared / (first + second - shared), 0)
 
 
+def _ranked_above(builder: Builder, scores: Tensor, least: Expr) -> Tensor:
+    """Sorts only the boxes that pass, which mostly are few. Rows are filled up with -1."""
+    *rows, boxes = scores.sizes
+    counts = reductions.cumulative(
+        builder, builder.elementwise(lambda x: fn.cast(x > least, DType.i32), scores), "add", 2
+    )
+    longest = builder.fold("max", (), rows, lambda _, row: counts[(*row, boxes - 1)])
+    sizes = (*rows, builder.sizing.symbol(fn.minimum(longest[()], boxes), 0, scores.shape[2]))
+    step = axes(scores.shape, "r")
+    place = fn.where(fn.all_of([fn.present(step, scores.sizes), scores[step] > least]), counts[step] - 1, -1)
+    places, unused = (
+        (*map(fn.position, step[:2]), place),
+        ops.Operand(scores.shape, fn.constant(-1, DType.i32)),
+    )
+    steps = () if scores.is_fixed else scores.sizes
+    op = ops.Scatter(
+        scores.shape, unused, scores.shape, places, fn.cast(step[2], DType.i32), None, True, counts=steps
+    )
+    passed = builder.emit(op, DType.i32, sizes=sizes)
+    keys = builder.compute(
+        sizes, scores.dtype, lambda at: fn.where(passed[at] < 0, -np.inf, scores[(*at[:2], passed[at])])
+    )
+    return views.take_along(builder, passed, reductions.sorted_positions(builder, keys, sizes[2], True), 2)
+
+
 @operator("NonMaxSuppression", center_point_box=(0, 1))
 def suppress(
     call: Call,
@@ -110,7 +137,12 @@ def suppress(
     limit = max(0, min(call.number(most) if most else 0, shape[2])) if known else shape[2]
     if not limit or not scores.size:
         return builder.constant(np.zeros((0, 3)), DType.i64)
-    order = reductions.top_positions(builder, scores, 2, sizes[2], descending=True)
+    is_filtered = bool(least_score) and scores.size >= _WORTH_FILTERING
+    if least_score and is_filtered:
+        order = _ranked_above(builder, scores, scalar(least_score))
+    else:
+        order = reductions.top_positions(builder, scores, 2, sizes[2], descending=True)
+    sizes = order.sizes
     corners = _corners(builder, boxes, bool(call["center_point_box"]))
 
     def box_at(point: Point) -> Callable[[int, int], Expr]:
@@ -122,6 +154,7 @@ def suppress(
     overlap = ops.Operand(pairs, _overlap(box_at((batch, label, better)), box_at((batch, label, worse))))
     score = scores[batch, label, order[axes(shape)]]
     candidate = score > scalar(least_score) if least_score else fn.constant(True, DType.bool)
+    candidate = candidate & (order[axes(shape)] >= 0) if is_filtered else candidate
     candidate = fn.all_of([fn.present(axes(shape), sizes), candidate])
     threshold = scalar(overlap_limit) if overlap_limit else fn.constant(0, DType.f32)
     kept = builder.emit(
