@@ -26,7 +26,7 @@ MAX_BRANCH_DEPTH = 16
 MAX_TOPOLOGY_ITEMS = 2_000_000
 # What a topology makes from parameters alone, all together: filled states and prior boxes.
 MAX_GENERATED_BYTES = 1 << 28
-# An ONNX sequence has a tensor for each item, and a loop that carries one is unrolled.
+# A loop that must be unrolled, and an ONNX sequence that needs a tensor for each item.
 MAX_UNROLLED_ITERATIONS = 4096
 MAX_SEQUENCE_ITEMS = 16_384
 # An ONNX file without its external data (protobuf's own limit), and functions and subgraphs inside others.

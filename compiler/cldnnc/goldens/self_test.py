@@ -278,9 +278,10 @@ def given_test(graph: Graph, sample: Sample, precision: str, step: SteppedRun | 
             )
     probes = {x: _compared(item, whole, x, sizes, True, _BUDGET_BYTES) for x, item in found.probes.items()}
     kept = {tensor: item for tensor, item in probes.items() if item}
-    return SelfTest(
-        sample.inputs, outputs, kept, found.peaks, sample.sizes, readings=found.outputs if step else {}
-    )
+    # Only a faulty device would get so far, and its self-test must end too.
+    most_repeats = limits.MAX_EVALUATED_ITERATIONS if any(graph.regions.values()) else None
+    readings = found.outputs if step else {}
+    return SelfTest(sample.inputs, outputs, kept, found.peaks, sample.sizes, most_repeats, readings)
 
 
 def _answered(name: str, own: Reading, values: Array) -> Reading:

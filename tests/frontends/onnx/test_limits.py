@@ -11,6 +11,7 @@ from onnx import helper
 from cldnnc.common import limits
 from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.onnx import screening
+from cldnnc.frontends.onnx.counting import NodeCount
 from tests.frontends.onnx.models import lowered, parse, refusal
 
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
@@ -134,3 +135,9 @@ def test_a_small_file_that_expands_past_the_limit_is_refused_early(model, monkey
 
     monkeypatch.setattr(Builder, "emit", counted)
     assert "more than the limit of 1,000,000 nodes or operations" in refusal(model)
+
+
+def test_no_loop_is_unrolled_for_a_model_that_has_an_unknown_operator(monkeypatch):
+    monkeypatch.setattr(NodeCount, "unrolling", lambda *_: pytest.fail("unrolled"))
+    nodes = loop(4096, "x", "h", chain("v0", "w0", 200))
+    assert "custom.Magic" in refusal(parse(f"g (float[2] x) => (y) {{ {nodes}  y = custom.Magic(h) }}"))

@@ -5,7 +5,7 @@ from cldnnc.backend.kernels.dispatches import Dispatch
 
 _BYTES_PER_CYCLE = 8
 # Their work grows faster than their output, and is not in vectors.
-_SERIAL_TEMPLATES = ("sort_runs", "sort_merge", "suppress", "scatter_sorted")
+_SERIAL_TEMPLATES = ("sort_runs", "sort_merge", "cpu_suppress", "scatter_sorted")
 _SERIAL_FACTOR = 64
 _PIECE_CYCLES = 6000
 

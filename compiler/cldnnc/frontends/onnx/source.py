@@ -107,7 +107,7 @@ class _OnnxSource:
                 outputs[name] = value
             elif value is not None:
                 problems.add("", "a sequence cannot be an output", "output", name)
-        if problems.found and walker.has_loops and not unrolls:
+        if problems.found and walker.has_loops and not (unrolls or walker.is_hopeless):
             with suppress(CompileError):  # a later node may need what a loop gives as a constant
                 return self._lower(spec, unrolls=True)
         if failure.not_constant:
