@@ -71,7 +71,7 @@ def compile(
         source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.
         target: a name or several, best first. "auto" is this machine's best device, and "portable" is
             every target, with the weights stored once.
-        precision: "native", "tf32", or "f16" for half storage with f32 sums.
+        precision: "native", "tf32", or "f16" or "bf16" for 16-bit storage with f32 sums.
         dims: sizes of named dimensions, as in `{"batch": [1, 8]}`; each combination gets a plan.
             "1..512" is a range, which one plan serves, and "1..128..512" also names the size to tune for.
         shapes: whole shapes of inputs, whose sizes may be ranges.

@@ -38,7 +38,7 @@ InputFiles = Annotated[Texts, repeated("--input -i", "FILE", "An .npz, or NAME=f
 _TARGETS = "auto (default), portable, generic, cpu-avx2, cpu-avx512, cpu-neon, nvidia-sm80 or nvidia-sm90."
 Targets = Annotated[Texts, repeated("--target -t", "T", _TARGETS)]
 Precision = Annotated[
-    str, Option("--precision", metavar="P", help="native, tf32, or f16 (half storage, f32 sums).")
+    str, Option("--precision", metavar="P", help="native, tf32, f16 or bf16 (16-bit storage, f32 sums).")
 ]
 Dims = Annotated[
     Texts, repeated("--dim", "NAME=1,8", "Sizes of a dimension, each with a plan, or a range: 1..512.")

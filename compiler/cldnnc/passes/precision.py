@@ -41,6 +41,8 @@ def store_as_half(graph: Graph, dtype: DType, keep: Sequence[str]) -> Graph:
 
     half = {tensor for tensor in constants if tensor.size > _SMALL_CONSTANT or tensor in multiplied}
     single = wide | fragility.tensors | _carried(graph)
+    if dtype is DType.bf16:  # an overflow of f16 raises instead
+        single |= fragility.raw & _exponents(graph)
     half |= _half_activations(graph, multiplied, single)
     half -= single | set(graph.results)
     rounded = half | (multiplied - wide)
@@ -68,6 +70,17 @@ def _carried(graph: Graph) -> set[Tensor]:
         if isinstance(node.op, Assign) and node.op.is_whole and isinstance(node.value, Load):
             found.update([node.value.tensor] if node.value.tensor in graph.producers else ())
     return found
+
+
+def _exponents(graph: Graph) -> set[Tensor]:
+    """A caller's mask may bring the lowest f32 into a softmax, and bf16 would round that to infinity."""
+    return {
+        tensor
+        for node in graph.nodes
+        if not isinstance(node.op, PRODUCTS)
+        and any(isinstance(term, Apply) and term.function == "exp" for term in node.subexpressions())
+        for tensor in node.inputs
+    }
 
 
 def _factors(op: ops.Op) -> list[Tensor]:

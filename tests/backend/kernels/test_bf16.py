@@ -62,6 +62,14 @@ def test_values_far_beyond_f16_are_stored_with_no_check(target):
     assert not plan.faults
 
 
+def test_a_given_mask_of_the_lowest_float_stays_finite():
+    net = Net()
+    scores = net.add(linear.matmul(net, net.image(8, 32), net.weights(32, 16)), net.image(8, 16, name="mask"))
+    graph = net.done(reductions.softmax(net, scores, [1]))
+    mask = np.triu(np.full((8, 16), np.finfo(np.float32).min))
+    check(graph, "auto", random_inputs(graph) | {"mask": mask}, precision="bf16")
+
+
 def test_weights_take_half_the_room_on_a_cpu():
     net = Net()
     graph = net.done(net.dense(net.relu(net.dense(net.image(3, 256), 512)), 256))
