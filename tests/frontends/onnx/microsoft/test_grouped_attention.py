@@ -117,7 +117,7 @@ def test_ranges(batch, place):
 
 def test_a_layer_is_one_attention_and_the_two_caches():
     graph = lowered(varying(1, 1, [2])[0], dims={"b": 1, "s": Range(1, 6, 1), "p": Range(0, 12, 6)})
-    for optimise in passes_for(optimize=True, forms_attention=True, to_half=False, keep_f32=()):
+    for optimise in passes_for(optimize=True, forms_attention=True, narrow=None, keep_f32=()):
         graph = optimise(graph)
     work = [node for node in graph.nodes if node.output.size > 1 and not node.is_view]
     assert len(work) <= 4 and isinstance(op := work[-1].op, ops.Attention)  # new keys are rotated first

@@ -101,3 +101,25 @@ def test_embeddings(dtype):
     scales, zeros = zip(*(grid(dtype, 0.01 * at, at) for at in range(1, 6)), strict=True)
     inputs = [*ids, *tables, np.int32([[1, 1, 1], [1, 1, 0]]), *scales, *zeros]
     check_sizes(*contrib_node("QEmbedLayerNormalization", inputs, (0, 1, 7), 2))
+
+
+@pytest.mark.parametrize(("direction", "sides"), [("forward", 1), ("bidirectional", 2)])
+@pytest.mark.parametrize("columns", [(), (24,)])
+def test_lstm(dtype, direction, sides, columns):
+    weights = [codes(dtype, sides, rows, 24, bits=7) for rows in (5, 6)]
+    zero = -64 if dtype is np.uint8 else 0
+    grids = [grid(dtype, 0.004 + abs(normal(sides, *columns, seed=seed)) / 300, zero) for seed in (1, 2)]
+    states = [normal(sides, 2, 6, seed=seed) for seed in (1, 2)]
+    inputs = [
+        normal(4, 2, 5),
+        *weights,
+        normal(sides, 48),
+        None,
+        *states,
+        normal(sides, 18),
+        *grids[0],
+        *grids[1],
+    ]
+    check_sizes(
+        *contrib_node("DynamicQuantizeLSTM", inputs, (0, 5, 6), 3, hidden_size=6, direction=direction)
+    )

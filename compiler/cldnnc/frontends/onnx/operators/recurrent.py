@@ -72,7 +72,10 @@ def recurrent_layer(
     hidden: Tensor | None = None,
     memory: Tensor | None = None,
     peepholes: Tensor | None = None,
+    *,
+    projection: Callable[[Tensor, int, Tensor | None], Projection] | None = None,
 ) -> list[Tensor]:
+    """`projection` replaces the plain one. It gets the weights, the number of a direction, and its bias."""
     builder, batch_first = call.builder, call.get("layout", 0)
     if x.rank != 3:
         raise ShapeError(f"its input must have 3 axes, but has the shape {list(x.sizes)}")
@@ -110,7 +113,9 @@ def recurrent_layer(
         both = biases and views.entry(builder, biases, 0, side)
         halves = views.split_into(builder, both, 0, [width] * 2) if both else (None, None)
         project, recur = (
-            Projection(views.entry(builder, matrix, 0, side), bias)
+            projection(matrix, side, bias)
+            if projection
+            else Projection(views.entry(builder, matrix, 0, side), bias)
             for matrix, bias in zip((weights, recurrent), halves, strict=True)
         )
         cell = _cell(call, recur, activations, peepholes and views.entry(builder, peepholes, 0, side))

@@ -1,10 +1,17 @@
 """Products of 8-bit operands with float results, and the layers that quantise their inputs for them."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cldnnc.frontends.builder import Builder
 from cldnnc.frontends.lowering import views
-from cldnnc.frontends.onnx.contrib import contrib
+from cldnnc.frontends.lowering.linear import transposed
+from cldnnc.frontends.lowering.recurrence import Projection
+from cldnnc.frontends.onnx.contrib import contrib, standard
 from cldnnc.frontends.onnx.operators import quantization
 from cldnnc.frontends.onnx.operators.microsoft.activations import biased
 from cldnnc.frontends.onnx.operators.microsoft.attention import HEADS, self_attention
+from cldnnc.frontends.onnx.operators.recurrent import recurrent_layer
 from cldnnc.frontends.onnx.registry import Call
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
@@ -61,3 +68,47 @@ def attention(
 ) -> list[Tensor]:
     projected = integer_matmul(call, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return self_attention(call, projected, mask_index, past)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DynamicProjection(Projection):
+    call: Call
+    scale: Tensor
+    zero: Tensor
+
+    def bind(self, builder: Builder) -> Callable[[Tensor], Tensor]:
+        columns = transposed(builder, self.weights)
+        return lambda x: dynamic_matmul(self.call, x, columns, self.scale, self.zero, self.bias)
+
+
+@contrib(
+    "DynamicQuantizeLSTM", "f32 Q Q f32 i32 f32 f32 f32 f32 Q f32 Q", outputs=3,
+    direction=("forward", "reverse", "bidirectional"), hidden_size=int | None, input_forget=0,
+    clip=float | None, activations=list[str] | None, activation_alpha=list[float] | None,
+    activation_beta=list[float] | None,
+)  # fmt: skip
+def lstm(
+    call: Call,
+    x: Tensor,
+    weights: Tensor,
+    recurrent: Tensor,
+    biases: Tensor | None,
+    lengths: Tensor | None,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    peepholes: Tensor | None,
+    weight_scale: Tensor,
+    weight_zero: Tensor,
+    recurrent_scale: Tensor,
+    recurrent_zero: Tensor,
+) -> list[Tensor]:
+    builder = call.builder
+    matrices = transposed(builder, weights), transposed(builder, recurrent)
+    grids = dict(zip(matrices, ((weight_scale, weight_zero), (recurrent_scale, recurrent_zero)), strict=True))
+
+    def projection(matrix: Tensor, side: int, bias: Tensor | None) -> Projection:
+        own, scale, zero = (views.entry(builder, tensor, 0, side) for tensor in (matrix, *grids[matrix]))
+        return _DynamicProjection(own, bias, call=call, scale=scale, zero=zero)
+
+    others = biases, lengths, hidden, memory, peepholes
+    return recurrent_layer(standard(call, "LSTM"), x, *matrices, *others, projection=projection)
