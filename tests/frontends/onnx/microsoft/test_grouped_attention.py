@@ -79,6 +79,23 @@ def test_optional_inputs(name):
     check(*step(*STEPS[name], extra=[None, None, normal(HEADS)]))
 
 
+@pytest.mark.parametrize("capacity", [4, 6])
+@pytest.mark.parametrize(
+    ("new", "lengths"),
+    [(3, [3, 3]), (9, [9]), (1, [3, 4, 5, 6, 7, 8, 10, 20]), (2, [5]), (5, [12]), (8, [19])],
+)
+def test_a_cache_that_holds_only_a_window(capacity, new, lengths):
+    bias = normal(1, HEADS, new, max(lengths))
+    settings = {"sliding_window_cache": 1, "local_window_size": 4, "extra": [None, bias], **ROTARY}
+    model, feeds = step(new, capacity, lengths, **settings)
+    results, expected = in_numpy(model, feeds), in_onnx_runtime(model, feeds)
+    for row, length in enumerate(lengths):
+        while length > capacity:
+            length -= capacity - 3
+        expected["out1"][row, :, length:] = expected["out2"][row, :, length:] = 0  # which it leaves open
+    assert_same(results, expected)
+
+
 def test_norms_of_heads_come_before_the_rotation():
     gains = [normal(SIZE, seed=seed) for seed in (1, 2)]
     model, feeds = step(3, 6, [9], extra=[*[None] * 5, *gains], **ROTARY)

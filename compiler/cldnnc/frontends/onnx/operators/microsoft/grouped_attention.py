@@ -1,98 +1,19 @@
 """GroupQueryAttention: one layer's attention in a language model, with its cache and its rotary embedding."""
 
 import math
-from dataclasses import dataclass
 
 from cldnnc.frontends.builder import Builder, Point
 from cldnnc.frontends.lowering import attention, reductions, views
 from cldnnc.frontends.onnx.contrib import contrib, standard
+from cldnnc.frontends.onnx.operators.microsoft.caches import Cache, cache_for
 from cldnnc.frontends.onnx.operators.normalization import rms_norm
-from cldnnc.frontends.onnx.registry import Call, single
+from cldnnc.frontends.onnx.registry import Call
 from cldnnc.frontends.shapes import broadcast_load
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, ShapeError, Subscript, Tensor
-from cldnnc.ir.extents import offset
-from cldnnc.ir.index import Index, with_axis
-from cldnnc.ir.sizes import Dim, Size
-
-_MOST_UNROLLED_ROWS = 4  # of a batch, whose checks all layers can then share
-
-
-@dataclass(frozen=True)
-class _Cache:
-    """Where a step's new rows go."""
-
-    last: Tensor  # for each sequence, the position of its last token
-    past: Size
-    new: Size
-    total: Size
-    # Whether the new rows follow all the past ones, so that a state can grow in place. Otherwise each
-    # sequence has its own length, in a buffer that may be longer.
-    appends: bool
-
-    @property
-    def length(self) -> Size:
-        return self.past + self.new if self.appends else sz.maximum(self.total, self.past)
-
-    def start(self, sequence: Index) -> Index | Expr:
-        """The position of the first new token. A prompt that is padded at its end starts at 0."""
-        return offset(self.past) if self.appends else fn.maximum(self.last[sequence] + 1 - self.new, 0)
-
-    def position(self, point: Point) -> Subscript:
-        return self.start(point[0]) + point[2]
-
-    def filled(self, builder: Builder, present: Tensor) -> Tensor:
-        return present if self.appends else views.narrow(builder, present, 2, views.Cells(0, self.total))
-
-    def updated(self, builder: Builder, past: Tensor | None, new: Tensor) -> Tensor:
-        if past is None:
-            return new
-        if self.appends:
-            return views.concat(builder, [past, new], 2)
-        cause = f"the cache {list(past.sizes)} does not fit new rows of shape {list(new.sizes)}"
-        sizes = builder.sizing.matched(with_axis(past.sizes, 2, 0), with_axis(new.sizes, 2, 0), cause)
-
-        def element(point: Point) -> Expr:
-            row = fn.position(point[2]) - self.start(point[0])
-            fresh = fn.where(row < self.new, new[*point[:2], row, point[3]], 0)
-            return fn.where(row < 0, past[point], fresh) if past.size else fresh
-
-        return builder.compute(with_axis(sizes, 2, self.length), new.dtype, element)
-
-
-def _cache(call: Call, query: Tensor, past: Tensor | None, last: Tensor, total_length: Tensor) -> _Cache:
-    builder, sizing, (batch, _, new, _) = call.builder, call.builder.sizing, query.sizes
-    if past and (past.rank != 4 or past.dtype is not query.dtype):
-        raise ShapeError(f"the cache must have four axes and the query's type, {query.dtype.name}")
-    before, (total,) = past.sizes[2] if past else 0, call.sizes(single(total_length))
-    appends = before == 0 or (isinstance(before, Dim) and sz.highest(batch) == 1)
-    if appends:
-        cause = "total_sequence_length, often the mask's length, must be the past plus the new tokens"
-        sizing.unified(total, before + new, cause)
-    else:
-        cause = "total_sequence_length must lie between the new tokens and those plus the past's length"
-        sizing.require_room(new, total, cause)
-        sizing.require_room(total, before + new, cause)
-    total = before + new if appends else sz.minimum(sz.maximum(total, new), before + new)
-    rows = views.reshape(builder, last, (batch,))
-
-    def is_valid(position: Expr) -> Expr:
-        is_full = fn.equal(position, total - 1) if appends else position >= new - 1
-        return (position >= 0) & (position < total) & (is_full | fn.equal(total - new, 0))
-
-    if last.rank == 1 and 0 < sz.highest(batch) <= _MOST_UNROLLED_ROWS:
-        valid = fn.all_of(
-            is_valid(last[row if row < sz.lowest(batch) else fn.minimum(row, batch - 1)])
-            for row in range(sz.highest(batch))
-        )
-    else:
-        valid = builder.fold("min", (), [batch], lambda _, step: is_valid(rows[step]))[()]
-    cause = "got a seqlens_k, often the mask's sum less 1, that does not fit the cache"
-    advice = "; only the first prompt may be padded, unless the past's length is fixed"
-    sizing.require(valid, cause + advice * appends)
-    return _Cache(last if last.rank == 1 else rows, before, new, total, appends)
+from cldnnc.ir.expr import Expr, Load, ShapeError, Tensor
+from cldnnc.ir.index import with_axis
 
 
 def _projections(call: Call, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
@@ -112,7 +33,7 @@ def _projections(call: Call, query: Tensor, key: Tensor | None, value: Tensor | 
 
 
 def _rotated(
-    call: Call, x: Tensor, cache: _Cache, cosines: Tensor | None, sines: Tensor | None, ids: Tensor | None
+    call: Call, x: Tensor, cache: Cache, cosines: Tensor | None, sines: Tensor | None, ids: Tensor | None
 ) -> Tensor:
     builder, interleaved = call.builder, bool(call["rotary_interleaved"])
     if cosines is None or sines is None:
@@ -127,7 +48,7 @@ def _rotated(
     return builder.checked(result, own, 0, cosines.sizes[0] - 1, "a position")
 
 
-def _masked(call: Call, scores: Tensor, cache: _Cache, bias: Tensor | None) -> Tensor:
+def _masked(call: Call, scores: Tensor, cache: Cache, bias: Tensor | None) -> Tensor:
     builder, window = call.builder, call["local_window_size"]
     if window == 0:
         raise ShapeError("local_window_size cannot be 0")
@@ -137,19 +58,21 @@ def _masked(call: Call, scores: Tensor, cache: _Cache, bias: Tensor | None) -> T
         builder.sizing.require_room(cache.total, bias.sizes[-1], cause)
 
     def element(point: Point) -> Expr:
-        key, last = fn.position(point[3]), cache.last[point[0]]
+        key, last = fn.cast(cache.key_position(point), DType.i32), cache.last[point[0]]
         own = fn.cast(cache.position(point), DType.i32)
         allowed = [key <= own] if call["causal"] else []
         allowed += [key >= fn.minimum(own - window + 1, last)] if window > 0 else []
         score = scores[point]
         if bias:
-            score += broadcast_load(bias, point, (*scores.sizes[:-1], bias.sizes[-1]))
+            spread = broadcast_load(bias, point, (*scores.sizes[:-1], bias.sizes[-1]))
+            assert isinstance(spread, Load)
+            score += bias[*spread.indices[:-1], cache.key_position(point)]
         return fn.where(fn.all_of([*allowed, key <= last]), score, -math.inf)
 
     return builder.compute(scores.sizes, scores.dtype, element)
 
 
-def _without_blind_rows(call: Call, result: Tensor, cache: _Cache) -> Tensor:
+def _without_blind_rows(call: Call, result: Tensor, cache: Cache) -> Tensor:
     """Padding whose window holds no token gives zeros. It was shown the last token, to keep NaN away."""
     if (window := call["local_window_size"]) < 0 or sz.highest(cache.new) <= window:
         return result
@@ -182,7 +105,7 @@ def _head_norm(call: Call, x: Tensor, gain: Tensor | None, epsilon: str) -> Tens
     num_heads=int, kv_num_heads=int, scale=float | None, softcap=float | None, causal=(1, 0),
     local_window_size=-1, smooth_softmax=-1, do_rotary=int | None, rotary_interleaved=int | None,
     qk_norm_epsilon=1e-6, q_norm_epsilon=float | None, k_norm_epsilon=float | None,
-    qk_output=(0,), sliding_window_cache=(0,), k_quant_type=("NONE",), v_quant_type=("NONE",),
+    qk_output=(0,), sliding_window_cache=(0, 1), k_quant_type=("NONE",), v_quant_type=("NONE",),
     kv_cache_bit_width=(0,),
 )  # fmt: skip
 def grouped_attention(
@@ -210,18 +133,23 @@ def grouped_attention(
     if past_key and past_value:
         past_value = views.fitted(builder, past_value, past_key.sizes, "past_key and past_value differ")
     queries, keys, values = _projections(call, query, key, value)
-    cache = _cache(call, queries, past_key, seqlens_k, total_sequence_length)
+    cache = cache_for(call, queries, past_key, seqlens_k, total_sequence_length)
     queries = _head_norm(call, queries, q_norm_weight, "q_norm_epsilon")
     keys = _head_norm(call, keys, k_norm_weight, "k_norm_epsilon")
     if call["do_rotary"]:
         tables = cos_cache, sin_cache
         queries, keys = (_rotated(call, x, cache, *tables, position_ids) for x in (queries, keys))
-    keys, values = cache.updated(builder, past_key, keys), cache.updated(builder, past_value, values)
-    scores = attention.scaled_scores(builder, queries, cache.filled(builder, keys), call["scale"] or None)
+    present_key, keys = cache.updated(builder, past_key, keys)
+    present_value, values = cache.updated(builder, past_value, values)
+    scores = attention.scaled_scores(builder, queries, keys, call["scale"] or None)
     scores = _masked(call, attention.soft_capped(builder, scores, cap), cache, attention_bias)
     if head_sink or call["smooth_softmax"] == 1:
         weights = _softmax_with_sink(builder, scores, head_sink)
     else:
         weights = reductions.softmax(builder, scores, [3])
-    result = attention.mixed(builder, weights, cache.filled(builder, values), query.dtype)
-    return [attention.heads_joined(builder, _without_blind_rows(call, result, cache)), keys, values]
+    result = attention.mixed(builder, weights, values, query.dtype)
+    return [
+        attention.heads_joined(builder, _without_blind_rows(call, result, cache)),
+        present_key,
+        present_value,
+    ]
