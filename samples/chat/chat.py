@@ -133,7 +133,7 @@ def show(chat: Chat, tokens: Iterator[int]) -> None:
             times.append(time.perf_counter())
             print(stream.step(chat.tokenizer, token) or "", end="", flush=True)  # a letter may span tokens
     except ContextFullError:
-        notice = f"The context of {chat.context} tokens is full, so a new conversation starts."
+        notice = f"The context of {chat.context} tokens is full, so a new conversation starts. Ask again."
     except KeyboardInterrupt:
         notice = "Interrupted, so a new conversation starts."
     facts = [f"{len(times) - 1} tokens"]

@@ -30,6 +30,7 @@ RATE, WINDOW, HOP, BANDS = 16000, 400, 160, 80
 FRAMES = 3000  # in the 30 seconds that the encoder hears at once
 LAYERS, WIDTH, HEADS, CONTEXT = 4, 384, 6, 448
 CROSS = [f"{layer}.encoder.{kind}" for layer in range(LAYERS) for kind in ("key", "value")]
+PAST = [f"past_key_values.{own}" for name in CROSS for own in (name, name.replace("encoder", "decoder"))]
 Floats = NDArray[np.float32]
 
 
@@ -92,11 +93,12 @@ class Whisper:
             outputs=["last_hidden_state"],
         )
         # The decoder's file has two branches. Of the first, only the keys and values of the sound are needed.
+        unread = np.zeros((1, HEADS, 1, WIDTH // HEADS), np.float32)
         self.projection = load(
             folder,
             "projection",
             "decoder_model_merged",
-            constants={"use_cache_branch": False},
+            constants={"use_cache_branch": False, "input_ids": [[0]], **dict.fromkeys(PAST, unread)},
             shapes={"encoder_hidden_states": (1, FRAMES // 2, WIDTH)},
             outputs=[f"present.{name}" for name in CROSS],
         )
@@ -105,7 +107,10 @@ class Whisper:
             folder,
             "decoder",
             "decoder_model_merged",
-            constants={"use_cache_branch": True},
+            constants={
+                "use_cache_branch": True,
+                "encoder_hidden_states": np.zeros((1, 1, WIDTH), np.float32),
+            },
             dims={
                 "batch_size": 1,
                 "decoder_sequence_length": 1,
