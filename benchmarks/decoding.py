@@ -171,8 +171,7 @@ def write_bundle(folder: Path, path: Path) -> None:
         "batch_size": 1,
         "kv_cache_dim": decoder["head_size"],
         "sequence_length": f"1..{LONGEST_PROMPT}",
-        "past_sequence_length": f"0..{CONTEXT}",
-        "total_sequence_length": f"1..{CONTEXT}",
+        "past_sequence_length": f"0..{CONTEXT - 1}",
     }
     state, target = {"present.*": "past_key_values.*"}, target_for(devices.best("cpu"))
     cldnnc.compile(folder / "model.onnx", target.name, dims=dims, state=state, last=["logits"]).save(path)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cldnnc.frontends.lowering import linear, reductions, views, windows
+from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.layout import FORMATS
 from tests.fuzz import judge
@@ -104,6 +105,29 @@ def normed_row(net):
     return net.dense(linear.block_matmul(net, net.layer_norm(net.image(1, 200)), weights, 83), 51)
 
 
+def wide_rows(net):
+    return net.dense(net.image(3, 258), 259)
+
+
+def blocks(net):
+    x, (weights, _) = net.image(7, 40), seeded_blocks(net.rng, 40, 19, 8, 16, has_zeros=True)
+    return linear.block_matmul(net, x, weights, 19)
+
+
+def rounded_blocks(net):
+    """Of signs, which rounding leaves as they are."""
+    x = net.image(net.sizing.range("m", 1, 9, 5), 40)
+    x = net.elementwise(lambda value: fn.where(value < 0, -1.0, 1.0), x)
+    weights = (seeded_blocks(net.rng, 40, 19, bits, has_zeros=bits == 4)[0] for bits in (4, 8))
+    return net.add(*(linear.block_matmul(net, x, each, 19, True) for each in weights))
+
+
+def decoding_step(net):
+    keys = net.image(2, net.sizing.range("n", 1, 51, 9), 8, name="key")
+    scores = linear.matmul(net, net.image(2, net.sizing.range("m", 1, 2, 1), 8), linear.transposed(net, keys))
+    return linear.matmul(net, reductions.softmax(net, scores, [2]), keys)
+
+
 def varying_images(net, channels):
     return net.bounded_image(
         *map(net.sizing.range, "bchw", (0, channels, 1, 1), (2, channels, 5, 7), (1, channels, 3, 4))
@@ -170,6 +194,10 @@ SAMPLES = {
         Sample(rectified, "cpu_sparse"),
         Sample(depthwise, "cpu_depthwise"),
         Sample(attention, "cpu_attention"),
+        Sample(wide_rows, "cpu_gemv"),
+        Sample(blocks),
+        Sample(rounded_blocks),
+        Sample(decoding_step, "cpu_few_queries"),
     ],
     "nvidia-sm80": [
         Sample(dense, "tensor_tiles", "f16"),

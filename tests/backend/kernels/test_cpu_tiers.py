@@ -65,3 +65,18 @@ def test_the_large_end_of_a_range_takes_larger_patches():
             feeds = {"x": normal(1, 8, height, width)}
             actual = debug.run_poisoned(model, feeds)["y"]
             np.testing.assert_allclose(actual, in_onnx_runtime(source, feeds)["y"], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "runs"), [("0..64", (0, 1, 2, 4, 5, 64)), (3, (3,))])
+def test_a_few_rows_stream_the_weights(rows, runs):
+    weights = normal(301, 250)
+    source = parse("g (float[rows, 301] x) => (y) { a = MatMul(x, weights) y = Neg(a) }", weights=weights)
+    with cldnnrt.load(cldnnc.compile(source, dims={"rows": rows}, golden="none").to_bytes()) as model:
+        plan = debug.current_plan(model)
+        assert len(plan.weight_blobs) == 1
+        for count in runs:
+            x = normal(count, 301)
+            np.testing.assert_allclose(debug.run_poisoned(model, {"x": x})["y"], -x @ weights, atol=1e-3)
+            model.upload({"x": x})
+            ran = {plan.launches[int(at)].template for at in model._open().trace(0)[:, 0]}
+            assert ran == {"cpu_gemv" if count <= 4 else "cpu_gemm"}

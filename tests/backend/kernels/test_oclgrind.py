@@ -76,7 +76,7 @@ def test_a_race_is_reported(oclgrind):
 def test_every_template_has_a_sample():
     files = (ROOT / "templates" / "tiles").glob("*.cl.j2")
     templates = {path.name.removesuffix(".cl.j2") for path in files if "{% extends" in path.read_text()}
-    templates.remove("cpu_tile")  # which the others extend
+    templates -= {"cpu_tile", "cpu_panels"}  # which others extend
     sampled = set()
     for name, samples in SAMPLES.items():
         for graph, target, options in (sample.settings(name) for sample in samples):

@@ -9,6 +9,7 @@ from cldnnc.backend.kernels.cpu.attention import attention_candidates
 from cldnnc.backend.kernels.cpu.blocks import block_candidates
 from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.backend.kernels.cpu.gemm import gemm_candidates
+from cldnnc.backend.kernels.cpu.gemv import gemv_candidates
 from cldnnc.backend.kernels.cpu.sparse import sparse_candidates
 from cldnnc.backend.kernels.cpu.winograd import winograd_candidates
 from cldnnc.backend.kernels.products import Product, as_product
@@ -63,9 +64,9 @@ def _product_candidates(product: Product, context: KernelContext) -> list[Candid
             offered += winograd_candidates(product, context, patch)
         elif best.template == "cpu_sparse":
             offered += sparse_candidates(product, context)
-    return offered or list(gemm_candidates(product, context))
+    return offered or [*gemm_candidates(product, context), *gemv_candidates(product, context)]
 
 
 def _every_form(product: Product, context: KernelContext) -> list[Candidate]:
-    offers = (gemm_candidates, sparse_candidates, winograd_candidates)
+    offers = (gemm_candidates, gemv_candidates, sparse_candidates, winograd_candidates)
     return [candidate for offer in offers for candidate in offer(product, context)]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.blocks import EXACT, ROUNDED
+from cldnnc.backend.kernels.cpu.gemv import MOST_ROWS, gemv_kernels, streams_weights
+from cldnnc.backend.kernels.products import as_product
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.graph import Node
@@ -36,16 +38,27 @@ def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -
     has_tiers = context.target.kind == "cpu" and isinstance(node.op, ops.Conv | ops.MatMul)
     has_tiers &= usual.template not in (EXACT, ROUNDED)  # these tell few rows from many by themselves
     tiers = _tiers(node, work, context, offer, usual) if has_tiers and usual.seconds < math.inf else []
-    if len(tiers) < 2:
+    kernels, are_many = _few_rows(node, context) if usual.template == "cpu_gemm" and tiers else ([], 1)
+    if len(tiers) < 2 and not kernels:
         return usual.build()
     edges = (math.isqrt(large.work * small.work) for large, small in pairwise(tiers))
     is_above = [0, *(sz.minimum(sz.maximum(work - edge, 0), 1) for edge in edges), 1]
-    kernels = []
     for tier, (higher, own_or_higher) in zip(tiers, pairwise(is_above), strict=True):
         with sz.tuned_for(tier.assumed, tier.assumed.values()):
-            offered = offer(replace(context, gate=own_or_higher - higher))
+            offered = offer(replace(context, gate=(own_or_higher - higher) * are_many))
             kernels += next(item for item in offered if _is_same(item, tier.choice)).build()
     return kernels
+
+
+def _few_rows(node: Node, context: KernelContext) -> tuple[list[Kernel], sz.Size]:
+    """The tier for a range's first few rows, if it is worth one, and the gate of the others."""
+    product = as_product(node)
+    if not product or not sz.lowest(product.row_count) <= MOST_ROWS < product.rows:
+        return [], 1
+    if not streams_weights(product, context):
+        return [], 1
+    are_many = sz.minimum(sz.maximum(product.row_count - MOST_ROWS, 0), 1)
+    return gemv_kernels(product, replace(context, gate=1 - are_many)), are_many
 
 
 def _tiers(node: Node, work: sz.Size, context: KernelContext, offer: Offer, usual: Candidate) -> list[_Tier]:
