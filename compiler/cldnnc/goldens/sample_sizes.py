@@ -95,21 +95,28 @@ class _SizeChecks:
         self._graph = cone.with_nodes(graph.nodes)
 
     def mended(self, choice: Choice, held: Collection[Symbol]) -> Choice | None:
-        """With the sizes that a check objects to made equal, or multiples, as strides and reshapes need."""
+        """With other values for the sizes that a check objects to."""
         if not (blamed := self._blamed(choice)):
             return choice
         ranges, seen = self._graph.ranges, {choice}
-        for multiple in _MULTIPLES:
-            for least in (0, max(choice[symbol.slot] for symbol in blamed)):
-                other = tuple(
-                    ceil_div(max(size, least), multiple) * multiple if symbol in blamed - {*held} else size
-                    for symbol, size in zip(ranges, choice, strict=True)
-                )
-                if other not in seen and all(other[x.slot] <= x.high for x in ranges):
-                    seen.add(other)
-                    if not self._blamed(other, first_only=True):
-                        return other
+        for other in self._alternatives(choice, blamed, blamed - {*held}):
+            if other not in seen and all(x.low <= other[x.slot] <= x.high for x in ranges):
+                seen.add(other)
+                if not self._blamed(other, first_only=True):
+                    return other
         return None
+
+    def _alternatives(self, choice: Choice, blamed: set[Symbol], free: set[Symbol]) -> Iterator[Choice]:
+        """Equal sizes, or multiples, as strides and reshapes need; then a sum, as a cache's mask has."""
+        pairs, sizes = list(zip(self._graph.ranges, choice, strict=True)), [choice[x.slot] for x in blamed]
+        for multiple in _MULTIPLES:
+            for least in (0, max(sizes)):
+                yield tuple(
+                    ceil_div(max(size, least), multiple) * multiple if symbol in free else size
+                    for symbol, size in pairs
+                )
+        for total in (symbol for symbol, _ in pairs if symbol in free and len(blamed) > 1):
+            yield tuple(sum(sizes) - size if symbol is total else size for symbol, size in pairs)
 
     def _blamed(self, choice: Choice, first_only: bool = False) -> set[Symbol]:
         """The ranges on which the checks that fail depend."""

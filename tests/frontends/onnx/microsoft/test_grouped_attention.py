@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import cldnnrt
 from cldnnc.frontends.source import Range
+from cldnnc.goldens.sample_sizes import sample_sizes
 from cldnnc.ir import ops
 from cldnnc.passes import passes_for
 from tests.frontends import ranged
@@ -152,3 +154,14 @@ def test_a_layer_is_one_attention_and_the_two_caches():
 )
 def test_refusals(sizes, settings, cause):
     assert cause in refusal(step(*sizes, **settings)[0])
+
+
+def test_goldens_find_a_mask_as_long_as_the_past_and_the_new_tokens():
+    model, _ = varying(1, 1, [2])
+    model.graph.input.append(helper.make_tensor_value_info("mask", TensorProto.INT32, [1, "t"]))
+    del model.graph.input[-2]
+    model.graph.node.append(helper.make_node("Size", ["mask"], ["size"]))
+    model.graph.node.append(helper.make_node("Cast", ["size"], ["in6"], to=TensorProto.INT32))
+    graph = lowered(model, dims={"b": 1, "s": Range(1, 6, 3), "p": Range(0, 12, 6), "t": Range(1, 18, 4)})
+    choices = [dict(zip((x.name for x in graph.ranges), own, strict=True)) for own in sample_sizes(graph)]
+    assert [sizes["t"] - sizes["s"] - sizes["p"] for sizes in choices] == [0, 0]
