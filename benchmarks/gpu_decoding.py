@@ -95,6 +95,8 @@ def prepare(case: str) -> Callable[[], dict[str, Any]]:
     ids = torch.randint(shape.vocabulary, (1, PROMPT + 1), generator=torch.Generator().manual_seed(0))
     exact = llama.in_four_bits(weights) if form == "int4" else {key: x.float() for key, x in weights.items()}
     expected = llama.Decoder(shape, exact)(ids.cuda(), torch.arange(PROMPT + 1).cuda()).cpu().numpy()
+    del exact
+    torch.cuda.empty_cache()  # the other cases need the room
     if form == "torch":
         step, rewind = peer(llama.Decoder(shape, weights), ids), lambda: None
     else:
