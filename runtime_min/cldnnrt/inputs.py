@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from math import prod
 from typing import Any
 
@@ -56,11 +57,14 @@ def axis_ranges(port: Port, plan: Plan) -> tuple[Range | None, ...]:
 
 
 def select(
-    plans: Sequence[Plan], inputs: Mapping[str, Any], held: Held | None = None
+    plans: Sequence[Plan],
+    inputs: Mapping[str, Any],
+    held: Held | None = None,
+    classes: Sequence[Sequence[int]] = (),
 ) -> tuple[int, dict[str, Any], dict[str, int]]:
     """The index of the plan to run, the arrays as it takes them, and the sizes of dimensions that vary.
 
-    `held` are the sizes of the state, by default the initial ones.
+    `held` are the sizes of the state, by default the initial ones, and `classes` the plans' `size_classes`.
     """
     names = plans[0].inputs
     if not isinstance(inputs, Mapping):
@@ -70,29 +74,37 @@ def select(
         faults += [f"missing input {name!r}" for name in names if name not in inputs]
         raise InputError(f"{'; '.join(faults)}. The model takes {list(names)}")
     arrays = {name: _as_array(name, inputs[name]) for name in names}
-    fitting = {index: dims for index, plan in enumerate(plans) if (dims := _fit(plan, arrays)) is not None}
-    if not fitting:
-        raise InputError(_describe_misfit(plans, arrays))
-    ranked = (
-        sorted(fitting, key=lambda at: _distance(plans[at], fitting[at])) if len(fitting) > 1 else fitting
-    )
-    for index in ranked:
-        held = initial_sizes(plans[index]) if held is None else held
-        if not (refusal := held and add_state_sizes(plans[index], held, fitting[index])):
-            break
-    else:
-        raise InputError(refusal)
-    for name, port in plans[index].inputs.items():
-        if isinstance(arrays[name], np.ndarray):
-            arrays[name] = _pad(_convert(name, arrays[name], DTYPES[port.data_type]), port)
-    return index, arrays, fitting[index]
+    refusal = None
+    for alike in classes or size_classes(plans):
+        fitting = {index: dims for index in alike if (dims := _fit(plans[index], arrays)) is not None}
+        ranked = (
+            sorted(fitting, key=lambda at: _distance(plans[at], fitting[at])) if len(alike) > 1 else fitting
+        )
+        for index in ranked:
+            held = initial_sizes(plans[index]) if held is None else held
+            if refusal := held and add_state_sizes(plans[index], held, fitting[index]):
+                continue
+            for name, port in plans[index].inputs.items():
+                if isinstance(arrays[name], np.ndarray):
+                    arrays[name] = _pad(_convert(name, arrays[name], DTYPES[port.data_type]), port)
+            return index, arrays, fitting[index]
+    raise InputError(refusal or _describe_misfit(plans, arrays))
 
 
-def _distance(plan: Plan, dims: Mapping[str, int]) -> tuple[int, bool, int]:
-    """The smallest plan wins. Of a range's tiers, the least that is tuned for no less, or the largest."""
+def size_classes(plans: Sequence[Plan]) -> list[list[int]]:
+    """The plans by the elements of their largest inputs. The smallest that fits wins."""
+    sizes = [sum(prod(port.shape) for port in plan.inputs.values()) for plan in plans]
+    return [
+        list(alike)
+        for _, alike in groupby(sorted(range(len(plans)), key=sizes.__getitem__), sizes.__getitem__)
+    ]
+
+
+def _distance(plan: Plan, dims: Mapping[str, int]) -> tuple[bool, int]:
+    """Of a range's tiers, the least that is tuned for no less wins, or the largest."""
     own = [x for x in plan.ranges if x.name in dims and x.terms is None]  # and not the state's
     spare = prod(x.typical for x in own) - prod(dims[x.name] for x in own)
-    return sum(prod(port.shape) for port in plan.inputs.values()), spare < 0, abs(spare)
+    return spare < 0, abs(spare)
 
 
 def check_on_device(arrays: Mapping[str, Any], ports: dict[str, Port], plan: Plan, context: object) -> None:

@@ -10,6 +10,7 @@ from .arena import Arena, largest
 from .carried import CarriedState
 from .container import Container
 from .format import CARRIED, GENERATOR, BlobEntry, Launch, Place, Plan
+from .inputs import size_classes
 from .memory import Address, Allocation, Transfers, lay_out
 
 States = dict[tuple[str, int], Any]  # by name and size, which is how plans share them
@@ -25,6 +26,7 @@ class Instance(ABC):
     def __init__(self, container: Container, plans: list[Plan], arena: Arena, initial: States) -> None:
         """A clone is given its original's `initial` states, since the file may have changed by now."""
         self.container, self.plans, self.arena = container, plans, arena
+        self.size_classes = size_classes(plans)
         pool, blobs, entries = arena.pool, container.contents.blobs, container.blob_entries
         stored = {entries[at]: at for at in sorted({at for plan in plans for at in plan.weight_blobs})}
         packed = dict.fromkeys(entry for plan in plans for entry in plan.packed)

@@ -305,7 +305,7 @@ class Model(AbstractContextManager["Model"]):
 
     def _start(self, inputs: Arrays, out: Arrays) -> Run:
         instance, self._rerun = self._open(), None
-        index, arrays, dims = select(instance.plans, inputs, instance.carried.sizes)
+        index, arrays, dims = select(instance.plans, inputs, instance.carried.sizes, instance.size_classes)
         if not self._make_ready(index):
             return self._start(inputs, out)
         plan = instance.plans[index]

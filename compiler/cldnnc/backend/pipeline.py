@@ -29,6 +29,7 @@ from cldnnc.passes import Pass, passes_for
 from cldnnc.passes.fragility import find_fragility
 from cldnnc.passes.gemv import form_gemvs
 from cldnnc.passes.loops import join_loops
+from cldnnc.passes.newest_keys import read_newest_keys
 from cldnnrt.format import Golden, Plan
 
 
@@ -67,7 +68,8 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     graph, ports = separate_ports(optimise(with_compact_ports(graph), target, options))
     fragility = find_fragility(graph)
     if options.optimize and target.kind == "gpu":
-        graph = _applied([partial(form_gemvs, local_memory=target.local_memory)], graph, options)
+        steps: list[Pass] = [partial(form_gemvs, local_memory=target.local_memory)]
+        graph = _applied([*steps, read_newest_keys] if target.matrix_instruction else steps, graph, options)
     nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
     nodes = lower_variables(graph, nodes, ports, storage, in_place=options.optimize)
     if options.optimize:

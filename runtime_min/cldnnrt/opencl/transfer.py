@@ -1,5 +1,6 @@
 """Copies between the caller's arrays and device buffers. All are queued, and complete at `finish`."""
 
+import mmap
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +21,7 @@ _PIECE_BYTES = 2 << 20  # one piece crosses the bus while the host copies the ne
 _COPIERS = ThreadPoolExecutor(4)  # one core copies far slower than the bus
 _MAX_PINNED_BYTES = 256 << 20
 _ALIGNMENT = 256
+_LARGE_BYTES = 64 << 10
 
 
 def pinned_bytes(plan: Plan) -> int:
@@ -88,7 +90,8 @@ class QueuedTransfers:
         for start, piece in self._pieces(np.ascontiguousarray(array).reshape(-1).view(np.uint8)):
             event = cl.enqueue_copy(self._queue, buffer, piece, dst_offset=offset + start, is_blocking=False)
             self._events.append(event)
-            self._queue.flush()
+            if piece.size >= _LARGE_BYTES:  # a small one goes with the launch
+                self._queue.flush()
 
     def read(self, address: Address, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """A new array, which is filled by the time `finish` returns."""
@@ -121,6 +124,10 @@ class QueuedTransfers:
         if not self._events:
             self._queue.finish()
             return
+        for data, _ in self._arrivals:
+            if data.size >= _LARGE_BYTES:  # its pages are fresh, and their faults cost nothing while we wait
+                self._queue.flush()
+                data[:: mmap.PAGESIZE] = 0
         try:
             # Raises if one failed, which finishing the queue does not. Last first, or PoCL wakes for each.
             cl.wait_for_events(self._events[::-1])

@@ -3,9 +3,14 @@
 import numpy as np
 import pytest
 
+import cldnnc
+import cldnnrt
+from cldnnc.backend.targets import find_target
+from cldnnc.bundle import debug
 from cldnnc.frontends.lowering import linear, reductions
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
+from tests.state.models import CACHE, DIMS, ByHand, decoder, empty_cache, tokens
 from tests.support.blocks import seeded_blocks
 from tests.support.gpu import pinned, runnable, slow_without_a_gpu
 from tests.support.graphs import check, plan_of
@@ -118,3 +123,23 @@ def test_attention_for_one_query(keys, size, width, splits):
     graph = net.done(linear.matmul(net, reductions.softmax(net, scores, [2]), value))
     options = pinned(graph, target, "query_attention", where=lambda found: found["splits"] == splits)
     assert templates(check(graph, target, **options))[0] == "query_attention"
+
+
+def test_a_step_is_one_launch():
+    *_, plan = cldnnc.compile(decoder(), "nvidia-sm90", dims=DIMS, state=CACHE, golden="none")._contents.plans
+    assert plan.dims["tokens"] == 1
+    assert [launch.template for launch in plan.launches] == ["persistent"]
+    assert templates(plan).count("query_attention") == 2
+
+
+def test_prompts_and_steps_share_the_cache(target):
+    if find_target(target).kind != "gpu":
+        pytest.skip("a CPU has no plan for single steps")
+    options = {"dims": DIMS, "state": CACHE, "golden": "none"}
+    model, peer = (
+        cldnnrt.load(cldnnc.compile(decoder(1), target, **options)),
+        ByHand(decoder(1), empty_cache(1)),
+    )
+    for past, count in ((0, 1), (1, 4), (5, 1), (6, 1)):
+        peer.check(model, tokens(count, past))
+        assert ("tokens" in debug.current_plan(model).dims) == (count == 1)

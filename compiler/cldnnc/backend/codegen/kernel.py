@@ -82,6 +82,7 @@ class Kernel:
     most_groups: int = 0  # where it can spread its tiles evenly over any number of work-groups, up to this
     tile_count: Dim | None = None  # where `tiles` is only the most
     groups: int = 0  # set where a GPU's launch has fewer than `tiles`, and each takes several if need be
+    fetches_weights: bool = False  # by itself, while it waits for its inputs
 
     def named(self, name: str) -> str:
         return self.source.replace("KERNEL_", f"{name}_")

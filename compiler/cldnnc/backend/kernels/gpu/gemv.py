@@ -23,7 +23,9 @@ from cldnnc.ir.index import variable
 from cldnnc.ir.rewrite import memory_loads
 from cldnnc.passes.gemv import MOST_ROWS
 
-_MOST_AHEAD = 4  # steps whose weights are on their way: 64 KB for a work-group of 256
+# Steps whose weights are on their way: 64 KB for a work-group of 256. They are unrolled, and four steps of
+# decoding blocks outgrow the cache of instructions.
+_MOST_AHEAD, _MOST_AHEAD_IN_BLOCKS = 4, 2
 _TABLE_BYTES = 12 << 10  # of local memory, that a persistent kernel may need for itself
 _FEWEST_WEIGHTS = 1 << 12
 _MOST_PREFETCHED_BYTES = 64 << 10
@@ -82,6 +84,10 @@ class GemvTiling:
     def all_steps(self) -> int:
         return self.rounds * self.matrices * self.steps
 
+    @property
+    def ahead(self) -> int:
+        return min(self.all_steps, _MOST_AHEAD_IN_BLOCKS if self.form.bits else _MOST_AHEAD)
+
     @cached_property
     def shares(self) -> int:
         """Tiles across the columns."""
@@ -117,7 +123,7 @@ class GemvTiling:
             "exchange": steps / self.steps * self.rows * self.warp_lanes.bit_length(),
             "staged": turns * self.staged_vectors,
         }
-        waits = {"wait": max(self.all_steps - _MOST_AHEAD, 0) * turns**0.5}
+        waits = {"wait": (self.all_steps - self.ahead) * turns**0.5}
         serial = {"launch": 1, "part": self.parts * self.matrices}
         return Workload(serial, (issued, waits, {"load": steps * loads * self.form.words}))
 
@@ -195,7 +201,7 @@ def _build(
         tiling=tiling,
         form=form,
         product=product,
-        ahead=min(tiling.all_steps, _MOST_AHEAD),
+        ahead=tiling.ahead,
         row_tiles=builder.bound(row_tiles),
         row_count=builder.bound(product.row_count),
         weights=weights,
@@ -204,4 +210,4 @@ def _build(
         left=vectors("left", op.left, len(op.sums)),
         store=builder.epilogue("store", node, stored, ("group", "row", "column"), 1, results),
     )
-    return [kernel]
+    return [replace(kernel, fetches_weights=True)]

@@ -21,6 +21,7 @@ from cldnnc.ir.blocks import blocks_of
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.sizes import Sizes, largest
+from cldnnc.passes.newest_keys import older_and_newest
 
 # Narrower products, such as depthwise convolutions, would leave a tile mostly empty.
 _FEWEST_COLUMNS = 4
@@ -33,8 +34,9 @@ def gpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
     if target.kind != "gpu":
         return
     if isinstance(op, ops.Attention):
-        yield from attention_candidates(node, op, context)
-        yield from query_attention_candidates(node, op, context)
+        yield from (few := list(query_attention_candidates(node, op, context)))
+        if not (few and older_and_newest(op)):  # for which tensor cores would need a copy of the cache
+            yield from attention_candidates(node, op, context)
     elif isinstance(op, ops.Conv | ops.MatMul):
         dtype = operand_type(list(op.expressions()), context)
         if dtype and (product := _worth_tiles(_with_pixels_as_features(node))):

@@ -19,8 +19,9 @@ from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Result, Tensor
 from cldnnc.ir.extents import unflat
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import axes, variable
+from cldnnc.ir.index import Index, axes, variable
 from cldnnc.ir.rewrite import memory_loads, rewrite
+from cldnnc.passes.newest_keys import older_and_newest
 
 _MOST_QUERIES = 4
 _SPLITS = (1, 2, 4, 8, 16)
@@ -44,6 +45,7 @@ def query_attention_candidates(node: Node, op: ops.Attention, context: KernelCon
         return
     if (team := _team(op)[1]) > _WARP:
         return
+    keys = max(keys, op.key.shape[-1] // 2)  # a cache goes through all its lengths
     for splits in _SPLITS:
         sweeps = ceil_div(keys, splits * target.group_size // team)
         turns = ceil_div(math.prod(heads) * queries * splits, target.compute_units)
@@ -68,12 +70,20 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tilin
     *head, row = unflat(variable("query", math.prod(op.shape[:-1])), queries)
     key, column, result = variable("key", length), variable("column", columns), Result(DType.f32)
     term, place = (variable("part", size // width) * width + lanes(width) for size in (head_size, columns))
-    keys, values = op.key.at((*head, term, key)), op.value.at((*head, key, place))
+    older, *newest = older_and_newest(op) or [op]
+    read = memory_loads(older.key.value, older.value.value)
+    is_held = bool(newest) and len(read) == 2  # the state as it was, which no kernel of this run writes
 
-    def first_line(name: str, operand: ops.Operand, is_key: bool) -> list[Accessor]:
-        element = operand.at((*head, key * 0, key) if is_key else (*head, key, key * 0))
-        is_plain = isinstance(element, Load) and len(memory_loads(element)) == 1
-        return [builder.pointer(name, element, ("query", "key"))] if is_plain else []
+    def rows(name: str, own: ops.Attention) -> list[Accessor]:
+        elements = {"key": own.key.at((*head, term, key)), "value": own.value.at((*head, key, place))}
+        return [
+            builder.reader(name + kind, x, ("query", "key", "part"), width) for kind, x in elements.items()
+        ]
+
+    def first_lines() -> list[Accessor]:
+        elements = older.key.at((*head, Index(), key)), older.value.at((*head, key, Index()))
+        plain = (x for x in elements if isinstance(x, Load) and len(memory_loads(x)) == 1)
+        return [builder.pointer(f"line{n}", x, ("query", "key")) for n, x in enumerate(plain)]
 
     names, further = ("query", "split", "column"), list[Kernel]()
     stores = (
@@ -107,10 +117,11 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, tiling: _Tilin
         key_count=builder.bound(op.key.sizes[-1]),
         zeroes_nan=op.zeroes_nan,
         queries=builder.reader("queries", op.query.at((*head, row, term)), ("query", "part"), width),
-        keys=builder.reader("keys", keys, ("query", "key", "part"), width),
-        values=builder.reader("values", values, ("query", "key", "part"), width),
+        older=rows("older_", older),
+        newest=rows("newest_", *newest) if newest else None,
+        is_held=is_held,
         score=builder.reader("score", op.score.at((*head, row, key)), ("query", "key"), 1, [(DType.f32, 1)]),
-        lines=[*first_line("key_line", op.key, True), *first_line("value_line", op.value, False)],
+        lines=first_lines(),
         stores=stores,
     )
     return [kernel, *further]

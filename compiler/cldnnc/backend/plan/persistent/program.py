@@ -72,7 +72,7 @@ def persistent_kernel(segment: Segment, target: Target, place: Callable[[Tensor]
         for member in following:
             constants = [item.tensor for item in member.kernel.arguments if item.tensor.data is not None]
             largest = max(constants, key=lambda tensor: tensor.nbytes, default=None)
-            if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES:
+            if largest and largest.nbytes <= _MAX_PREFETCHED_BYTES and not member.kernel.fetches_weights:
                 buffer, offset = locate(largest)
                 return buffer, offset // target.cache_line, ceil_div(largest.nbytes, target.cache_line)
         return 0, 0, 0
