@@ -15,6 +15,7 @@ from ..errors import DeviceError
 
 Bytes = NDArray[np.uint8]
 _HUGE_PAGE_BYTES = 2 << 20
+_MADV_COLLAPSE = 25  # from Linux 6.1
 _STACK_BYTES = 256 << 10  # kernels run in their scratch, and not on it
 
 
@@ -42,6 +43,9 @@ def use_huge_pages(memory: Bytes, is_wanted: bool) -> None:
 def occupy(memory: Bytes) -> None:
     """Makes the system provide all its pages now."""
     use_huge_pages(memory, True)
+    if sys.platform == "linux":  # where one small page is in use, the others around it would be small too
+        memory[::_HUGE_PAGE_BYTES] |= 0
+        _system.madvise(*_range(memory), _MADV_COLLAPSE)
     memory[:: mmap.PAGESIZE] |= 0
 
 

@@ -30,7 +30,7 @@ def causal(net, batch, heads, shared, new, total, size, features, dtype=DType.f3
         )
 
     weights = reductions.softmax(net, net.compute(scores.sizes, DType.f32, masked), [3])
-    return net.elementwise(lambda y: y + 1.0, attention.mixed(net, weights, values, queries))
+    return net.elementwise(lambda y: y + 1.0, attention.mixed(net, weights, values, DType.f32))
 
 
 def with_a_cache(**settings):
