@@ -92,7 +92,9 @@ class CRuntime:
         flags = ["-g", *SANITIZERS, f"-I{SOURCE / 'include'}", f"-I{SOURCE / 'src'}"]
         library = self.folder / "sanitized.o"
         succeed("cc", *flags, "-r", "-nostdlib", *posix_sources(), HERE / "pretend.c", "-o", library)
-        mains = {name: HERE / f"{name}.c" for name in ("harness", "native_harness", "internals")}
+        mains = {
+            name: HERE / f"{name}.c" for name in ("harness", "native_harness", "state_harness", "internals")
+        }
         for name, main in (mains | {"example": SOURCE / "example" / "run.c"}).items():
             wrapped = re.findall(r"__wrap_(\w+)", main.read_text())
             linking = ["-rdynamic", "-lm", "-ldl", "-pthread", *(f"-Wl,--wrap={each}" for each in wrapped)]

@@ -136,6 +136,12 @@ static void print_tensor(const char *role, const cldnn_tensor *tensor, range_fin
     printf("]\n");
 }
 
+static cldnn_status state_range(const cldnn_model *model, size_t plan, size_t index, size_t axis,
+                                cldnn_range *range) {
+    (void)plan;
+    return cldnn_state_range(model, index, axis, range);
+}
+
 static void print_plans(const cldnn_model *model) {
     cldnn_tensor tensor;
     for (size_t plan = 0; plan < cldnn_plan_count(model); plan++) {
@@ -144,6 +150,8 @@ static void print_plans(const cldnn_model *model) {
             print_tensor("input", &tensor, cldnn_input_range, model, plan, index);
         for (size_t index = 0; !cldnn_describe_output(model, plan, index, &tensor); index++)
             print_tensor("output", &tensor, cldnn_output_range, model, plan, index);
+        for (size_t index = 0; !cldnn_describe_state(model, index, &tensor); index++)
+            print_tensor("state", &tensor, state_range, model, plan, index);
     }
 }
 
@@ -217,6 +225,7 @@ static void run(cldnn_model *model, arguments given) {
     size_t runs = number(find(given, "--time", NULL));
     double *times = zeros(runs, sizeof *times);
     for (size_t index = 0; index < runs; index++) {
+        if (cldnn_state_count(model)) check(cldnn_reset(model)); /* or the inputs might no longer fit */
         double started = milliseconds();
         check(cldnn_run(model, inputs, input_count, outputs, output_count));
         times[index] = milliseconds() - started;

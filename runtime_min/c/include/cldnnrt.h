@@ -92,6 +92,10 @@ CLDNN_API cldnn_status cldnn_load_memory(const void *data, size_t size, const cl
                                          cldnn_model **model);
 CLDNN_API void cldnn_free(cldnn_model *model);
 
+/* A model that shares these weights and runs beside this one, in the initial state. Free them in any order.
+ */
+CLDNN_API cldnn_status cldnn_clone(cldnn_model *model, cldnn_model **clone);
+
 /* Text from these lives as long as the model. */
 CLDNN_API const char *cldnn_device_name(const cldnn_model *model);
 CLDNN_API const char *cldnn_target(const cldnn_model *model);
@@ -118,6 +122,7 @@ CLDNN_API const char *cldnn_type_name(cldnn_type type);
 /* Runs the plan that fits the inputs' shapes. Tensors are matched by name, and types are not converted.
  * `outputs` may be any of the model's; the call reads their name, data and capacity and sets the rest.
  * An output needs room only for its actual shape. Too little is an input error, which sets that shape.
+ * A full state is an input error too.
  * After an input or range error, or a timeout that stops a native plan, the model stays usable, with its
  * state as it was. */
 CLDNN_API cldnn_status cldnn_run(cldnn_model *model, const cldnn_tensor *inputs, size_t input_count,
@@ -129,8 +134,22 @@ CLDNN_API cldnn_status cldnn_self_test(cldnn_model *model);
 /* Builds every plan, runs it once and fills the program cache. Leaves the state as it was. */
 CLDNN_API cldnn_status cldnn_prepare(cldnn_model *model);
 
-/* Puts the model's mutable data back to its initial values, and starts its random numbers again. */
+/* Puts the state and mutable data back to their initial values, and starts the random numbers again. */
 CLDNN_API cldnn_status cldnn_reset(cldnn_model *model);
+
+/* The inputs that stay on the device, which `--state` names. They are described as inputs are. */
+CLDNN_API size_t cldnn_state_count(const cldnn_model *model);
+CLDNN_API cldnn_status cldnn_describe_state(const cldnn_model *model, size_t index, cldnn_tensor *tensor);
+CLDNN_API cldnn_status cldnn_state_range(const cldnn_model *model, size_t index, size_t axis,
+                                         cldnn_range *range);
+
+/* Copies any of them out, as `cldnn_run` does outputs. Too little room is an input error that sets all
+ * shapes. */
+CLDNN_API cldnn_status cldnn_get_state(cldnn_model *model, cldnn_tensor *tensors, size_t count);
+
+/* Replaces any of them, or after an input or range error none. Those that change a size which they share must
+ * come in one call. */
+CLDNN_API cldnn_status cldnn_set_state(cldnn_model *model, const cldnn_tensor *tensors, size_t count);
 
 /* Starts the random numbers that a load with this seed would give. Leaves other state as it was. */
 CLDNN_API cldnn_status cldnn_reseed(cldnn_model *model, uint64_t seed);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "carried_format.h"
 #include "crc.h"
 #include "error.h"
 #include "plan.h"
@@ -127,6 +128,7 @@ static void read_header(bundle *contents, node header) {
             bool is_alike =
                 !earlier->image_count == !next->image_count || strcmp(earlier->target, next->target);
             tree_require(reader, is_alike, "a target's images, which only some of its plans have");
+            tree_require(reader, carried_are_alike(earlier, next), "the state that the plans share");
         }
     }
 }

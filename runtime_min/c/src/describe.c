@@ -1,6 +1,7 @@
 /* What a caller may ask about a loaded model. */
 #include <string.h>
 
+#include "carried.h"
 #include "error.h"
 #include "extents.h"
 #include "instance.h"
@@ -66,4 +67,25 @@ cldnn_status cldnn_output_range(const cldnn_model *model, size_t plan_index, siz
     TRY(require_exists(model, plan_index, index, cldnn_output_count(model)));
     const plan *declared = model->loaded.plans[plan_index].declared;
     return describe_axis(declared, &declared->outputs[index], axis, range);
+}
+
+size_t cldnn_state_count(const cldnn_model *model) { return first_plan(model)->carried_count; }
+
+cldnn_status cldnn_describe_state(const cldnn_model *model, size_t index, cldnn_tensor *tensor) {
+    TRY(require_exists(model, 0, index, cldnn_state_count(model)));
+    carried_describe(first_plan(model), &first_plan(model)->carried[index], tensor);
+    return CLDNN_OK;
+}
+
+cldnn_status cldnn_state_range(const cldnn_model *model, size_t index, size_t axis, cldnn_range *range) {
+    TRY(require_exists(model, 0, index, cldnn_state_count(model)));
+    const carried *own = &first_plan(model)->carried[index];
+    if (axis >= own->rank) return error_raise(CLDNN_INPUT_ERROR, "'%s' has no axis %zu", own->name, axis);
+    const state_size *size =
+        own->sizes[axis] == NONE ? NULL : &first_plan(model)->state_sizes[own->sizes[axis]];
+    size_t most = own->shape[axis];
+    *range = size ? (cldnn_range){size->name, size->low, size->high,
+                                  size->initial == NONE ? size->low : size->initial}
+                  : (cldnn_range){NULL, most, most, most};
+    return CLDNN_OK;
 }

@@ -8,6 +8,9 @@ void port_extents_read(tree *reader, node map, port *result);
 /* Once the plan's blocks, states and ports are read. */
 void extents_read(tree *reader, node map, plan *result);
 
+/* Of the sizes that the runtime writes to `given_extents`. */
+size_t given_extents_bytes(const plan *declared);
+
 /* The number of the axis's extent, or NONE. */
 size_t axis_extent(const port *declared, size_t axis);
 cldnn_range axis_range(const plan *owner, const port *declared, size_t axis);

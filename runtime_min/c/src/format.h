@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "cldnnrt.h"
+#include "tensor.h"
 #include "tree.h"
 
 #define NONE SIZE_MAX /* in place of an index */
@@ -39,6 +40,30 @@ typedef struct port {
     double pad_value;
 } port;
 
+/* What a range is the sum of, if it is one: `plus`, and earlier ranges. */
+typedef struct range_sum {
+    bool is_sum;
+    size_t count, plus;
+    const size_t *terms;
+} range_sum;
+
+typedef struct state_size {
+    const char *name;
+    size_t low, high, fixed;
+    size_t initial, extent, next; /* or NONE */
+} state_size;
+
+/* An input that stays on the device, in the corner of a row-major tensor of `shape`. */
+typedef struct carried {
+    const char *name;
+    cldnn_type type;
+    narrowing narrowing;
+    size_t rank;
+    const size_t *shape;
+    size_t *sizes; /* for each axis, one of the plan's state sizes, or NONE */
+    size_t state, offset, sides, side_bytes, element_bytes;
+} carried;
+
 /* What the goldens must give in an output, or in a probe's block. */
 typedef struct expected {
     const char *name;
@@ -56,6 +81,8 @@ typedef struct golden {
     size_t expected_count;
     expected *expected;
     size_t most_repeats; /* of each loop, or NONE */
+    size_t *state;       /* for each carried tensor, a blob that repeats, or NONE for zeros; or NULL */
+    bool continues;      /* from the state that the golden before it leaves instead */
 } golden;
 
 typedef struct data_fault {
@@ -132,6 +159,11 @@ typedef struct plan {
     size_t commit;                   /* the number of launches, in a plan without one */
     size_t range_count, found_count; /* its extents are the ranges' sizes, and then those that a run finds */
     cldnn_range *ranges;
+    range_sum *sums; /* for each range */
+    size_t carried_count, state_size_count;
+    carried *carried;
+    state_size *state_sizes;
+    bool has_sides;                      /* whether a carried tensor has two */
     size_t given_extents, found_extents; /* a state and a block, or NONE */
 } plan;
 

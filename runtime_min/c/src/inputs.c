@@ -4,6 +4,7 @@
 
 #include "error.h"
 #include "extents.h"
+#include "state_sizes.h"
 #include "tensor.h"
 
 const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name) {
@@ -52,14 +53,10 @@ static size_t given_size(const plan *declared, const cldnn_tensor *inputs, size_
     return NONE;
 }
 
-bool inputs_give_sizes(const plan *declared, const cldnn_tensor *inputs, size_t *extents) {
-    bool has_changed = false;
-    for (size_t index = 0; index < declared->range_count; index++) {
-        size_t size = given_size(declared, inputs, index);
-        has_changed |= size != extents[index];
-        extents[index] = size;
-    }
-    return has_changed;
+static bool fits_state(const instance *loaded, loaded_plan *which, const cldnn_tensor *inputs, bool explain) {
+    for (size_t index = 0; index < which->declared->range_count; index++)
+        which->wanted[index] = given_size(which->declared, inputs, index);
+    return state_sizes_add(which->declared, loaded->held, which->wanted, explain);
 }
 
 void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const port *source,
@@ -76,6 +73,9 @@ void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const
 static bool axis_fits(const plan *declared, const cldnn_tensor *inputs, const port *input, size_t axis,
                       size_t size) {
     size_t extent = axis_extent(input, axis), whole = input->shape[axis];
+    /* A sum is checked with the state. */
+    if (extent != NONE && declared->sums[extent].is_sum)
+        return size < NONE && size == given_size(declared, inputs, extent);
     if (size > whole) return false;
     if (extent == NONE) return size == real_size(declared, inputs, padded_dim(input, axis), whole);
     return size >= declared->ranges[extent].low && size == given_size(declared, inputs, extent);
@@ -100,8 +100,10 @@ static size_t cost(const plan *declared, const cldnn_tensor *inputs) {
 static double spare_size(const plan *declared, const cldnn_tensor *inputs) {
     double typical = 1, given = 1;
     for (size_t index = 0; index < declared->range_count; index++) {
+        size_t size = given_size(declared, inputs, index);
+        if (size == NONE || declared->sums[index].is_sum) continue; /* it follows from the state */
         typical *= (double)declared->ranges[index].typical;
-        given *= (double)given_size(declared, inputs, index);
+        given *= (double)size;
     }
     return typical - given;
 }
@@ -168,15 +170,21 @@ cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, s
     TRY(check_names(loaded->plans[0].declared, inputs, count));
     size_t least = NONE;
     double best = 0;
+    loaded_plan *refused = NULL; /* by the state alone */
     for (loaded_plan *which = loaded->plans; which < loaded->plans + loaded->plan_count; which++) {
         size_t elements = cost(which->declared, inputs);
         if (elements == NONE || elements > least) continue;
         double spare = spare_size(which->declared, inputs);
         if (elements == least && !is_better_tier(spare, best)) continue;
+        if (!fits_state(loaded, which, inputs, false)) {
+            refused = which;
+            continue;
+        }
         least = elements;
         best = spare;
         *chosen = which;
     }
+    if (least == NONE && refused && !fits_state(loaded, refused, inputs, true)) return CLDNN_INPUT_ERROR;
     if (least == NONE) return describe_misfit(loaded, inputs, count);
     const plan *declared = (*chosen)->declared;
     for (const port *input = declared->inputs; input < declared->inputs + count; input++) {

@@ -4,6 +4,7 @@
 
 #include "instance.h"
 
+/* Sets the `wanted` sizes of the chosen plan. */
 cldnn_status inputs_select(const instance *loaded, const cldnn_tensor *inputs, size_t count,
                            loaded_plan **chosen);
 
@@ -13,8 +14,6 @@ void inputs_copy(const port *input, const cldnn_tensor *given, void *to);
 
 /* These take one tensor for each of the plan's inputs, in any order. */
 const cldnn_tensor *inputs_find(const plan *declared, const cldnn_tensor *inputs, const char *name);
-/* Sets the sizes of the plan's ranges among its `extents`. Returns whether any has changed. */
-bool inputs_give_sizes(const plan *declared, const cldnn_tensor *inputs, size_t *extents);
 /* Sets the type and shape of `output`, trimmed as the inputs are padded. */
 void inputs_shape_output(const plan *declared, const cldnn_tensor *inputs, const port *source,
                          cldnn_tensor *output);

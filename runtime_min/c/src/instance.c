@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "carried_format.h"
 #include "error.h"
 
 static size_t shared_state(instance *loaded, const state *declared) {
@@ -28,6 +29,7 @@ static void add_plan(tree *reader, instance *loaded, const plan *declared) {
     added.states = tree_allocate(reader, declared->state_count, sizeof(size_t));
     added.packed = tree_allocate(reader, declared->packed_count, sizeof(size_t));
     added.extents = tree_allocate(reader, declared->range_count + declared->found_count, sizeof(size_t));
+    added.wanted = tree_allocate(reader, declared->range_count, sizeof(size_t));
     UNTIL_FAULT(reader, index, declared->state_count)
         added.states[index] = shared_state(loaded, &declared->states[index]);
     UNTIL_FAULT(reader, index, declared->packed_count)
@@ -53,6 +55,7 @@ cldnn_status instance_create(cldnn_model *model, const char *target) {
     loaded->plans = tree_allocate(reader, contents->plan_count, sizeof *loaded->plans);
     loaded->states = tree_allocate(reader, most_states, sizeof *loaded->states);
     loaded->packed = tree_allocate(reader, most_packed, sizeof *loaded->packed);
+    loaded->held = tree_allocate(reader, contents->plans[0].state_size_count, sizeof *loaded->held);
     loaded->is_weight = tree_allocate(reader, contents->blob_count, sizeof *loaded->is_weight);
     UNTIL_FAULT(reader, index, contents->plan_count) {
         if (!strcmp(contents->plans[index].target, target)) add_plan(reader, loaded, &contents->plans[index]);
@@ -72,9 +75,10 @@ cldnn_status states_reset(cldnn_model *model, const char *prefix) {
     model->loaded.sized = NULL;
     for (size_t index = 0; index < model->loaded.state_count; index++) {
         const state *each = model->loaded.states[index];
-        if (each->size == 0 || strncmp(each->name, prefix, strlen(prefix)) != 0) continue;
+        if (each->size == 0 || is_carried_memory(each) || strncmp(each->name, prefix, strlen(prefix)) != 0)
+            continue;
         const void *initial = each->initial == NONE ? NULL : model->contents.blobs[each->initial].data;
-        TRY(model->device.backend->write_state(model, index, initial));
+        TRY(model->device.backend->write_state(model, index, 0, initial, each->size));
     }
     model->loaded.has_stopped_early = false;
     return CLDNN_OK;
@@ -85,18 +89,22 @@ cldnn_status states_seed(cldnn_model *model) {
     for (size_t index = 0; index < model->loaded.state_count; index++) {
         const state *each = model->loaded.states[index];
         if (each->size == sizeof start && !strcmp(each->name, "\\random"))
-            TRY(model->device.backend->write_state(model, index, start));
+            TRY(model->device.backend->write_state(model, index, 0, start, sizeof start));
     }
     return CLDNN_OK;
 }
 
-static size_t own_bytes(const state *each) { return each->name[0] == '#' ? 0 : each->size; }
+static size_t own_bytes(const state *each) {
+    return each->name[0] == '#' || is_carried_memory(each) ? 0 : each->size;
+}
 
 static cldnn_status copy_states(cldnn_model *model, unsigned char *host, bool to_host) {
     const backend *own = model->device.backend;
     for (size_t index = 0; index < model->loaded.state_count; index++) {
         size_t size = own_bytes(model->loaded.states[index]);
-        if (size) TRY(to_host ? own->read_state(model, index, host) : own->write_state(model, index, host));
+        if (size)
+            TRY(to_host ? own->read_state(model, index, 0, host, size)
+                        : own->write_state(model, index, 0, host, size));
         host += size;
     }
     return CLDNN_OK;
@@ -113,9 +121,10 @@ cldnn_status states_restore(cldnn_model *model, unsigned char *saved) {
     return copy_states(model, saved, false);
 }
 
-void write_given_extents(const loaded_plan *which, void *to) {
-    for (size_t index = 0; index < which->declared->range_count; index++) {
-        int32_t size = (int32_t)which->extents[index];
+void write_given_extents(const instance *loaded, const loaded_plan *which, void *to) {
+    size_t count = which->declared->range_count;
+    for (size_t index = 0; index < count + which->declared->has_sides; index++) {
+        int32_t size = (int32_t)(index < count ? which->extents[index] : loaded->side);
         memcpy((char *)to + index * sizeof size, &size, sizeof size);
     }
 }

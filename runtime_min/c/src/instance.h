@@ -12,6 +12,7 @@ typedef struct loaded_plan {
     size_t *states, *packed; /* for each of its own, the index of the instance's */
     size_t first_packed;     /* it makes the instance's from this one on; earlier plans make the others */
     size_t *extents;         /* of its last run */
+    size_t *wanted;          /* the sizes of its ranges for the inputs at hand */
     bool needs_test;         /* before its first use */
 } loaded_plan;
 
@@ -26,6 +27,9 @@ typedef struct instance {
     bool has_stopped_early;   /* which leaves the status set, or the kernels' other states half way */
     void *resources;          /* the backend's */
     const loaded_plan *sized; /* whose last run's sizes the device still has, or NULL */
+    size_t *held;             /* the state's sizes; NONE until a run's inputs give one */
+    size_t side;              /* that holds the carried tensors which have two */
+    bool is_initial;          /* whether the carried tensors are as a reset leaves them */
 } instance;
 
 struct cldnn_model {
@@ -38,6 +42,8 @@ struct cldnn_model {
     size_t threads;
     uint64_t seed;
     system_lock *lock;
+    cldnn_model *original; /* of a clone: the model that owns the bundle and the weights */
+    size_t users;          /* itself until it is freed, and its clones; guarded by the global lock */
 };
 
 /* One run, whose tensors fit the plan. */
@@ -46,11 +52,12 @@ typedef struct job {
     const cldnn_tensor *inputs;
     cldnn_tensor *outputs;
     size_t output_count;
-    double timeout;     /* or 0 */
+    double timeout;      /* or 0 */
     size_t most_repeats; /* of each loop. With NONE, loops end at a fault instead. */
-    bool has_new_sizes; /* which the device must be given */
-    uint32_t status[2]; /* the plan's status words when it ended */
-    const void *found;  /* and its found extents, in host memory */
+    bool is_aside;       /* a test's, and not the caller's */
+    bool has_new_sizes;  /* which the device must be given */
+    uint32_t status[2];  /* the plan's status words when it ended */
+    const void *found;   /* and its found extents, in host memory */
 } job;
 
 /* Where a run has left an output, in host memory. */
@@ -63,7 +70,7 @@ typedef struct output_data {
 typedef struct backend {
     /* With `explain`, the first unmet need joins the error text. */
     bool (*can_run)(const device *candidate, const plan *declared, bool explain);
-    /* Sets `resources`: allocates all memory, and loads and packs the weights. */
+    /* Sets `resources`: allocates all memory, and loads and packs the weights, or takes an original's. */
     cldnn_status (*create)(cldnn_model *model);
     /* Also after `create` has failed. Returns false if it could not, and the model's memory must stay. */
     bool (*destroy)(cldnn_model *model);
@@ -80,8 +87,9 @@ typedef struct backend {
     /* These copy at least one byte. A state is set to zeros without `from`. */
     cldnn_status (*read_block)(cldnn_model *model, const loaded_plan *which, size_t index, void *to,
                                size_t size);
-    cldnn_status (*read_state)(cldnn_model *model, size_t index, void *to);
-    cldnn_status (*write_state)(cldnn_model *model, size_t index, const void *from);
+    cldnn_status (*read_state)(cldnn_model *model, size_t index, size_t offset, void *to, size_t size);
+    cldnn_status (*write_state)(cldnn_model *model, size_t index, size_t offset, const void *from,
+                                size_t size);
 } backend;
 
 /* On the model's device. Call instance_destroy whatever the result. */
@@ -94,12 +102,13 @@ cldnn_status states_seed(cldnn_model *model);
 /* Gives the states whose names start with `prefix` their initial values. */
 cldnn_status states_reset(cldnn_model *model, const char *prefix);
 
-/* Copies the model's states, without the kernels' own. The caller frees `*saved`, whatever the result. */
+/* Copies the model's states, without the kernels' own and the carried ones. The caller frees `*saved`,
+ * whatever the result. */
 cldnn_status states_save(cldnn_model *model, unsigned char **saved);
 cldnn_status states_restore(cldnn_model *model, unsigned char *saved);
 
-/* The sizes of the plan's ranges in this run, as its `given_extents` hold them. */
-void write_given_extents(const loaded_plan *which, void *to);
+/* The sizes of the plan's ranges in this run and any side, as its `given_extents` hold them. */
+void write_given_extents(const instance *loaded, const loaded_plan *which, void *to);
 
 /* Whether a launch of the plan's packing has to run. */
 bool is_own_packing(const loaded_plan *which, const launch *call);

@@ -5,6 +5,7 @@
 
 #include "bundle.h"
 #include "cache.h"
+#include "carried.h"
 #include "choice.h"
 #include "error.h"
 #include "inputs.h"
@@ -53,6 +54,7 @@ static cldnn_status try_target(void *context, const device *on, const char *targ
     instance_destroy(model); /* of the target that failed before */
     model->device = *on;
     TRY(instance_create(model, target));
+    TRY(carried_reset(model));
     loaded_plan *plans = model->loaded.plans;
     TRY(plan_make_ready(model, plans));
     if (options->verify) return goldens_run(model);
@@ -69,6 +71,9 @@ static cldnn_status try_target(void *context, const device *on, const char *targ
 static void mark_goldens(const plan *declared, bool *is_kept) {
     for (const golden *test = declared->goldens; test < declared->goldens + declared->golden_count; test++) {
         for (size_t index = 0; index < declared->input_count; index++) is_kept[test->inputs[index]] = true;
+        for (size_t index = 0; index < declared->carried_count; index++) {
+            if (test->state[index] != NONE) is_kept[test->state[index]] = true;
+        }
         for (const expected *each = test->expected; each < test->expected + test->expected_count; each++) {
             is_kept[each->blob] = true;
             if (each->positions != NONE) is_kept[each->positions] = true;
@@ -125,6 +130,7 @@ static cldnn_status load(const char *path, const void *data, size_t size, const 
         return error_raise(CLDNN_INPUT_ERROR, "the bundle and the result must not be NULL");
     cldnn_model *model = calloc(1, sizeof *model);
     if (!model) return error_out_of_memory();
+    model->users = 1;
     cldnn_status status = fill(model, path, data, size, given);
     if (status == CLDNN_OK) {
         *result = model;
@@ -145,10 +151,15 @@ cldnn_status cldnn_load(const char *path, const cldnn_options *options, cldnn_mo
 
 void cldnn_free(cldnn_model *model) {
     if (!model) return;
+    system_lock_acquire(system_global_lock());
+    bool has_clones = --model->users > 0;
+    system_lock_release(system_global_lock());
+    if (has_clones) return;
     system_lock_free(model->lock);
     if (instance_destroy(model)) { /* otherwise a kernel that may never end still uses all this */
-        system_unmap(&model->file);
+        if (!model->original) system_unmap(&model->file);
         bundle_free(&model->contents);
+        cldnn_free(model->original);
     }
     free(model);
 }
@@ -167,10 +178,62 @@ static cldnn_status model_enter(cldnn_model *model) {
     return status == CLDNN_OK ? status : model_leave(model, status);
 }
 
+static cldnn_status reset(cldnn_model *model) {
+    TRY(states_reset(model, ""));
+    TRY(carried_reset(model));
+    return states_seed(model);
+}
+
 cldnn_status cldnn_reset(cldnn_model *model) {
     TRY(model_enter(model));
-    cldnn_status status = states_reset(model, "");
-    return model_leave(model, status == CLDNN_OK ? states_seed(model) : status);
+    return model_leave(model, reset(model));
+}
+
+/* `twin` starts as a copy of `model`. It reads the bundle where the original has it, and allocates from a
+ * zone of its own. The model's lock is not held, since a fork that waits for it keeps new locks from being
+ * made. */
+static cldnn_status fill_clone(cldnn_model *twin, cldnn_model *model) {
+    twin->contents.reader = (tree){0};
+    twin->loaded = (instance){0};
+    twin->users = 1;
+    twin->original = model->original ? model->original : model;
+    system_lock_acquire(system_global_lock());
+    twin->original->users++;
+    system_lock_release(system_global_lock());
+    if (!(twin->lock = system_lock_new())) return error_out_of_memory();
+    TRY(instance_create(twin, cldnn_target(model)));
+    TRY(reset(twin));
+    TRY(model_enter(model));
+    for (size_t index = 0; index < twin->loaded.plan_count; index++)
+        twin->loaded.plans[index].needs_test = model->loaded.plans[index].needs_test;
+    return model_leave(model, CLDNN_OK);
+}
+
+cldnn_status cldnn_clone(cldnn_model *model, cldnn_model **clone) {
+    if (clone) *clone = NULL;
+    TRY(model_enter(model));
+    cldnn_model *twin = clone ? malloc(sizeof *twin) : NULL;
+    if (twin) *twin = *model;
+    model_leave(model, CLDNN_OK);
+    if (!twin)
+        return clone ? error_out_of_memory() : error_raise(CLDNN_INPUT_ERROR, "the result must not be NULL");
+    cldnn_status status = fill_clone(twin, model);
+    if (status == CLDNN_OK) {
+        *clone = twin;
+    } else {
+        cldnn_free(twin);
+    }
+    return status;
+}
+
+cldnn_status cldnn_get_state(cldnn_model *model, cldnn_tensor *tensors, size_t count) {
+    TRY(model_enter(model));
+    return model_leave(model, carried_get(model, tensors, count));
+}
+
+cldnn_status cldnn_set_state(cldnn_model *model, const cldnn_tensor *tensors, size_t count) {
+    TRY(model_enter(model));
+    return model_leave(model, carried_set(model, tensors, count));
 }
 
 cldnn_status cldnn_reseed(cldnn_model *model, uint64_t seed) {

@@ -85,6 +85,10 @@ static bool read_tagged(cursor *from, int depth, unsigned tag, object *result) {
     if (tag >= 0xde) return read_map(from, depth, field, result);
     if (tag >= 0xdc) return read_array(from, depth, field, result);
     if (tag >= 0xd9) return read_text(from, field, result);
+    if (tag == 0xc2 || tag == 0xc3) {
+        *result = (object){NODE_FLAG, 0, {.count = tag & 1}};
+        return true;
+    }
     *result = (object){tag == 0xc0 ? NODE_NIL : NODE_OTHER, 0, {.count = field}};
     if (tag >= 0xd4) return skip(from, 1u << (tag - 0xd4)); /* extensions of a fixed size */
     if (tag >= 0xd0) return read_signed(field, bytes, result);

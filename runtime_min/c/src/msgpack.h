@@ -10,6 +10,7 @@ typedef enum node_type {
     NODE_NIL,
     NODE_COUNT,  /* an integer that is not negative */
     NODE_NUMBER, /* any other */
+    NODE_FLAG,   /* whose count is 0 or 1 */
     NODE_TEXT,
     NODE_ARRAY,
     NODE_MAP,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "carried_format.h"
 #include "extents.h"
 #include "jumps.h"
 #include "launches.h"
@@ -182,9 +183,27 @@ static void read_golden_inputs(bundle *contents, node map, const plan *owner, go
     }
 }
 
+static void read_golden_state(bundle *contents, node map, const plan *owner, golden *result) {
+    tree *reader = &contents->reader;
+    node_map listed = tree_map_at(reader, map, "state");
+    result->continues = tree_flag_at(reader, map, "continues");
+    result->state = tree_allocate(reader, owner->carried_count, sizeof(size_t));
+    UNTIL_FAULT(reader, index, owner->carried_count) result->state[index] = NONE;
+    UNTIL_FAULT(reader, index, listed.size) {
+        size_t tensor = carried_find(owner, tree_text(reader, &listed.entries[index].key, "a golden state"));
+        size_t pattern = tree_count(reader, &listed.entries[index].value, "a golden state");
+        if (!tree_require(reader, tensor != NONE && pattern < contents->blob_count, "a golden state")) return;
+        size_t size = contents->blobs[pattern].size;
+        tree_require(reader, size > 0 && size % type_size(owner->carried[tensor].type) == 0,
+                     "a golden state");
+        result->state[tensor] = pattern;
+    }
+}
+
 static void read_golden(bundle *contents, node map, const plan *owner, golden *result) {
     tree *reader = &contents->reader;
     read_golden_inputs(contents, map, owner, result);
+    read_golden_state(contents, map, owner, result);
     result->most_repeats =
         tree_field(map, "most_repeats") ? tree_count_at(reader, map, "most_repeats") : NONE;
     node_map outputs = tree_map_at(reader, map, "outputs"), probes = tree_map_at(reader, map, "probes");
@@ -219,6 +238,7 @@ static void read_goldens(bundle *contents, node map, plan *result) {
         node listed = index ? &more.items[index - 1] : tree_field(map, "golden");
         golden next = {0};
         if (listed) read_golden(contents, listed, result, &next);
+        tree_require(reader, !next.continues || result->golden_count, "the first golden, which continues");
         if (next.expected_count) result->goldens[result->golden_count++] = next;
     }
 }

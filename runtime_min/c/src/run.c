@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "carried.h"
 #include "error.h"
 #include "extents.h"
 #include "inputs.h"
@@ -108,16 +109,16 @@ cldnn_status plan_make_ready(cldnn_model *model, const loaded_plan *which) {
     return own->build ? own->build(model, which) : CLDNN_OK;
 }
 
-static cldnn_status run_job(cldnn_model *model, job *work, bool is_aside) {
+static cldnn_status run_job(cldnn_model *model, job *work) {
     instance *loaded = &model->loaded;
     const plan *declared = work->which->declared;
     const backend *own = model->device.backend;
     if (loaded->has_stopped_early) TRY(states_reset(model, "#"));
     loaded->has_stopped_early = true; /* until the status says otherwise */
-    work->has_new_sizes = declared->range_count && loaded->sized != work->which;
+    work->has_new_sizes = declared->given_extents != NONE && loaded->sized != work->which;
     loaded->sized = work->which;
     TRY(own->run(model, work));
-    TRY(check_status(loaded, declared, work->status, is_aside));
+    TRY(check_status(loaded, declared, work->status, work->is_aside));
     TRY(check_file(model));
     if (declared->found_count) {
         TRY(shape_found_outputs(work));
@@ -128,7 +129,7 @@ static cldnn_status run_job(cldnn_model *model, job *work, bool is_aside) {
         const port *source = port_of(declared, output);
         TRY(deliver(source, own->locate(model, work, source, output), output));
     }
-    return CLDNN_OK;
+    return declared->carried_count ? carried_advance(loaded, work->which) : CLDNN_OK;
 }
 
 cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor *inputs,
@@ -139,17 +140,22 @@ cldnn_status plan_run(cldnn_model *model, loaded_plan *which, const cldnn_tensor
                 .outputs = outputs,
                 .output_count = output_count,
                 .most_repeats = test ? test->most_repeats : NONE,
+                .is_aside = is_aside,
                 .timeout = is_aside ? 0 : model->timeout};
-    if (inputs_give_sizes(which->declared, inputs, which->extents)) model->loaded.sized = NULL;
+    const size_t *sizes = test ? test->sizes : which->wanted;
+    for (size_t index = 0; index < which->declared->range_count; index++) {
+        if (which->extents[index] != sizes[index]) model->loaded.sized = NULL;
+        which->extents[index] = sizes[index];
+    }
     bool may_lack_room = false;
     TRY(shape_outputs(&work, &may_lack_room));
     TRY(plan_make_ready(model, which));
     TRY(check_file(model));
-    if (!may_lack_room) return run_job(model, &work, is_aside);
+    if (!may_lack_room) return run_job(model, &work);
     /* A run whose results prove too large for the caller must not count. */
     unsigned char *saved;
     cldnn_status status = states_save(model, &saved);
-    if (status == CLDNN_OK) status = run_job(model, &work, is_aside);
+    if (status == CLDNN_OK) status = run_job(model, &work);
     if (status == CLDNN_INPUT_ERROR && states_restore(model, saved) != CLDNN_OK) status = CLDNN_DEVICE_ERROR;
     free(saved);
     return status;

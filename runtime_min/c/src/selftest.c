@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cache.h"
+#include "carried.h"
 #include "error.h"
 #include "extents.h"
 #include "plan.h"
@@ -54,11 +55,6 @@ static cldnn_status compare_probe(cldnn_model *model, size_t plan_index, const e
     return status;
 }
 
-static void repeat(unsigned char *to, size_t size, const blob *pattern) {
-    for (size_t at = 0; at < size; at += pattern->size)
-        memcpy(to + at, pattern->data, size - at < pattern->size ? size - at : pattern->size);
-}
-
 static void name_sizes(const plan *declared, const golden *test) {
     for (size_t index = 0; index < declared->range_count; index++)
         error_append("%s'%s'=%zu", index ? ", " : "\n  at ", declared->ranges[index].name,
@@ -81,9 +77,13 @@ static cldnn_status run_test(cldnn_model *model, size_t plan_index, const golden
         port_shape_at(each, test->sizes, declared->range_count, own);
         own->capacity = cldnn_tensor_bytes(own);
         if (!(own->data = calloc(own->capacity + 1, 1))) return error_out_of_memory();
-        if (is_input && test->inputs) repeat(own->data, own->capacity, &blobs[test->inputs[index]]);
+        const blob *pattern = is_input && test->inputs ? &blobs[test->inputs[index]] : NULL;
+        if (pattern) bytes_repeat(own->data, own->capacity, pattern->data, pattern->size);
     }
-    TRY(states_reset(model, ""));
+    if (!test->continues) {
+        TRY(states_reset(model, ""));
+        TRY(carried_start(model, declared, test));
+    }
     TRY(plan_run(model, which, tensors, outputs, declared->output_count, test));
     cldnn_status outcome = CLDNN_OK;
     for (size_t index = 0; index < test->expected_count; index++) {
@@ -144,12 +144,16 @@ static cldnn_status run_plans(cldnn_model *model, size_t first, size_t end, bool
 
 static cldnn_status run_aside(cldnn_model *model, size_t first, size_t end, bool use_goldens) {
     unsigned char *saved;
+    size_t *tensors = NULL;
     cldnn_status status = states_save(model, &saved);
+    if (status == CLDNN_OK) status = carried_save(model, &tensors);
     if (status == CLDNN_OK) {
         status = run_plans(model, first, end, use_goldens);
-        if (states_restore(model, saved) != CLDNN_OK) status = CLDNN_DEVICE_ERROR;
+        if (states_restore(model, saved) != CLDNN_OK || carried_restore(model, tensors) != CLDNN_OK)
+            status = CLDNN_DEVICE_ERROR;
     }
     free(saved);
+    free(tensors);
     return status;
 }
 

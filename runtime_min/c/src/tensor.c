@@ -89,6 +89,41 @@ void elements_fill(cldnn_type type, double value, void *elements, size_t bytes) 
     for (size_t offset = 0; offset < bytes; offset += size) memcpy((char *)elements + offset, &filler, size);
 }
 
+uint16_t element_narrowed(narrowing to, const void *element) {
+    any_element value;
+    memcpy(&value, element, sizeof value.f32);
+    if (to == NARROWED_TO_F16) return to_half(value.f32);
+    /* To the nearest, or the even one. */
+    return isnan(value.f32) ? 0x7fc0 : (uint16_t)((value.u32 + (value.u32 >> 16 & 1) + 0x7fff) >> 16);
+}
+
+static float widened(narrowing from, uint16_t bits) {
+    return from == NARROWED_TO_F16 ? (float)from_half(bits) : (any_element){.u32 = (uint32_t)bits << 16}.f32;
+}
+
+bool elements_overflow(narrowing to, const void *elements, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        const void *element = (const char *)elements + index * sizeof(float);
+        double size = fabs(element_value(CLDNN_F32, element));
+        if (size > 65504 && isfinite(size) && isinf(widened(to, element_narrowed(to, element)))) return true;
+    }
+    return false;
+}
+
+void elements_widen(narrowing from, void *elements, size_t count) {
+    while (count--) {
+        uint16_t bits;
+        memcpy(&bits, (const char *)elements + count * sizeof bits, sizeof bits);
+        float value = widened(from, bits);
+        memcpy((char *)elements + count * sizeof value, &value, sizeof value);
+    }
+}
+
+void bytes_repeat(void *to, size_t size, const void *pattern, size_t pattern_size) {
+    for (size_t at = 0; at < size; at += pattern_size)
+        memcpy((char *)to + at, pattern, size - at < pattern_size ? size - at : pattern_size);
+}
+
 size_t shape_elements(size_t rank, const size_t *shape) {
     size_t count = 1;
     for (size_t axis = 0; axis < rank; axis++) count *= shape[axis];

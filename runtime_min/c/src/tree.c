@@ -86,6 +86,11 @@ size_t tree_optional_count_at(tree *reader, node map, const char *key) {
     return tree_field(map, key) ? tree_count_at(reader, map, key) : 0;
 }
 
+bool tree_flag_at(tree *reader, node map, const char *key) {
+    node value = tree_field(map, key);
+    return value && tree_require(reader, value->type == NODE_FLAG, key) && value->as.count;
+}
+
 size_t tree_product(tree *reader, size_t count, const size_t *sizes, const char *what) {
     uint64_t product = 1;
     bool is_empty = false;

@@ -37,6 +37,8 @@ size_t tree_count_at(tree *reader, node map, const char *key);
 const char *tree_text_at(tree *reader, node map, const char *key);
 /* 0 when it is absent. */
 size_t tree_optional_count_at(tree *reader, node map, const char *key);
+/* False when it is absent. */
+bool tree_flag_at(tree *reader, node map, const char *key);
 /* A count that must be below `limit`. */
 size_t tree_index_at(tree *reader, node map, const char *key, size_t limit);
 

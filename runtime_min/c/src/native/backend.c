@@ -19,6 +19,7 @@ typedef struct native_model {
     system_pages *code;  /* for each blob that is a plan's image */
     schedule *schedules; /* for each plan */
     team *crew;
+    size_t runs; /* of the caller's */
 } native_model;
 
 static const char *lacking_feature(const image *code) {
@@ -171,15 +172,17 @@ static cldnn_status create(cldnn_model *model) {
     tree *reader = &model->contents.reader;
     native_model *native = tree_allocate(reader, 1, sizeof *native);
     if (!native) return error_out_of_memory();
-    native->code = tree_allocate(reader, model->contents.blob_count, sizeof *native->code);
+    const native_model *shared = model->original ? model->original->loaded.resources : NULL;
+    native->code =
+        shared ? shared->code : tree_allocate(reader, model->contents.blob_count, sizeof *native->code);
     native->schedules = tree_allocate(reader, loaded->plan_count, sizeof *native->schedules);
     if (reader->fault) return error_out_of_memory();
     loaded->resources = native;
     TRY(load_images(model, native));
-    TRY(host_memory_create(model, &native->memory));
+    TRY(host_memory_create(model, &native->memory, shared ? &shared->memory : NULL));
     for (size_t index = 0; index < loaded->plan_count; index++) {
         TRY(schedule_launches(model, &loaded->plans[index], &native->schedules[index]));
-        TRY(pack(model, &loaded->plans[index]));
+        if (!shared) TRY(pack(model, &loaded->plans[index]));
     }
     /* A fork in the middle of a run or a self-test would leave the child a state that is half written. */
     for (size_t index = 0; index < loaded->state_count; index++) {
@@ -192,7 +195,8 @@ static bool destroy(cldnn_model *model) {
     native_model *native = model->loaded.resources;
     if (native->crew && team_is_overdue(native->crew)) return false;
     team_free(native->crew);
-    for (size_t index = 0; index < model->contents.blob_count; index++) system_release(&native->code[index]);
+    for (size_t index = 0; !model->original && index < model->contents.blob_count; index++)
+        system_release(&native->code[index]);
     system_release(&native->memory.pages);
     return true;
 }
@@ -208,14 +212,17 @@ static unsigned char *block_at(const cldnn_model *model, const loaded_plan *whic
 }
 
 static cldnn_status run(cldnn_model *model, job *work) {
-    const native_model *native = model->loaded.resources;
+    native_model *native = model->loaded.resources;
+    /* The first result does not wait for a cache's pages, and no later run adds to the memory. */
+    if (!work->is_aside && ++native->runs == 2) host_memory_occupy(&model->loaded, &native->memory);
     const loaded_plan *which = work->which;
     const plan *declared = which->declared;
     for (const port *input = declared->inputs; input < declared->inputs + declared->input_count; input++)
         inputs_copy(input, inputs_find(declared, work->inputs, input->name),
                     block_at(model, which, input->block));
     if (work->has_new_sizes)
-        write_given_extents(which, native->memory.states[which->states[declared->given_extents]]);
+        write_given_extents(&model->loaded, which,
+                            native->memory.states[which->states[declared->given_extents]]);
     if (declared->found_count) work->found = block_at(model, which, declared->found_extents);
     const schedule *steps = &native->schedules[which - model->loaded.plans];
     for (size_t index = 0; declared->step_count > declared->launch_count && index < steps->count; index++) {
@@ -243,19 +250,19 @@ static cldnn_status read_block(cldnn_model *model, const loaded_plan *which, siz
     return CLDNN_OK;
 }
 
-static cldnn_status read_state(cldnn_model *model, size_t index, void *to) {
+static cldnn_status read_state(cldnn_model *model, size_t index, size_t offset, void *to, size_t size) {
     const native_model *native = model->loaded.resources;
-    memcpy(to, native->memory.states[index], model->loaded.states[index]->size);
+    memcpy(to, native->memory.states[index] + offset, size);
     return CLDNN_OK;
 }
 
-static cldnn_status write_state(cldnn_model *model, size_t index, const void *from) {
+static cldnn_status write_state(cldnn_model *model, size_t index, size_t offset, const void *from,
+                                size_t size) {
     const native_model *native = model->loaded.resources;
-    size_t size = model->loaded.states[index]->size;
     if (from) {
-        memcpy(native->memory.states[index], from, size);
+        memcpy(native->memory.states[index] + offset, from, size);
     } else {
-        memset(native->memory.states[index], 0, size);
+        memset(native->memory.states[index] + offset, 0, size);
     }
     return CLDNN_OK;
 }

@@ -2,11 +2,14 @@
 
 #include <string.h>
 
+#include "carried_format.h"
 #include "error.h"
 
 #define ALIGNMENT 128
 /* Less is copied even from a read-only file, which saves each run from asking whether that has changed. */
 #define LEAST_IN_PLACE ((size_t)256 << 10)
+#define EAGER_STATE_BYTES ((size_t)64 << 20) /* in huge pages, a first run would clear all of it */
+#define LEAST_PAGE_BYTES 4096
 
 /* Deals out one allocation, so that small weights share huge pages. Without a `start` it only measures. */
 typedef struct layout {
@@ -41,6 +44,7 @@ static size_t lay_out(const cldnn_model *model, host_memory *memory) {
     memory->arena = take(&whole, arena_bytes);
     for (size_t index = 0; index < loaded->state_count; index++)
         memory->states[index] = take(&whole, loaded->states[index]->size);
+    if (model->original) return whole.size;
     for (size_t index = 0; index < loaded->packed_count; index++)
         memory->packed[index] = take(&whole, loaded->packed[index]->size);
     size_t resident = 0;
@@ -54,11 +58,25 @@ static size_t lay_out(const cldnn_model *model, host_memory *memory) {
     return whole.size;
 }
 
-cldnn_status host_memory_create(cldnn_model *model, host_memory *memory) {
+static size_t carried_bytes(const instance *loaded, size_t index) {
+    return is_carried_memory(loaded->states[index]) ? loaded->states[index]->size : 0;
+}
+
+void host_memory_occupy(const instance *loaded, const host_memory *memory) {
+    for (size_t index = 0; index < loaded->state_count; index++) {
+        volatile unsigned char *bytes = memory->states[index];
+        system_use_huge_pages(memory->states[index], carried_bytes(loaded, index), true);
+        for (size_t at = 0; at < carried_bytes(loaded, index); at += LEAST_PAGE_BYTES) bytes[at] = bytes[at];
+    }
+}
+
+cldnn_status host_memory_create(cldnn_model *model, host_memory *memory, const host_memory *shares) {
     instance *loaded = &model->loaded;
     tree *reader = &model->contents.reader;
-    memory->weights = tree_allocate(reader, model->contents.blob_count, sizeof *memory->weights);
-    memory->packed = tree_allocate(reader, loaded->packed_count, sizeof *memory->packed);
+    memory->weights =
+        shares ? shares->weights : tree_allocate(reader, model->contents.blob_count, sizeof *memory->weights);
+    memory->packed =
+        shares ? shares->packed : tree_allocate(reader, loaded->packed_count, sizeof *memory->packed);
     memory->states = tree_allocate(reader, loaded->state_count, sizeof *memory->states);
     if (reader->fault) return error_out_of_memory();
     size_t weight_bytes = 0;
@@ -70,6 +88,10 @@ cldnn_status host_memory_create(cldnn_model *model, host_memory *memory) {
     if (!system_allocate(&memory->pages, size))
         return error_raise(CLDNN_DEVICE_ERROR, "out of memory: the system refused the model %zu bytes", size);
     lay_out(model, memory);
+    size_t total = 0;
+    for (size_t index = 0; index < loaded->state_count; index++) total += carried_bytes(loaded, index);
+    for (size_t index = 0; total > EAGER_STATE_BYTES && index < loaded->state_count; index++)
+        system_use_huge_pages(memory->states[index], carried_bytes(loaded, index), false);
     return CLDNN_OK;
 }
 

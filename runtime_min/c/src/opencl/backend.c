@@ -11,12 +11,13 @@ static cldnn_status create(cldnn_model *model) {
     TRY(buffers_lay_out(model));
     driver_model *driver = model->loaded.resources;
     cl_device_id handle = model->device.handle;
-    cl_int code;
-    driver->context = cl.CreateContext(NULL, 1, &handle, NULL, NULL, &code);
+    const driver_model *shared = model->original ? model->original->loaded.resources : NULL;
+    cl_int code = CL_SUCCESS;
+    driver->context = shared ? shared->context : cl.CreateContext(NULL, 1, &handle, NULL, NULL, &code);
     if (code == CL_SUCCESS) driver->queue = cl.CreateCommandQueue(driver->context, handle, 0, &code);
     TRY(error_from_opencl(code, "opening it"));
     TRY(buffers_create(model));
-    return weights_pack(model);
+    return shared ? CLDNN_OK : weights_pack(model);
 }
 
 /* Whether a run that timed out is still on the device. OpenCL cannot cancel it. */
@@ -41,7 +42,7 @@ static bool destroy(cldnn_model *model) {
         cl.Finish(driver->queue);
         cl.ReleaseCommandQueue(driver->queue);
     }
-    if (driver->context) cl.ReleaseContext(driver->context);
+    if (driver->context && !model->original) cl.ReleaseContext(driver->context);
     return true;
 }
 

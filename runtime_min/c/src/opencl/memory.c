@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "error.h"
+#include "extents.h"
 
 #define KEPT_ALIGNMENT 128
 
@@ -26,7 +27,7 @@ size_t extents_offset(const plan *declared) {
 }
 
 static size_t staging_bytes(const plan *declared) {
-    return extents_offset(declared) + (declared->found_count + declared->range_count) * sizeof(int64_t);
+    return extents_offset(declared) + declared->found_count * sizeof(int64_t) + given_extents_bytes(declared);
 }
 
 size_t most_commands(const plan *declared) {
@@ -134,8 +135,9 @@ cldnn_status buffers_lay_out(cldnn_model *model) {
     driver->part_sizes = tree_allocate(reader, most_parts, sizeof(size_t));
     driver->parts = tree_allocate(reader, most_parts, sizeof(cl_mem));
     driver->states = tree_allocate(reader, loaded->state_count, sizeof(cl_mem));
-    driver->packed = tree_allocate(reader, loaded->packed_count, sizeof(cl_mem));
-    driver->weights = tree_allocate(reader, contents->blob_count, sizeof(cl_mem));
+    const driver_model *shared = model->original ? model->original->loaded.resources : NULL;
+    driver->packed = shared ? shared->packed : tree_allocate(reader, loaded->packed_count, sizeof(cl_mem));
+    driver->weights = shared ? shared->weights : tree_allocate(reader, contents->blob_count, sizeof(cl_mem));
     driver->programs = tree_allocate(reader, contents->program_count, sizeof(cl_program));
     driver->built_at = tree_allocate(reader, contents->program_count, sizeof(double));
     UNTIL_FAULT(reader, index, loaded->plan_count)
@@ -202,7 +204,7 @@ cldnn_status buffers_create(cldnn_model *model) {
     const instance *loaded = &model->loaded;
     driver_model *driver = loaded->resources;
     for (size_t index = 0; index < model->contents.blob_count; index++) {
-        if (loaded->is_weight[index]) TRY(weight_load(model, index));
+        if (loaded->is_weight[index] && !model->original) TRY(weight_load(model, index));
     }
     for (size_t index = 0; index < driver->part_count; index++) {
         TRY(allocate(driver, CL_MEM_READ_WRITE, driver->part_sizes[index], &driver->parts[index]));
@@ -210,7 +212,7 @@ cldnn_status buffers_create(cldnn_model *model) {
     }
     for (size_t index = 0; index < loaded->state_count; index++)
         TRY(allocate(driver, CL_MEM_READ_WRITE, loaded->states[index]->size, &driver->states[index]));
-    for (size_t index = 0; index < loaded->packed_count; index++)
+    for (size_t index = 0; !model->original && index < loaded->packed_count; index++)
         TRY(allocate(driver, CL_MEM_READ_WRITE, loaded->packed[index]->size, &driver->packed[index]));
     return allocate_staging(model);
 }
@@ -223,10 +225,10 @@ static void release(const cl_mem *buffers, size_t count) {
 
 void buffers_release(cldnn_model *model) {
     const driver_model *driver = model->loaded.resources;
-    release(driver->weights, model->contents.blob_count);
+    if (!model->original) release(driver->weights, model->contents.blob_count);
     release(driver->parts, driver->part_count);
     release(driver->states, model->loaded.state_count);
-    release(driver->packed, model->loaded.packed_count);
+    if (!model->original) release(driver->packed, model->loaded.packed_count);
     if (!driver->pinned) {
         free(driver->staging);
     } else if (driver->staging) {
@@ -244,19 +246,19 @@ cldnn_status buffers_read_block(cldnn_model *model, const loaded_plan *which, si
     return error_from_opencl(code, "running the self-test");
 }
 
-cldnn_status buffers_read_state(cldnn_model *model, size_t index, void *to) {
+cldnn_status buffers_read_state(cldnn_model *model, size_t index, size_t offset, void *to, size_t size) {
     const driver_model *driver = model->loaded.resources;
-    size_t size = model->loaded.states[index]->size;
     cl_int code =
-        cl.EnqueueReadBuffer(driver->queue, driver->states[index], CL_TRUE, 0, size, to, 0, NULL, NULL);
+        cl.EnqueueReadBuffer(driver->queue, driver->states[index], CL_TRUE, offset, size, to, 0, NULL, NULL);
     return error_from_opencl(code, "keeping the state");
 }
 
-cldnn_status buffers_write_state(cldnn_model *model, size_t index, const void *from) {
+cldnn_status buffers_write_state(cldnn_model *model, size_t index, size_t offset, const void *from,
+                                 size_t size) {
     const driver_model *driver = model->loaded.resources;
     cl_mem buffer = driver->states[index];
-    size_t size = model->loaded.states[index]->size;
-    cl_int code = from ? cl.EnqueueWriteBuffer(driver->queue, buffer, CL_TRUE, 0, size, from, 0, NULL, NULL)
-                       : cl.EnqueueFillBuffer(driver->queue, buffer, "", 1, 0, size, 0, NULL, NULL);
+    cl_int code =
+        from ? cl.EnqueueWriteBuffer(driver->queue, buffer, CL_TRUE, offset, size, from, 0, NULL, NULL)
+             : cl.EnqueueFillBuffer(driver->queue, buffer, "", 1, offset, size, 0, NULL, NULL);
     return error_from_opencl(code ? code : cl.Finish(driver->queue), "setting the state");
 }

@@ -57,7 +57,8 @@ cldnn_status weight_load(cldnn_model *model, size_t index);
 
 cldnn_status buffers_read_block(cldnn_model *model, const loaded_plan *which, size_t index, void *to,
                                 size_t size);
-cldnn_status buffers_read_state(cldnn_model *model, size_t index, void *to);
-cldnn_status buffers_write_state(cldnn_model *model, size_t index, const void *from);
+cldnn_status buffers_read_state(cldnn_model *model, size_t index, size_t offset, void *to, size_t size);
+cldnn_status buffers_write_state(cldnn_model *model, size_t index, size_t offset, const void *from,
+                                 size_t size);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "error.h"
+#include "extents.h"
 #include "inputs.h"
 #include "opencl/pocl.h"
 #include "plan.h"
@@ -80,9 +81,9 @@ static cl_int enqueue_inputs(const cldnn_model *model, const job *work, watch *c
     }
     if (code || !work->has_new_sizes) return code;
     slot = driver->staging + extents_offset(declared) + declared->found_count * sizeof(int64_t);
-    write_given_extents(work->which, slot);
+    write_given_extents(&model->loaded, work->which, slot);
     return cl.EnqueueWriteBuffer(driver->queue, driver->states[work->which->states[declared->given_extents]],
-                                 CL_FALSE, 0, declared->range_count * sizeof(int32_t), slot, 0, NULL,
+                                 CL_FALSE, 0, given_extents_bytes(declared), slot, 0, NULL,
                                  next_event(commands, false));
 }
 
@@ -95,8 +96,9 @@ static cl_int enqueue_launch(const cldnn_model *model, const launch *call, cl_ke
     /* One work-group per unit, if the kernel allows it and its own would fall unevenly. */
     bool is_uneven = call->global_size[0] % units && call->global_size[0] / units < ENOUGH_PER_UNIT;
     size_t spread = !is_uneven ? 0 : units < call->most_groups ? units : call->most_groups;
-    return cl.EnqueueNDRangeKernel(driver->queue, kernel, (cl_uint)call->dimensions, repeats ? &repeats : NULL,
-                                   spread ? &spread : call->global_size, call->local_size, 0, NULL, event);
+    return cl.EnqueueNDRangeKernel(driver->queue, kernel, (cl_uint)call->dimensions,
+                                   repeats ? &repeats : NULL, spread ? &spread : call->global_size,
+                                   call->local_size, 0, NULL, event);
 }
 
 /* Leaves `overdue` set if the queue is still busy after `timeout` seconds. */
@@ -195,8 +197,8 @@ static cl_int enqueue_steps(const cldnn_model *model, const job *work, pace *run
                 repeats = least(least(repeats, loop->certain), work->most_repeats - loop->taken);
                 loop->certain -= repeats, loop->taken += repeats;
             }
-            code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch], repeats,
-                                  next_event(commands, next == declared->step_count));
+            code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch],
+                                  repeats, next_event(commands, next == declared->step_count));
         } else if (now->target >= next) {
             code = read_flag(model, work, &now->flag, 0, run, commands, &loop->certain);
             if (!loop->certain) next = now->target;
@@ -256,7 +258,8 @@ static cldnn_status finish(const cldnn_model *model, cl_int code, const watch *c
 cldnn_status queue_launch(const cldnn_model *model, const launch *call, cl_kernel kernel, const char *doing) {
     cl_event event;
     watch commands = {&event, 0, 1, true};
-    return finish(model, enqueue_launch(model, call, kernel, 0, next_event(&commands, true)), &commands, doing);
+    return finish(model, enqueue_launch(model, call, kernel, 0, next_event(&commands, true)), &commands,
+                  doing);
 }
 
 cldnn_status queue_run(cldnn_model *model, job *work) {

@@ -20,6 +20,9 @@ bool system_allocate_stack(system_pages *pages, size_t size);
 /* A copy of `code` that can be run. It is never writable and executable at once. */
 bool system_allocate_code(system_pages *pages, const void *code, size_t size);
 
+/* For a part of an allocation that is not touched yet. */
+void system_use_huge_pages(unsigned char *data, size_t size, bool is_wanted);
+
 void system_release(system_pages *pages);
 
 #endif

@@ -70,6 +70,17 @@ bool system_allocate_code(system_pages *pages, const void *code, size_t size) {
     return keep_if(mprotect(pages->data, size, PROT_READ | PROT_EXEC) == 0, pages);
 }
 
+void system_use_huge_pages(unsigned char *data, size_t size, bool is_wanted) {
+#ifdef MADV_HUGEPAGE
+    size_t before = -(uintptr_t)data % HUGE_PAGE_BYTES;
+    if (size <= before) return;
+    madvise(data + before, (size - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+            is_wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#else
+    (void)data, (void)size, (void)is_wanted;
+#endif
+}
+
 void system_release(system_pages *pages) {
     if (pages->mapping) munmap(pages->mapping, pages->mapping_size);
     *pages = (system_pages){0};

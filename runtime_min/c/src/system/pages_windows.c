@@ -37,6 +37,10 @@ bool system_allocate_code(system_pages *pages, const void *code, size_t size) {
                    pages);
 }
 
+void system_use_huge_pages(unsigned char *data, size_t size, bool is_wanted) {
+    (void)data, (void)size, (void)is_wanted;
+}
+
 void system_release(system_pages *pages) {
     if (pages->mapping) VirtualFree(pages->mapping, 0, MEM_RELEASE);
     *pages = (system_pages){0};
