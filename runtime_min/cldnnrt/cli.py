@@ -11,10 +11,34 @@ from . import arrays, interrupts
 from .errors import Error, InputError
 from .model import Model, load
 
+File = str | os.PathLike[str]
 
-def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | None) -> None:
-    """Runs the model on files, and saves the results, or without `output` prints them."""
+
+def run(model: Model, inputs: Sequence[str], output: File | None, state_file: File | None = None) -> None:
+    """Runs the model on files, which may hold state too. Without `output`, it prints the results."""
     given = arrays.read(inputs, list(model.inputs))
+    _require_replaceable(output, model, inputs)
+    if state_file is not None:
+        if not model.state:
+            raise InputError("the model has no state to save; compile it with --state")
+        if Path(state_file).suffix.lower() == ".npy" or (
+            output and Path(output).resolve() == Path(state_file).resolve()
+        ):
+            raise InputError("the state needs an .npz file of its own")
+        # The state that a run starts from may be replaced.
+        others = [x for x in inputs if not arrays.read([x], list(model.inputs)).keys() <= model.state.keys()]
+        _require_replaceable(state_file, model, others)
+    model.set_state({name: given.pop(name) for name in model.state if name in given})
+    results = model.run(given)
+    if state_file is not None:
+        arrays.write(state_file, model.get_state())
+    if output is None:
+        print(arrays.summary(results))
+    else:
+        arrays.write(output, results)
+
+
+def _require_replaceable(output: File | None, model: Model, inputs: Sequence[str]) -> None:
     if output is not None and (old := Path(output)).is_file() and old.stat().st_size:
         if old.resolve() == model._open().container.path:
             raise InputError("the output file is the bundle itself; name another")
@@ -22,11 +46,6 @@ def run(model: Model, inputs: Sequence[str], output: str | os.PathLike[str] | No
             raise InputError("the output file is one of the inputs; name another")
         if old.suffix.lower() not in (".npz", ".npy") and not zipfile.is_zipfile(old):
             raise InputError(f"{str(old)!r} holds something other than arrays; name another, or delete it")
-    results = model.run(given)
-    if output is None:
-        print(arrays.summary(results))
-    else:
-        arrays.write(output, results)
 
 
 def self_test(model: Model) -> bool:
@@ -42,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("bundle")
     add("-i", "--input", action="append", default=[], metavar="FILE", help="in.npz, or NAME=x.npy for each")
     add("-o", "--output", metavar="FILE", help="a .npz file for the results, which are otherwise printed")
+    add("--save-state", metavar="FILE", help="a .npz file for the state after the run, which -i takes back")
     add("-d", "--device", help="part of a name, an index, cpu or gpu (default: $CLDNN_DEVICE, or the best)")
     add("--digest", metavar="SHA256", help="refuse a bundle with another digest")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the run takes longer")
@@ -64,8 +84,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(f"Prepared {model.target} for {model.device}", file=sys.stderr)
             if options.self_test and not self_test(model):
                 return 1
-            if options.input or options.output or not (options.prepare or options.self_test):
-                run(model, options.input, options.output)
+            if (
+                options.input
+                or options.output
+                or options.save_state
+                or not (options.prepare or options.self_test)
+            ):
+                run(model, options.input, options.output, options.save_state)
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -23,7 +23,6 @@ from cldnnc.common.threads import repeatable_sums
 from cldnnc.frontends.fixed_inputs import to_record
 from cldnnc.goldens.self_test import SelfTest
 from cldnnc.ir.graph import Graph
-from cldnnc.passes.caches import with_half_caches
 from cldnnrt.format import Contents, Plan
 
 
@@ -109,7 +108,6 @@ def _build(request: Request) -> Bundle:
     tests = self_tests(lowered, ports)
     peaks = {name: peak for own in tests for test in own for name, peak in test.peaks.items()}
     graphs = [_with_findings(graph, own, peaks) for graph, own in zip(lowered.graphs, tests, strict=True)]
-    graphs = with_half_caches(graphs, request.options.narrow_type, request.options.keep_f32)
     options, tuned = request.options, None
     if request.tuning:
         from cldnnc.api.tuning_use import TuningUse  # needs pydantic, which ONNX models can do without
@@ -122,7 +120,9 @@ def _build(request: Request) -> Bundle:
     from cldnnc.backend.pipeline import lay_out
     from cldnnc.backend.plan.pool import Pool
     from cldnnc.backend.tiers import build_tiers
+    from cldnnc.passes.caches import with_half_caches
 
+    graphs = with_half_caches(graphs, options.narrow_type, options.keep_f32)
     metadata, kept = graphs[0].metadata | lowered.quantization.record(), set[str]()
     if request.conversions:
         metadata[CONVERSIONS_KEY] = json.dumps(request.conversions)

@@ -11,6 +11,7 @@ from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
+from cldnnc.frontends.last import sequence_axis, with_last_positions
 from cldnnc.frontends.reading import read_model
 from cldnnc.frontends.source import Source, Specialization
 from cldnnc.frontends.state.advice import state_advice
@@ -21,7 +22,6 @@ from cldnnc.frontends.state.single_steps import single_step
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.sizes import lowest
-from cldnnc.passes.last import sequence_axis, with_last_positions
 
 
 @dataclass(frozen=True)

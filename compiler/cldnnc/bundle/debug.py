@@ -20,6 +20,20 @@ def current_plan(model: Model) -> Plan:
     return model._run.plan if model._run else model._open().plans[0]
 
 
+def hold_state(model: Model, state: Mapping[str, Any]) -> None:
+    """Resets the model, and makes every run from now on start from `state`."""
+    model.reset()
+    model.set_state(state)
+    model._open().carried.is_frozen = True
+
+
+def run_with_state(model: Model, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One run from the state among `inputs`. Gives its outputs and the state that it leaves."""
+    hold_state(model, {name: x for name, x in inputs.items() if name in model.state})
+    model._open().carried.is_frozen = False
+    return model.run({name: x for name, x in inputs.items() if name not in model.state}), model.get_state()
+
+
 def launch_times(model: Model, repeats: int = 10, inputs: Mapping[str, Any] | None = None) -> list[float]:
     """The median seconds in each launch of the uploaded plan. `inputs` are uploaded anew for each repeat."""
 

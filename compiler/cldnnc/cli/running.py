@@ -33,14 +33,18 @@ def run(
     no_verify: Annotated[
         bool, Option("--no-verify", help="Skip the self-test that a plan runs when it is first built.")
     ] = False,
+    save_state: Annotated[
+        Path | None, Option(metavar="FILE", help="An .npz for the state after the run, which -i takes back.")
+    ] = None,
 ) -> None:
     """Run a bundle on arrays from files."""
     from cldnnrt import cli
 
     require_writable(output, FileKind.ARRAYS, [bundle, *(inputs or ())])
+    require_writable(save_state, FileKind.ARRAYS, [bundle])
     options: dict[str, Any] = {"digest": digest, "verify": False if no_verify else None, "timeout": timeout}
     with reporting("running"), cldnnrt.load(bundle, device, threads=threads, seed=seed, **options) as model:
-        cli.run(model, inputs or (), output)
+        cli.run(model, inputs or (), output, save_state)
 
 
 def bench(

@@ -85,6 +85,11 @@ def is_mask(name: str, tensor: Tensor) -> bool:
     return is_named_so or tensor.dtype is DType.bool
 
 
+def is_padding(name: str, tensor: Tensor) -> bool:
+    """Such a mask must be all ones in a model with a cache, since operators take its length from it."""
+    return "mask" in name.lower() and is_mask(name, tensor)
+
+
 def _period(most: int) -> int:
     """A prime, so that no row or plane repeats another."""
     candidates = range(max(most, _SHORTEST_PERIOD), 0, -1)

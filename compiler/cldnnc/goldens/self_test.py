@@ -14,7 +14,7 @@ from cldnnc.errors import CompileError
 from cldnnc.goldens.crop import Subgraph, last_item
 from cldnnc.goldens.sample_run import Findings, Reading, run_sample
 from cldnnc.goldens.sample_sizes import Choice, likely_values, size_values
-from cldnnc.goldens.seeded import draw_inputs, is_mask, with_fewest_nan
+from cldnnc.goldens.seeded import draw_inputs, is_padding, with_fewest_nan
 from cldnnc.goldens.sinking import with_rows_in_loops
 from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import reads
@@ -142,8 +142,8 @@ def seeded_test(
     def attempt(positive: bool) -> tuple[dict[str, Array], Findings]:
         share = 1 + half_budget // max(len(graph.inputs) - len(state), 1)
         patterns = draw_inputs(graph, step.number if step else 0, positive, share, sizes)
-        if step:  # operators take a cache's length from its mask
-            patterns |= {x: np.ones_like(patterns[x]) for x in patterns if _is_padding(x, graph.inputs[x])}
+        if step:
+            patterns |= {x: np.ones_like(patterns[x]) for x in patterns if is_padding(x, graph.inputs[x])}
             patterns |= {name: item.values for name, item in state.items()}
         inputs = {
             name: crop.part_of(tensor, np.resize(patterns[name], actual(graph.inputs[name].sizes, given)))
@@ -186,10 +186,6 @@ def seeded_test(
         most_repeats,
         found.outputs if step else {},
     )
-
-
-def _is_padding(name: str, tensor: Tensor) -> bool:
-    return "mask" in name.lower() and is_mask(name, tensor)
 
 
 def _largest_tensor(graph: Graph, sizes: Values) -> int:

@@ -166,6 +166,6 @@ class Grid:
         return inner // atom.by if isinstance(atom, Quotient) else inner % atom.by
 
 
-def positions(address: Index, shape: Shape, part: Shape | None = None) -> Array:
+def positions(address: Index, shape: Shape, part: Shape | None = None, sizes: Values | None = None) -> Array:
     """The value of `address`, an index over the axes of `shape`, at every point of that or its `part`."""
-    return Grid(axes(shape), {}, (), part).full(position(address))
+    return Grid(axes(shape), sizes or {}, (), part).full(position(address))

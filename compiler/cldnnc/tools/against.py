@@ -1,26 +1,31 @@
 """Compares a bundle, run as it is, with the model that it was compiled from."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import cldnnrt
 from cldnnc import reference
 from cldnnc.api import arguments
+from cldnnc.api.lowering import lower_one
 from cldnnc.api.quantization import Quantization
-from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, MAX_LENGTHS_KEY
+from cldnnc.bundle import CONSTANTS_KEY, CONVERSIONS_KEY, LAST_KEY, MAX_LENGTHS_KEY, STATE_KEY
 from cldnnc.common.log import log
 from cldnnc.common.text import printable, shape_text
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.fixed_inputs import from_record
+from cldnnc.frontends.last import with_last_positions
 from cldnnc.frontends.reading import is_onnx, read_model
 from cldnnc.frontends.source import Range, Source, Specialization
+from cldnnc.frontends.state.links import Links, find_links
 from cldnnc.goldens.block_products import rounds_activations
 from cldnnc.goldens.sample_sizes import sample_sizes
-from cldnnc.goldens.seeded import seeded_inputs
+from cldnnc.goldens.seeded import is_padding, seeded_inputs
 from cldnnc.goldens.tolerances import Reference, narrow_types, reference_outputs
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Tensor
@@ -86,6 +91,9 @@ def verify_against(
     lengths = arguments.max_lengths(json.loads(metadata.get(MAX_LENGTHS_KEY, "{}")))
     spec = Specialization(max_lengths=lengths, constants=_constants(metadata, constants, original))
     quantization = Quantization.from_record(metadata)
+    links = find_links(arguments.state_patterns(json.loads(metadata.get(STATE_KEY, "{}"))), original)
+    last = arguments.last_axes(json.loads(metadata.get(LAST_KEY, "{}")))
+    axes = {name: axis for name, axis in last.items() if axis is not None}
     is_changed = conversions or quantization.weights or quantization.activations
     onnx_file = source if is_onnx(source) and not is_changed else None
     log.debug("building the kernels")
@@ -93,11 +101,15 @@ def verify_against(
         given = None if inputs is None else plan_for(model, inputs)
         for plan in [given[0]] if given else loaded_plans(model):
             log.debug("computing the model's outputs for %s", plan_label(plan))
-            as_given = _lower_like(plan, original, source, spec)
+            as_given = _lower_like(plan, original, source, spec, links, axes)
             (graph,), _ = quantization.applied([as_given], tells=False)
+            as_given, graph = (
+                with_last_positions(each, axes) if axes else each for each in (as_given, graph)
+            )
+            feeds = {name: links[name] for name in plan.carried if links[name] in graph.outputs}
             for arrays in [given[1]] if given else _samples(model, plan, graph):
                 try:
-                    verdict = _judge(case := Case(model, plan, graph, arrays, onnx_file))
+                    verdict = _judge(case := Case(model, plan, graph, arrays, onnx_file, feeds, axes))
                     if quantization.weights:
                         _add_float_errors(verdict, replace(case, graph=as_given), quantization.weights)
                     yield verdict
@@ -111,24 +123,26 @@ def _samples(model: cldnnrt.Model, plan: Plan, graph: Graph) -> list[Inputs]:
     plans, names = loaded_plans(model), [symbol.name for symbol in graph.ranges]
     if samples := [x for x in golden_samples(model, plan) if is_taken(plan, sizes_of(plan, x), plans)]:
         return samples
-    choices = [dict(zip(names, sizes, strict=True)) for sizes in sample_sizes(graph)]
+    choices = [dict(zip(names, x, strict=True)) for x in ([] if plan.carried else sample_sizes(graph))]
     choices = [sizes for sizes in choices if is_taken(plan, sizes, plans)]
     choices = choices or [sizes for own, sizes in Wanted().among(plans) if own is plan]
     # The graph lacks the inputs that nothing reads.
-    return [
+    samples = [
         any_inputs(plan, x) | seeded_inputs(graph, sizes=tuple(x[name] for name in names)) for x in choices
     ]
+    masks = [name for name, x in graph.inputs.items() if plan.carried and is_padding(name, x)]
+    return [sample | {name: np.ones_like(sample[name]) for name in masks} for sample in samples]
 
 
 def _judge(case: Case) -> Verdict:
     if case.plan.regions:
-        case.model.run(case.inputs)  # first, since only the device stops at a timeout
+        case.outputs(case.model)  # first, since only the device stops at a timeout
     oracle, expected = _expected(case)
 
     def is_wrong(model: cldnnrt.Model) -> bool:
-        return bool(_differences(_compared(model, case.inputs, expected)))
+        return bool(_differences(_compared(model, case, expected)))
 
-    outputs = _compared(case.model, case.inputs, expected)
+    outputs = _compared(case.model, case, expected)
     label = plan_label(case.plan) + at_sizes(sizes_of(case.plan, case.inputs))
     verdict = Verdict(label, oracle, _differences(outputs))
     verdict.errors = [f"output {name!r}: {item}" for name, item in outputs.items()]
@@ -146,7 +160,7 @@ def _add_float_errors(verdict: Verdict, case: Case, weights: str) -> None:
     """What `--weights` costs is no fault of the device, but is what its user wants to know."""
     verdict.oracle += f" with {weights} weights"
     expected = {name: Reference(x, 0, 0) for name, x in reference.run(case.graph, case.inputs).items()}
-    for name, item in _compared(case.model, case.inputs, expected).items():
+    for name, item in _compared(case.model, case, expected).items():
         verdict.errors.append(f"output {name!r} against the float weights: relative error {item.error:.2g}")
 
 
@@ -184,9 +198,8 @@ def _expected(case: Case) -> tuple[str, dict[str, Reference]]:
     return _REFERENCE, expected
 
 
-def _compared(model: cldnnrt.Model, inputs: Inputs, expected: dict[str, Reference]) -> dict[str, Comparison]:
-    model.reset()
-    results = model.run(inputs)
+def _compared(model: cldnnrt.Model, case: Case, expected: dict[str, Reference]) -> dict[str, Comparison]:
+    results = case.outputs(model)
     return {name: Comparison(results[name], item) for name, item in expected.items()}
 
 
@@ -207,10 +220,12 @@ def _constants(metadata: Mapping[str, str], given: Any, model: Source) -> dict[s
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _lower_like(plan: Plan, model: Source, path: Path, spec: Specialization) -> Graph:
-    """The model with the bundle's shapes and outputs."""
+def _lower_like(
+    plan: Plan, model: Source, path: Path, spec: Specialization, links: Links, cut: Collection[str]
+) -> Graph:
+    """The model with the bundle's shapes and outputs, which is passed its state by hand."""
     declared = model.input_shapes
-    if missing := [name for name in plan.inputs if name not in declared]:
+    if missing := [name for name in (*plan.inputs, *plan.carried) if name not in declared]:
         raise CompileError(f"{path} is not the bundle's model: it lacks the input {missing[0]!r}")
     ranges = {each.name: Range(each.low, each.high, each.typical) for each in plan.ranges}
     dims: dict[str, int | Range] = {**plan.dims, **ranges}
@@ -219,9 +234,21 @@ def _lower_like(plan: Plan, model: Source, path: Path, spec: Specialization) -> 
         if not _follows_from(declared[name], dims):
             axes = zip(axis_ranges(port, plan), port.shape, strict=True)
             free[name] = tuple(ranges[own.name] if own else size for own, size in axes)
-    graph = model.lower(replace(spec, dims=dims, shapes=free, outputs=list(plan.outputs)))
-    tensors = dict(graph.outputs)
-    for ports, found in ((plan.inputs, graph.inputs), (plan.outputs, tensors)):
+    sizes = [x.fixed if x.extent is None else ranges[plan.ranges[x.extent].name] for x in plan.state_sizes]
+    for name, held in plan.carried.items():
+        if not _follows_from(declared[name], dims):
+            free[name] = tuple(
+                n if at is None else sizes[at] for n, at in zip(held.shape, held.sizes, strict=True)
+            )
+    spec = replace(spec, dims=dims, shapes=free, outputs=list(plan.outputs))
+    graph = lower_one(model, spec, links, list(plan.outputs), alone=True)
+    # A merged decoder gives an empty stand-in for a cache that it only reads.
+    graph = replace(
+        graph, outputs={name: x for name, x in graph.outputs.items() if x.size or name in plan.outputs}
+    )
+    inputs = {name: tensor for name, tensor in graph.inputs.items() if name not in plan.carried}
+    outputs = {name: graph.outputs[name] for name in plan.outputs if name not in cut}
+    for ports, found in ((plan.inputs, inputs), (plan.outputs, outputs)):
         for name, tensor in found.items():
             own = shape_text(tensor.dtype.name, tensor.shape)
             compiled = shape_text(ports[name].data_type, ports[name].shape) if name in ports else "missing"

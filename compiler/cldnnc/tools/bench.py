@@ -11,7 +11,7 @@ from cldnnc.bundle import debug
 from cldnnc.common.log import log
 from cldnnc.common.text import layers_text, printable, scaled, table, time_text
 from cldnnc.tools.describe import Data, plan_label
-from cldnnc.tools.loading import Inputs, inputs_at, load_stepwise, loaded, loaded_plans, plan_for
+from cldnnc.tools.loading import Inputs, inputs_at, load_stepwise, loaded, loaded_plans, plan_for, started
 from cldnnc.tools.sizes import Sizes, Wanted, at_sizes, sizes_of
 from cldnnrt.format import Group, Plan
 
@@ -44,22 +44,23 @@ def bench(
             plans.append(_time_plan(model, plan, arrays, runs, seconds))
             if profile:
                 with load_stepwise(model, plan) as divided:
-                    divided.upload(arrays)
+                    divided.upload(passed := started(divided, arrays))
                     repeats = min(max(plans[-1]["runs"], 3), 50)
                     # What a run leaves of its inputs could take another branch, or loop for ever.
-                    times = debug.launch_times(divided, repeats, arrays if plan.regions else None)
+                    times = debug.launch_times(divided, repeats, passed if plan.regions else None)
                     plans[-1]["profile"] = _profile(plan, plans[-1]["sizes"], times)
         return {"digest": model.digest, "device": model.device.name, "plans": plans}
 
 
-def _time_plan(model: cldnnrt.Model, plan: Plan, inputs: Data, runs: int | None, seconds: float) -> Data:
+def _time_plan(model: cldnnrt.Model, plan: Plan, arrays: Data, runs: int | None, seconds: float) -> Data:
+    inputs = started(model, arrays)
     for _ in range(_WARMUP_RUNS):
         model.run(inputs)
     whole = _repeat(lambda: model.run(inputs), runs, seconds / 2)
     # A run may overwrite its inputs, and what is left there could be slower or faster to compute on.
     on_device = _repeat(model.execute, len(whole), 0, before=lambda: model.upload(inputs))
     first: tuple[int, ...] = next((array.shape for array in inputs.values()), ())
-    sizes = sizes_of(plan, inputs)
+    sizes = sizes_of(plan, arrays)
     batch, rate = (plan.dims | sizes).get("batch", first[0] if len(first) > 1 else 1), len(whole) / sum(whole)
     return {
         "label": plan_label(plan),

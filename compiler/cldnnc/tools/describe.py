@@ -8,8 +8,8 @@ from typing import Any
 
 from cldnnc.common.text import plan_name, printable, shape_text, size_text, table, variant_text
 from cldnnrt.container import Container
-from cldnnrt.format import Contents, Expected, Golden, Group, Image, Launch, Plan, Port
-from cldnnrt.inputs import axis_ranges
+from cldnnrt.format import Carried, Contents, Expected, Golden, Group, Image, Launch, Plan, Port, Range
+from cldnnrt.inputs import Tensor, axis_ranges, describe_state
 
 Data = dict[str, Any]
 
@@ -44,6 +44,7 @@ def _plan(plan: Plan, contents: Contents) -> Data:
         "needs": asdict(plan.needs),
         "inputs": {name: _port(port, plan) for name, port in plan.inputs.items()},
         "outputs": {name: _port(port, plan) for name, port in plan.outputs.items()},
+        "state": {name: _state(x, plan.carried[name], plan) for name, x in describe_state(plan).items()},
         "launches": len(plan.launches),
         "steps": len(plan.steps),
         "arena_bytes": plan.arena_bytes,
@@ -65,6 +66,7 @@ def _plan(plan: Plan, contents: Contents) -> Data:
 def _golden(golden: Golden, plan: Plan) -> Data:
     return {
         "sizes": {each.name: size for each, size in zip(plan.ranges, golden.sizes, strict=True)},
+        "continues": golden.continues,
         "tolerances": {name: _members(item, "rtol", "atol") for name, item in compared(golden).items()},
     }
 
@@ -72,13 +74,26 @@ def _golden(golden: Golden, plan: Plan) -> Data:
 def _port(port: Port, plan: Plan) -> Data:
     data: Data = {"shape": list(port.shape), "data_type": port.data_type, "format": port.format}
     if port.extents:
-        data["ranges"] = [each and asdict(each) for each in axis_ranges(port, plan)]
+        data["ranges"] = list(map(_range, axis_ranges(port, plan)))
     if port.padded_dims:  # this and the length are of format 1
         data["padded_dims"] = list(port.padded_dims)
         data["pad_value"] = port.pad_value if math.isfinite(port.pad_value) else str(port.pad_value)
     if port.length is not None:
         data["trimmed_axis"] = port.length.axis
     return data
+
+
+def _range(own: Range | None) -> Data | None:
+    return _members(own, "name", "low", "high", "typical") if own else None
+
+
+def _state(seen: Tensor, tensor: Carried, plan: Plan) -> Data:
+    grows = any(at is not None and plan.state_sizes[at].next is not None for at in tensor.sizes)
+    return _members(tensor, "data_type", "stored_type") | {
+        "shape": list(seen.shape),
+        "ranges": list(map(_range, seen.ranges)),
+        "kind": "overwritten" if tensor.sides > 1 else "grows in place" if grows else "unchanged",
+    }
 
 
 def _image(image: Image, contents: Contents) -> Data:
@@ -140,6 +155,19 @@ def port_text(port: Data) -> str:
     return text
 
 
+def state_text(tensor: Data) -> str:
+    stored = f", stored as {tensor['stored_type']}" * (tensor["stored_type"] != tensor["data_type"])
+    return f"{_shape_text(tensor)}, {tensor['kind']}{stored}"
+
+
+def state_groups(plan: Data) -> dict[str, str]:
+    """A text for those that are alike, by the first's name and their number."""
+    names: dict[str, list[str]] = {}
+    for name, tensor in plan["state"].items():
+        names.setdefault(state_text(tensor), []).append(name)
+    return {first + f" and {len(more)} more" * bool(more): text for text, (first, *more) in names.items()}
+
+
 def instruction_set_text(image: Data) -> str:
     return f"{image['architecture']} with {' '.join(image['features']) or 'no extensions'}"
 
@@ -151,6 +179,7 @@ def image_text(image: Data) -> str:
 def _summary(plan: Data) -> Iterator[str]:
     for side in ("input", "output"):
         yield from (f"{side:<8} {name}: {port_text(port)}" for name, port in plan[f"{side}s"].items())
+    yield from (f"state    {names}: {text}" for names, text in state_groups(plan).items())
     if typical := {name: each["typical"] for name, each in plan["ranges"].items()}:
         yield f"tuned    {plan_name('for', typical)}; memory and the shapes below are for the largest sizes"
     arena, bound = plan["arena_bytes"], plan["arena_lower_bound"]
@@ -171,7 +200,7 @@ def _summary(plan: Data) -> Iterator[str]:
             f"{name} rtol={x['rtol']:g} atol={x['atol']:g}" for name, x in golden["tolerances"].items()
         ]
         sizes = f"{plan_name('at', golden['sizes'])}: " if golden["sizes"] else ""
-        yield f"goldens  {sizes}{'; '.join(tolerances) or 'none'}"
+        yield f"goldens  {'then ' * golden.get('continues', False)}{sizes}{'; '.join(tolerances) or 'none'}"
 
 
 def _launch_table(plan: Data) -> Iterator[str]:

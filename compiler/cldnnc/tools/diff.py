@@ -19,10 +19,11 @@ from cldnnc.tools.describe import (
     instruction_set_text,
     plan_label,
     port_text,
+    state_groups,
 )
 from cldnnc.tools.sources import kernel_source
 from cldnnrt.container import Container
-from cldnnrt.format import Group, Launch, Place, Plan
+from cldnnrt.format import CARRIED, Group, Launch, Place, Plan
 
 # Changes by plan and by section.
 Changes = dict[str, dict[str, list[str]]]
@@ -203,6 +204,7 @@ def _plan_changes(old: _Side, new: _Side, with_sources: bool) -> dict[str, list[
     return {
         "interface": facts("precision")
         + compare(_ports)
+        + compare(lambda side: {f"state {names}": text for names, text in state_groups(side.facts).items()})
         + compare(_typical_sizes)
         + compare(lambda side: side.facts["needs"]),
         "launches": launches,
@@ -241,7 +243,7 @@ def _images(side: _Side) -> dict[str, str]:
 
 
 def _states(side: _Side) -> dict[str, str]:
-    own = (state for state in side.plan.states if not state.name.startswith("#"))
+    own = (state for state in side.plan.states if not state.name.startswith(("#", CARRIED)))
     return {f"state {state.name}": side.hash_of(state.initial) for state in own}
 
 
@@ -253,6 +255,7 @@ def _goldens(side: _Side) -> dict[str, str]:
         found |= {
             f"input {name}{which}": f"sha256 {side.hash_of(blob)}" for name, blob in golden.inputs.items()
         }
+        found |= {f"state {name}{which}": f"sha256 {side.hash_of(at)}" for name, at in golden.state.items()}
         for name, x in compared(golden).items():
             found[f"output {name}{which}"] = f"sha256 {side.hash_of(x.blob)} rtol={x.rtol:g} atol={x.atol:g}"
     return found

@@ -1,7 +1,7 @@
 """Judges each fused group from the device's own inputs to it, so that rounding does not add up."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from cldnnc.ir.layout import FORMATS, Digit, Layout
 from cldnnc.reference.expressions import Values, actual, positions
 from cldnnc.reference.interpreter import given_sizes
 from cldnnc.tools.comparison import Comparison
-from cldnnc.tools.loading import Inputs
+from cldnnc.tools.loading import Inputs, started
 from cldnnc.tools.onnx_runtime import ask_onnx_runtime
 from cldnnrt.format import Group, Plan, Result
 
@@ -34,6 +34,8 @@ class Case:
     graph: Graph
     inputs: Inputs
     onnx_file: Path | None = None
+    feeds: Mapping[str, str] = field(default_factory=dict)  # the graph's output that each state takes
+    last_axes: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def sizes(self) -> Values:
@@ -48,7 +50,14 @@ class Case:
 
     def ask_onnx_runtime(self, names: Iterable[str], given: Mapping[str, Array]) -> dict[str, Array]:
         path = self.onnx_file
-        return ask_onnx_runtime(path, self.graph, self.inputs, dict.fromkeys(names), given) if path else {}
+        found = ask_onnx_runtime(path, self.graph, self.inputs, dict.fromkeys(names), given) if path else {}
+        cuts = {name: (*[slice(None)] * axis, slice(-1, None)) for name, axis in self.last_axes.items()}
+        return {name: values[cuts[name]] if name in cuts else values for name, values in found.items()}
+
+    def outputs(self, model: cldnnrt.Model) -> dict[str, Array]:
+        """Those of the graph, from a run on the device."""
+        results, state = debug.run_with_state(model, self.inputs)
+        return results | {output: state[name] for name, output in self.feeds.items()}
 
 
 def key_of(group: Group) -> Key | None:
@@ -67,8 +76,7 @@ def device_results(
     for number, group in enumerate(plan.groups):
         if (result := group.result) and (layout := _layout(result)):
             log.debug("reading group %d of %d", number + 1, len(plan.groups))
-            model.reset()
-            debug.run_until(model, inputs, group.end_launch)
+            debug.run_until(model, started(model, inputs), group.end_launch)
             block, dtype = debug.read_block(model, result.block), DType[result.data_type].numpy
             point = [index + start for index, start in zip(axes(result.shape), result.origin, strict=True)]
             at = positions(

@@ -12,14 +12,14 @@ import cldnnrt
 from cldnnc.bundle import debug, writer
 from cldnnc.bundle.stepwise import stepwise
 from cldnnc.ir.dtypes import Array
-from cldnnc.tools.sizes import Sizes, shapes_at
+from cldnnc.tools.sizes import Sizes, select_with_state, shapes_at, type_of
 from cldnnrt import container
 from cldnnrt.arrays import read as read_arrays
-from cldnnrt.format import DTYPES, Plan
-from cldnnrt.inputs import select
-from cldnnrt.selftest import golden_inputs
+from cldnnrt.format import Plan
+from cldnnrt.inputs import host_array
+from cldnnrt.selftest import golden_inputs, golden_state
 
-Inputs = dict[str, Array]
+Inputs = dict[str, Array]  # with the state that a run starts from
 
 _LOOP_SECONDS = 60
 
@@ -52,12 +52,40 @@ def loaded_plans(model: cldnnrt.Model) -> list[Plan]:
 
 def plan_for(model: cldnnrt.Model, inputs: Mapping[str, Any]) -> tuple[Plan, Inputs]:
     plans = loaded_plans(model)
-    index, arrays, _ = select(plans, inputs)
-    return plans[index], arrays
+    index, arrays, sizes = select_with_state(plans, inputs)
+    plan = plans[index]
+    given = {
+        name: host_array(name, x, type_of(plan, name)) for name, x in inputs.items() if name in plan.carried
+    }
+    return plan, arrays | _zero_state(plan, sizes) | given
+
+
+def started(model: cldnnrt.Model, inputs: Inputs) -> Inputs:
+    """Makes all the model's runs start from the state among `inputs`, and gives the others."""
+    debug.hold_state(model, {name: x for name, x in inputs.items() if name in model.state})
+    return {name: x for name, x in inputs.items() if name not in model.state}
+
+
+def _zero_state(plan: Plan, sizes: Sizes) -> Inputs:
+    shapes = shapes_at(plan, sizes)
+    return {name: np.zeros(shapes[name], type_of(plan, name)) for name in plan.carried}
 
 
 def golden_samples(model: cldnnrt.Model, plan: Plan) -> list[Inputs]:
-    return [golden_inputs(plan, golden, debug.container(model).contents.blobs) for golden in plan.goldens]
+    """A step that continues another has the state that the model leaves in that one."""
+    blobs, samples = debug.container(model).contents.blobs, list[Inputs]()
+    for golden in plan.goldens:
+        if golden.continues:
+            state = debug.run_with_state(model, samples[-1])[1]
+        else:
+            state = _zero_state(
+                plan, {x.name: size for x, size in zip(plan.ranges, golden.sizes, strict=True)}
+            )
+            state |= {
+                name: np.resize(x, state[name].shape) for name, x in golden_state(plan, golden, blobs).items()
+            }
+        samples.append(golden_inputs(plan, golden, blobs) | state)
+    return samples
 
 
 def inputs_at(model: cldnnrt.Model, plan: Plan, sizes: Sizes) -> Inputs:
@@ -67,13 +95,13 @@ def inputs_at(model: cldnnrt.Model, plan: Plan, sizes: Sizes) -> Inputs:
     def fits(sample: Inputs) -> bool:
         return all(x.size and np.less_equal(x.shape, shapes[name]).all() for name, x in sample.items())
 
-    samples = golden_samples(model, plan)
-    if not plan.ranges and samples:
+    samples = [golden_inputs(plan, golden, debug.container(model).contents.blobs) for golden in plan.goldens]
+    if not plan.ranges and not plan.carried and samples:
         return samples[0]
     if best := max(
         filter(fits, samples), key=lambda sample: sum(x.size for x in sample.values()), default=None
     ):
-        return {name: np.resize(best[name], shape) for name, shape in shapes.items()}
+        return any_inputs(plan, sizes) | {name: np.resize(x, shapes[name]) for name, x in best.items()}
     return any_inputs(plan, sizes)
 
 
@@ -89,6 +117,6 @@ def load_stepwise(model: cldnnrt.Model, plan: Plan, joined: int = 0) -> cldnnrt.
 def any_inputs(plan: Plan, sizes: Sizes | None = None) -> Inputs:
     rng, inputs = np.random.default_rng(0), {}
     for name, shape in shapes_at(plan, sizes or {}).items():
-        dtype = DTYPES[plan.inputs[name].data_type]
-        inputs[name] = np.asarray(rng.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)
+        dtype, whole = type_of(plan, name), name in plan.inputs  # a state's integers start at 0
+        inputs[name] = np.asarray(rng.random(shape) if dtype.kind == "f" else np.full(shape, whole), dtype)
     return inputs

@@ -23,6 +23,7 @@ from cldnnc.ir.dtypes import Array, DType, for_outside
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
+from cldnnc.ir.rewrite import loads
 from cldnnc.ir.sizes import symbols_of
 from cldnnc.reference.expressions import actual, positions
 from cldnnrt.compare import mismatch
@@ -47,7 +48,15 @@ class Trial:
         self._node, self._context = node, context
         self._sources = [tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None]
         self._sizes: dict[Tensor, Array] = {}  # which lie in the arena here, like any input
-        for symbol in (*node.symbols, *symbols_of(size for tensor in self._sources for size in tensor.sizes)):
+        # Where a tensor lies in a state depends on sizes too.
+        places = [
+            context.storage.aliases[x] for x in (*self._sources, node.output) if x in context.storage.aliases
+        ]
+        sizes = [load.tensor.dim for load in loads(*places) if load.tensor.dim is not None]
+        for symbol in (
+            *node.symbols,
+            *symbols_of([*sizes, *(size for x in self._sources for size in x.sizes)]),
+        ):
             values = self._sizes.setdefault(symbol.tensor, np.zeros(symbol.tensor.shape, np.int32))
             values[symbol.slot] = symbol.typical
         self._roots = list(
@@ -97,7 +106,9 @@ class Trial:
 
     def _positions(self, tensor: Tensor, is_whole: bool = False) -> Array:
         address = self._context.storage.address(tensor, axes(tensor.shape))
-        return positions(address, tensor.shape, None if is_whole else actual(tensor.sizes, self._sizes))
+        return positions(
+            address, tensor.shape, None if is_whole else actual(tensor.sizes, self._sizes), self._sizes
+        )
 
     @cached_property
     def _buffers(self) -> dict[Tensor, Array]:

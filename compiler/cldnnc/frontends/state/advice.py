@@ -34,7 +34,7 @@ def state_advice(model: Source, spec: Specialization) -> str | None:
         spec = replace(spec, constants={**spec.constants, _BRANCH: np.array(True)})
     given, derived = spec.with_implied_dims(model.input_shapes).dims, derived_dimensions(model, links)
     # A length that was fixed has to become a range.
-    lengths = (*_growing_dimensions(model, links), *derived)
+    lengths = dict.fromkeys([*_growing_dimensions(model, links), *derived])
     stale = [name for name in lengths if isinstance(spec.dims.get(name), int)]
     spec = replace(spec, dims={name: size for name, size in given.items() if name not in stale})
     flags += [("--dim", f"{name}={size}") for name, size in _open_dimensions(model, spec, links).items()]
@@ -95,7 +95,8 @@ def _open_dimensions(model: Source, spec: Specialization, links: Links) -> Mappi
         elif "batch" in size.lower() or (size in passed and size in held):
             found[size] = 1
         elif size in passed:
-            found[size] = _TOKENS
+            # That branch is exported for one token, and may lack a causal mask.
+            found[size] = 1 if _BRANCH in model.input_shapes else _TOKENS
         else:
             unknown.append(size)
     # The size of a head is whichever the first layer takes.
