@@ -1,6 +1,5 @@
 """Copies between the caller's arrays and device buffers. All are queued, and complete at `finish`."""
 
-import mmap
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -124,10 +123,6 @@ class QueuedTransfers:
         if not self._events:
             self._queue.finish()
             return
-        for data, _ in self._arrivals:
-            if data.size >= _LARGE_BYTES:  # its pages are fresh, and their faults cost nothing while we wait
-                self._queue.flush()
-                data[:: mmap.PAGESIZE] = 0
         try:
             # Raises if one failed, which finishing the queue does not. Last first, or PoCL wakes for each.
             cl.wait_for_events(self._events[::-1])
