@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -48,6 +49,7 @@ def modules(package):
     }
 
 
+@cache
 def imports(package):
     """What each module imports of its package, also inside a function or for the type checker."""
     known = modules(package)
