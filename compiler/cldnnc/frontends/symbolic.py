@@ -13,10 +13,11 @@ from cldnnc.ir.dtypes import Array, DType, Shape
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Result, Tensor, apply, cast, constant, extent
 from cldnnc.ir.graph import Node
 from cldnnc.ir.index import Index, axes, with_axis
-from cldnnc.ir.rewrite import at, binding, loads, replace_loads, rewrite
+from cldnnc.ir.rewrite import at, binding, loads, replace_loads, rewrite, walk
 from cldnnc.ir.sizes import Size
 from cldnnc.reference.expressions import Grid
 
+_Ratio = tuple[Size, int]
 MOST_ELEMENTS = 64  # two for each axis of a tensor
 _MOST_DEPTH = 32  # of nodes that are looked through for a value that depends on data
 
@@ -160,15 +161,17 @@ def _compared(function: str, difference: Size) -> bool | None:
 
 def _whole_number(expr: Expr) -> Size | None:
     """For a size that went through floats, the same without rounding, if that agrees for every value."""
-    guess, values = _ratio(expr), tabulated(expr)
-    if guess is None or values is None or guess[1] != 1:
+    ratios: dict[Expr, _Ratio | None] = {}
+    for part in walk([expr]):  # each once, however often it is shared
+        ratios[part] = _ratio(part, ratios)
+    if (guess := ratios[expr]) is None or guess[1] != 1 or (values := tabulated(expr)) is None:
         return None
     symbols = sz.every_value(_symbols(expr))
     assert symbols is not None
     return guess[0] if (values == sz.value_of(guess[0], symbols.__getitem__)).all() else None
 
 
-def _ratio(expr: Expr) -> tuple[Size, int] | None:
+def _ratio(expr: Expr, known: Mapping[Expr, _Ratio | None]) -> _Ratio | None:
     if (size := as_size(expr)) is not None:
         return size, 1
     if isinstance(expr, Const):
@@ -177,7 +180,7 @@ def _ratio(expr: Expr) -> tuple[Size, int] | None:
             if math.isfinite(expr.value)
             else None
         )
-    parts = [part for argument in getattr(expr, "arguments", ()) if (part := _ratio(argument))]
+    parts = [part for argument in getattr(expr, "arguments", ()) if (part := known[argument])]
     if not isinstance(expr, Apply) or len(parts) < len(expr.arguments):
         return None
     (a, under_a), (b, under_b) = parts[0], parts[-1]
