@@ -54,10 +54,17 @@ def node_cases():
     return sorted(cases, key=lambda case: case.name)
 
 
-def _in_numpy(model, spec):
-    graph = read(model).lower(spec)
-    verify(graph)
-    return partial(reference.run, graph)
+def _in_numpy(model):
+    """Runs the graph that the back end lowered last, when it looked for the inputs that must be constant."""
+
+    def build(_):
+        verify(graphs[-1])
+        return partial(reference.run, graphs[-1])
+
+    prepared, graphs = onnx_backend._Prepared(model, build), []
+    lower = prepared._source.lower
+    prepared._source.lower = lambda spec: graphs.append(lower(spec))
+    return prepared
 
 
 def _array(value):
@@ -98,7 +105,7 @@ def run_case(case, target, ranges=False, **options):
             build = partial(_with_ranges, target, options.get("opencl_device"), fixed_axes, case.model)
             prepared = onnx_backend._Prepared(case.model, build)
         elif target == "reference":
-            prepared = onnx_backend._Prepared(case.model, partial(_in_numpy, case.model))
+            prepared = _in_numpy(case.model)
         else:
             prepared = onnx_backend.prepare(case.model, target=target, **options)
         results = [(prepared.run(inputs), expected) for inputs, expected in case.data_sets]
