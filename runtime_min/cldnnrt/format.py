@@ -221,6 +221,7 @@ class Region:
     end_step: int
     flag: Place
     kind: Literal["branch", "loop"]
+    passes: int = 0  # set where they are known and few, so that the host need not wait for the flag
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ class Jump(NamedTuple):
 
     target: int
     flag: Place
+    passes: int = 0  # see `Region`
 
 
 def with_jumps(plan: Plan, skipped: Collection[int] = ()) -> list[int | Jump]:
@@ -28,8 +29,8 @@ def with_jumps(plan: Plan, skipped: Collection[int] = ()) -> list[int | Jump]:
         while entered and entered[-1][0].end_launch == number + 1:
             region, start = entered.pop()
             if region.kind == "loop" and not any(region.first_launch <= x <= number for x in skipped):
-                steps.append(Jump(start + 1, region.flag))
-            steps[start] = Jump(len(steps), region.flag)
+                steps.append(Jump(start + 1, region.flag, region.passes))
+            steps[start] = Jump(len(steps), region.flag, region.passes)
     return steps
 
 
@@ -60,10 +61,10 @@ def followed(
             taken[loop] += repeats
             yield step, repeats
         elif step.target >= position:
-            certain[step.target] = 0  # a loop's jump back is the step before that
-            position = position if flag_at(step.flag, None) > 0 else step.target
+            certain[step.target] = max(step.passes - 1, 0)  # a loop's jump back is the step before that
+            position = position if step.passes or flag_at(step.flag, None) > 0 else step.target
         elif taken[position] != most_repeats:
-            if not certain[position]:
+            if not (certain[position] or step.passes):
                 certain[position] = max(flag_at(step.flag, 1 + bodies.get(position, 0)), 0)
             if certain[position]:
                 certain[position] -= 1

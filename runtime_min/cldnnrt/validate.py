@@ -22,6 +22,7 @@ from .format import (
 )
 
 MAX_RANK = 32
+MAX_PASSES = 1 << 16
 MAX_COUNT = 1 << 40  # of bytes in an arena, elements in a tensor and work-items in a launch
 MAX_ARENA_SLACK = 1 << 20
 MAX_ZEROED_STATE = MAX_SCRATCH = 1 << 30
@@ -121,6 +122,7 @@ def _region_conditions(plan: Plan, blocks: Sizes) -> Iterator[tuple[bool, str]]:
         is_nested = start <= region.first_launch < region.end_launch <= ends[-1]
         is_nested &= region.first_step < region.end_step <= len(plan.steps)
         yield is_nested, f"region {number} has impossible launches"
+        yield region.passes <= MAX_PASSES * (region.kind == "loop"), f"region {number} has impossible passes"
         flag = region.flag
         is_inside = flag.space == "arena" and flag.offset + 4 <= blocks.get(flag.index, 0)
         yield (

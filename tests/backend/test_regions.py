@@ -130,6 +130,7 @@ def test_both_directions_of_a_recurrence_are_one_launch_on_a_gpu():
     (loop,) = long.regions
     (body,) = long.launches[loop.first_launch : loop.end_launch]
     assert body.most_repeats > 100
+    assert (short.regions[0].passes, loop.passes) == (50, 0)  # the host paces a long one
 
 
 @pytest.mark.parametrize("operator", [pytest.param(x, marks=slow_without_a_gpu) for x in ("LSTM", "GRU")])

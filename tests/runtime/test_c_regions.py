@@ -30,18 +30,19 @@ def test_nested_regions_give_the_same_bits(c, saved):
         assert_same_bits(c, path, {"p": np.array(p, bool), "q": np.array(q, bool), **given})
 
 
-def test_a_launch_that_repeats_makes_every_pass(c, tmp_path):
+@pytest.mark.parametrize("count", [7, 6000])
+def test_a_launch_that_repeats_makes_every_pass(c, tmp_path, count):
     model = parse(
         """g (float[4] x) => (float[4] y) {
             y = Loop(count, yes, x) <body = b (int64 n, bool go, float[4] a) => (go, b) { b = Add(a, x) }>
         }""",
-        yes=True, count=np.array(6000, np.int64),
+        yes=True, count=np.array(count, np.int64),
     )  # fmt: skip
     feeds = {"x": np.arange(4, dtype=np.float32)}
     (tmp_path / "model.pkg").write_bytes(compiled(lowered(model), runnable("nvidia-sm80")))
     with cldnnrt.load(tmp_path / "model.pkg") as loaded:
         assert any(0 < launch.most_repeats < 3000 for launch in debug.current_plan(loaded).launches)
-        assert loaded.run(feeds)["y"].tolist() == [0, 6001, 12002, 18003]
+        assert loaded.run(feeds)["y"].tolist() == [n * (count + 1) for n in range(4)]
     assert_same_bits(c, tmp_path / "model.pkg", feeds)
 
 

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from cldnnc.ir import functions as fn
+from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Load, Tensor
+from cldnnc.ir.index import axes
 from cldnnc.ir.ops import Op
 
 
@@ -65,3 +68,9 @@ class Enter(Marker):
 @dataclass(frozen=True, eq=False)
 class Exit(Marker):
     """A region that `repeats` runs again if the flag is positive now. So many passes are then certain."""
+
+
+def counted_down(counter: Tensor) -> Expr:
+    """The next flag and number of a loop that only counts: each from itself, and so in place."""
+    (slot,) = axes(counter.shape)
+    return counter[slot] + fn.where(fn.equal(slot, 0), fn.cast(-1, DType.i32), 1)

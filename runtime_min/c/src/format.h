@@ -115,6 +115,7 @@ typedef struct plan_step {
     size_t launch; /* NONE for a jump */
     size_t target; /* a step */
     place flag;
+    size_t passes; /* of a loop whose flag the host need not read, or 0 */
 } plan_step;
 
 typedef struct packed_weight {

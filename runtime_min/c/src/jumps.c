@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define MAX_PASSES 65536
+
 typedef struct open_region {
     size_t entry, end; /* the step that jumps past it, and the launch after it */
     bool repeats;
@@ -34,12 +36,16 @@ void jumps_read(bundle *contents, node map, plan *result) {
             const char *kind = tree_text_at(reader, region, "kind");
             tree_require(reader, !strcmp(kind, "loop") || !strcmp(kind, "branch"), "a region's kind");
             open[depth++] = (open_region){count, end, !strcmp(kind, "loop")};
-            steps[count++] = (plan_step){NONE, 0, read_flag(reader, tree_field(region, "flag"), result)};
+            size_t passes = tree_optional_count_at(reader, region, "passes");
+            tree_require(reader, passes <= (open[depth - 1].repeats ? MAX_PASSES : 0), "a region's passes");
+            place flag = read_flag(reader, tree_field(region, "flag"), result);
+            steps[count++] = (plan_step){NONE, 0, flag, passes};
         }
         steps[count++] = (plan_step){.launch = number};
         for (; depth && open[depth - 1].end == number + 1; depth--) {
             size_t entry = open[depth - 1].entry;
-            if (open[depth - 1].repeats) steps[count++] = (plan_step){NONE, entry + 1, steps[entry].flag};
+            if (open[depth - 1].repeats)
+                steps[count++] = (plan_step){NONE, entry + 1, steps[entry].flag, steps[entry].passes};
             steps[entry].target = count;
         }
     }

@@ -19,7 +19,7 @@ from cldnnc.backend.plan.launches import launch_of
 from cldnnc.backend.plan.packed import PackedWeights
 from cldnnc.backend.plan.places import Places
 from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, Pool
-from cldnnc.backend.plan.regions import spans_of
+from cldnnc.backend.plan.regions import fixed_passes, spans_of
 from cldnnc.ir import ops
 from cldnnc.ir.control import Marker, Variable
 from cldnnc.ir.expr import Tensor
@@ -115,7 +115,8 @@ class Assembler:
         )
         if target.kind == "cpu":
             return self._for_threads(plan)
-        return join_launches(plan, self._with_markers, self._context, self._places, apart)
+        counts = [fixed_passes(x.flag, graph) if x.repeats else 0 for x in self._spans]
+        return join_launches(plan, counts, self._with_markers, self._context, self._places, apart)
 
     def _for_threads(self, plan: bundle.Plan) -> bundle.Plan:
         """Adds what the native scheduler goes by."""

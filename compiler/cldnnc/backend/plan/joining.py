@@ -22,9 +22,17 @@ _LEAST_SECONDS = 1e-6  # of a kernel in it
 
 
 def join_launches(
-    plan: Plan, dispatches: Sequence[Dispatch], context: KernelContext, places: Places, apart: bool
+    plan: Plan,
+    counts: Sequence[int],
+    dispatches: Sequence[Dispatch],
+    context: KernelContext,
+    places: Places,
+    apart: bool,
 ) -> Plan:
-    """With `apart`, each kernel that could be joined gets a persistent kernel to itself, for timing."""
+    """`counts` are the regions' fixed passes.
+
+    With `apart`, each kernel that could be joined gets a persistent kernel to itself, for timing.
+    """
     if not context.persistent or plan.arena_bytes > _MAX_ARENA_BYTES:
         return plan
 
@@ -64,6 +72,12 @@ def join_launches(
         )
     if tuple(launches) == plan.launches:
         return plan
+    regions = [
+        replace(x, passes=count)
+        if x.end_launch == x.first_launch + 1 and count <= launches[x.first_launch].most_repeats
+        else x
+        for x, count in zip(regions_among(plan.regions, launches), counts, strict=True)
+    ]
     return replace(
         plan,
         blocks=(*plan.blocks, Block("#arena", 0, plan.arena_bytes, 0, 0)),
@@ -71,7 +85,7 @@ def join_launches(
         status=places.status().index,
         states=tuple(places.states),
         stepwise=plan.launches,
-        regions=regions_among(plan.regions, launches),
+        regions=tuple(regions),
     )
 
 

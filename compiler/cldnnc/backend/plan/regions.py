@@ -7,7 +7,11 @@ from itertools import accumulate
 from cldnnc.backend.kernels.dispatches import Dispatch
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.backend.memory.arena import Span
-from cldnnc.ir.control import Enter, Exit
+from cldnnc.ir.compare import structure
+from cldnnc.ir.control import Assign, Enter, Exit, counted_down
+from cldnnc.ir.expr import Tensor
+from cldnnc.ir.graph import Graph
+from cldnnc.reference import evaluate_node
 from cldnnrt.format import Launch, Region
 
 
@@ -27,6 +31,15 @@ def spans_of(dispatches: Sequence[Dispatch], storage: Storage) -> list[Span]:
             if first < launches:
                 spans[start] = Span(first, launches, op.variable, op.repeats, item.node.layers[0])
     return [spans[start] for start in sorted(spans)]
+
+
+def fixed_passes(flag: Tensor, graph: Graph) -> int:
+    """Of a loop that counts down from a number, or else 0."""
+    first = graph.producers[flag]
+    updates = [x.value for x in graph.readers[flag] if isinstance(x.op, Assign) and x.op.variable is flag]
+    if first.inputs or flag.shape != (2,) or list(map(structure, updates)) != [structure(counted_down(flag))]:
+        return 0
+    return max(int(evaluate_node(first, {})[0]), 0)
 
 
 def regions_among(regions: Sequence[Region], launches: Sequence[Launch]) -> tuple[Region, ...]:

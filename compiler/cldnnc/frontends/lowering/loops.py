@@ -12,6 +12,7 @@ from cldnnc.frontends.regions import Region
 from cldnnc.frontends.sizing import LONGEST, LimitError
 from cldnnc.ir import functions as fn
 from cldnnc.ir import sizes as sz
+from cldnnc.ir.control import counted_down
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Scalar, ShapeError, Subscript, Tensor, cast
 from cldnnc.ir.extents import offset
@@ -165,8 +166,8 @@ class _Loop:
         following = self._iterations_done() + 1
 
         def element(at: Point) -> Expr:
-            if going is None and self._most is not None:  # each from itself, and so in place
-                return counter[at] + _pair(at, -1, 1)
+            if going is None and self._most is not None:
+                return counted_down(counter)
             return _pair(at, self._certain(following, going, is_sure=going is None), following)
 
         variables.assign_each(builder, region, counter, (2,), element)

@@ -199,12 +199,14 @@ static cl_int enqueue_steps(const cldnn_model *model, const job *work, pace *run
             }
             code = enqueue_launch(model, &declared->launches[now->launch], built->kernels[now->launch],
                                   repeats, next_event(commands, next == declared->step_count));
+        } else if (now->target >= next && now->passes) {
+            built->loops[now->target - 1].certain = now->passes - 1;
         } else if (now->target >= next) {
             code = read_flag(model, work, &now->flag, 0, run, commands, &loop->certain);
             if (!loop->certain) next = now->target;
         } else if (loop->taken != work->most_repeats) {
             size_t per_launch = 1 + most_repeats_at(declared, now->target);
-            if (!loop->certain)
+            if (!loop->certain && !now->passes)
                 code = read_flag(model, work, &now->flag, per_launch, run, commands, &loop->certain);
             if (loop->certain) loop->certain--, loop->taken++, next = now->target;
         }
