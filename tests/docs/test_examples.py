@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 
 import cldnnrt
 from tests.docs.pages import BLOCK, PAGES
+from tests.state.models import decoder
 from tests.support.commands import DIGITS, cldnnc
 from tests.support.devices import driver_target
 
@@ -44,6 +45,14 @@ def stand_in(dimensions=()):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def language_model():
+    """With the names that exporters give."""
+    text = onnx.printer.to_text(decoder(1)).replace('"past.', '"past_key_values.')
+    names = {"ids": "input_ids", "mask": "attention_mask", "batch": "batch_size"}
+    names |= {"tokens": "sequence_length", "past": "past_sequence_length"}
+    return onnx.parser.parse_model(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text))
+
+
 @pytest.fixture(scope="module")
 def readers_files(tmp_path_factory):
     """The files that the pages take for granted."""
@@ -51,6 +60,7 @@ def readers_files(tmp_path_factory):
     shutil.copytree(DIGITS, folder / "samples" / "digits")
     shutil.copy(DIGITS / "inputs.npz", folder)
     onnx.save(stand_in(), folder / "model.onnx")
+    onnx.save(language_model(), folder / "decoder.onnx")
     np.savez(folder / "in.npz", image=IMAGE)
     cldnnc("compile", folder / "model.onnx", "-o", folder / "model.pkg", "--golden", "random")
     for name in ("detector.pkg", "classifier.pkg"):

@@ -59,6 +59,21 @@ def test_silero_vad(constants):
             state = results["stateN"]
 
 
+def test_silero_vad_keeps_its_state():
+    path, rate = from_wheel("silero-vad", "6.3", "silero_vad.onnx"), {"sr": np.array(16000)}
+    model = loaded(
+        path, shapes={"input": ("1..4", 576), "state": (2, "1..4", 128)}, state={"stateN": "state"}
+    )
+    for batch in (3, 1):
+        model.reset()
+        state = np.zeros((2, batch, 128), np.float32)
+        for step in range(3):
+            feeds = {"input": normal(batch, 576, seed=step) / 10, **rate}
+            expected = in_onnx_runtime(path, feeds | {"state": state})
+            assert_close(model.run(feeds) | {"stateN": model.get_state()["state"]}, expected)
+            state = expected["stateN"]
+
+
 def test_piper():
     path = from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     model = loaded(path, dims={"batch_size": 1, "phonemes": "1..256"}, max_length=1000)

@@ -27,7 +27,7 @@ def find_appends(graph: Graph, past: Tensor, update: Tensor) -> list[Node] | Non
         node = graph.producers.get(tensor)
         if node is None:
             return None
-        if view := _viewed(node):
+        if (view := _viewed(node)) is not None:
             point = inverse(view, node.op.shape)
             if point is None or not sz.same(sz.product(view.tensor.sizes), sz.product(tensor.sizes)):
                 return None
@@ -95,7 +95,7 @@ def _viewed(node: Node) -> Load | None:
 def _source(graph: Graph, tensor: Tensor) -> Load:
     """Its element, through all the views that lead to it."""
     element = _element(tensor)
-    while (node := graph.producers.get(element.tensor)) and (view := _viewed(node)):
+    while (node := graph.producers.get(element.tensor)) and (view := _viewed(node)) is not None:
         element = _at(view, element.tensor, element.indices)
     return element
 

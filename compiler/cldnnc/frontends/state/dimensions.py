@@ -7,13 +7,16 @@ check on the device, and attention sees one length.
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Range, RangeSum, Source, Specialization
 from cldnnc.frontends.state.links import Links
+from cldnnc.frontends.symbolic import as_size
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.carried import Sum, as_terms, capacity
+from cldnnc.ir.expr import Apply
 from cldnnc.ir.graph import Graph
 from cldnnc.ir.sizes import Dim, Size, Symbol
 
@@ -36,9 +39,11 @@ def lower_by_hand(model: Source, spec: Specialization, links: Links) -> Graph:
     limits = {name: size.high for name, size in spec.dims.items() if isinstance(size, Range)}
     sums = _declared_sums(model, spec, links)
     graph = model.lower(_with_sums(spec, sums))
-    if compared := dict(_compared_sums(graph, model, links)):
+    # Each round leaves fewer ranges.
+    while compared := dict(_equal_ranges(graph, links)) or dict(_compared_sums(graph, model, links)):
         limits |= {x.name: x.high for x in graph.ranges if x.name in compared}
-        graph = model.lower(_with_sums(spec, sums := sums | compared))
+        sums = {name: _substituted(own, compared) for name, own in sums.items()} | compared
+        graph = model.lower(_with_sums(spec, sums))
     symbols = {x.name: sz.of_symbol(x) for x in graph.ranges}
     found: dict[Size, Sum] = {}
     for name, own in sums.items():
@@ -162,15 +167,57 @@ def _spelled(parts: list[str], spec: Specialization) -> RangeSum | None:
     return RangeSum(terms, sum(size for size in sizes if isinstance(size, int))) if terms else None
 
 
+def _substituted(own: RangeSum, known: Mapping[str, RangeSum]) -> RangeSum:
+    parts = [known.get(term[0], RangeSum((term,), 0)) for term in own.terms]
+    return RangeSum(tuple(term for x in parts for term in x.terms), own.plus + sum(x.plus for x in parts))
+
+
+def _differences(graph: Graph) -> set[Dim]:
+    """Between sizes that a run checks to be equal, with either sign."""
+    terms = (term for check in graph.checks for term in graph.producers[check].subexpressions())
+    tests = (term.arguments for term in terms if isinstance(term, Apply) and term.function == "eq")
+    found = {size for size, other in (map(as_size, pair) for pair in tests) if other == 0}
+    return {x for size in found if isinstance(size, Dim) for x in (size, -size) if isinstance(x, Dim)}
+
+
+def _is_multiple(size: Dim, one: Symbol, other: Symbol) -> bool:
+    """Of the difference of two ranges, as when a reshape compares its numbers of elements."""
+    factors = (
+        [(tuple(x for x in term if x is not own), n) for term, n in size.terms if own in term]
+        for own in (one, other)
+    )
+    first, second = map(dict, factors)
+    return 2 * len(first) == len(size.terms) and first == {term: -n for term, n in second.items()}
+
+
+def _equal_ranges(graph: Graph, links: Links) -> Iterator[tuple[str, RangeSum]]:
+    """The state's ranges that the graph checks against others, as it does where axes have no names."""
+    held = held_ranges(graph, links)
+    # The first of a group stands for all, and is an input's if any is.
+    groups = {x: [x] for x in sorted(graph.ranges, key=lambda symbol: symbol in held)}
+    for size in _differences(graph):
+        for one, other in combinations([x for x in groups if x in size.symbols], 2):
+            if (
+                other in held
+                and (one.low, one.high) == (other.low, other.high)
+                and _is_multiple(size, one, other)
+            ):
+                joined = [x for x in groups if x in (*groups[one], *groups[other])]
+                groups |= dict.fromkeys(joined, joined)
+    for symbol in held:
+        if (first := groups[symbol][0]) is not symbol and (found := _as_sum(sz.of_symbol(first))):
+            yield symbol.name, found
+
+
 def _compared_sums(graph: Graph, model: Source, links: Links) -> Iterator[tuple[str, RangeSum]]:
     """The ranges of masks that the graph goes on to check against the state's next length."""
-    differences = {x.dim for check in graph.checks for x in graph.producers[check].inputs}
+    checked = _differences(graph)
     of_state = sz.symbols_of(
         size for name in links if name in graph.inputs for size in graph.inputs[name].sizes
     )
     for later in dict.fromkeys(growth.next for growth in _growths(graph, model, links)):
         for symbol in graph.ranges:
-            difference = sz.of_symbol(symbol) - later
             is_free = symbol not in of_state and symbol not in sz.symbols_of([later])
-            if is_free and {difference, -difference} & differences and (found := _as_sum(later)):
+            if is_free and sz.of_symbol(symbol) - later in checked and (found := _as_sum(later)):
                 yield symbol.name, found
+                return
