@@ -8,9 +8,10 @@ import pytest
 from cldnnc import reference
 from cldnnc.frontends.lowering.linear import block_matmul
 from cldnnc.goldens.self_test import Sample, given_test
+from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.blocks import blocks_of
-from cldnnc.ir.expr import Tensor
+from cldnnc.ir.expr import Expr, Tensor
 from cldnnrt.compare import mismatch
 from tests.support.blocks import seeded_blocks
 from tests.support.graphs import random_inputs
@@ -69,3 +70,17 @@ def test_no_false_alarms(rows, outputs, layers):
 def test_faults_are_found(fault):
     graph, inputs = chain(0, 5, 96, 2)
     assert not passes(graph, given_test(graph, Sample(inputs), "native"), lambda x: fault(rounded(x, 32)))
+
+
+def test_a_network_that_amplifies_the_rounding_is_probed_early():
+    net = Net()
+    x, sums = net.image(3, 96), []
+    for _ in range(12):
+        product = block_matmul(net, x, seeded_blocks(net.rng, 96, 96)[0], 96, may_round=True)
+        wave = net.elementwise(lambda value: 2 * fn.apply("tanh", 3 * value), product)
+        sums.append(x := net.elementwise(Expr.__add__, x, wave))
+    graph = net.done(x)
+    test = given_test(graph, Sample(random_inputs(graph)), "native")
+    ((tensor, probe),) = test.probes.items()
+    assert tensor in sums[:4]
+    assert probe.atol < test.outputs["y0"].atol / 4

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cldnnc.frontends.sizing import TOO_LONG
+from cldnnc.goldens.block_products import residual_sums
 from cldnnc.goldens.ties import Ties
 from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import Trials, reads
@@ -19,6 +20,7 @@ from cldnnc.reference.control import changed_by
 from cldnnc.reference.expressions import Values
 
 _MOST_PROBES = 4
+_WIDE_TOLERANCE = 0.25  # of the median magnitude
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Reading(Reference):
 @dataclass(frozen=True)
 class Findings:
     outputs: dict[str, Reading]
-    probes: dict[Tensor, Reading]  # what comes before the ties that leave an output mostly in doubt
+    probes: dict[Tensor, Reading]  # what comes before the ties or the noise that leave an output in doubt
     faults: list[str]  # the messages of the checks that the sample fails
     peaks: dict[str, float]  # the largest magnitude of each tensor that f16 cannot hold, by name
 
@@ -56,6 +58,8 @@ def run_sample(
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     # For when a length is lost otherwise than by a tie.
     before_lengths: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES // 2)
+    # A deep network amplifies the rounding of int8 activations until only its first layers prove much.
+    residuals, before_noise = residual_sums(graph), dict[Tensor, Reading]()
     peaks: dict[str, float] = {}
 
     def measure(tensor: Tensor) -> None:
@@ -94,6 +98,14 @@ def run_sample(
             ):
                 kept.append((tensor, trials.exact[tensor], trials.spread(tensor)))
 
+    def keep_if_tight(tensor: Tensor) -> None:
+        own = reading(np.array(trials.exact[tensor], order="C"), trials.spread(tensor), np.asarray(False))
+        if _is_wide(own):
+            residuals.clear()
+        if residuals or not before_noise:
+            before_noise.clear()
+            before_noise[tensor] = own
+
     for tensor in graph.inputs.values():
         measure(tensor)
     for node in trials.steps(is_wanted):
@@ -102,6 +114,8 @@ def run_sample(
             keep_sources(node, before_ties)
         elif graph.lengths and ties.decides(node):
             keep_sources(node, before_lengths)
+        if node.output in residuals and node.output not in ties.doubtful and trials.exact[node.output].size:
+            keep_if_tight(node.output)
 
     failed = [graph.producers[x] for x in graph.checks if x not in trials.omitted and trials.exact[x]]
     lost = trials.omitted | ties.open_lengths | _undefined_after(failed, graph)
@@ -122,7 +136,14 @@ def run_sample(
         for tensor, values, spread in sound[0] or sound[1]
         if is_short and tensor not in graph.results
     }
+    if before_noise and any(map(_is_wide, readings.values())):
+        probes |= {x: item for x, item in before_noise.items() if x not in lost and x not in graph.results}
     return Findings(readings, probes, [x.op.message for x in failed if isinstance(x.op, ops.Check)], peaks)
+
+
+def _is_wide(reading: Reading) -> bool:
+    values = reading.values
+    return bool(values.size and reading.atol > _WIDE_TOLERANCE * np.median(np.abs(values.astype(np.float32))))
 
 
 def _undefined_after(failed: list[Node], graph: Graph) -> set[Tensor]:
