@@ -35,12 +35,10 @@ def residual_sums(graph: Graph) -> set[Tensor]:
     return found
 
 
-def summed(
-    node: Node, weights: BlockWeights, runs: Sequence[Values], rng: np.random.Generator, noise: float
-) -> list[Node]:
+def summed(node: Node, weights: BlockWeights, runs: Sequence[Values], rng: np.random.Generator) -> list[Node]:
     """For each run, a map that does what is left of the node.
 
-    Where a kernel may round, all runs but the first get `noise` times the error that this makes.
+    Where a kernel may round, all runs but the first get errors such as that makes.
     """
     op = node.op
     assert isinstance(op, ops.MatMul)
@@ -51,7 +49,7 @@ def summed(
     with np.errstate(all="ignore"):
         lefts = np.stack([evaluate_operand(op.left, values, shape) for values in runs])
         if op.may_round:
-            lefts[1:] += noise * _rounding_errors(lefts[1:], weights.block, rng)
+            lefts[1:] += _rounding_errors(lefts[1:], weights.block, rng)
         sums = block_product(lefts, weights, columns)
 
     def finishing(values: Array) -> Node:

@@ -34,8 +34,8 @@ _WINOGRAD_ERROR = 0.6  # in units of the last bit that is kept
 # 19 bits are so much coarser than a device that one trial will do.
 _FEWEST_NARROW_TRIALS, _MOST_TRIALS = 2, 8
 _FEWEST_READINGS = 8  # of one output's elements over all trials, since a few may be close by chance
-# Where activations are rounded to int8: the fewest trials, and a tolerance over the largest error in them.
-_INT8_TRIALS, _INT8_MARGIN, _MANY_READINGS = 4, 3.0, 64
+# The trials round int8 activations no more coarsely than a device, and all of an output may err together.
+_INT8_SAFETY = 5
 _THREADED_ELEMENTS = 1 << 17
 _TRIAL_ELEMENTS = 1 << 24  # that all trials together may compute, beyond the fewest
 _NODE_ELEMENTS = 1 << 14  # take as long as setting out on a node does
@@ -63,7 +63,7 @@ class Trials:
         `noisy_inputs` are what the trials of an earlier run made of the state that it left.
         """
         self._graph, bits = graph, _BITS[coarsest_of(precision)]
-        self._most_repeats = most_repeats
+        self._most_repeats, self._rounds_activations = most_repeats, rounds_activations(graph)
         self.rng = np.random.default_rng(0)
         self.sizes = dict(sizes or {})  # and each length once it is computed
         if graph.ranges and not sizes:
@@ -113,13 +113,7 @@ class Trials:
     @property
     def safety(self) -> float:
         """By what to multiply a spread. Few trials may all be close by chance."""
-        return 3 if len(self.noisy) > 3 else 6
-
-    @property
-    def _int8_noise(self) -> float:
-        """In units of a kernel's own error, which is so large that the usual margin would hide faults."""
-        fewest = min((math.prod(self.shape(x)) for x in self._graph.outputs.values()), default=0)
-        return (_INT8_MARGIN if fewest >= _MANY_READINGS else 2 * _INT8_MARGIN) / self.safety
+        return _INT8_SAFETY if self._rounds_activations else 3 if len(self.noisy) > 3 else 6
 
     def spread(self, tensor: Tensor) -> Array:
         """How far each element is from `exact` in the worst trial. Infinite where only one is finite."""
@@ -161,7 +155,7 @@ class Trials:
         numbers = range(len(self.noisy) if output in self.inexact and output not in self.abandoned else 0)
         own = [node] * (1 + len(numbers))  # the exact run's, and each trial's
         if weights := blocks_of(node.op):
-            own = summed(node, weights, [self.exact, *map(sources, numbers)], self.rng, self._int8_noise)
+            own = summed(node, weights, [self.exact, *map(sources, numbers)], self.rng)
         is_heavy = not node.is_view and elements(node, self.sizes) >= _THREADED_ELEMENTS
         pending = in_threads(threads, run, numbers) if is_heavy else map(run, numbers)
         self.exact[output] = evaluate_node(own[0], self.exact)
@@ -240,7 +234,7 @@ def _trial_count(graph: Graph, bits: int, sizes: Values) -> int:
     counts = [math.prod(actual(output.sizes, sizes)) for output in graph.outputs.values()]
     needed = [ceil_div(_FEWEST_READINGS, count) for count in counts if count]
     fewest = 1 if bits == _BITS[DType.f32] else _FEWEST_NARROW_TRIALS
-    needed += [_INT8_TRIALS] * rounds_activations(graph)
+    needed += [_MOST_TRIALS] * rounds_activations(graph)
     return min(max(affordable, fewest, *needed), _MOST_TRIALS)
 
 
