@@ -14,7 +14,15 @@ from cldnnc.ir.blocks import blocks_of, holds_codes
 from cldnnc.ir.verify import verify
 from cldnnc.passes.quantization.scales import in_blocks
 from cldnnc.reference.blocks import decoded
-from tests.frontends.onnx.models import in_onnx_runtime, ints, lowered, normal, parse, relative_error
+from tests.frontends.onnx.models import (
+    in_numpy,
+    in_onnx_runtime,
+    ints,
+    lowered,
+    normal,
+    parse,
+    relative_error,
+)
 
 ERRORS = {"int4": 0.12, "int8": 0.01}
 X = {"x": normal(5, 70)}
@@ -69,6 +77,7 @@ def test_every_column_keeps_its_precision_and_its_zeros(bits, size, scales):
         ("t = Transpose(x) y = MatMul(w, t)", (40, 70)),
         ("v = Concat<axis=1>(w, w) y = MatMul(x, v)", (70, 20)),
         ("h = Cast<to=10>(x) v = Cast<to=10>(w) p = MatMul(h, v) y = Cast<to=1>(p)", (70, 40)),
+        ("h = Cast<to=16>(x) v = Cast<to=16>(w) p = MatMul(h, v) y = Cast<to=1>(p)", (70, 40)),
     ],
 )
 def test_products(weights, body, shape):
@@ -77,7 +86,7 @@ def test_products(weights, body, shape):
     (op,) = (node.op for node in graph.nodes if isinstance(node.op, ops.MatMul))
     assert blocks_of(op).bits == int(weights[3:])
     assert not op.may_round
-    assert 0 < relative_error(reference.run(graph, X)["y"], in_onnx_runtime(model, X)["y"]) < ERRORS[weights]
+    assert 0 < relative_error(reference.run(graph, X)["y"], in_numpy(model, X)["y"]) < ERRORS[weights]
 
 
 def language_model(tail="y = Identity(logits)"):
@@ -163,6 +172,23 @@ def test_convolutions_take_bytes_but_for_the_first_and_the_depthwise(target):
     feeds = {"x": normal(1, 16, 9, 9)}
     with cldnnrt.load(cldnnc.compile(model, target, weights="int4").to_bytes()) as loaded:
         assert relative_error(loaded.run(feeds)["y"], in_onnx_runtime(model, feeds)["y"]) < ERRORS["int8"]
+
+
+def test_weights_inside_a_loop_with_rows_that_vary(target):
+    model = parse(
+        """g (float[n, 64] x) => (y) {
+            y = Loop(count, , x)<body = step (int64 i, bool go, float[n, 64] h) => (bool on, next) {
+                on = Identity(go)
+                product = MatMul(h, w)
+                next = Tanh(product)
+            }>
+        }""",
+        count=np.int64(3),
+        w=normal(64, 64) / 8,
+    )
+    feeds, bundle = {"x": normal(3, 64)}, cldnnc.compile(model, target, dims={"n": "1..9"}, weights="int4")
+    with cldnnrt.load(bundle) as loaded:
+        assert 0.02 < relative_error(loaded.run(feeds)["y"], in_onnx_runtime(model, feeds)["y"]) < 0.2
 
 
 def test_a_topology():

@@ -182,7 +182,8 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
         or len(whole) != starts[-1]
         or places(views(whole)) != places(arrays)
     ):
-        whole = np.concatenate(arrays)
+        is_mixed = any(part.dtype is not parts[0].dtype for part in parts)
+        whole = np.concatenate([x.astype(np.float32) for x in arrays] if is_mixed else arrays)
     for part, view in zip(parts, views(whole), strict=True):
         if part.dtype.numpy == view.dtype:
             part.data = view

@@ -8,7 +8,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.blocks import BlockWeights, holds_codes
-from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.dtypes import Array, DType, for_outside
 from cldnnc.ir.expr import Expr, Load, Tensor
 from cldnnc.ir.graph import Graph, Node
 
@@ -41,7 +41,7 @@ def weights_of_codes(
     """From signed or unsigned `codes[column, term]`. Without `zeros`, the code 0 stands for 0."""
     offset = np.uint8(1 << bits - 1 if codes.dtype == np.int8 else 0)
     zeros = np.zeros(scales.shape, np.uint8) if zeros is None else zeros
-    if zeros.dtype.kind != "f":
+    if zeros.itemsize == 1:
         zeros = zeros.view(np.uint8) + offset
     blocks = ceil_div(codes.shape[1], block)
     whole = np.zeros((len(codes), blocks * block), np.uint8)
@@ -73,8 +73,8 @@ def read_blocks_directly(graph: Graph) -> Graph:
 def _narrowest(scales: Array) -> Array:
     """Scales that come from 16-bit weights often fit f16 exactly, which saves a tenth of the bytes."""
     with np.errstate(all="ignore"):
-        halves = scales.astype(np.float16)
-    return halves if np.array_equal(halves, scales) else scales
+        halves = (wide := for_outside(scales)).astype(np.float16)
+    return halves if np.array_equal(halves, wide) else scales
 
 
 def _needed(zeros: Array | None, bits: int) -> Array | None:

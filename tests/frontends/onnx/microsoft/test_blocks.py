@@ -11,6 +11,7 @@ from cldnnc.backend.pipeline import optimise
 from cldnnc.backend.targets import TARGETS
 from cldnnc.ir import ops
 from cldnnc.ir.blocks import BlockWeights
+from cldnnc.ir.dtypes import DType
 from tests.frontends.onnx.microsoft.nodes import contrib_node
 from tests.frontends.onnx.models import (
     check,
@@ -64,6 +65,19 @@ def test_a_product_stays_packed(bits, zeros, depth, columns, block):
 def test_float_zero_points_and_halves():
     check(*product(zeros="float"), 3e-5)
     check(*product(zeros="float", dtype=np.float16), 1e-2)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(64, dtype=np.int32) % 4])
+def test_bf16(groups):
+    model, feeds = product(64, zeros="float", groups=groups, dtype=DType.bf16.numpy)
+    expected = in_onnx_runtime(*product(64, zeros="float", groups=groups))["out0"]
+    assert relative_error(in_numpy(model, feeds)["out0"], expected) < 0.02
+
+
+def test_empty_weights_give_the_bias():
+    inputs = [normal(3, 32), np.zeros((0, 2, 8), np.uint8), normal(0), None, None, normal(5)]
+    model, feeds = contrib_node("MatMulNBits", inputs, K=32, N=5, block_size=16)
+    np.testing.assert_array_equal(in_numpy(model, feeds)["out0"], np.tile(normal(5), (3, 1)))
 
 
 @pytest.mark.parametrize("zeros", [None, "packed", "float"])

@@ -101,6 +101,8 @@ def matmul_n_bits(
     bias: Tensor | None = None,
 ) -> Tensor:
     builder, depth, columns = call.builder, call["K"], call["N"]
+    if x.dtype is DType.f64:
+        raise ShapeError("its input cannot be f64")
     if min(depth, columns) < 1:
         raise ShapeError(f"K and N must be positive, not {depth} and {columns}")
     cause = f"the last axis of its input must have the size K={depth}, but the shape is {list(x.sizes)}"
