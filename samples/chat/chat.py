@@ -73,6 +73,7 @@ def build(bundle: Path, context: int, weights: str) -> None:
             state={"present.*": "past_key_values.*"},  # the cache stays on the device, and grows there
             last=["logits"],
             weights=None if weights == "f32" else weights,
+            activations=None if weights == "f32" else "int8",
         ).save(bundle)
 
 

@@ -6,7 +6,7 @@ import pytest
 import cldnnrt
 from tests.frontends import ranged
 from tests.frontends.onnx.microsoft.nodes import check_sizes, contrib_node
-from tests.frontends.onnx.models import in_onnx_runtime, lowered, normal, refusal
+from tests.frontends.onnx.models import in_numpy, in_onnx_runtime, lowered, normal, refusal
 
 X = normal(2, 3, 8)
 
@@ -123,3 +123,17 @@ def test_embeddings(left_out):
     check_sizes(model, feeds)
     with pytest.raises(cldnnrt.InputError, match=r"an index outside 0\.\.10"):
         ranged.in_numpy(lowered(model)).run({**feeds, "in0": feeds["in0"] - 11})
+
+
+@pytest.mark.parametrize(
+    ("bidirectional", "buckets"),
+    [(1, [3, 3, 3, 3, 2, 2, 2, 2, 1, 0, 5, 6, 6, 6]), (0, [6, 6, 5, 5, 4, 4, 3, 2, 1, 0, 0, 0, 0, 0])],
+)
+def test_relative_position_bias(bidirectional, buckets):
+    """The buckets are those that T5 gives keys 0 to 13 for the query at 9."""
+    table = normal(3, 8)
+    inputs = [table.reshape(8, 3), np.int64(10), np.int64(14)]
+    model, _ = contrib_node(
+        "RelativePositionBias", inputs, (), max_distance=16, is_bidirectional=bidirectional
+    )
+    np.testing.assert_array_equal(in_numpy(model, {})["out0"][0, :, 9], table[:, buckets])

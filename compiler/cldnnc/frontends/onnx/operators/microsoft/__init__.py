@@ -8,6 +8,7 @@ from cldnnc.frontends.onnx.operators.microsoft import (  # noqa: F401
     embedding,
     grouped_attention,
     normalization,
+    position_bias,
     products,
     static_quantization,
 )
