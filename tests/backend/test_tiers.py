@@ -6,6 +6,7 @@ import pytest
 import cldnnc
 from cldnnrt import container
 from cldnnrt.inputs import select
+from tests.frontends.onnx.models import parse
 from tests.support.transformers import transformer
 
 WIDE = {"b": "1..16", "n": "1..128"}
@@ -50,3 +51,9 @@ def test_a_size_takes_the_least_tier_that_is_tuned_for_no_less(wide, shape):
 @pytest.mark.parametrize(("target", "dims"), [("nvidia-sm90", {"b": 1, "n": "5..8"}), ("generic", WIDE)])
 def test_one_plan_where_more_would_gain_nothing(target, dims):
     assert len(contents(target, dims).plans) == 1
+
+
+def test_a_model_with_nothing_to_compute_has_one_tier():
+    model = parse("g (float[n] x) => (int64[0] y) { y = Shape<start = 1, end = 0>(x) }")
+    bundle = cldnnc.compile(model, "nvidia-sm90", dims={"n": "1..64"}, golden="none")
+    assert len(container.Container(bundle.to_bytes()).contents.plans) == 1

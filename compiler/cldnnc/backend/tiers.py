@@ -63,7 +63,7 @@ def choose_tiers(laid_out: LaidOut) -> list[Tier]:
     """The graph's own typical sizes come first."""
     ranges, context = _tiered(laid_out), laid_out.context
     tiers = [tuple(symbol.typical for symbol in ranges)]
-    if not (ranges and context.target.matrix_instruction and context.options.optimize):
+    if not (ranges and laid_out.nodes and context.target.matrix_instruction and context.options.optimize):
         return tiers
     samples, model = _samples(ranges), _TimeModel(laid_out)
     best = {sample: model.seconds(sample, sample) for sample in samples}
