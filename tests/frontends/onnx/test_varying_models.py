@@ -108,6 +108,33 @@ def test_kokoro():
         # Sines of phases of up to 1e5, in f32.
         assert_close(results, {excitation: expected.pop(excitation)}, 2e-2)
         assert_close(results, expected, 1e-3)
+    assert_sounds_alike(model, onnx.load(path))
+
+
+def assert_sounds_alike(model, source):
+    """The whole waveform's spectrogram is about as near to ONNX Runtime's as that stays to itself.
+
+    ONNX Runtime leaves noise of either sign in the two imaginary parts that are 0, which turns a phase of pi
+    into -pi. Here they are made positive.
+    """
+    nodes = source.graph.node
+    (at,) = (at for at, node in enumerate(nodes) if node.op_type == "STFT")
+    spectra, nodes[at].output[0] = nodes[at].output[0], "noisy"
+    is_zero = np.zeros((11, 2), bool)
+    is_zero[[0, -1], 1] = True
+    source.graph.initializer.append(onnx.numpy_helper.from_array(is_zero, "is_zero"))
+    nodes.insert(at + 1, onnx.helper.make_node("Abs", ["noisy"], ["positive"]))
+    nodes.insert(at + 2, onnx.helper.make_node("Where", ["is_zero", "positive", "noisy"], [spectra]))
+
+    def spectrogram(results):
+        frames = np.lib.stride_tricks.sliding_window_view(results["waveform"][0], 1024)[::256]
+        return np.log(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-3)
+
+    phonemes = [0, 50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 0]
+    feeds = {"input_ids": np.array([phonemes]), "style": normal(1, 256) / 1000, "speed": np.float32([1])}
+    nudged = feeds | {"style": np.nextafter(feeds["style"], np.float32(1))}
+    theirs, again = (spectrogram(in_onnx_runtime(source, x)) for x in (feeds, nudged))
+    assert np.abs(spectrogram(model.run(feeds)) - theirs).mean() < 1.4 * np.abs(again - theirs).mean()
 
 
 @pytest.mark.parametrize("name", ["ssdlite", "faster_rcnn", "mask_rcnn"])
