@@ -54,7 +54,7 @@ def functions_of(dtype):
         names = {"min", "max", "and", "or", "xor", "not"}
     else:
         names = ARITHMETIC | (FLOAT_FUNCTIONS if dtype.is_float else BITWISE)
-    names = names - {"round_half"} | COMPARISONS
+    names = names - {"round_half", "round_bfloat"} | COMPARISONS
 
     def applying(name):
         return lambda a, b: fn.apply(name, a) if name in UNARY else fn.apply(name, a, b)

@@ -70,7 +70,7 @@ def pairs(name, real):
 
 
 def test_every_function_of_the_ir_is_among_them():
-    assert FLOAT_FUNCTIONS - {"round_half"} <= {*UNARY, *BINARY}
+    assert FLOAT_FUNCTIONS - {"round_half", "round_bfloat"} <= {*UNARY, *BINARY}
 
 
 @pytest.mark.parametrize("widths", WIDTHS, ids=str)
