@@ -114,7 +114,7 @@ def test_functions(dtype, target):
         outputs[kind] = table(net, list(functions.values()), a, b, dtype)
     graph = net.finish(outputs)
     widths = sorted(launch.parameters["width"] for launch in plan_of(graph, target, optimize=False).launches)
-    assert widths[0] == 1 < widths[1]
+    assert widths.count(1) == len(widths) / 2 >= 1  # bf16 takes several launches for each table
     assert_rows_match(graph, target, inputs, list(functions))
 
 
