@@ -41,7 +41,7 @@ class CarriedState:
         self.has_sides = any(each.sides > 1 for each in plan.carried.values())
         self.side = 0
         self.is_initial = True
-        self.is_frozen = False  # for timing one step many times
+        self.is_frozen = False  # then none of the caller's runs counts, so that a tool can repeat a step
 
     def reset(self) -> None:
         """A cache that starts empty is not touched."""
@@ -57,9 +57,8 @@ class CarriedState:
 
     def advance(self, plan: Plan, extents: Sequence[int]) -> None:
         """Makes a run that has succeeded count."""
-        if not self.is_frozen:
-            self.sizes, self.side = sizes_after(plan, extents), self.side ^ self.has_sides
-            self.is_initial = False
+        self.sizes, self.side = sizes_after(plan, extents), self.side ^ self.has_sides
+        self.is_initial = False
 
     def get(self) -> Arrays:
         return {name: _widened(array, self._tensors[name]) for name, array in self._read().items()}

@@ -84,7 +84,7 @@ class Run:
 
     def count(self) -> None:
         """Makes the state that it has left the model's, once it has succeeded."""
-        if self.plan.carried:
+        if self.plan.carried and not self.instance.carried.is_frozen:
             self.instance.advance(self.plan, self.extents)
 
     def launch(self, deadline: float | None = None, out: Arrays | None = None) -> None:

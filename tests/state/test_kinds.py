@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,29 @@ def test_caches_that_are_stacked_transposed_cast_or_returned():
         x = {"x": normal(count, 4).astype(np.float16).astype(np.float32)}
         assert_same(model.run(x), peer.run(x) | {"present_turned": peer.state["past_turned"]})
         assert_same(model.get_state(), peer.state)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_updates_that_are_inputs_constants_scalars_or_other_states(optimize):
+    source = parse(
+        """g (float[n, 4] x, float[k, 4] past_tail, float[j, 4] past_chunk, float past_a, float past_b,
+              bool[1] past_begun, float[m, 4] past_all)
+            => (float y, float[?, 4] present_tail, float[n, 4] present_chunk, float present_a,
+                float present_b, bool[1] present_begun, float[?, 4] present_all) {
+            joined = Concat<axis=0>(past_tail, x, x)  present_tail = Slice(joined, start, end)
+            present_chunk = Identity(x)  present_begun = Constant<value = bool[1] {1}>()
+            present_all = Concat<axis=0>(past_all, x)  rows = Concat<axis=0>(joined, past_chunk, present_all)
+            present_a = ReduceSum<keepdims=0>(rows)  present_b = Identity(past_a)
+            chosen = Where(past_begun, past_b, present_a)  y = Squeeze(chosen)
+        }""",
+        start=ints(-2), end=ints(99),
+    )  # fmt: skip
+    dims = {"n": "1..4", "k": "0..2", "j": "0..4", "m": "0..11"}
+    model = loaded(source, dims=dims, state={"present_*": "past_*"}, optimize=optimize)
+    assert debug.current_plan(model).found_extents is None
+    peer = ByHand(source, model.get_state())
+    for count in (3, 1, 4, 2):
+        peer.check(model, {"x": normal(count, 4)})
 
 
 def test_a_length_that_the_data_decides_and_a_recurrent_layer():
@@ -158,3 +182,23 @@ def test_a_step_is_one_launch_on_nvidia():
     peer = ByHand(decoder(), empty_cache())
     for past in range(3):
         peer.check(model, tokens(1, past), 1e-2)
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's count of pages")
+def test_a_large_cache_takes_its_memory_after_the_first_result_and_then_no_more(on_a_cpu):
+    source = parse(
+        """g (float[8, 1, 1024] x, float[8, m, 1024] past) => (float y, float[8, ?, 1024] present) {
+            present = Concat<axis=1>(past, x)  y = ReduceMax<keepdims=0>(x)
+        }"""
+    )
+    data = cldnnc.compile(source, dims={"m": "0..4095"}, state={"present": "past"}).to_bytes()
+
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+    before, model, x, sizes = resident(), cldnnrt.load(data), {"x": normal(8, 1, 1024)}, []
+    for runs in (1, 1, 1000):
+        for _ in range(runs):
+            model.run(x)
+        sizes.append(resident() - before)
+    assert sizes[0] < 32 < 100 < sizes[1] > sizes[2] - 8

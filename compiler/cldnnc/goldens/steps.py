@@ -52,7 +52,7 @@ class SteppedModel:
 
     def after(self, test: SelfTest) -> Held | None:
         """The state that a test of `by_hand` leaves, unless a sound device could hold another."""
-        if not test.readings or not (test.outputs or test.probes):
+        if not test.outputs:  # then it may not be stored, and none could continue it
             return None
         values, inputs = size_values(self.by_hand, test.sizes), self.by_hand.inputs
         held = {

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from cldnnc.ir import ops
 from cldnnc.ir.carried import Append
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Tensor
-from cldnnc.ir.graph import Graph, State, copy_node
+from cldnnc.ir.graph import Graph, Node, State, copy_node
 from cldnnc.passes.fragility import find_fragility
 
 _HEADS_RANK = 4  # of a cache that is only read: batch, heads, positions and features
@@ -61,7 +62,7 @@ def narrow_caches(graph: Graph) -> Graph:
                 # New rows that nothing else reads are then stored by the kernel that computes them.
                 for rows in graph.producers[whole].inputs:
                     is_private = rows not in graph.pinned and len(graph.readers[rows]) == 1
-                    if is_private and rows in graph.producers and rows.dtype is DType.f32:
+                    if is_private and _stores_any_type(graph.producers.get(rows)) and rows.dtype is DType.f32:
                         narrow(rows, dtype)
     if not narrowed:
         return graph
@@ -71,6 +72,10 @@ def narrow_caches(graph: Graph) -> Graph:
     nodes += [replace(copy_node(new, note), output=old) for old, new in narrowed.items() if old in results]
     states = tuple(replace(state, tensor=narrowed.get(state.tensor, state.tensor)) for state in graph.states)
     return replace(graph, nodes=tuple(nodes), states=states)
+
+
+def _stores_any_type(node: Node | None) -> bool:
+    return node is not None and not isinstance(node.op, ops.Custom | ops.Scatter)
 
 
 def _appends(graph: Graph) -> dict[Tensor, list[Tensor]]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.source import Range, Source, Specialization
-from cldnnc.frontends.state.dimensions import derived_dimensions, lower_by_hand
+from cldnnc.frontends.state.dimensions import declared_sums, derived_dimensions, lower_by_hand
 from cldnnc.frontends.state.links import Links, find_links
 
 _PATTERNS = (
@@ -21,6 +21,7 @@ _PATTERNS = (
 _STATE_NAME = re.compile(r"past|cache|(?<!hidden_)state|memory|^[hc](_?0|_in)?$", re.IGNORECASE)
 _BRANCH = "use_cache_branch"  # of Optimum's merged decoders
 _PAST, _TOKENS, _ENCODED = Range(0, 511, 256), Range(1, 128, 64), Range(1, 2048, 1024)
+_TOTAL = Range(1, 512, 256)
 _HEAD_SIZES = (64, 128, 256, 96, 80, 32, 48, 112, 160, 192, 72, 40, 24, 16, 8, 4)
 
 
@@ -28,6 +29,8 @@ def state_advice(model: Source, spec: Specialization) -> str | None:
     if not (patterns := _likely_patterns(model)):
         return None
     links = find_links(patterns, model)
+    if links.keys() & spec.constants.keys():
+        return None
     flags = [("--state", fed if own == fed else f"{own}={fed}") for own, fed in patterns.items()]
     if _BRANCH in model.input_shapes and _BRANCH not in spec.constants:
         flags.append(("--const", f"{_BRANCH}=true"))
@@ -37,7 +40,11 @@ def state_advice(model: Source, spec: Specialization) -> str | None:
     lengths = dict.fromkeys([*_growing_dimensions(model, links), *derived])
     stale = [name for name in lengths if isinstance(spec.dims.get(name), int)]
     spec = replace(spec, dims={name: size for name, size in given.items() if name not in stale})
-    flags += [("--dim", f"{name}={size}") for name, size in _open_dimensions(model, spec, links).items()]
+    added = _open_dimensions(model, spec, links)
+    with suppress(CompileError):  # a window's mask, say, does not follow from its length
+        known = {**spec.dims, **declared_sums(model, replace(spec, dims={**spec.dims, **added}), links)}
+        added |= {name: _TOTAL for name in derived if name not in known}
+    flags += [("--dim", f"{name}={size}") for name, size in added.items()]
     line = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags)
     instead = f"drop the sizes given for {' and '.join(map(repr, stale))}, and add" if stale else "add"
     name, output = next(item for item in links.items() if item[0] != item[1])
@@ -80,7 +87,7 @@ def _growing_dimensions(model: Source, links: Links) -> Iterator[str]:
                 yield size
 
 
-def _open_dimensions(model: Source, spec: Specialization, links: Links) -> Mapping[str, int | Range]:
+def _open_dimensions(model: Source, spec: Specialization, links: Links) -> dict[str, int | Range]:
     shapes = {x: shape or () for x, shape in model.input_shapes.items() if x not in spec.constants}
     growing, known = set(_growing_dimensions(model, links)), {*spec.dims, *derived_dimensions(model, links)}
     passed = {size for name, shape in shapes.items() if name not in links for size in shape}

@@ -37,7 +37,7 @@ def lower_by_hand(model: Source, spec: Specialization, links: Links) -> Graph:
         )
     spec = spec.with_implied_dims(model.input_shapes)
     limits = {name: size.high for name, size in spec.dims.items() if isinstance(size, Range)}
-    sums = _declared_sums(model, spec, links)
+    sums = declared_sums(model, spec, links)
     graph = model.lower(_with_sums(spec, sums))
     # Each round leaves fewer ranges.
     while compared := dict(_equal_ranges(graph, links)) or dict(_compared_sums(graph, model, links)):
@@ -91,7 +91,7 @@ def held_ranges(graph: Graph, links: Links) -> list[Symbol]:
     return [symbol for symbol in graph.ranges if sz.of_symbol(symbol) not in passed]
 
 
-def _declared_sums(model: Source, spec: Specialization, links: Links) -> dict[str, RangeSum]:
+def declared_sums(model: Source, spec: Specialization, links: Links) -> dict[str, RangeSum]:
     """By what the model's names say, and by what its first layer does to the state."""
     of_inputs = {size for shape in model.input_shapes.values() for size in shape or ()}
     names = [*derived_dimensions(model, links), *(name for name in spec.dims if name not in of_inputs)]
@@ -104,7 +104,8 @@ def _declared_sums(model: Source, spec: Specialization, links: Links) -> dict[st
         parts = _addends(name)
         # Optimum writes `past_sequence_length + 1` however many tokens come.
         own = [x for x in growths if x.declared == name or (x.now.name in parts and parts[-1] == "1")]
-        if not own and (spelled := _spelled(parts, spec)):
+        is_literal = not own or (parts[-1] != "1" and not _as_sum(own[0].next))
+        if is_literal and (spelled := _spelled(parts, spec)):
             sums[name] = spelled
         elif growth := next(iter(own or (() if name in spec.dims else growths)), None):
             is_circular = any(symbol.name == name for symbol in sz.symbols_of([growth.next]))
