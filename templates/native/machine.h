@@ -1,6 +1,7 @@
 /* What the scheduler needs of a processor, and C does not give. */
 typedef unsigned long u64;
-/* With no groups, a kernel whose work varies returns its units and its tiles, 32 bits each, and any other -1. */
+/* With no groups, a kernel whose work varies returns its units and its tiles, 32 bits each, and any other -1.
+   If `first` is then set, it is the address of an Outlook, which a kernel may fill. */
 typedef u64 Kernel(char *const *arguments, u64 first, u64 end, u64 groups);
 
 #if defined(__x86_64__)

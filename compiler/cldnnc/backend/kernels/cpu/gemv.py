@@ -64,6 +64,7 @@ def gemv_kernels(product: Product, context: KernelContext) -> list[Kernel]:
         streams=_STREAMS,
         read_source=builder.reader("source", element, ("row", "block"), product.block),
         weights=builder.start("weights", weights),
+        packed=weights,
         weight_type=weights.dtype,
         epilogue=cpu_epilogue(builder, product, panel.width),
     )
