@@ -20,7 +20,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,7 +34,7 @@ from cldnnrt import devices
 OURS, GENAI, LLAMA = "cldnnc", "onnxruntime-genai", "llama.cpp"
 CONTEXT, LONGEST_PROMPT = 2048, 512
 # Of the logits against onnxruntime-genai's. llama.cpp has quantised the weights by itself.
-TOLERANCES = {OURS: 0.1, LLAMA: 0.5}
+TOLERANCES = {OURS: 0.05, LLAMA: 0.2}
 TEXT = (
     "A compiler translates a program from one language into another. An ahead-of-time compiler does so "
     "before the program runs, and so it may take its time. A language model reads all of its weights for "
@@ -177,17 +177,19 @@ def write_bundle(folder: Path, path: Path) -> None:
     cldnnc.compile(folder / "model.onnx", target.name, dims=dims, state=state, last=["logits"]).save(path)
 
 
-def turn(contestant: Contestant, prompt: list[int], following: list[int]) -> tuple[float, float, Any]:
-    """The seconds of the prompt, the mean of those of the following tokens, and all their logits."""
+def turn(contestant: Contestant, prompt: list[int], following: list[int], logits: Any) -> tuple[float, float]:
+    """The seconds of the prompt, and the mean of those of the following tokens. Fills `logits`."""
     wait_until_idle()
     contestant.reset()
     contestant.feed(prompt[:16])  # wakes the threads
     contestant.reset()
-    start = time.perf_counter()
-    logits = [contestant.feed(prompt)]
-    between = time.perf_counter()
-    logits += [contestant.feed([token]) for token in following]
-    return between - start, (time.perf_counter() - between) / len(following), np.array(logits)
+    seconds = []
+    for step, tokens in enumerate([prompt, *([token] for token in following)]):
+        start = time.perf_counter()
+        latest = contestant.feed(tokens)
+        seconds.append(time.perf_counter() - start)
+        logits[step] = latest
+    return seconds[0], mean(seconds[1:])
 
 
 def first_token_seconds(bundle: Path, prompt: list[int]) -> float:
@@ -202,15 +204,15 @@ def first_token_seconds(bundle: Path, prompt: list[int]) -> float:
 
 
 def memory_growth(ours: Ours, tokens: list[int]) -> tuple[int, int]:
-    """Of the process's mapped and resident bytes, from the second token until all are fed. Linux only."""
+    """Of the process's mapped and resident bytes, from the third token until all are fed. Linux only."""
 
     def used() -> Any:
         return np.array(Path("/proc/self/statm").read_text().split()[:2], int) * mmap.PAGESIZE
 
-    ours.reset()
     ours.feed(tokens[:1])
+    ours.feed(tokens[1:2])
     before = used()
-    for token in tokens[1:]:
+    for token in tokens[2:]:
         ours.feed([token])
     return tuple(used() - before)
 
@@ -242,8 +244,10 @@ def main() -> None:
     contestants = {OURS: ours, GENAI: genai, LLAMA: Llama(quantised, chosen.threads, config["vocab_size"])}
     tokens = genai.tokens_of(TEXT * 16)
     prompt, following = tokens[: chosen.prompt], tokens[chosen.prompt :][: chosen.tokens]
+    logits = {name: np.zeros((1 + len(following), config["vocab_size"]), np.float32) for name in contestants}
     rounds = [
-        {name: turn(x, prompt, following) for name, x in contestants.items()} for _ in range(chosen.rounds)
+        {name: turn(x, prompt, following, logits[name]) for name, x in contestants.items()}
+        for _ in range(chosen.rounds)
     ]
 
     print(f"{devices.best('cpu').name}, {chosen.threads} threads\n")
@@ -259,11 +263,10 @@ def main() -> None:
         ]
         print(f"| {title} | {' | '.join(cells)} |")
     print()
-    expected = rounds[-1][GENAI][2]
+    expected = logits[GENAI]
     for name, tolerance in TOLERANCES.items():
-        logits = rounds[-1][name][2]
-        error = np.linalg.norm(logits - expected) / np.linalg.norm(expected)
-        agreement = np.mean(logits.argmax(1) == expected.argmax(1))
+        error = np.linalg.norm(logits[name] - expected) / np.linalg.norm(expected)
+        agreement = np.mean(logits[name].argmax(1) == expected.argmax(1))
         print(f"- Logits of {name} against {GENAI}'s: error {error:.3f}, {agreement:.0%} same first choices.")
         if not error <= tolerance:
             sys.exit(f"the logits of {name} are wrong")
@@ -275,7 +278,7 @@ def main() -> None:
     print(
         f"- The bundle has {bundle.stat().st_size / 1e6:.1f} MB, and its source {source_bytes / 1e6:.1f} MB."
     )
-    mapped, resident = memory_growth(ours, tokens[:512])
+    mapped, resident = memory_growth(Ours(bundle, chosen.threads), tokens[:512])
     print(f"- Growth over 512 tokens: {mapped / 1e6:.1f} MB mapped, {resident / 1e6:.1f} MB resident.")
 
 

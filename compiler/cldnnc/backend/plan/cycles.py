@@ -20,7 +20,11 @@ def launch_cycles(dispatch: Dispatch, bytes_moved: int, context: KernelContext) 
     for kernel in kernels:
         if kernel.custom_launch:
             cycles.append(0)
-        elif kernel.template == "cpu_few_queries":  # its node's work is that of the most queries
+        # The next three run only at the small end of their node's range.
+        elif kernel.template == "cpu_gemv":
+            weights = (item.tensor for item in kernel.arguments if item.tensor.data is not None)
+            cycles.append(sum(tensor.nbytes for tensor in weights) // _BYTES_PER_CYCLE + 1)
+        elif kernel.template == "cpu_few_queries":
             cycles.append(kernel.most_groups * _PIECE_CYCLES)
         elif kernel.template == "cpu_join_pieces":
             cycles.append(kernel.tiles * _PIECE_CYCLES // 4)
