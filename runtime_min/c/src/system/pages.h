@@ -20,7 +20,7 @@ bool system_allocate_stack(system_pages *pages, size_t size);
 /* A copy of `code` that can be run. It is never writable and executable at once. */
 bool system_allocate_code(system_pages *pages, const void *code, size_t size);
 
-/* For a part of an allocation that is not touched yet. */
+/* For a part of an allocation. To want them also joins the small pages that are in use. */
 void system_use_huge_pages(unsigned char *data, size_t size, bool is_wanted);
 
 void system_release(system_pages *pages);

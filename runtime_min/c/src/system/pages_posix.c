@@ -11,6 +11,7 @@
 #include "system/pages.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
+#define COLLAPSE_ADVICE 25             /* MADV_COLLAPSE, from Linux 6.1 */
 #define GUARD_BYTES ((size_t)64 << 10) /* whole pages on every system */
 
 static bool reserve(system_pages *pages, size_t size, int protection, int flags) {
@@ -74,8 +75,13 @@ void system_use_huge_pages(unsigned char *data, size_t size, bool is_wanted) {
 #ifdef MADV_HUGEPAGE
     size_t before = -(uintptr_t)data % HUGE_PAGE_BYTES;
     if (size <= before) return;
-    madvise(data + before, (size - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
-            is_wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    data += before;
+    size = (size - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    madvise(data, size, is_wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (!is_wanted) return;
+    volatile unsigned char *bytes = data;
+    for (size_t at = 0; at < size; at += HUGE_PAGE_BYTES) bytes[at] = bytes[at]; /* or it passes them over */
+    madvise(data, size, COLLAPSE_ADVICE);
 #else
     (void)data, (void)size, (void)is_wanted;
 #endif
