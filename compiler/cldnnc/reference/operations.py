@@ -71,6 +71,10 @@ def _results(op: ops.Op, shape: Shape, values: Values) -> list[Array]:
             if depth and right.size == depth * shape[-1]:  # one product, instead of one for each of a batch
                 return [(left.reshape(-1, depth) @ right.reshape(depth, -1)).reshape(*left.shape[:-1], -1)]
             return [left @ right]
+        case ops.Gemv():
+            rows = Grid(axes(op.left.shape), values, (), (*shape[:-1], op.left.shape[-1]))
+            _folded(tuple(ops.Fold("add", each.value) for each in op.sums), rows, (len(shape) - 1,))
+            return [rows.full(op.left.value) @ evaluate_operand(right, values) for right in op.rights]
         case ops.Attention():
             return [_attention(op, shape, values)]
         case ops.Concat():
