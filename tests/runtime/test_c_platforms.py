@@ -13,8 +13,16 @@ import pytest
 
 import cldnnc
 import cldnnrt
+from cldnnc.backend.native.images import with_images
+from cldnnc.backend.options import Options
+from cldnnc.backend.targets import TARGETS
+from cldnnc.bundle import writer
+from cldnnc.frontends.lowering.linear import block_matmul
 from tests.runtime import bundles, c_bundles
 from tests.runtime.c_runtime import HERE, SOURCE, build, call, posix_sources, run_example, succeed
+from tests.support.blocks import seeded_blocks
+from tests.support.graphs import planned
+from tests.support.layers import Net
 
 pytestmark = [
     pytest.mark.slow,
@@ -106,6 +114,22 @@ def arm(tmp_path_factory):
 def test_arm(arm, tmp_path, target):
     assert_right(arm, tmp_path, compiled(target))
     assert arm(tmp_path / "model.pkg").stdout.startswith("cpu-neon on aarch64")
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"])  # without and with the dot product
+def test_arm_sums_bytes(arm, tmp_path, cpu):
+    net, target = Net(), TARGETS["cpu-neon"]
+    x, forms = net.image(7, 64), [seeded_blocks(net.rng, 64, 19, bits, 32, bits == 2) for bits in (2, 4, 8)]
+    graph = net.done(*(block_matmul(net, x, weights, 19, True) for weights, _ in forms))
+    (path := tmp_path / "model.pkg").write_bytes(
+        writer.to_bytes(with_images(planned(graph, target, Options()), [target]))
+    )
+    rows = net.rng.integers(-127, 128, (7, 64)).astype(np.float32)
+    rows[:, ::32] = 127  # so that rounding changes nothing
+    program = partial(call, *(cpu if word == "cortex-a53" else word for word in arm.args))
+    results = run_example(program, tmp_path, path, {"x": rows}, list(graph.outputs))
+    for bits, (_, matrix) in zip(results.values(), forms, strict=True):
+        np.testing.assert_allclose(np.frombuffer(bits, np.float32), (rows @ matrix).ravel(), atol=1e-3)
 
 
 def test_each_architecture_refuses_the_others_code(c, arm, save):
