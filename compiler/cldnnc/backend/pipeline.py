@@ -49,6 +49,7 @@ def optimise(graph: Graph, target: Target, options: Options) -> Graph:
         forms_attention=bool(target.matrix_instruction) or target.kind == "cpu",
         narrow=options.narrow_type,
         keep_f32=options.keep_f32,
+        sums_bytes=target.kind == "cpu",
     )
     # A CPU is better off with one loop's weights in its caches at a time.
     return _applied(

@@ -11,11 +11,13 @@ from cldnnc.passes.caches import narrow_caches
 from cldnnc.passes.constants import fold_constants, precompute_terms
 from cldnnc.passes.duplicates import merge_duplicates
 from cldnnc.passes.epilogues import fuse_epilogues
+from cldnnc.passes.integer_products import form_integer_products
 from cldnnc.passes.long_rows import chunk_long_softmax
 from cldnnc.passes.operand_scales import sink_operand_scales
 from cldnnc.passes.pads import fold_pads
 from cldnnc.passes.precision import store_as_half
 from cldnnc.passes.producers import fuse_producers, merge_elementwise, merge_reductions
+from cldnnc.passes.requantization import shorten_requantization
 from cldnnc.passes.siblings import merge_siblings
 from cldnnc.passes.simplify import simplify_arithmetic
 from cldnnc.passes.size_checks import merge_size_checks
@@ -26,11 +28,17 @@ Pass = Callable[[Graph], Graph]
 
 
 def passes_for(
-    *, optimize: bool, forms_attention: bool, narrow: DType | None, keep_f32: Sequence[str]
+    *,
+    optimize: bool,
+    forms_attention: bool,
+    narrow: DType | None,
+    keep_f32: Sequence[str],
+    sums_bytes: bool = False,
 ) -> list[Pass]:
     passes: list[Pass] = [limit_arguments]
     if optimize:
         passes += [
+            *[form_integer_products] * sums_bytes,
             fold_constants,
             simplify_arithmetic,
             inline_views,
@@ -44,6 +52,7 @@ def passes_for(
             merge_reductions,
             chunk_long_softmax,
             partial(fold_into_weights, narrow=narrow),
+            *[shorten_requantization] * sums_bytes,
             precompute_terms,
             merge_siblings,
             merge_size_checks,

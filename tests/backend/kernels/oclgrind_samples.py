@@ -122,6 +122,20 @@ def rounded_blocks(net):
     return net.add(*(linear.block_matmul(net, x, each, 19, True) for each in weights))
 
 
+def byte_products(net):
+    """With weights that must be widened and have a zero point, and with small ones but for a few."""
+    x, zero = net.image(1, 5, 3, 3, dtype=DType.u8), net.constant(np.array(9, np.uint8))
+    filters = net.constant(net.rng.integers(0, 256, (19, 5, 3, 3), np.uint8))
+    window = windows.Window(3, before=1, after=1)
+    small = net.rng.integers(-9, 9, (608, 19), np.int8)
+    small[300:308, 3] = 127
+    sums = linear.matmul(
+        net, net.image(3, 608, name="rows", dtype=DType.u8), net.constant(small), (zero, None)
+    )
+    image = windows.convolution(net, x, filters, [window] * 2, 1, (zero, zero))
+    return views.concat(net, [views.reshape(net, each, (-1,)) for each in (image, sums)], 0)
+
+
 def decoding_step(net):
     keys = net.image(2, net.sizing.range("n", 1, 51, 9), 8, name="key")
     scores = linear.matmul(net, net.image(2, net.sizing.range("m", 1, 2, 1), 8), linear.transposed(net, keys))
@@ -197,6 +211,7 @@ SAMPLES = {
         Sample(wide_rows, "cpu_gemv"),
         Sample(blocks),
         Sample(rounded_blocks),
+        Sample(byte_products),
         Sample(decoding_step, "cpu_few_queries"),
     ],
     "nvidia-sm80": [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cldnnc.backend.codegen.environment import environment, render
 from cldnnc.backend.kernels.cpu.blocks import ROUNDED
+from cldnnc.backend.kernels.cpu.bytes import BYTES
 from cldnnc.backend.native import toolchain
 from cldnnc.backend.native.custom import custom_entry, custom_object
 from cldnnc.backend.native.elf import ObjectFile
@@ -68,7 +69,7 @@ def _instruction_sets(target: Target, targets: Sequence[Target]) -> tuple[Instru
 
 
 def _with_dot_features(sets: Sequence[InstructionSet], plan: Plan) -> Iterator[InstructionSet]:
-    sums_bytes = any(launch.template == ROUNDED for launch in plan.launches)
+    sums_bytes = any(launch.template in (ROUNDED, BYTES) for launch in plan.launches)
     for each in sets:
         if sums_bytes and each.dot_feature:
             yield InstructionSet(each.architecture, (*each.features, each.dot_feature))

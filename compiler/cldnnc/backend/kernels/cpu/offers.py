@@ -7,6 +7,7 @@ from cldnnc.backend.codegen.body import INT_MAX
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.attention import attention_candidates
 from cldnnc.backend.kernels.cpu.blocks import block_candidates
+from cldnnc.backend.kernels.cpu.bytes import byte_candidates
 from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
 from cldnnc.backend.kernels.cpu.gemm import gemm_candidates
 from cldnnc.backend.kernels.cpu.gemv import gemv_candidates
@@ -31,7 +32,7 @@ def cpu_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
         if (product := as_product(node)) and product.dtype is DType.f32:
             yield from block_candidates(product, weights, op.may_round, context)
     elif (product := as_product(node)) and _suits(product):
-        yield from _product_candidates(product, context)
+        yield from list(byte_candidates(product, context)) or _product_candidates(product, context)
     elif isinstance(op, ops.Conv):
         yield from depthwise_candidates(node, op, context)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cldnnc.backend.codegen.kernel import Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.cpu.blocks import EXACT, ROUNDED
+from cldnnc.backend.kernels.cpu.bytes import BYTES
 from cldnnc.backend.kernels.cpu.gemv import MOST_ROWS, gemv_kernels, streams_weights
 from cldnnc.backend.kernels.products import as_product
 from cldnnc.ir import ops
@@ -36,7 +37,7 @@ def tiered(node: Node, context: KernelContext, offer: Offer, usual: Candidate) -
     """`offer` gives the candidates, the cheapest first, and `usual` is that for the typical size."""
     work = sz.product(node.output.sizes)
     has_tiers = context.target.kind == "cpu" and isinstance(node.op, ops.Conv | ops.MatMul)
-    has_tiers &= usual.template not in (EXACT, ROUNDED)  # these tell few rows from many by themselves
+    has_tiers &= usual.template not in (EXACT, ROUNDED, BYTES)  # one of these serves any number of rows
     tiers = _tiers(node, work, context, offer, usual) if has_tiers and usual.seconds < math.inf else []
     kernels, are_many = _few_rows(node, context) if usual.template == "cpu_gemm" and tiers else ([], 1)
     if len(tiers) < 2 and not kernels:

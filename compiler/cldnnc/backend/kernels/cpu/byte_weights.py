@@ -1,0 +1,77 @@
+"""The weights of an integer product, in quads: the four signed bytes that a dot instruction gives a lane.
+
+Without such an instruction, x86 multiplies unsigned by signed bytes into 16-bit sums that saturate. Those are
+exact if the positive weights in each come to at most 128, and the negative ones too. What exceeds that is
+split off into extra quads. Where there would be too many, both operands are widened to 16 bits instead.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cldnnc.ir.dtypes import Array
+
+QUAD = 4
+_BUDGET = 128  # 255 times this fits in 16 bits
+# The time for a quad, by how many share a 16-bit sum. With 0 they are widened.
+_SPAN_COSTS = {0: 1.1, 1: 1.0, 2: 0.8, 4: 0.68}
+_EXTRA_COST = 1.2
+_SAMPLED_RUNS = 16
+
+
+@dataclass(frozen=True)
+class ByteWeights:
+    """A run is the quads of one chunk and panel."""
+
+    span: int
+    quads: Array  # [run, quad, column, 4]
+    extras: Array  # [extra, column, 4]
+    places: Array  # of each extra, the quad of its run that it adds to
+    starts: Array  # each run's first extra, and the end of the last
+
+
+def centred(values: Array) -> tuple[Array, Array]:
+    """`[group, column, ...]` as signed bytes, and what has been taken from each column to make it fit."""
+    along = tuple(range(2, values.ndim))
+    low, high = values.min(along, keepdims=True), values.max(along, keepdims=True)
+    offsets = np.maximum(high - 127, 0) + np.minimum(low + 128, 0)
+    return (values - offsets if offsets.any() else values).astype(np.int8), offsets.reshape(values.shape[:2])
+
+
+def split(quads: Array, has_dot: bool) -> ByteWeights:
+    """With a dot instruction, extras would only cost time."""
+    sample = quads[:: -(-len(quads) // _SAMPLED_RUNS)]
+
+    def cost(span: int) -> float:
+        return _SPAN_COSTS[span] + _EXTRA_COST * len(_split(sample, span).places) / np.prod(sample.shape[:2])
+
+    spans = (span for span in _SPAN_COSTS if not span or quads.shape[1] % span == 0)
+    weights = _split(quads, 1 if has_dot else min(spans, key=cost))
+    return _split(quads, 0) if has_dot and len(weights.places) else weights
+
+
+def _split(quads: Array, span: int) -> ByteWeights:
+    kept = _within_budget(quads, span) if span else quads
+    runs, places = np.nonzero((quads != kept).reshape(*quads.shape[:2], -1).any(-1))
+    rest = quads[runs, places] - kept[runs, places]
+    # An extra has a 16-bit sum to itself, which may still be too little.
+    first = _within_budget(rest[:, None], 1)[:, 0]
+    (again,) = np.nonzero((rest != first).any((1, 2)))
+    extras = np.concatenate([first, (rest - first)[again]])
+    runs, places = np.concatenate([runs, runs[again]]), np.concatenate([places, places[again]])
+    order = np.argsort(runs, kind="stable")
+    starts = np.searchsorted(runs[order], np.arange(len(quads) + 1))
+    return ByteWeights(span, kept, extras[order], places[order].astype(np.int32), starts.astype(np.int32))
+
+
+def _within_budget(quads: Array, span: int) -> Array:
+    """Each weight, cut down to what the earlier ones of its 16-bit sum have left."""
+    pairs = quads.reshape(len(quads) * quads.shape[1] // span, span, 2 * quads.shape[2], 2)
+    kept = np.empty(pairs.shape, np.int8)
+    high = np.full(pairs[:, 0, :, 0].shape, _BUDGET, np.int16)
+    low = -high
+    for quad, side in np.ndindex(span, 2):
+        kept[:, quad, :, side] = part = np.clip(pairs[:, quad, :, side], low, high)
+        high -= np.maximum(part, 0)
+        low -= np.minimum(part, 0)
+    return kept.reshape(quads.shape)

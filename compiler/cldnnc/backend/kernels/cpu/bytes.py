@@ -1,0 +1,185 @@
+"""Convolutions and matrix products of bytes with constant weights. Each tile packs its own rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product as combinations
+
+import numpy as np
+
+from cldnnc.backend.codegen.body import lanes
+from cldnnc.backend.codegen.kernel import Accessor, Kernel
+from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.byte_weights import QUAD, centred, split
+from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue
+from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
+from cldnnc.backend.kernels.products import Product
+from cldnnc.backend.targets import Target
+from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import functions as fn
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import Array, DType
+from cldnnc.ir.expr import Expr, Tensor
+from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.quantized import Steps
+from cldnnc.ir.rewrite import at, loads, variables
+from cldnnc.passes.constants import worth_storing
+from cldnnc.reference import evaluate_operand
+
+BYTES = "cpu_bytes"
+_CHUNK_TERMS = 576  # a panel of them, widened, stays in the first cache
+_BYTE_PRODUCTS = 2  # for the time of one in f32
+# What packing a row costs, in columns, and what fetching and widening a column's weights does, in rows.
+_PACKING_COLUMNS, _FETCHING_ROWS = 6, 4
+_MOST_TILE_ROWS = 256
+_MOST_ROWS = 6  # of a strip
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    row_tiles: int
+    column_tiles: int
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A sum runs over chunks of channels, then over taps, then over the chunk's blocks of channels."""
+
+    product: Product
+    steps: Steps
+    target: Target
+
+    @property
+    def block(self) -> int:
+        return max(QUAD, self.product.block)
+
+    @cached_property
+    def blocks(self) -> int:
+        """Of a chunk. The last may reach past the channels, where that wastes little."""
+        whole = ceil_div(self.product.channels, self.block)
+        most = max(1, _CHUNK_TERMS // (self.block * self.product.taps))
+        return min(range(min(most, whole), 0, -1), key=lambda count: ceil_div(whole, count) * (count + 1))
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.product.channels, self.blocks * self.block)
+
+    @property
+    def quads(self) -> int:
+        """Of a chunk."""
+        return self.product.taps * self.blocks * self.block // QUAD
+
+    @property
+    def panel(self) -> machine.Panel:
+        width = self.target.vector_width
+        return machine.Panel(self.target, width, max(2, 16 // width), _MOST_ROWS)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.product.columns, self.panel.columns)
+
+    def height(self, span: int) -> int:
+        """Sums of 16 bits take registers too."""
+        most = min(_MOST_ROWS, self.target.vector_registers // 4 + (span == 1)) if span else _MOST_ROWS
+        rows = self.product.typical_sizes[1]
+        return min(range(most, 0, -1), key=lambda height: ceil_div(rows, height) * (height + 0.5))
+
+    def code(self) -> Expr:
+        """The source's bytes by `group`, `row`, `block` and `tap0, ...`, with its zero point around."""
+        product, source = self.product, self.product.source
+        channel = variable("block", self.chunks * self.blocks) * self.block + lanes(self.block)
+        point = product.source_point(channel.clamp(product.channels), axes(product.window, "tap"))
+        is_real = fn.inside(point, source.sizes)
+        code = at(self.steps.code, source.shape, list(map(Index.clamp, point, source.shape)))
+        return fn.where(is_real, code, self.steps.zero)
+
+    def in_runs(self, values: Array) -> Array:
+        """From `[group, column, channel, *window]` to `[run, quad, column, 4]`, by group, chunk and panel."""
+        product, width, length = self.product, self.panel.columns, self.blocks * self.block
+        room = np.zeros((product.groups, self.panels * width, self.chunks * length, product.taps), np.int8)
+        room[:, : product.columns, : product.channels] = values.reshape(*values.shape[:3], -1)
+        parts = room.reshape(product.groups, self.panels, width, self.chunks, length // QUAD, QUAD, -1)
+        return parts.transpose(0, 3, 1, 6, 4, 2, 5).reshape(-1, self.quads, width, QUAD)
+
+
+def byte_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
+    steps, weights = Steps.of(product.source.value), product.weights
+    if product.dtype is not DType.i32 or not steps or variables(steps.zero):
+        return
+    stored = Steps.of(weights.value)
+    if not stored or variables(stored.zero) & variables(*map(fn.position, axes(weights.shape)[2:])):
+        return
+    is_stored = worth_storing(math.prod(weights.shape), {load.tensor for load in loads(weights.value)})
+    if is_stored and sz.is_fixed((product.channel_count, product.column_count)):
+        form = _Form(product, steps, context.target)
+        _, rows, _ = product.typical_sizes
+        counts = combinations(
+            machine.tile_counts(ceil_div(rows, _MOST_ROWS)), machine.tile_counts(form.panels)
+        )
+        best = machine.cheapest(4, (_Tiling(*pair) for pair in counts), partial(_seconds, form))
+        yield from candidates_of(BYTES, best, partial(_kernels, form, context))
+
+
+def _seconds(form: _Form, tiling: _Tiling) -> float | None:
+    target, (groups, rows, _) = form.target, form.product.typical_sizes
+    height = ceil_div(rows, tiling.row_tiles) + 2 * _MOST_ROWS
+    width = ceil_div(form.panels, tiling.column_tiles) * form.panel.columns
+    saved = 4 * height * (width if form.chunks > 1 else form.panel.columns)
+    held = saved + 2 * QUAD * form.quads * (height + form.panel.columns)
+    if held > min(target.stack_bytes, target.l2_bytes // 2) or height > _MOST_TILE_ROWS:
+        return None
+    columns = form.panels * form.panel.columns + _PACKING_COLUMNS * tiling.column_tiles
+    products = groups * (rows + _FETCHING_ROWS * tiling.row_tiles) * columns * form.chunks * form.quads * QUAD
+    cycles = products / (_BYTE_PRODUCTS * target.ports * target.vector_width)
+    return machine.seconds(target, cycles, groups * tiling.row_tiles * tiling.column_tiles)
+
+
+def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
+    product, panel, builder = form.product, form.panel, context.builder()
+    values, offsets = centred(evaluate_operand(product.weights, {}))
+    has_dot = any(each.dot_feature for each in context.target.instruction_sets)
+    weights = split(form.in_runs(values), has_dot)
+    name = loads(product.weights.value)[0].tensor.name
+
+    def table(role: str, data: Array, dtype: DType = DType.i32) -> Accessor:
+        flat = np.ascontiguousarray(data, dtype.numpy).reshape(-1)
+        return builder.start(role, Tensor(f"{name}#{role}", flat.shape, dtype, flat))
+
+    def by_column(role: str, data: Array) -> Accessor:
+        return table(role, np.pad(data, [(0, 0), (0, -product.columns % panel.columns)]))
+
+    def words(role: str, quads: Array) -> Accessor:
+        return table(role, np.ascontiguousarray(quads).view(np.int32))
+
+    height = form.height(weights.span)
+    strips = sz.ceiling(product.row_count, height)
+    usual = ceil_div(product.typical_sizes[1], height)
+    rows = TiledAxis("strip", strips, min(tiling.row_tiles, usual), usual)
+    columns = TiledAxis("panel", form.panels, tiling.column_tiles)
+    divides_rows = rows.longest * height * _PACKING_COLUMNS > columns.longest * panel.columns * _FETCHING_ROWS
+    grid = product_grid(product.group_count, rows, columns, product.shares_weights, divides_rows=divides_rows)
+    taps = [f"tap{axis}" for axis in range(len(product.window))]
+    has_extras = len(weights.places) > 0
+    kernel = grid.kernel(
+        builder,
+        BYTES,
+        dict(vars(tiling)),
+        form=form,
+        height=height,
+        span=weights.span,
+        taps=taps,
+        read_source=builder.reader("source", form.code(), ("group", "row", "block", *taps), form.block),
+        read_zero=builder.reader("zero", fn.cast(form.steps.zero, DType.i32), ()),
+        weights=words("quads", weights.quads),
+        extras=has_extras and words("extras", weights.extras),
+        places=has_extras and table("places", weights.places),
+        starts=has_extras and table("starts", weights.starts),
+        totals=by_column("totals", values.reshape(*offsets.shape, -1).sum(-1, np.int32)),
+        offsets=offsets.any() and by_column("offsets", offsets),
+        epilogue=cpu_epilogue(
+            builder, product, 16 if product.columns % 16 == 0 else 8 if product.columns >= 8 else 4
+        ),
+    )
+    return [kernel]

@@ -1,0 +1,42 @@
+"""The operands of integer products: bytes less a zero point."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Apply, Const, Expr, Load, cast
+
+BYTES = (DType.i8, DType.u8)
+
+
+class Steps(NamedTuple):
+    """How far a byte lies from its zero point."""
+
+    code: Load
+    zero: Expr  # of the same type
+
+    @staticmethod
+    def of(value: Expr) -> Steps | None:
+        is_difference = isinstance(value, Apply) and value.function == "sub"
+        first, last = value.arguments if isinstance(value, Apply) and is_difference else (value, None)
+        code = _uncast(first)
+        if not isinstance(code, Load) or code.dtype not in BYTES:
+            return None
+        zero = Const(code.dtype, 0) if last is None else _uncast(last)
+        if isinstance(zero, Const) and zero.value in range(
+            int(code.dtype.lowest), int(code.dtype.highest) + 1
+        ):
+            zero = Const(code.dtype, int(zero.value))
+        return Steps(code, zero) if zero.dtype is code.dtype else None
+
+    def as_type(self, dtype: DType) -> Expr:
+        code = cast(self.code, dtype)
+        return code if isinstance(self.zero, Const) and not self.zero.value else code - cast(self.zero, dtype)
+
+
+def _uncast(value: Expr) -> Expr:
+    is_widened = (
+        isinstance(value, Apply) and value.function == "cast" and value.dtype in (DType.i32, DType.f32)
+    )
+    return value.arguments[0] if isinstance(value, Apply) and is_widened else value

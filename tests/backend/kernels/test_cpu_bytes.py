@@ -1,0 +1,158 @@
+"""Integer products on CPUs. Scales are powers of two, so that results must equal ONNX Runtime's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+import cldnnc
+import cldnnrt
+from cldnnc.backend.kernels.cpu.byte_weights import split
+from cldnnc.backend.targets import TARGETS
+from cldnnc.bundle import debug
+from tests.frontends.onnx.models import assert_same, in_onnx_runtime
+
+
+class Quantized:
+    """Many layers in one model."""
+
+    def __init__(self):
+        self.rng, self.nodes, self.weights = np.random.default_rng(0), [], []
+        self.inputs, self.outputs, self.feeds = [], [], {}
+
+    def op(self, operator, *inputs, **attributes):
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        self.nodes.append(helper.make_node(operator, names, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def constant(self, value):
+        self.weights.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def codes(self, dtype, *shape):
+        """Half of them lie at the ends, where 16-bit sums would saturate."""
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.asarray(self.rng.integers(low - 128, high + 128, shape).clip(low, high), dtype)
+
+    def input(self, dtype, *shape, declared=None):
+        name = f"x{len(self.feeds)}"
+        self.feeds[name], kind = self.codes(dtype, *shape), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.inputs.append(helper.make_tensor_value_info(name, kind, declared or shape))
+        return name
+
+    def real(self, codes, zero, scale=2.0**-5):
+        return self.op("DequantizeLinear", codes, np.float32(scale), zero)
+
+    def stored(self, x, zero, scale=2.0**-2):
+        return self.op("QuantizeLinear", x, np.float32(scale), zero)
+
+    def filters(self, spread, *shape, axis=0, zero=None):
+        codes = self.rng.normal(0, spread, shape).clip(-128, 127).astype(np.int8)
+        codes.flat[:8] = [-128] * 4 + [127] * 4
+        scales = np.float32(2.0 ** -self.rng.integers(7, 10, shape[axis]))
+        if zero:
+            zeros = self.rng.integers(*zero, shape[axis]).astype(np.uint8)
+            return self.op("DequantizeLinear", codes.view(np.uint8) ^ 128, scales, zeros, axis=axis)
+        return self.op("DequantizeLinear", codes, scales, axis=axis)
+
+    def check(self, **options):
+        """Gives the plan."""
+        outputs = map(helper.make_empty_tensor_value_info, self.outputs)
+        graph = helper.make_graph(self.nodes, "test", self.inputs, outputs, self.weights)
+        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=10)
+        bundle = cldnnc.compile(self.model, "cpu-avx2", **options)
+        self.loaded = cldnnrt.load(bundle.to_bytes())
+        self.compare()
+        return debug.current_plan(self.loaded)
+
+    def compare(self):
+        assert_same(self.loaded.run(self.feeds), in_onnx_runtime(self.model, self.feeds), 0)
+
+
+def templates(plan):
+    return [launch.template for launch in plan.launches]
+
+
+@pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx512", "cpu-neon"])
+def test_products_are_exact_whatever_the_weights(target, monkeypatch):
+    net = Quantized()
+    for dtype, zero, shape, filters, attributes in [
+        (np.uint8, 83, (2, 3, 9, 7), (90, 20, 3, 3, 3), {"pads": [1, 2, 1, 0], "strides": [2, 1]}),
+        (np.int8, -7, (1, 80, 5, 5), (10, 35, 80, 3, 3), {"pads": [2, 2, 2, 2], "dilations": [2, 2]}),
+        (np.uint8, 255, (1, 48, 11), (22, 16, 24, 2), {"group": 2}),
+    ]:
+        x = net.real(net.input(dtype, *shape), dtype(zero))
+        net.outputs.append(net.op("Conv", x, net.filters(*filters), **attributes))
+    for spread, depth, zero in [(30, 64, None), (40, 601, (90, 160))]:
+        x = net.real(net.input(np.uint8, 7, depth), np.uint8(131))
+        net.outputs.append(net.op("MatMul", x, net.filters(spread, depth, 40, axis=1, zero=zero)))
+    runnable = replace(TARGETS[target], instruction_sets=TARGETS["cpu-avx2"].instruction_sets[:1])
+    monkeypatch.setitem(TARGETS, "cpu-avx2", replace(runnable, name="cpu-avx2"))
+    assert templates(net.check()).count("cpu_bytes") == 5
+
+
+def test_tensors_stay_bytes_between_layers():
+    net, zero = Quantized(), np.uint8(100)
+
+    def layer(operator, *inputs, **attributes):
+        return net.real(net.stored(net.op(operator, *inputs, **attributes), zero), zero, 2.0**-2)
+
+    x = net.real(net.input(np.uint8, 1, 16, 12, 12), zero)
+    bias = net.real(net.rng.integers(-999, 999, 32, np.int32), np.int32(0), 2.0**-8)
+    x = layer(
+        "MaxPool", layer("Conv", x, net.filters(30, 32, 16, 1, 1), bias), kernel_shape=[3, 3], strides=[3, 3]
+    )
+    y = layer("Relu", net.op("Conv", x, net.filters(50, 32, 1, 3, 3), group=32, pads=[1] * 4))
+    x = layer("Add", x, layer("Conv", y, net.filters(9, 32, 32, 1, 1)))
+    x = net.op("Flatten", layer("GlobalAveragePool", x))
+    net.outputs.append(net.op("Gemm", x, net.filters(30, 10, 32), transB=1))
+    plan = net.check()
+    assert templates(plan).count("cpu_bytes") == 3
+    assert "cpu_depthwise" in templates(plan)
+    assert len(plan.launches) <= 7
+
+
+def test_operators_on_integers_and_ranges():
+    net, scale = Quantized(), np.float32(2.0**-6)
+    x = net.input(np.int8, 1, 8, 5, 6, declared=(1, 8, "height", 6))
+    for shape, group in (((12, 8, 3, 3), 1), ((8, 1, 3, 3), 8)):
+        grids = (
+            scale,
+            np.int8(9),
+            net.rng.integers(-60, 60, shape, np.int8),
+            scale,
+            np.int8(0),
+            scale * 8,
+            np.int8(3),
+        )
+        bias = net.rng.integers(-999, 999, shape[0], np.int32)
+        net.outputs.append(net.op("QLinearConv", x, *grids, bias, group=group, pads=[1] * 4))
+    rows, zero = net.input(np.uint8, 5, 70, declared=("height", 70)), net.input(np.uint8)
+    net.outputs.append(net.op("MatMulInteger", rows, net.codes(np.uint8, 70, 19), zero, np.uint8(3)))
+    assert templates(net.check(dims={"height": "1..300"})).count("cpu_bytes") == 2
+    for height in (1, 299):
+        net.feeds |= {x: net.codes(np.int8, 1, 8, height, 6), rows: net.codes(np.uint8, height, 70)}
+        net.compare()
+
+
+def test_scales_along_a_sum_leave_it_in_floats():
+    net = Quantized()
+    x = net.real(net.input(np.uint8, 4, 16), np.uint8(5))
+    net.outputs.append(net.op("MatMul", x, net.filters(30, 16, 16, axis=0)))
+    assert "cpu_bytes" not in templates(net.check())
+
+
+@pytest.mark.parametrize(("spread", "span"), [(6, 4), (25, 2), (60, 0)])
+def test_no_sum_of_16_bits_can_saturate(spread, span):
+    quads = np.random.default_rng(0).normal(0, spread, (9, 64, 16, 4)).clip(-128, 127).astype(np.int8)
+    quads[3, 4:8, 5], quads[8, 60:, 0] = 127, -128
+    weights = split(quads, has_dot=False)
+    assert weights.span == span
+    whole = weights.quads.astype(int)
+    np.add.at(whole, (np.repeat(range(9), np.diff(weights.starts)), weights.places), weights.extras)
+    np.testing.assert_array_equal(whole, quads)
+    for parts, count in ((weights.quads, span), (weights.extras, 1)) if span else ():
+        for sign in (1, -1):
+            largest = 255 * np.maximum(sign * parts.astype(int), 0).reshape(-1, count, 32, 2).sum((1, 3))
+            assert largest.max() < 1 << 15
