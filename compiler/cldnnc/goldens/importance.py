@@ -23,7 +23,7 @@ from cldnnc.reference.expressions import actual
 
 _ENOUGH_ROWS, _MOST_RUNS, _MOST_REPEATS = 16, 4, 15
 _PRIOR_ROWS = 4  # of the median size, so that a term that happens to be idle still counts
-_PASSES_OVER_WEIGHTS, _MORE_ELEMENTS = 6, 1 << 29  # that all runs together may cost
+_PASSES_OVER_WEIGHTS, _MORE_ELEMENTS = 12, 1 << 31  # that all runs together may cost
 _LOWEST, _HIGHEST = -4, 24
 
 

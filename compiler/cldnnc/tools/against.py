@@ -52,7 +52,7 @@ from cldnnrt.inputs import axis_ranges
 # A tolerance can be so wide that it proves nothing. So outputs pass at once only up to these errors.
 _MOST_ERRORS = {DType.f32: 1e-3, DType.f16: 1e-2, DType.bf16: 2e-2}
 _LAYER_ERROR = 2e-2  # and else each layer by itself must be within this
-_INT8_ERROR = 2e-2  # of outputs, where activations are rounded to int8
+_INT8_ERROR, _INT8_LAYER_ERROR = 2e-2, 5e-2  # in their place, where activations are rounded to int8
 _REFERENCE = "the reference"
 
 
@@ -180,7 +180,7 @@ def _judge_layers(case: Case, outputs: Mapping[str, Comparison], verdict: Verdic
     verdict.failures += wrong[:1]
     name, worst = max(steps, key=lambda step: step[1].error)
     verdict.errors.append(f"judged layer by layer, from the device's inputs to each; worst {name}: {worst}")
-    if worst.error > _LAYER_ERROR:
+    if worst.error > (_INT8_LAYER_ERROR if rounds_activations(case.graph) else _LAYER_ERROR):
         verdict.doubts.append(
             "on these inputs, rounding alone could explain a gross error; give others with -i"
         )
