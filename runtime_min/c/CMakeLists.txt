@@ -14,13 +14,17 @@ set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
-# The time goes into kernels, and into the few files that loop over a model's data.
 string(REPLACE -O3 -Os CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
-set_source_files_properties(src/crc.c src/msgpack.c src/native/memory.c src/tensor.c
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # Unwind tables are a sixth of the library, and no exception passes through it. Other build types keep them.
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-  add_compile_options($<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
+  add_compile_options("$<$<CONFIG:Release>:-fno-asynchronous-unwind-tables;-fno-plt>")
+endif()
+
+# A shared library is smaller when it is optimised as a whole. An archive must suit any linker.
+if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE)
+  add_link_options(-flto-partition=one LINKER:-Bsymbolic-functions)
 endif()
 
 set(SOURCES
@@ -44,6 +48,24 @@ else()
 endif()
 list(TRANSFORM SOURCES PREPEND src/)
 
+# The time goes into kernels, and into the few files that loop over a model's data. The rest is built for size.
+set(HOT_SOURCES src/crc.c src/msgpack.c src/native/memory.c src/tensor.c)
+set(COLD_SOURCES ${SOURCES})
+list(REMOVE_ITEM COLD_SOURCES ${HOT_SOURCES})
+set(QUICK -O2)
+set(SMALL "")
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  list(APPEND QUICK
+    -fno-inline-functions -fno-align-functions -fno-align-jumps -freorder-blocks-algorithm=simple)
+  # These make more values live at once, and the spills outweigh what they save.
+  list(APPEND SMALL -fno-inline-functions-called-once -fno-move-loop-invariants -fno-tree-loop-im)
+  if(CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    list(APPEND SMALL -Oz)
+  endif()
+endif()
+set_source_files_properties(${HOT_SOURCES} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${QUICK}>")
+set_source_files_properties(${COLD_SOURCES} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${SMALL}>")
+
 add_library(cldnnrt_objects OBJECT ${SOURCES})
 set_target_properties(cldnnrt_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(cldnnrt_objects PUBLIC include PRIVATE src)
@@ -54,7 +76,10 @@ add_library(cldnnrt::cldnnrt ALIAS cldnnrt)
 target_link_libraries(cldnnrt PRIVATE ${SYSTEM_LIBRARIES})
 target_include_directories(cldnnrt INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_target_properties(cldnnrt PROPERTIES SOVERSION 0 PUBLIC_HEADER include/cldnnrt.h)
-if(NOT BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  # Linkers and loaders read only the dynamic symbols, so a release needs no second table.
+  target_link_options(cldnnrt PRIVATE $<$<CONFIG:Release>:-s>)
+elseif(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   # An archive hides nothing by itself, and the internal names could clash with a program's.
   add_custom_command(TARGET cldnnrt POST_BUILD
     COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:cldnnrt> -o cldnnrt.o

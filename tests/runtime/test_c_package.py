@@ -87,7 +87,7 @@ def test_only_the_c_library_is_needed(c, name):
 
 def test_the_library_is_small_and_builds_without_warnings(c, tmp_path):
     succeed("strip", "-x", "-o", tmp_path / "stripped", c.folder / "libcldnnrt.so")
-    assert (tmp_path / "stripped").stat().st_size < 120_000
+    assert (tmp_path / "stripped").stat().st_size < 100_000
     assert "warning" not in c.warnings
 
 
