@@ -6,7 +6,7 @@ from cldnnc.ir import functions as fn
 from cldnnc.ir import ops
 from cldnnc.ir.compare import structure
 from cldnnc.ir.dtypes import DType
-from cldnnc.ir.expr import Expr, Load, Result, Tensor
+from cldnnc.ir.expr import ROUNDING_TO, Apply, Expr, Load, Result, Tensor
 from cldnnc.ir.graph import Graph, Node, fused
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import at, index_variables, loads, replace_loads
@@ -102,5 +102,9 @@ def _softmax_argument(row: Node) -> tuple[Expr, bool] | None:
     if structure(row.op.folds[1].body) != structure(power):
         return None
     forms = {structure(share): False, structure(fn.where(fn.is_nan(share), 0.0, share)): True}
-    zeroes_nan = forms.get(structure(row.value))
+    value = row.value
+    # A cast to the type that the shares are stored in goes with that store.
+    if isinstance(value, Apply) and value.function == ROUNDING_TO.get(row.output.dtype):
+        (value,) = value.arguments
+    zeroes_nan = forms.get(structure(value))
     return None if zeroes_nan is None else (argument, zeroes_nan)
