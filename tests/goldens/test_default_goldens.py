@@ -220,3 +220,22 @@ def test_the_reference_has_an_exact_erf():
     ).astype(np.float32)
     graph = prepare(parse(f"g (float[{x.size}] x) => (float[n] y) {{ y = Erf(x) }}"), "generic").graphs[0]
     np.testing.assert_allclose(reference.run(graph, {"x": x})["y"], list(map(math.erf, x)), rtol=2.5e-7)
+
+
+def test_bf16_compares_early_residual_sums_where_a_large_feature_widens_the_outputs_tolerance():
+    layers = " ".join(
+        f"p{n} = MatMul(x{n}, w{n})  t{n} = Tanh(p{n})  x{n + 1} = Add(x{n}, t{n})" for n in range(3)
+    )
+    model = parse(
+        f"""g (float[4, 64] x0) => (float[4, 64] y) {{ {layers}
+            large = Add(x3, offsets)  y = MatMul(large, head) }}""",
+        offsets=np.tile(floats(1000, -1000), 32), head=np.repeat(normal(32, 64), 2, 0),
+        **{f"w{n}": normal(64, 64, seed=n) / 8 for n in range(3)},
+    )  # fmt: skip
+    contents = contents_of(cldnnc.compile(model, precision="bf16"))
+    assert cldnnrt.load(writer.to_bytes(contents)).self_test()
+    weights = (x.index for x in contents.plans[0].launches[0].arguments if x.space == "weight")
+    blobs, first = list(contents.blobs), next(weights)
+    blobs[first] = memoryview(np.roll(np.frombuffer(blobs[first], np.uint8), 4))
+    report = cldnnrt.load(writer.to_bytes(replace(contents, blobs=tuple(blobs))), verify=False).self_test()
+    assert not report and "tensor 'x1'" in str(report)

@@ -8,7 +8,7 @@ import numpy as np
 from cldnnc.ir import ops
 from cldnnc.ir.blocks import BlockWeights
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Apply, Result, Tensor
+from cldnnc.ir.expr import Result, Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import axes
 from cldnnc.ir.rewrite import rewrite
@@ -19,20 +19,6 @@ from cldnnc.reference.expressions import Values, actual
 
 def rounds_activations(graph: Graph) -> bool:
     return any(isinstance(node.op, ops.MatMul) and node.op.may_round for node in graph.nodes)
-
-
-def residual_sums(graph: Graph) -> set[Tensor]:
-    """Those after a product that may round. Several layers read one, so a plan keeps it in memory anyway."""
-    rounded, found = set[Tensor](), set[Tensor]()
-    for node in graph.nodes:
-        output = node.output
-        if (isinstance(node.op, ops.MatMul) and node.op.may_round) or not rounded.isdisjoint(node.inputs):
-            rounded.add(output)
-            terms = [x for x in node.inputs if x.data is None and x.sizes == output.sizes]
-            is_sum = isinstance(node.value, Apply) and node.value.function == "add" and len(terms) > 1
-            if is_sum and len(graph.readers[output]) > 1 and not graph.regions[output]:
-                found.add(output)
-    return found
 
 
 def summed(node: Node, weights: BlockWeights, runs: Sequence[Values], rng: np.random.Generator) -> list[Node]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cldnnc.frontends.sizing import TOO_LONG
-from cldnnc.goldens.block_products import residual_sums
+from cldnnc.goldens.residuals import residual_sums
 from cldnnc.goldens.ties import Ties
 from cldnnc.goldens.tolerances import Reference, narrow_types, tolerance
 from cldnnc.goldens.trials import Trials, reads
@@ -58,8 +58,7 @@ def run_sample(
     before_ties: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES)
     # For when a length is lost otherwise than by a tie.
     before_lengths: deque[tuple[Tensor, Array, Array]] = deque(maxlen=_MOST_PROBES // 2)
-    # A deep network amplifies the rounding of int8 activations until only its first layers prove much.
-    residuals, before_noise = residual_sums(graph), dict[Tensor, Reading]()
+    residuals, before_noise = residual_sums(graph, DType.bf16 in types), dict[Tensor, Reading]()
     peaks: dict[str, float] = {}
 
     def measure(tensor: Tensor) -> None:
@@ -98,13 +97,17 @@ def run_sample(
             ):
                 kept.append((tensor, trials.exact[tensor], trials.spread(tensor)))
 
-    def keep_if_tight(tensor: Tensor) -> None:
+    def keep_residual(tensor: Tensor) -> None:
+        """The first is the tightest. A later one, up to where they get wide, covers a whole layer or more."""
         own = reading(np.array(trials.exact[tensor], order="C"), trials.spread(tensor), np.asarray(False))
-        if _is_wide(own):
+        is_first, has_later = not before_noise, len(before_noise) > 1
+        if _is_wide(own) and not is_first:
             residuals.clear()
-        if residuals or not before_noise:
-            before_noise.clear()
-            before_noise[tensor] = own
+            if has_later:
+                return
+        if has_later:
+            before_noise.popitem()
+        before_noise[tensor] = own
 
     for tensor in graph.inputs.values():
         measure(tensor)
@@ -115,7 +118,7 @@ def run_sample(
         elif graph.lengths and ties.decides(node):
             keep_sources(node, before_lengths)
         if node.output in residuals and node.output not in ties.doubtful and trials.exact[node.output].size:
-            keep_if_tight(node.output)
+            keep_residual(node.output)
 
     failed = [graph.producers[x] for x in graph.checks if x not in trials.omitted and trials.exact[x]]
     lost = trials.omitted | ties.open_lengths | _undefined_after(failed, graph)
