@@ -88,6 +88,21 @@ def test_advice_is_only_for_what_looks_like_state(caplog):
         assert [line.split("\n  ")[-1] for line in caplog.messages] == [f"--state {flags}"] * bool(flags)
 
 
+def test_no_advice_for_a_cache_whose_length_no_flag_can_change(caplog):
+    text = """g (float[2, 4] x, float[3, 4] past_key) => (float[5, 4] y, float[5, 4] present_key) {
+        present_key = Concat<axis=0>(past_key, x)  y = Neg(present_key) }"""
+    with caplog.at_level(logging.WARNING, "cldnnc"):
+        lowered(parse(text))
+    assert not caplog.messages
+
+
+def test_advice_knows_a_batch_that_the_exporter_renamed():
+    text = """g (float[n, 4] x, float[n, 4] h0) => (float[n, 4] y, float[Addhn_0, 4] hn) {
+        hn = Add(x, h0)  y = Neg(hn) }"""
+    with pytest.raises(CompileError, match=r"--state hn=h0 --dim n=1$"):
+        lowered(parse(text))
+
+
 def steps_of(model, **options):
     job = lowered(model, **options)
     return self_tests(job, [interface(graph, {}) for graph in job.graphs])
@@ -109,6 +124,14 @@ def test_given_goldens_are_steps_and_may_bring_their_own_state():
     assert [test.continues for test in tests] == [False, True, True, False]
     with pytest.raises(CompileError, match="step 2 do not fit: input 'mask' does not fit the state"):
         steps_of(decoder(1), dims=DIMS, state=CACHE, golden=[tokens(4, 0), tokens(1, 3)])
+
+
+def test_expected_outputs_may_have_the_positions_that_last_leaves_out():
+    peer, given = ByHand(decoder(1), empty_cache(1)), [tokens(4, 0), tokens(2, 4)]
+    expected = [peer.run(inputs) for inputs in given]
+    (tests,) = steps_of(decoder(1), dims=DIMS, state=CACHE, last=["logits"], golden=given, expected=expected)
+    for test, answer in zip(tests, expected, strict=True):
+        np.testing.assert_array_equal(test.outputs["logits"].values, answer["logits"][:, -1:])
 
 
 def test_random_goldens_draw_an_input_that_is_only_read():

@@ -33,7 +33,7 @@ def self_tests(lowered: LoweredModel, interfaces: Sequence[Plan]) -> list[list[S
         stepped_models(lowered) if interfaces[0].inputs.keys() != lowered.by_hand[0].inputs.keys() else []
     )
     whole = lowered.by_hand[0] if models else lowered.graphs[0]
-    pairs = as_given = _read(request.samples, whole)
+    pairs = as_given = [(x, _last_positions(y, lowered.last_axes)) for x, y in _read(request.samples, whole)]
     if weights := request.quantization.weights:
         pairs = [(inputs, binding(answers, whole, rtols | atols)) for inputs, answers in pairs]
     if models:
@@ -99,6 +99,13 @@ def _arrays(argument: str, given: Arrays, names: Iterable[str]) -> Mapping[str, 
 
 def _read(samples: Samples, graph: Graph) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
     return [(_arrays("golden", x, graph.inputs), _arrays("expected", y, graph.outputs)) for x, y in samples]
+
+
+def _last_positions(answers: Mapping[str, Any], axes: Mapping[str, int]) -> Mapping[str, Any]:
+    """Another system gives every position of an output that `--last` cuts."""
+    whole = {name: np.asarray(answers[name]) for name in axes if name in answers}
+    cut = {name: x[*[slice(None)] * axes[name], -1:] for name, x in whole.items() if x.ndim > axes[name]}
+    return {**answers, **cut}
 
 
 def _fitted(

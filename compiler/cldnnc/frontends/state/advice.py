@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from cldnnc.errors import CompileError
-from cldnnc.frontends.source import Range, Source, Specialization
+from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
 from cldnnc.frontends.state.dimensions import declared_sums, derived_dimensions, lower_by_hand
 from cldnnc.frontends.state.links import Links, find_links
 
@@ -60,9 +60,9 @@ def _likely_patterns(model: Source) -> dict[str, str]:
     fed: dict[str, str] = {}
 
     def is_likely(name: str, output: str) -> bool:
-        ranks = {len(shape) for shape in (inputs[name], outputs.get(output)) if shape is not None}
         is_new = name not in fed and output not in fed.values()
-        return is_new and output in outputs and len(ranks) < 2 and bool(_STATE_NAME.search(name))
+        fits = output in outputs and _may_feed(outputs[output], inputs[name])
+        return is_new and fits and bool(_STATE_NAME.search(name))
 
     for pattern in _PATTERNS if any(map(_STATE_NAME.search, inputs)) else ():
         source, target = pattern.split("=")
@@ -78,12 +78,23 @@ def _likely_patterns(model: Source) -> dict[str, str]:
     return found | {pattern: pattern for pattern in unfed if not pattern.endswith("length")}
 
 
+def _may_feed(output: DeclaredShape | None, fed: DeclaredShape | None) -> bool:
+    """No flag changes a size that the model declares as a number."""
+    if output is None or fed is None:
+        return True
+    numbers = ({a, b} for a, b in zip(output, fed, strict=False) if isinstance(a, int) and isinstance(b, int))
+    return len(output) == len(fed) and all(len(pair) == 1 for pair in numbers)
+
+
 def _growing_dimensions(model: Source, links: Links) -> Iterator[str]:
+    """One that leads another input is a batch, whatever the exporter calls it in the output."""
+    batches = {shape[0] for name, shape in model.input_shapes.items() if shape and name not in links}
     for name, output in links.items():
         shape = (model.input_shapes[name] if output != name else None) or ()
         for size, later in zip(shape, model.output_shapes.get(output) or shape, strict=False):
             is_renamed = isinstance(later, str) and later != size and not re.search("dim|batch", str(size))
-            if isinstance(size, str) and "encoder" not in size and (is_renamed or "past" in size):
+            is_length = (is_renamed and size not in batches) or "past" in str(size)
+            if isinstance(size, str) and "encoder" not in size and is_length:
                 yield size
 
 
