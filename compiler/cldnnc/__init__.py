@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cldnnc.errors import CompileError
     from cldnnc.frontends.topology import Topology
 
+__version__ = "0.1.0"
 __all__ = ["Bundle", "CompileError", "Topology", "compile", "plan_offsets", "primitives"]
 
 # Imported on first use, so that the command line starts at once.

@@ -14,6 +14,7 @@ from .errors import BundleError, DeviceError, Error, InputError, RangeError
 if TYPE_CHECKING:
     from .model import Engine, Model, load
 
+__version__ = "0.1.0"
 __all__ = ["BundleError", "DeviceError", "Engine", "Error", "InputError", "Model", "RangeError", "load"]
 
 

@@ -21,8 +21,8 @@ def files(tmp_path_factory):
     model, bundle = folder / "model.onnx", folder / "model.pkg"
     onnx.save(decoder(1), model)
     advice = cldnnc("compile", model, "-o", bundle, status=1).err.splitlines()[-1].strip()
-    assert advice == "--state 'present*=past*' --dim batch=1 --dim tokens=1..128 --dim past=0..511"
-    cldnnc("compile", model, "-o", bundle, *shlex.split(advice), "--last", "logits", "--precision", "f16")
+    assert advice.endswith(" --state 'present*=past*' --dim batch=1 --dim tokens=1..128 --dim past=0..511")
+    cldnnc(*shlex.split(advice)[1:], "--last", "logits", "--precision", "f16")
     return model, bundle
 
 

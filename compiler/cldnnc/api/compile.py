@@ -63,11 +63,13 @@ def compile(
     tuning: str | os.PathLike[str] | None = None,
     persistent: bool = True,
     dump: str | os.PathLike[str] | None = None,
+    example_inputs: Any = None,
 ) -> Bundle:
     """Compiles a model to a `Bundle`, or raises `CompileError`. Its messages go to the logger "cldnnc".
 
     Args:
-        source: a path to a .json or .onnx file, a dict, a `Topology` or an `onnx.ModelProto`.
+        source: a path to a .json, .onnx or .pt2 file, a dict, a `Topology`, an `onnx.ModelProto`, or a
+            [PyTorch](pytorch.md) module or exported program.
         target: a name or several, best first. "auto" is this machine's best device, and "portable" is
             every target, with the weights stored once.
         precision: "native", "tf32", or "f16" or "bf16" for 16-bit storage with f32 sums.
@@ -95,6 +97,7 @@ def compile(
         tuning: a file written by `cldnnc tune`.
         persistent: False gives each kernel its own launch on targets that can join them.
         dump: a folder that gets the graph after each pass.
+        example_inputs: for PyTorch, `forward`'s arguments as a tuple or a dict. They are not stored.
     """
     return _build(checked_request(**locals()))
 

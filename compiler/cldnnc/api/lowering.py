@@ -9,12 +9,14 @@ from cldnnc.api.quantization import Quantization
 from cldnnc.api.request import Request
 from cldnnc.common.log import log
 from cldnnc.common.text import plan_name
-from cldnnc.errors import CompileError
+from cldnnc.errors import CompileError, OpenSizesError
 from cldnnc.frontends.camera import with_conversions
 from cldnnc.frontends.last import sequence_axis, with_last_positions
+from cldnnc.frontends.pytorch import is_pytorch, require_installed
 from cldnnc.frontends.reading import read_model
-from cldnnc.frontends.source import Source, Specialization
-from cldnnc.frontends.state.advice import state_advice
+from cldnnc.frontends.size_advice import with_open_sizes
+from cldnnc.frontends.source import Advice, Source, Specialization, has_open_sizes
+from cldnnc.frontends.state.advice import state_advice, with_state_sizes
 from cldnnc.frontends.state.carrying import with_state
 from cldnnc.frontends.state.dimensions import lower_by_hand
 from cldnnc.frontends.state.links import Links, find_links, state_outputs
@@ -37,7 +39,21 @@ class LoweredModel:
 
 def lower(request: Request) -> LoweredModel:
     log.debug("reading the model")
-    model, specs = with_conversions(read_model(request.source), request.conversions), request.specs
+    if not is_pytorch(request.source):
+        if request.example_inputs is not None:
+            raise CompileError("example_inputs is for PyTorch models; give others `shapes` or `golden`")
+        return _lower(request, read_model(request.source))
+    require_installed()
+    from cldnnc.api.pytorch import export
+
+    exported = export(request)
+    lowered = _lower(exported.request, exported.model)
+    exported.check()
+    return lowered
+
+
+def _lower(request: Request, source: Source) -> LoweredModel:
+    model, specs = with_conversions(source, request.conversions), request.specs
     declared = model.input_shapes
     arguments.require_known("input", specs[0].shapes, declared)
     arguments.require_known("input", specs[0].constants, [*declared, *model.defaulted_inputs])
@@ -53,11 +69,13 @@ def lower(request: Request) -> LoweredModel:
     try:
         by_hand = [lower_one(model, spec, links, returned, alone=len(specs) == 1) for spec in specs]
     except CompileError as error:
+        if has_open_sizes(error) and (advised := _advised(error, request, model, links)):
+            raise advised from None
         if not links and (hint := state_advice(model, specs[0])):
-            error.args = (f"{error}\nAlso, {hint}",)
+            error.args = (f"{error}\nAlso, {hint.reason}:\n  {hint.line}",)
         raise
     if not links and specs[0].outputs is None and (hint := state_advice(model, specs[0])):
-        log.warning("%s", hint)
+        log.warning("%s:\n  %s", hint.reason, hint.line)
     _require_distinct_inputs(specs, by_hand)
     if links and request.options.optimize and any(target.kind == "gpu" for target in request.targets):
         for step in [single_step(*pair, links) for pair in zip(specs, by_hand, strict=True)]:
@@ -74,6 +92,26 @@ def lower(request: Request) -> LoweredModel:
         by_hand = [with_last_positions(graph, axes) for graph in by_hand]
     graphs = with_state(by_hand, links, returned) if links else by_hand
     return LoweredModel(request, model, graphs, by_hand, links, axes, quantization)
+
+
+def _advised(error: CompileError, request: Request, model: Source, links: Links) -> OpenSizesError | None:
+    """With flags for all the open sizes, and for what looks like state."""
+
+    def attempt(spec: Specialization, own: Links) -> Graph:
+        returned = spec.outputs or [name for name in model.output_shapes if name not in own.values()]
+        return lower_one(model, spec, own, returned, alone=True)
+
+    advice = Advice(request.specs[0], links)
+    advice = with_state_sizes(model, advice) if links else state_advice(model, advice.spec) or advice
+    if not (advice := with_open_sizes(model, advice, attempt)).flags:
+        return None
+    if advice.reason:
+        lead = f"Also, {advice.reason}"
+    elif advice.is_tried:
+        lead = "The model takes these sizes; change them to those of your data"
+    else:
+        lead = "This sets every open size; put in your own, since the model does not compile with these"
+    return OpenSizesError(f"{error}\n{lead}:\n  {advice.line}", advice.flags, advice.dropped)
 
 
 def lower_one(

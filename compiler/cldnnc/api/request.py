@@ -22,6 +22,7 @@ Samples = tuple[tuple[Arrays, Arrays], ...]  # golden inputs, each with the expe
 @dataclass(frozen=True)
 class Request:
     source: Any
+    example_inputs: Any  # for PyTorch
     conversions: tuple[str, ...]
     state: Mapping[str, str]  # patterns: the input that each output feeds
     last: Mapping[str, int | None]
@@ -42,7 +43,7 @@ def checked_request(
     rtol: Any = None, atol: Any = None, conversions: Any = (), pad: Any = (), max_length: Any = None,
     constants: Any = None, state: Any = None, last: Any = (), keep_f32: Any = (), max_memory: Any = None,
     tuning: Any = None, persistent: Any = True, dump: Any = None, weights: Any = None,
-    activations: Any = None,
+    activations: Any = None, example_inputs: Any = None,
 ) -> Request:  # fmt: skip
     """Takes what `cldnnc.compile` takes, or raises CompileError."""
     sizes, fixed = (
@@ -65,7 +66,8 @@ def checked_request(
         max_memory=None if max_memory is None else arguments.byte_count(max_memory),
     )
     request = Request(
-        source=source,
+        source=Path(source) if isinstance(source, str | os.PathLike) else source,
+        example_inputs=example_inputs,
         conversions=arguments.names("conversions", conversions),
         state=arguments.state_patterns(state),
         last=arguments.last_axes(last),

@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+import cldnnc
 from cldnnc.cli import building, checking, running
+from cldnnc.cli.advice import with_whole_command
 from cldnnc.common.text import printable_lines
-from cldnnc.errors import CompileError
+from cldnnc.errors import CompileError, OpenSizesError
 from cldnnrt import interrupts
 from cldnnrt.errors import Error
 
@@ -38,9 +40,7 @@ for command in (
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"cldnnc {version('cldnnc')}")
+        print(f"cldnnc {cldnnc.__version__}")
         raise typer.Exit
 
 
@@ -66,6 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="cldnnc")
+    except OpenSizesError as error:
+        message = with_whole_command(error, sys.argv[1:] if arguments is None else arguments)
     except (CompileError, Error) as error:
         message = str(error)
     except OSError as error:

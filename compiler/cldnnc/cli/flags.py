@@ -20,7 +20,9 @@ def repeated(names: str, metavar: str, help: str) -> Any:
 
 
 Texts = list[str] | None
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A topology (.json) or an ONNX model.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="A topology (.json), an ONNX model or a PyTorch program (.pt2).")
+]
 BundleFile = Annotated[Path, Argument(metavar="BUNDLE", help="A file written by `cldnnc compile`.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[

@@ -1,17 +1,20 @@
 """The commands that put a bundle to work on a device."""
 
 import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter, Exit, Option
 
+import cldnnc
 import cldnnrt
 from cldnnc.cli import flags
 from cldnnc.cli.overwriting import require_writable
 from cldnnc.cli.terminal import reporting
 from cldnnc.common.file_kinds import FileKind
-from cldnnc.common.text import size_text, table
+from cldnnc.common.text import printable_lines, size_text, table
 
 
 def run(
@@ -95,20 +98,51 @@ def bench(
     print(json.dumps(data, indent=2) if as_json else tool.as_text(data, with_layers=profile))
 
 
-def devices(as_json: flags.Json = False) -> None:
+def devices(
+    as_json: flags.Json = False,
+    check: Annotated[
+        bool, Option("--check", help="Run built-in self-tests on each, and print a report to paste.")
+    ] = False,
+) -> None:
     """List this machine's devices, best first."""
     from cldnnc.backend.targets import target_for
     from cldnnrt.devices import list_devices
 
     keys = ("name", "kind", "platform", "driver_version", "compute_units", "global_memory")
-    found, rows = [], []
-    for index, each in enumerate(list_devices()):
+    found, rows = list[dict[str, Any]](), []
+    for index, each in enumerate(listed := list_devices()):
         target, driver = target_for(each).name, f"{each.platform} {each.driver_version.partition(' / ')[0]}"
         driver = "none needed" if each.is_native else driver
         found.append({"index": index, "target": target, **{key: getattr(each, key) for key in keys}})
         memory = size_text(each.global_memory)
         rows.append((index, each.name, each.kind, target, each.compute_units, memory, driver))
+    if not as_json:
+        print("\n".join(table(("#", "device", "kind", "target", "units", "memory", "driver"), rows)))
+    for entry, checks in zip(found, _checks(listed, prints=not as_json), strict=True) if check else ():
+        entry["checks"] = checks
     if as_json:
         print(json.dumps(found, indent=2))
-    else:
-        print("\n".join(table(("#", "device", "kind", "target", "units", "memory", "driver"), rows)))
+    if not all(item["passed"] for entry in found for item in entry.get("checks", ())):
+        raise Exit(1)
+
+
+def _checks(listed: Sequence[Any], prints: bool) -> Iterator[list[dict[str, Any]]]:
+    """Each line shows at once, so that the report says how far it got if a driver ends the process."""
+    from cldnnc.tools.device_check import check_device, checked_target, machine_text
+
+    def show(text: str) -> None:
+        if prints:
+            print(printable_lines(text), flush=True)
+
+    show(f"\ncldnnc {cldnnc.__version__} on {machine_text()}")
+    for index, each in enumerate(listed):
+        show(f"\n#{index} {each!r}, target {checked_target(each)}")
+        if not each.is_native:
+            show(f"  driver: {each.driver_version}")
+            show(f"  largest work-group {each.max_work_group_size}, {size_text(each.local_memory)} local")
+            show(f"  extensions: {' '.join(sorted(each.extensions))}")
+        results = []
+        for result in check_device(each, index):
+            show(str(result))
+            results.append(asdict(result))
+        yield results

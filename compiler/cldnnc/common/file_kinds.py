@@ -11,6 +11,7 @@ class FileKind(Enum):
     ARRAYS = "a file of arrays or another zip archive"
     WEIGHTS = "a file of weights, such as safetensors"
     ONNX = "an ONNX model"
+    PYTORCH = "an exported PyTorch program"
     TRACE = "a trace"
     JSON = "a topology or other JSON"
     PAGE = "an HTML page"
@@ -20,6 +21,7 @@ class FileKind(Enum):
 # The first that matches counts.
 _FIRST_BYTES = {
     FileKind.BUNDLE: rb"..format.cldnn-bundle",
+    FileKind.PYTORCH: rb"PK\x03\x04.{26}[^/]*/(data/(weights|constants|sample_inputs)/|models/|archive_)",
     FileKind.ARRAYS: rb"PK\x03\x04|\x93NUMPY",
     FileKind.WEIGHTS: rb'.{4}\x00{4}\{"',
     FileKind.ONNX: rb"\x08",
@@ -31,6 +33,7 @@ _FIRST_BYTES = {
 _SUFFIXES = {
     ".json": FileKind.JSON,
     ".onnx": FileKind.ONNX,
+    ".pt2": FileKind.PYTORCH,
     **dict.fromkeys((".npz", ".npy"), FileKind.ARRAYS),
     **dict.fromkeys((".onnx_data", ".data", ".safetensors"), FileKind.WEIGHTS),
 }

@@ -13,7 +13,7 @@ from typing import Any
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.builder import Builder, Point
-from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
+from cldnnc.frontends.source import DeclaredShape, Shapes, Source, Specialization
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Expr, Tensor
@@ -111,7 +111,7 @@ class _Converted:
         return self.source.defaulted_inputs
 
     def lower(self, spec: Specialization) -> Graph:
-        shapes = {name: self._model_shape(name, shape) for name, shape in spec.shapes.items()}
+        shapes = _in_model_order(spec.shapes, self.conversions, self.input_shapes)
         graph = self.source.lower(replace(spec, shapes=shapes))
         for name, conversion in self.conversions.items():
             if name in spec.constants:
@@ -123,14 +123,24 @@ class _Converted:
                     raise CompileError(f"--input for {name!r}: {error}") from None
         return graph
 
-    def _model_shape(self, name: str, shape: tuple[int | Range, ...]) -> tuple[int | Range, ...]:
-        """A shape may be given in the frame's order, where the number of channels shows that it is."""
-        declared, conversion = self.input_shapes.get(name), self.conversions.get(name)
+
+def model_shapes(shapes: Shapes, specs: Sequence[str], inputs: Mapping[str, DeclaredShape | None]) -> Shapes:
+    """The `shapes` that were asked for, as the model behind these conversions sees them."""
+    return _in_model_order(shapes, dict(parse(spec, inputs) for spec in specs), inputs)
+
+
+def _in_model_order(
+    shapes: Shapes, conversions: Mapping[str, Conversion], inputs: Mapping[str, DeclaredShape | None]
+) -> Shapes:
+    """A shape may be given in the frame's order, where the number of channels shows that it is."""
+    ordered = dict(shapes)
+    for name, shape in shapes.items():
+        declared, conversion = inputs.get(name), conversions.get(name)
         if conversion and conversion.channels_last and declared and len(shape) == len(declared) >= 3:
             channels = declared[-3]
             if channels in _CHANNEL_COUNTS and shape[-3] != channels == shape[-1]:
-                return (*shape[:-3], shape[-1], *shape[-3:-1])
-        return shape
+                ordered[name] = (*shape[:-3], shape[-1], *shape[-3:-1])
+    return ordered
 
 
 def _channel_axis(shape: Sizes) -> int:

@@ -14,6 +14,8 @@ from cldnnc.ir.sizes import Size, Sizes
 # A size, the name of a dimension, or None for one that has neither.
 DeclaredShape = Sequence[int | str | None]
 
+_NOT_FIXED, _NOT_SET = "its shape is not fixed", "has dimensions that are not set"
+
 
 class Range(NamedTuple):
     """Any size from `low` to `high`. Kernels are tuned for the `typical` one."""
@@ -24,6 +26,9 @@ class Range(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.low}..{self.high}"
+
+
+Shapes = Mapping[str, tuple[int | Range, ...]]  # of inputs, by name
 
 
 class RangeSum(NamedTuple):
@@ -40,7 +45,7 @@ class RangeSum(NamedTuple):
 @dataclass(frozen=True)
 class Specialization:
     dims: Mapping[str, int | Range] = field(default_factory=dict)
-    shapes: Mapping[str, tuple[int | Range, ...]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     outputs: Sequence[str] | None = None  # names of any tensors, instead of the model's outputs
     max_lengths: Mapping[str, int] = field(default_factory=dict)  # by the layer's name, or "*" for any
     constants: Mapping[str, Array] = field(default_factory=dict)  # the values of inputs that are fixed
@@ -88,14 +93,33 @@ class Specialization:
             example = "x".join(
                 str(size) if isinstance(size, int) else "1" for size in declared or (1, 3, 224, 224)
             )
-            raise ShapeError(
-                f"its shape is not fixed: pass --shape {shlex.quote(f'{name}={example}')} with your sizes"
-            )
+            raise ShapeError(f"{_NOT_FIXED}: pass --shape {shlex.quote(f'{name}={example}')} with your sizes")
         unset = dict.fromkeys(size for size in declared if isinstance(size, str) and size not in self.dims)
         if unset:
             flags = " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in unset)
-            raise ShapeError(f"its shape {list(declared)} has dimensions that are not set: pass {flags}")
+            raise ShapeError(f"its shape {list(declared)} {_NOT_SET}: pass {flags}")
         return tuple(self.dims[size] if isinstance(size, str) else size or 0 for size in declared)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Flags to add to a compile, and what it asks for with them."""
+
+    spec: Specialization
+    links: Mapping[str, str]  # the output that feeds each input of the state
+    flags: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()  # dimensions whose sizes these flags replace
+    reason: str = ""
+    is_tried: bool = False
+
+    @property
+    def line(self) -> str:
+        line = shlex.join(self.flags)
+        return line if line.isprintable() else repr(line)
+
+
+def has_open_sizes(error: Exception) -> bool:
+    return _NOT_FIXED in str(error) or _NOT_SET in str(error)
 
 
 def _within_dimension(given: int | Range, dimension: object) -> int | Range:

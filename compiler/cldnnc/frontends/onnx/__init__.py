@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 __all__ = ["read"]
 
 
-def read(source: Path | ModelProto) -> Source:
+def read(source: Path | ModelProto, title: str = "the model") -> Source:
+    """Messages call a model that is no file by its `title`."""
     if isinstance(source, Path):
         screen_file(source)
     # Importing the onnx package can take a second, which a file that is refused need not wait for.
     from cldnnc.frontends.onnx.source import open_model
 
-    return open_model(source)
+    return open_model(source, title)

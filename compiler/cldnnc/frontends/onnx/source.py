@@ -29,9 +29,9 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph
 
 
-def open_model(source: Path | onnx.ModelProto) -> Source:
+def open_model(source: Path | onnx.ModelProto, title: str = "the model") -> Source:
     if isinstance(source, onnx.ModelProto):
-        return _OnnxSource(source, "the model", ExternalFiles(None))
+        return _OnnxSource(source, title, ExternalFiles(None))
     files = ExternalFiles(source)
     return _OnnxSource(files.take_weights(_load(source)), str(source), files)
 

@@ -1,7 +1,6 @@
 """The flags to suggest for a model whose inputs and outputs look like a cache or a recurrent state."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cldnnc.errors import CompileError
-from cldnnc.frontends.source import DeclaredShape, Range, Source, Specialization
+from cldnnc.frontends.source import Advice, DeclaredShape, Range, Source, Specialization
 from cldnnc.frontends.state.dimensions import declared_sums, derived_dimensions, lower_by_hand
 from cldnnc.frontends.state.links import Links, find_links
 
@@ -25,33 +24,39 @@ _TOTAL = Range(1, 512, 256)
 _HEAD_SIZES = (64, 128, 256, 96, 80, 32, 48, 112, 160, 192, 72, 40, 24, 16, 8, 4)
 
 
-def state_advice(model: Source, spec: Specialization) -> str | None:
+def state_advice(model: Source, spec: Specialization) -> Advice | None:
     if not (patterns := _likely_patterns(model)):
         return None
     links = find_links(patterns, model)
     if links.keys() & spec.constants.keys():
         return None
-    flags = [("--state", fed if own == fed else f"{own}={fed}") for own, fed in patterns.items()]
+    flags = [x for own, fed in patterns.items() for x in ("--state", fed if own == fed else f"{own}={fed}")]
     if _BRANCH in model.input_shapes and _BRANCH not in spec.constants:
-        flags.append(("--const", f"{_BRANCH}=true"))
+        flags += ["--const", f"{_BRANCH}=true"]
         spec = replace(spec, constants={**spec.constants, _BRANCH: np.array(True)})
-    given, derived = spec.with_implied_dims(model.input_shapes).dims, derived_dimensions(model, links)
+    given = spec.with_implied_dims(model.input_shapes).dims
     # A length that was fixed has to become a range.
-    lengths = dict.fromkeys([*_growing_dimensions(model, links), *derived])
-    stale = [name for name in lengths if isinstance(spec.dims.get(name), int)]
+    lengths = dict.fromkeys([*_growing_dimensions(model, links), *derived_dimensions(model, links)])
+    stale = tuple(name for name in lengths if isinstance(spec.dims.get(name), int))
     spec = replace(spec, dims={name: size for name, size in given.items() if name not in stale})
+    instead = f"drop the sizes given for {' and '.join(map(repr, stale))}, and add" if stale else "add"
+    name, output = next(item for item in links.items() if item[0] != item[1])
+    reason = (
+        f"the output {output!r} looks like the next run's {name!r}. To keep such tensors on the device, "
+        f"{instead}"
+    )
+    return with_state_sizes(model, Advice(spec, links, tuple(flags), stale, reason))
+
+
+def with_state_sizes(model: Source, advice: Advice) -> Advice:
+    spec, links = advice.spec, advice.links
+    spec = spec if advice.dropped else spec.with_implied_dims(model.input_shapes)
     added = _open_dimensions(model, spec, links)
     with suppress(CompileError):  # a window's mask, say, does not follow from its length
         known = {**spec.dims, **declared_sums(model, replace(spec, dims={**spec.dims, **added}), links)}
-        added |= {name: _TOTAL for name in derived if name not in known}
-    flags += [("--dim", f"{name}={size}") for name, size in added.items()]
-    line = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags)
-    instead = f"drop the sizes given for {' and '.join(map(repr, stale))}, and add" if stale else "add"
-    name, output = next(item for item in links.items() if item[0] != item[1])
-    return (
-        f"the output {output!r} looks like the next run's {name!r}. To keep such tensors on the device, "
-        f"{instead}:\n  {line if line.isprintable() else repr(line)}"
-    )
+        added |= {name: _TOTAL for name in derived_dimensions(model, links) if name not in known}
+    flags = (word for name, size in added.items() for word in ("--dim", f"{name}={size}"))
+    return replace(advice, spec=replace(spec, dims={**spec.dims, **added}), flags=(*advice.flags, *flags))
 
 
 def _likely_patterns(model: Source) -> dict[str, str]:

@@ -1,0 +1,89 @@
+"""An exported program as an ONNX model whose inputs, dimensions and nodes have the user's names."""
+
+import ast
+from collections.abc import Iterator, Mapping
+
+import onnx
+import torch
+
+from cldnnc.errors import CompileError
+from cldnnc.frontends.pytorch import refusals
+from cldnnc.frontends.pytorch.capture import Captured
+from cldnnc.frontends.pytorch.examples import distinct
+from cldnnc.frontends.pytorch.ranges import dimensions
+
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+
+
+def to_onnx(captured: Captured) -> onnx.ModelProto:
+    with refusals.explained(f"PyTorch's ONNX exporter refuses {captured.title}"):
+        exported = torch.onnx.export(captured.program, dynamo=True, verbose=False)
+        refusals.require_constant_weights(exported.exported_program)
+        model: onnx.ModelProto = exported.model_proto
+    inputs, outputs = captured.inputs, list(filter(None, captured.outputs))
+    if (len(model.graph.input), len(model.graph.output)) != (len(inputs), len(outputs)):
+        raise CompileError(f"{captured.title} takes or returns something that varies and is no tensor")
+    _name_nodes(model.graph)
+    _name_ports(model.graph, list(inputs), outputs)
+    names = {str(size): own.name for size, own in dimensions(captured).items()}
+    for port in (*model.graph.input, *model.graph.output):
+        for size in port.type.tensor_type.shape.dim:
+            if size.dim_param in names:
+                size.dim_param = names[size.dim_param]
+    return model
+
+
+def is_random(model: onnx.ModelProto) -> bool:
+    operators = (node.op_type for graph in _graphs(model.graph) for node in graph.node)
+    return any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators)
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for attribute in (item for node in graph.node for item in node.attribute if item.HasField("g")):
+        yield from _graphs(attribute.g)
+
+
+def _name_nodes(main: onnx.GraphProto) -> None:
+    """As in `layer1.0.conv1/conv2d`. One that the exporter's optimiser made goes by what it reads."""
+    owners = {item.name: item.name.rpartition(".")[0] for item in main.initializer}
+    nodes, names, modules = [node for graph in _graphs(main) for node in graph.node], [], dict[str, str]()
+    for node in nodes:
+        scopes = [ast.literal_eval(item.value) for item in node.metadata_props if item.key == _SCOPES_KEY]
+        # A convolution that has absorbed a batch norm has that module's scope, but its own weights' name.
+        if scopes and not (node.op_type.startswith("Conv") and owners.get(node.input[1])):
+            module, operation = ["", *scopes[0]][-2:]
+        else:
+            near = (known.get(name) for known in (owners, modules) for name in node.input)
+            module, operation = next(filter(None, near), ""), node.op_type.lower()
+        modules |= dict.fromkeys(node.output, module)
+        names.append(f"{module}/{operation}" if module else operation)
+    for node, name in zip(nodes, distinct(names), strict=True):
+        node.name = name
+
+
+def _name_ports(main: onnx.GraphProto, inputs: list[str], outputs: list[str]) -> None:
+    made = {name for graph in _graphs(main) for node in graph.node for name in node.output}
+    used = made | {item.name for graph in _graphs(main) for item in (*graph.initializer, *graph.input)}
+    ports = {item.name: name for item, name in zip(main.input, inputs, strict=True)}
+    copies = []
+    for item, name in zip(main.output, outputs, strict=True):
+        if item.name in made and item.name not in ports:
+            ports[item.name] = name
+        else:
+            copies.append((item.name, name))
+    clashes = sorted(used.intersection([*inputs, *outputs]) - ports.keys())
+    renamed = ports | dict(zip(clashes, distinct(clashes, {*used, *inputs, *outputs}), strict=True))
+    _rename(main, renamed)
+    main.node.extend(onnx.helper.make_node("Identity", [renamed.get(a, a)], [b], b) for a, b in copies)
+    for item, name in zip(main.output, outputs, strict=True):
+        item.name = name
+
+
+def _rename(main: onnx.GraphProto, renamed: Mapping[str, str]) -> None:
+    for graph in _graphs(main):
+        del graph.value_info[:]
+        for item in (*graph.input, *graph.output, *graph.initializer):
+            item.name = renamed.get(item.name, item.name)
+        for names in (names for node in graph.node for names in (node.input, node.output)):
+            names[:] = [renamed.get(name, name) for name in names]

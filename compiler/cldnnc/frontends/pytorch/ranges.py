@@ -1,0 +1,160 @@
+"""A program's symbolic sizes as ranges, and the sizes in them at which its trace may not hold."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import sympy
+
+from cldnnc.common import limits
+from cldnnc.errors import CompileError, OpenSizesError
+from cldnnc.frontends.pytorch.capture import Captured
+from cldnnc.frontends.source import Range, Specialization
+
+_SWEPT = 33  # sizes from a range's start, which cover every remainder of the usual strides
+_MOST_DOUBTS = 6
+
+
+class Dimension(NamedTuple):
+    name: str  # after the first axis that has it, as in `image_2`
+    low: int
+    high: int | None
+
+
+def dimensions(captured: Captured) -> dict[Any, Dimension]:
+    """By PyTorch's expression for each."""
+    found: dict[Any, Dimension] = {}
+    for name, shape in _symbolic_shapes(captured).items():
+        for axis, size in enumerate(shape):
+            if size.free_symbols and size not in found:
+                bounds = captured.program.range_constraints.get(size)
+                low, high = (bounds.lower, bounds.upper) if bounds else (1, sympy.oo)
+                most = int(high) if high <= limits.MAX_RANGE_END else None
+                found[size] = Dimension(f"{name}_{axis}", int(max(low, 1)), most)
+    return found
+
+
+def with_own_bounds(captured: Captured, spec: Specialization) -> Specialization:
+    """A program's bounds stand in for the ranges that were not asked for, and limit those that were."""
+    known, dims = dimensions(captured), dict(spec.dims)
+    unbounded: dict[str, None] = {}
+    asked = _asked(captured, spec)
+    for size, own in known.items():
+        if size in asked:
+            low, high = _ends(asked[size])
+            # PyTorch itself lets 0 and 1 pass a bound of 2.
+            if captured.module is None and (low < own.low > 2 or high > (own.high or high)):
+                raise CompileError(
+                    f"{captured.title} was exported for {own.name} in {own.low}..{own.high or ''}, "
+                    f"so it cannot take {asked[size]}"
+                )
+            dims.setdefault(own.name, asked[size])
+        elif own.high is None:
+            unbounded[own.name] = None
+        else:
+            typical = max(own.low, (own.high + 1) // 2)
+            dims[own.name] = Range(own.low, own.high, typical) if own.low < own.high else own.high
+    if unbounded:
+        raise _needs_bounds(captured, {x.name: x for x in known.values() if x.name in unbounded}, dims)
+    return replace(spec, dims=dims)
+
+
+def sizes_to_check(captured: Captured, spec: Specialization) -> list[dict[str, list[int]]]:
+    """Shapes for all inputs: the nearest to the example's, and then those at which the trace is in doubt.
+
+    A trace follows the branches that the example's sizes take. Its guards say so, but ONNX drops them.
+    """
+    assert captured.example
+    symbolic, tensors = _symbolic_shapes(captured), captured.example.tensors
+    ends = {size: _ends(asked) for size, asked in _asked(captured, spec).items()}
+    given = {x: n for name in symbolic for x, n in zip(symbolic[name], tensors[name].shape, strict=True)}
+    usual = {size: min(max(given[size], low), high) for size, (low, high) in ends.items()}
+    choices = [usual, *(_doubts(captured, usual, ends) if captured.module is not None else ())]
+    distinct = [dict(items) for items in dict.fromkeys(tuple(sizes.items()) for sizes in choices)]
+    return [
+        {name: [int(sizes.get(size, size)) for size in shape] for name, shape in symbolic.items()}
+        for sizes in distinct[: 1 + _MOST_DOUBTS]
+    ]
+
+
+def _doubts(
+    captured: Captured, usual: dict[Any, int], ends: Mapping[Any, tuple[int, int]]
+) -> Iterator[dict[Any, int]]:
+    if not ends:
+        return
+    # PyTorch assumes without a guard that no size is 1.
+    lowest = {size: max(low, 1) for size, (low, _) in ends.items()}
+    if 1 in lowest.values():
+        yield {size: 1 if lowest[size] == 1 else own for size, own in usual.items()}
+    sizes = (size for x in captured.inputs.values() for size in x.shape if not isinstance(size, int))
+    shape_env = next(sizes).node.shape_env
+    guards = [shape_env.replace(item.expr) for item in shape_env.guards]
+    guards = [guard for guard in dict.fromkeys(guards) if guard.free_symbols <= usual.keys()]
+    failed: set[Any] = set()
+    for size, (_, high) in ends.items():
+        own, low = [guard for guard in guards if size in guard.free_symbols], lowest[size]
+        named = {int(x) + step for guard in own for x in guard.atoms(sympy.Integer) for step in (-1, 0, 1)}
+        for value in sorted({*range(low, low + _SWEPT), *named, *usual.values(), high}):
+            if not max(low, 2) <= value <= high:
+                continue
+            values = {x: sympy.Integer(n) for x, n in (usual | {size: value}).items()}
+            broken = {guard for guard in own if guard not in failed and not _holds(guard, values)}
+            if broken or (not size.is_Symbol and value <= low + 1):  # 2 * s is a guard too
+                failed |= broken
+                yield usual | {size: value}
+
+
+def _holds(guard: Any, values: Mapping[Any, Any]) -> bool:
+    try:
+        return bool(guard.xreplace(values))
+    except (
+        ArithmeticError,
+        AssertionError,
+        TypeError,
+    ):  # PyTorch's functions refuse a size that is too small
+        return False
+
+
+def _symbolic_shapes(captured: Captured) -> dict[str, list[Any]]:
+    return {
+        name: [sympy.Integer(size) if isinstance(size, int) else size.node.expr for size in tensor.shape]
+        for name, tensor in captured.inputs.items()
+    }
+
+
+def _asked(captured: Captured, spec: Specialization) -> dict[Any, int | Range]:
+    known = dimensions(captured)
+    asked = {size: spec.dims[own.name] for size, own in known.items() if own.name in spec.dims}
+    for name, shape in _symbolic_shapes(captured).items():
+        fixed = spec.constants[name].shape if name in spec.constants else ()
+        for size, wanted in zip(shape, captured.shapes.get(name, fixed), strict=False):
+            if size in known:
+                asked.setdefault(size, wanted)
+    return asked
+
+
+def _ends(size: int | Range) -> tuple[int, int]:
+    return (size.low, size.high) if isinstance(size, Range) else (size, size)
+
+
+def _needs_bounds(
+    captured: Captured, unbounded: Mapping[str, Dimension], dims: Mapping[str, int | Range]
+) -> CompileError:
+    known, flags = dimensions(captured), []
+    tensors = captured.example.tensors if captured.example else {}
+    for name, shape in _symbolic_shapes(captured).items():
+        sizes, is_open = [], False
+        for axis, size in enumerate(shape):
+            if (own := known.get(size)) and own.name in unbounded:
+                low, given = 1 if own.low <= 2 else own.low, tensors[name].shape[axis] if tensors else 1
+                sizes.append(f"{low}..{max(2 * given, 2 * low, 8)}")
+                is_open = True
+            else:
+                sizes.append(str(dims[own.name] if own else size))
+        flags += ["--shape", f"{name}={'x'.join(sizes)}"] * is_open
+    return OpenSizesError(
+        f"{captured.title} has no upper bound for {' and '.join(map(repr, unbounded))}. Give a range with "
+        f"shapes= or --shape, as in:\n  {shlex.join(flags)}",
+        flags,
+    )

@@ -1,0 +1,99 @@
+"""Modules and exported programs, against eager PyTorch."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+import cldnnc
+import cldnnrt
+from cldnnc import CompileError
+from tests.support.commands import cldnnc as command
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_module_keeps_its_names_and_takes_ranges(torch, nets, tmp_path):
+    module, image = nets.Classifier().eval(), torch.rand(1, 3, 8, 8)
+    shapes = {"Image": ("1..3", 3, "4..16", 8), "relu": (5,)}
+    bundle = cldnnc.compile(module, example_inputs=(image, torch.rand(5)), shapes=shapes)
+    for batch, height in ((1, 4), (3, 15)):
+        names = nets.agrees(bundle, module, Image=torch.rand(batch, 3, height, 8), relu=torch.rand(5))
+    assert names == ["scores", "again", "relu_out"]
+    assert image.numpy().tobytes()[:16] not in bundle.to_bytes()
+    bundle.save(tmp_path / "m.pkg")
+    profile = command("bench", tmp_path / "m.pkg", "--profile", "--runs", "1", "--json").out
+    assert "stem.0/" in profile and "head/" in profile
+
+
+def test_nested_and_plain_arguments(torch, nets):
+    a, b, bias = torch.randn(3, 4)
+    before = b.clone()
+    example = {"extra": {"bias": bias.numpy()}, "scale": 3, "pair": (a, b)}
+    with cldnnrt.load(cldnnc.compile(nets.Nested().eval(), example_inputs=example)) as model:
+        found = model.run({"pair_0": a.numpy(), "pair_1": b.numpy(), "extra_bias": bias.numpy()})
+    np.testing.assert_allclose(found["output_0"], a * 3 + bias, atol=1e-6)
+    np.testing.assert_array_equal(found["output_1"], b.relu())
+    assert torch.equal(b, before)
+
+
+def test_a_saved_program_has_its_own_bounds(torch, nets, tmp_path):
+    module, path, out = nets.Classifier().eval(), tmp_path / "m.pt2", tmp_path / "m.pkg"
+    dynamic = {"Image": {0: torch.export.Dim("batch", max=4), 2: torch.export.Dim.DYNAMIC}, "relu": None}
+    program = torch.export.export(module, (torch.rand(2, 3, 8, 8), torch.rand(5)), dynamic_shapes=dynamic)
+    torch.export.save(program, path)
+    with pytest.raises(CompileError, match=r"exported for Image_0 in 1\.\.4, so it cannot take 1\.\.9"):
+        cldnnc.compile(program, shapes={"Image": ("1..9", 3, 8, 8)})
+    message = command("compile", path, "-o", out, status=1).err
+    assert "no upper bound for 'Image_2'" in message
+    command(*shlex.split(message.splitlines()[-1])[1:])
+    for batch in (1, 4):
+        nets.agrees(out, module, Image=torch.rand(batch, 3, 11, 8), relu=torch.rand(5))
+    assert "passed" in command("verify", out, "--against", path).out
+    path.write_bytes(path.read_bytes()[:2000])
+    assert "truncated or damaged" in command("compile", path, "-o", out, status=1).err
+
+
+def test_training_mode_is_refused(torch, nets):
+    module, example = nets.Classifier(), (torch.rand(2, 3, 8, 8), torch.rand(5))
+    with pytest.raises(CompileError, match="Classifier is in training mode"):
+        cldnnc.compile(module, example_inputs=example)
+    module.eval().drop.train()
+    with pytest.raises(CompileError, match="the submodule 'drop' of Classifier is in training mode"):
+        cldnnc.compile(module, example_inputs=example)
+    with pytest.raises(CompileError, match=r"in 'drop' \(Dropout\) was traced in training mode"):
+        cldnnc.compile(torch.export.export(module, example))
+
+
+def test_refusals_name_the_place(torch, nets, capfd):
+    x = torch.rand(3, 3)
+
+    def refusal(module, example=(x,), **options):
+        with pytest.raises(CompileError) as caught:
+            cldnnc.compile(module, example_inputs=example, **options)
+        assert len(str(caught.value).splitlines()) <= 5
+        return str(caught.value)
+
+    plain = nets.Calls(torch.relu)
+    assert "needs example_inputs" in refusal(plain, None)
+    assert "do not fit Calls.forward(x)" in refusal(plain, (1, 2))
+    assert "whose example has [3, 3]" in refusal(plain, shapes={"x": (3,)})
+    message = refusal(nets.Calls(lambda x: x if x.sum() > 0 else -x))
+    assert "test_compile.py:" in message and "torch.cond" in message
+    assert "in 'function' (Calls)" in refusal(nets.Calls(nets.Calls(torch.linalg.eigvalsh)))
+    assert "one size" in refusal(torch.nn.Linear(3, 2).eval(), shapes={"input": (3, "1..9")})
+    assert "forward changes 'count'" in refusal(counter := nets.Counter()) and counter.count == 0
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_export_that_disagrees_is_refused(torch, nets):
+    module = nets.Calls(lambda x: x + (0.01 if torch.compiler.is_exporting() else 0.0))
+    with pytest.raises(CompileError, match="disagrees with PyTorch on the example: the output 'output'"):
+        cldnnc.compile(module, example_inputs=torch.rand(4))
+
+
+@pytest.mark.parametrize("is_other", [lambda n: n == 1, lambda n: n > 100, lambda n: n % 4 == 3])
+def test_a_range_may_not_cross_a_branch_on_its_size(torch, nets, is_other):
+    module = nets.Calls(lambda x: x * 2 if is_other(x.shape[0]) else x + 1)
+    with pytest.raises(CompileError, match="takes another path"):
+        cldnnc.compile(module, example_inputs=torch.rand(4), shapes={"x": ("1..200",)})
