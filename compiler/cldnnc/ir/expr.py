@@ -203,6 +203,9 @@ def convert(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if values.dtype.kind != "f" or not dtype.is_integer:
             return values.astype(dtype.numpy, copy=False)
+        if dtype.size == 1:  # as every quantiser does, so it has a quicker way
+            bounded = np.clip(values, dtype.lowest, dtype.highest)
+            return np.where(np.isnan(bounded), 0, bounded).astype(dtype.numpy)
         wide = np.nan_to_num(values.astype(np.float64))
         too_high = wide >= float(dtype.highest)
         inside = np.where(too_high, 0, np.maximum(wide, dtype.lowest)).astype(dtype.numpy)

@@ -123,14 +123,14 @@ def rounded_blocks(net):
 
 
 def byte_products(net):
-    """With weights that must be widened and have a zero point, and with small ones but for a few."""
-    x, zero = net.image(1, 5, 3, 3, dtype=DType.u8), net.constant(np.array(9, np.uint8))
-    filters = net.constant(net.rng.integers(0, 256, (19, 5, 3, 3), np.uint8))
+    """Widened and with zero points, and with the excess of both operands split off."""
+    x, zero = net.image(1, 3, 3, 3, dtype=DType.u8), net.constant(np.array(9, np.uint8))
+    filters = net.constant(net.rng.integers(0, 256, (19, 3, 3, 3), np.uint8))
     window = windows.Window(3, before=1, after=1)
-    small = net.rng.integers(-9, 9, (608, 19), np.int8)
+    small = net.rng.integers(-60, 60, (608, 19), np.int8)
     small[300:308, 3] = 127
     sums = linear.matmul(
-        net, net.image(3, 608, name="rows", dtype=DType.u8), net.constant(small), (zero, None)
+        net, net.image(3, 608, name="rows", dtype=DType.u8), net.constant(small), (None, None)
     )
     image = windows.convolution(net, x, filters, [window] * 2, 1, (zero, zero))
     return views.concat(net, [views.reshape(net, each, (-1,)) for each in (image, sums)], 0)

@@ -56,13 +56,17 @@ class Quantized:
             return self.op("DequantizeLinear", codes.view(np.uint8) ^ 128, scales, zeros, axis=axis)
         return self.op("DequantizeLinear", codes, scales, axis=axis)
 
-    def check(self, **options):
-        """Gives the plan."""
+    def load(self, **options):
         outputs = map(helper.make_empty_tensor_value_info, self.outputs)
         graph = helper.make_graph(self.nodes, "test", self.inputs, outputs, self.weights)
         self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=10)
         bundle = cldnnc.compile(self.model, "cpu-avx2", **options)
         self.loaded = cldnnrt.load(bundle.to_bytes())
+        return self.loaded
+
+    def check(self, **options):
+        """Gives the plan."""
+        self.load(**options)
         self.compare()
         return debug.current_plan(self.loaded)
 
@@ -78,9 +82,11 @@ def templates(plan):
 def test_products_are_exact_whatever_the_weights(target, monkeypatch):
     net = Quantized()
     for dtype, zero, shape, filters, attributes in [
-        (np.uint8, 83, (2, 3, 9, 7), (90, 20, 3, 3, 3), {"pads": [1, 2, 1, 0], "strides": [2, 1]}),
+        (np.int8, -45, (2, 3, 9, 7), (90, 20, 3, 3, 3), {"pads": [1, 2, 1, 0], "strides": [2, 1]}),
         (np.int8, -7, (1, 80, 5, 5), (10, 35, 80, 3, 3), {"pads": [2, 2, 2, 2], "dilations": [2, 2]}),
         (np.uint8, 255, (1, 48, 11), (22, 16, 24, 2), {"group": 2}),
+        (np.uint8, 0, (1, 80, 3, 5), (30, 16, 80, 3, 3), {"pads": [1, 1, 1, 1]}),
+        (np.int8, -128, (1, 44, 7), (60, 16, 44, 1), {}),
     ]:
         x = net.real(net.input(dtype, *shape), dtype(zero))
         net.outputs.append(net.op("Conv", x, net.filters(*filters), **attributes))
@@ -89,7 +95,7 @@ def test_products_are_exact_whatever_the_weights(target, monkeypatch):
         net.outputs.append(net.op("MatMul", x, net.filters(spread, depth, 40, axis=1, zero=zero)))
     runnable = replace(TARGETS[target], instruction_sets=TARGETS["cpu-avx2"].instruction_sets[:1])
     monkeypatch.setitem(TARGETS, "cpu-avx2", replace(runnable, name="cpu-avx2"))
-    assert templates(net.check()).count("cpu_bytes") == 5
+    assert templates(net.check()).count("cpu_bytes") == 7
 
 
 def test_tensors_stay_bytes_between_layers():
@@ -136,6 +142,22 @@ def test_operators_on_integers_and_ranges():
         net.compare()
 
 
+def test_quantizers_round_to_even_and_saturate():
+    net, halves = Quantized(), np.arange(-600, 600) / 2
+    for length, ends in ((1216, 2), (1208, 1)):
+        name = f"x{length}"
+        net.feeds[name] = np.float32([*halves, *[np.inf, -np.inf, 3e9, -3e9, 4e4, -4e4, -0.0, np.nan] * ends])
+        net.inputs.append(helper.make_tensor_value_info(name, 1, [length]))
+    zeros = np.uint8(0), np.uint8(255), np.int8(-128), np.int8(7)
+    cases = {net.stored(name, zero, 1): (net.feeds[name], zero) for name in net.feeds for zero in zeros}
+    net.outputs += cases
+    results = net.load().run(net.feeds)
+    for name, (values, zero) in cases.items():
+        limits = np.iinfo(zero.dtype)
+        expected = np.nan_to_num((np.rint(values) + zero).clip(limits.min, limits.max))
+        np.testing.assert_array_equal(results[name], expected)
+
+
 def test_scales_along_a_sum_leave_it_in_floats():
     net = Quantized()
     x = net.real(net.input(np.uint8, 4, 16), np.uint8(5))
@@ -143,16 +165,18 @@ def test_scales_along_a_sum_leave_it_in_floats():
     assert "cpu_bytes" not in templates(net.check())
 
 
-@pytest.mark.parametrize(("spread", "span"), [(6, 4), (25, 2), (60, 0)])
-def test_no_sum_of_16_bits_can_saturate(spread, span):
+@pytest.mark.parametrize(
+    ("spread", "span", "largest"), [(6, 4, 255), (20, 2, 255), (60, 0, 255), (45, 2, 128)]
+)
+def test_no_sum_of_16_bits_can_saturate(spread, span, largest):
     quads = np.random.default_rng(0).normal(0, spread, (9, 64, 16, 4)).clip(-128, 127).astype(np.int8)
     quads[3, 4:8, 5], quads[8, 60:, 0] = 127, -128
-    weights = split(quads, has_dot=False)
-    assert weights.span == span
+    weights = split(quads, has_dot=False, is_rectified=largest < 255)
+    assert (weights.span, weights.largest) == (span, largest)
     whole = weights.quads.astype(int)
     np.add.at(whole, (np.repeat(range(9), np.diff(weights.starts)), weights.places), weights.extras)
     np.testing.assert_array_equal(whole, quads)
-    for parts, count in ((weights.quads, span), (weights.extras, 1)) if span else ():
+    for parts, count, byte in ((weights.quads, span, largest), (weights.extras, 1, 255)) if span else ():
         for sign in (1, -1):
-            largest = 255 * np.maximum(sign * parts.astype(int), 0).reshape(-1, count, 32, 2).sum((1, 3))
-            assert largest.max() < 1 << 15
+            sums = byte * np.maximum(sign * parts.astype(int), 0).reshape(-1, count, 32, 2).sum((1, 3))
+            assert sums.max() < 1 << 15

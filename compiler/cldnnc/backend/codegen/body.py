@@ -143,6 +143,8 @@ class AccessorBody:
         if expr.function == "where":
             choices = (self._spread(argument, width) for argument in arguments[1:])
             return str(self._c.where(expr.dtype, arguments[0], *choices))
+        if not self._is_gpu and width >= 8 and (quantizer := _quantizer(expr)):
+            return str(self._c.quantize(expr.dtype, width, self._values[quantizer[0]], quantizer[1]))
         if expr.function == "cast":
             return str(self._c.cast(arguments[0].dtype, expr.dtype, width, arguments[0], self._is_gpu))
         function, last = expr.function, expr.arguments[-1]
@@ -270,6 +272,18 @@ def _reciprocal(expr: Apply, is_gpu: bool) -> tuple[Size, int] | None:
     needed = (first.index.high * size.high).bit_length()
     bits = _GPU_FRACTION_BITS if is_gpu else min(needed, 60 - first.index.high.bit_length())
     return (((1 << bits) // size + 1) * minimum(size, 1), bits) if needed <= bits else None
+
+
+def _quantizer(expr: Apply) -> tuple[Expr, int] | None:
+    """For floats that are rounded to bytes: those floats, and the zero point."""
+    if expr.function != "cast" or expr.dtype not in (DType.i8, DType.u8):
+        return None
+    match expr.arguments[0]:
+        case Apply(dtype=DType.f32, function="rint", arguments=(steps,)):
+            return steps, 0
+        case Apply(function="add", arguments=(Apply(function="rint", arguments=(steps,)), Const(value=zero))):
+            return (steps, int(zero)) if steps.dtype is DType.f32 and zero in range(-128, 256) else None
+    return None
 
 
 def _under_reciprocal_root(expr: Apply) -> Expr | None:

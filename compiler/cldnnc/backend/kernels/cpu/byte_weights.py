@@ -3,19 +3,24 @@
 Without such an instruction, x86 multiplies unsigned by signed bytes into 16-bit sums that saturate. Those are
 exact if the positive weights in each come to at most 128, and the negative ones too. What exceeds that is
 split off into extra quads. Where there would be too many, both operands are widened to 16 bits instead.
+
+After a ReLU, few of the source's bytes exceed 128. A kernel may split those in the same way as it runs, and
+the weights then have nearly twice the budget.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir.dtypes import Array
 
 QUAD = 4
-_BUDGET = 128  # 255 times this fits in 16 bits
+LARGEST, LARGEST_CLIPPED = 255, 128  # of the source's bytes
 # The time for a quad, by how many share a 16-bit sum. With 0 they are widened.
-_SPAN_COSTS = {0: 1.1, 1: 1.0, 2: 0.8, 4: 0.68}
-_EXTRA_COST = 1.2
+_SPAN_COSTS = {0: 1.33, 1: 1.0, 2: 0.85, 4: 0.77}
+_EXTRA_COST = 1.3
+_CLIPPING_COST = 0.12
 _SAMPLED_RUNS = 16
 
 
@@ -24,6 +29,7 @@ class ByteWeights:
     """A run is the quads of one chunk and panel."""
 
     span: int
+    largest: int  # byte of the source that `quads` may meet
     quads: Array  # [run, quad, column, 4]
     extras: Array  # [extra, column, 4]
     places: Array  # of each extra, the quad of its run that it adds to
@@ -38,37 +44,45 @@ def centred(values: Array) -> tuple[Array, Array]:
     return (values - offsets if offsets.any() else values).astype(np.int8), offsets.reshape(values.shape[:2])
 
 
-def split(quads: Array, has_dot: bool) -> ByteWeights:
+def split(quads: Array, has_dot: bool, is_rectified: bool) -> ByteWeights:
     """With a dot instruction, extras would only cost time."""
-    sample = quads[:: -(-len(quads) // _SAMPLED_RUNS)]
+    if has_dot:
+        weights = _split(quads, 1)
+        return _split(quads, 0) if len(weights.places) else weights
+    sample = quads[:: ceil_div(len(quads), _SAMPLED_RUNS)]
 
-    def cost(span: int) -> float:
-        return _SPAN_COSTS[span] + _EXTRA_COST * len(_split(sample, span).places) / np.prod(sample.shape[:2])
+    def cost(way: tuple[int, int]) -> float:
+        share = len(_split(sample, *way).places) / (len(sample) * quads.shape[1])
+        return _SPAN_COSTS[way[0]] + _EXTRA_COST * share + _CLIPPING_COST * (way[1] < LARGEST)
 
-    spans = (span for span in _SPAN_COSTS if not span or quads.shape[1] % span == 0)
-    weights = _split(quads, 1 if has_dot else min(spans, key=cost))
-    return _split(quads, 0) if has_dot and len(weights.places) else weights
+    spans = [span for span in _SPAN_COSTS if span and quads.shape[1] % span == 0]
+    ways = [(span, LARGEST) for span in (0, *spans)] + [
+        (span, LARGEST_CLIPPED) for span in spans
+    ] * is_rectified
+    return _split(quads, *min(ways, key=cost))
 
 
-def _split(quads: Array, span: int) -> ByteWeights:
-    kept = _within_budget(quads, span) if span else quads
+def _split(quads: Array, span: int, largest: int = LARGEST) -> ByteWeights:
+    kept = _within_budget(quads, span, largest) if span else quads
     runs, places = np.nonzero((quads != kept).reshape(*quads.shape[:2], -1).any(-1))
     rest = quads[runs, places] - kept[runs, places]
     # An extra has a 16-bit sum to itself, which may still be too little.
-    first = _within_budget(rest[:, None], 1)[:, 0]
+    first = _within_budget(rest[:, None], 1, LARGEST)[:, 0]
     (again,) = np.nonzero((rest != first).any((1, 2)))
     extras = np.concatenate([first, (rest - first)[again]])
     runs, places = np.concatenate([runs, runs[again]]), np.concatenate([places, places[again]])
     order = np.argsort(runs, kind="stable")
     starts = np.searchsorted(runs[order], np.arange(len(quads) + 1))
-    return ByteWeights(span, kept, extras[order], places[order].astype(np.int32), starts.astype(np.int32))
+    return ByteWeights(
+        span, largest, kept, extras[order], places[order].astype(np.int32), starts.astype(np.int32)
+    )
 
 
-def _within_budget(quads: Array, span: int) -> Array:
+def _within_budget(quads: Array, span: int, largest: int) -> Array:
     """Each weight, cut down to what the earlier ones of its 16-bit sum have left."""
     pairs = quads.reshape(len(quads) * quads.shape[1] // span, span, 2 * quads.shape[2], 2)
     kept = np.empty(pairs.shape, np.int8)
-    high = np.full(pairs[:, 0, :, 0].shape, _BUDGET, np.int16)
+    high = np.full(pairs[:, 0, :, 0].shape, ((1 << 15) - 1) // largest, np.int16)
     low = -high
     for quad, side in np.ndindex(span, 2):
         kept[:, quad, :, side] = part = np.clip(pairs[:, quad, :, side], low, high)

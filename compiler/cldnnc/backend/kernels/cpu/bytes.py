@@ -1,28 +1,31 @@
 """Convolutions and matrix products of bytes with constant weights. Each tile packs its own rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import product as combinations
 
 import numpy as np
 
 from cldnnc.backend.codegen.body import lanes
-from cldnnc.backend.codegen.kernel import Accessor, Kernel
+from cldnnc.backend.codegen.kernel import Accessor, Kernel, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.byte_weights import QUAD, centred, split
+from cldnnc.backend.kernels.cpu.byte_weights import LARGEST, QUAD, centred, split
 from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue
+from cldnnc.backend.kernels.cpu.gemm import staged_sizes
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
+from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
+from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import Array, DType
-from cldnnc.ir.expr import Expr, Tensor
-from cldnnc.ir.index import Index, axes, variable
+from cldnnc.ir.expr import Const, Expr, Tensor
+from cldnnc.ir.index import Index, axes, variable, with_axis
 from cldnnc.ir.quantized import Steps
 from cldnnc.ir.rewrite import at, loads, variables
 from cldnnc.passes.constants import worth_storing
@@ -32,7 +35,7 @@ BYTES = "cpu_bytes"
 _CHUNK_TERMS = 576  # a panel of them, widened, stays in the first cache
 _BYTE_PRODUCTS = 2  # for the time of one in f32
 # What packing a row costs, in columns, and what fetching and widening a column's weights does, in rows.
-_PACKING_COLUMNS, _FETCHING_ROWS = 6, 4
+_PACKING_COLUMNS, _FETCHING_ROWS = 14, 4
 _MOST_TILE_ROWS = 256
 _MOST_ROWS = 6  # of a strip
 
@@ -51,7 +54,11 @@ class _Form:
     steps: Steps
     target: Target
 
-    @property
+    @cached_property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.product.typical_sizes
+
+    @cached_property
     def block(self) -> int:
         return max(QUAD, self.product.block)
 
@@ -62,16 +69,16 @@ class _Form:
         most = max(1, _CHUNK_TERMS // (self.block * self.product.taps))
         return min(range(min(most, whole), 0, -1), key=lambda count: ceil_div(whole, count) * (count + 1))
 
-    @property
+    @cached_property
     def chunks(self) -> int:
         return ceil_div(self.product.channels, self.blocks * self.block)
 
-    @property
+    @cached_property
     def quads(self) -> int:
         """Of a chunk."""
         return self.product.taps * self.blocks * self.block // QUAD
 
-    @property
+    @cached_property
     def panel(self) -> machine.Panel:
         width = self.target.vector_width
         return machine.Panel(self.target, width, max(2, 16 // width), _MOST_ROWS)
@@ -79,6 +86,12 @@ class _Form:
     @property
     def panels(self) -> int:
         return ceil_div(self.product.columns, self.panel.columns)
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether it has no negative values, so that most of its bytes are likely to be small."""
+        zero = self.steps.zero
+        return isinstance(zero, Const) and zero.value == zero.dtype.lowest
 
     def height(self, span: int) -> int:
         """Sums of 16 bits take registers too."""
@@ -88,12 +101,39 @@ class _Form:
 
     def code(self) -> Expr:
         """The source's bytes by `group`, `row`, `block` and `tap0, ...`, with its zero point around."""
-        product, source = self.product, self.product.source
+        product = self.product
         channel = variable("block", self.chunks * self.blocks) * self.block + lanes(self.block)
-        point = product.source_point(channel.clamp(product.channels), axes(product.window, "tap"))
-        is_real = fn.inside(point, source.sizes)
+        return self._code_at(
+            product.source_point(channel.clamp(product.channels), axes(product.window, "tap"))
+        )
+
+    def _code_at(self, point: Point) -> Expr:
+        source = self.product.source
         code = at(self.steps.code, source.shape, list(map(Index.clamp, point, source.shape)))
-        return fn.where(is_real, code, self.steps.zero)
+        return fn.where(fn.inside(point, source.sizes), code, self.steps.zero)
+
+    def interleaved(self, context: KernelContext) -> tuple[Expr, list[Kernel]]:
+        """As `code`, from a padded copy with a word for each pixel, or each tap would gather its colours."""
+        product = self.product
+        assert isinstance(product.node.op, ops.Conv)
+
+        def word(codes: Sequence[Expr]) -> Expr:
+            parts = (fn.cast(fn.cast(x, DType.u8), DType.u32) * (1 << 8 * n) for n, x in enumerate(codes))
+            return reduce(Expr.__or__, parts)
+
+        point = product.source_point(Index(), axes(product.window, "tap"))
+        image, _, *cell = (index - index.low for index in point)
+        pads = product.node.op.pads
+
+        def pixel(own: Point) -> Expr:
+            inner = (own[0], Index(), *(index - pad for index, pad in zip(own[1:], pads, strict=True)))
+            colours = (with_axis(inner, 1, Index(channel)) for channel in range(product.channels))
+            return word(list(map(self._code_at, colours)))
+
+        images, _, *sides = staged_sizes(product)
+        name = f"{product.node.output.name}#source"
+        words, kernels = stage(context, name, (images, *sides), DType.u32, pixel)
+        return words[(image, *cell)], kernels
 
     def in_runs(self, values: Array) -> Array:
         """From `[group, column, channel, *window]` to `[run, quad, column, 4]`, by group, chunk and panel."""
@@ -123,11 +163,11 @@ def byte_candidates(product: Product, context: KernelContext) -> Iterator[Candid
 
 
 def _seconds(form: _Form, tiling: _Tiling) -> float | None:
-    target, (groups, rows, _) = form.target, form.product.typical_sizes
+    target, (groups, rows, _) = form.target, form.sizes
     height = ceil_div(rows, tiling.row_tiles) + 2 * _MOST_ROWS
     width = ceil_div(form.panels, tiling.column_tiles) * form.panel.columns
     saved = 4 * height * (width if form.chunks > 1 else form.panel.columns)
-    held = saved + 2 * QUAD * form.quads * (height + form.panel.columns)
+    held = saved + form.quads * (2 * QUAD * (height + form.panel.columns) + height)
     if held > min(target.stack_bytes, target.l2_bytes // 2) or height > _MOST_TILE_ROWS:
         return None
     columns = form.panels * form.panel.columns + _PACKING_COLUMNS * tiling.column_tiles
@@ -140,7 +180,7 @@ def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kerne
     product, panel, builder = form.product, form.panel, context.builder()
     values, offsets = centred(evaluate_operand(product.weights, {}))
     has_dot = any(each.dot_feature for each in context.target.instruction_sets)
-    weights = split(form.in_runs(values), has_dot)
+    weights = split(form.in_runs(values), has_dot, form.is_rectified)
     name = loads(product.weights.value)[0].tensor.name
 
     def table(role: str, data: Array, dtype: DType = DType.i32) -> Accessor:
@@ -161,6 +201,8 @@ def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kerne
     divides_rows = rows.longest * height * _PACKING_COLUMNS > columns.longest * panel.columns * _FETCHING_ROWS
     grid = product_grid(product.group_count, rows, columns, product.shares_weights, divides_rows=divides_rows)
     taps = [f"tap{axis}" for axis in range(len(product.window))]
+    is_image = product.groups == 1 and product.channels < QUAD < product.taps
+    code, before = form.interleaved(context) if is_image else (form.code(), [])
     has_extras = len(weights.places) > 0
     kernel = grid.kernel(
         builder,
@@ -169,8 +211,11 @@ def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kerne
         form=form,
         height=height,
         span=weights.span,
+        clip=weights.largest < LARGEST and weights.largest,
         taps=taps,
-        read_source=builder.reader("source", form.code(), ("group", "row", "block", *taps), form.block),
+        read_source=builder.reader(
+            "source", code, ("group", "row", "block", *taps), 1 if is_image else form.block
+        ),
         read_zero=builder.reader("zero", fn.cast(form.steps.zero, DType.i32), ()),
         weights=words("quads", weights.quads),
         extras=has_extras and words("extras", weights.extras),
@@ -182,4 +227,4 @@ def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kerne
             builder, product, 16 if product.columns % 16 == 0 else 8 if product.columns >= 8 else 4
         ),
     )
-    return [kernel]
+    return [*before, kernel]

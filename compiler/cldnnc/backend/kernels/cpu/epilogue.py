@@ -28,7 +28,7 @@ class CpuEpilogue:
 def has_light_epilogue(node: Node) -> bool:
     """Whether it is short enough to be unrolled."""
     functions = {expr.function for expr in walk([node.value]) if isinstance(expr, Apply)}
-    return node.weight <= _LIGHT_WEIGHT and functions.isdisjoint(FLOAT_FUNCTIONS)
+    return node.weight <= _LIGHT_WEIGHT and functions.isdisjoint(FLOAT_FUNCTIONS - {"rint"})
 
 
 def cpu_epilogue(

@@ -59,7 +59,7 @@ def gemm_candidates(product: Product, context: KernelContext) -> Iterator[Candid
         has_gaps = isinstance(op, ops.Conv) and op.strides[-1] > product.window[-1]
         ways["in_place"] = replace(in_place, source_bytes=in_place.source_bytes * (3 if has_gaps else 1)), 0.0
     else:
-        staged_size = sz.typical(sz.product(_staged_sizes(product)))
+        staged_size = sz.typical(sz.product(staged_sizes(product)))
         cycles = (copy_cycles / 2 + _STAGING_CYCLES) * staged_size
         ways["staged"] = in_place, machine.seconds(context.target, cycles, 64)
     for way, (sizes, before) in ways.items():
@@ -98,7 +98,7 @@ def _source_loops(product: Product, context: KernelContext) -> list[Loop] | None
     return None if any(used.name in extents for used in index_variables(others)) else loops
 
 
-def _staged_sizes(product: Product) -> Sizes:
+def staged_sizes(product: Product) -> Sizes:
     """Of the source with the zeros around it."""
     op, sizes = product.node.op, product.node.output.sizes
     shape = [index.high - index.low + 1 for index in _any_term(product)]
@@ -113,7 +113,7 @@ def _staged_sizes(product: Product) -> Sizes:
 def _staged(product: Product, context: KernelContext) -> tuple[Product, list[Kernel]]:
     """The same product on a copy of its source that has the zeros around it."""
     reach = _any_term(product)
-    shape = _staged_sizes(product)
+    shape = staged_sizes(product)
     is_blocked = product.window and product.block == 16
     layout = feature_blocked(len(shape), 16) if is_blocked else plain(len(shape))
 
