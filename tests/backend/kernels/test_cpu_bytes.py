@@ -56,12 +56,12 @@ class Quantized:
             return self.op("DequantizeLinear", codes.view(np.uint8) ^ 128, scales, zeros, axis=axis)
         return self.op("DequantizeLinear", codes, scales, axis=axis)
 
-    def load(self, **options):
+    def load(self, target="cpu-avx2", **options):
         outputs = map(helper.make_empty_tensor_value_info, self.outputs)
         graph = helper.make_graph(self.nodes, "test", self.inputs, outputs, self.weights)
         self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=10)
-        bundle = cldnnc.compile(self.model, "cpu-avx2", **options)
-        self.loaded = cldnnrt.load(bundle.to_bytes())
+        self.bundle = cldnnc.compile(self.model, target, **options).to_bytes()
+        self.loaded = cldnnrt.load(self.bundle)
         return self.loaded
 
     def check(self, **options):
@@ -140,6 +140,14 @@ def test_operators_on_integers_and_ranges():
     for height in (1, 299):
         net.feeds |= {x: net.codes(np.int8, 1, 8, height, 6), rows: net.codes(np.uint8, height, 70)}
         net.compare()
+
+
+def test_a_portable_bundle_holds_the_weights_once():
+    net = Quantized()
+    x = net.real(net.input(np.uint8, 3, 1000), np.uint8(0))
+    net.outputs.append(net.op("MatMul", x, net.filters(30, 1000, 1000, axis=1, zero=(120, 130))))
+    assert "cpu_bytes" in templates(net.check(target="portable"))
+    assert len(net.bundle) < 1.5 * net.model.ByteSize()
 
 
 def test_quantizers_round_to_even_and_saturate():

@@ -8,6 +8,7 @@ After a ReLU, few of the source's bytes exceed 128. A kernel may split those in 
 the weights then have nearly twice the budget.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,33 +37,30 @@ class ByteWeights:
     starts: Array  # each run's first extra, and the end of the last
 
 
-def centred(values: Array) -> tuple[Array, Array]:
-    """`[group, column, ...]` as signed bytes, and what has been taken from each column to make it fit."""
-    along = tuple(range(2, values.ndim))
-    low, high = values.min(along, keepdims=True), values.max(along, keepdims=True)
-    offsets = np.maximum(high - 127, 0) + np.minimum(low + 128, 0)
-    return (values - offsets if offsets.any() else values).astype(np.int8), offsets.reshape(values.shape[:2])
+def offsets_of(values: Array) -> Array:
+    """What to take from each column of `[group, column, term]` to make it signed bytes."""
+    return np.asarray(np.maximum(values.max(-1) - 127, 0) + np.minimum(values.min(-1) + 128, 0))
 
 
-def split(quads: Array, has_dot: bool, is_rectified: bool) -> ByteWeights:
-    """With a dot instruction, extras would only cost time."""
-    if has_dot:
-        weights = _split(quads, 1)
-        return _split(quads, 0) if len(weights.places) else weights
+def split(quads: Array, *, has_dot: bool, is_rectified: bool, may_change: bool = True) -> ByteWeights:
+    """In the way that is likely to be fastest. With a dot instruction, splitting would only cost time."""
     sample = quads[:: ceil_div(len(quads), _SAMPLED_RUNS)]
+    allows_extras = may_change and not has_dot
 
     def cost(way: tuple[int, int]) -> float:
-        share = len(_split(sample, *way).places) / (len(sample) * quads.shape[1])
+        share = float(len(_split(sample, *way).places) / (len(sample) * quads.shape[1]))
+        if share and not allows_extras:
+            return math.inf
         return _SPAN_COSTS[way[0]] + _EXTRA_COST * share + _CLIPPING_COST * (way[1] < LARGEST)
 
-    spans = [span for span in _SPAN_COSTS if span and quads.shape[1] % span == 0]
-    ways = [(span, LARGEST) for span in (0, *spans)] + [
-        (span, LARGEST_CLIPPED) for span in spans
-    ] * is_rectified
-    return _split(quads, *min(ways, key=cost))
+    spans = [span for span in ([1] if has_dot else _SPAN_COSTS) if span and quads.shape[1] % span == 0]
+    ways = [(span, LARGEST) for span in (0, *spans)]
+    ways += [(span, LARGEST_CLIPPED) for span in spans if is_rectified and not has_dot]
+    options = (_split(quads, *way) for way in sorted(ways, key=cost))
+    return next(weights for weights in options if allows_extras or not len(weights.places))
 
 
-def _split(quads: Array, span: int, largest: int = LARGEST) -> ByteWeights:
+def _split(quads: Array, span: int, largest: int) -> ByteWeights:
     kept = _within_budget(quads, span, largest) if span else quads
     runs, places = np.nonzero((quads != kept).reshape(*quads.shape[:2], -1).any(-1))
     rest = quads[runs, places] - kept[runs, places]

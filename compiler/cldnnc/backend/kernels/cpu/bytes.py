@@ -1,8 +1,9 @@
 """Convolutions and matrix products of bytes with constant weights. Each tile packs its own rows."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import product as combinations
 
@@ -12,12 +13,13 @@ from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel, Point
 from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
 from cldnnc.backend.kernels.cpu import machine
-from cldnnc.backend.kernels.cpu.byte_weights import LARGEST, QUAD, centred, split
+from cldnnc.backend.kernels.cpu.byte_weights import LARGEST, QUAD, offsets_of, split
 from cldnnc.backend.kernels.cpu.epilogue import cpu_epilogue
 from cldnnc.backend.kernels.cpu.gemm import staged_sizes
 from cldnnc.backend.kernels.cpu.grid import TiledAxis, product_grid
 from cldnnc.backend.kernels.maps import stage
 from cldnnc.backend.kernels.products import Product
+from cldnnc.backend.layouts.packing import Packing
 from cldnnc.backend.targets import Target
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import functions as fn
@@ -26,6 +28,7 @@ from cldnnc.ir import sizes as sz
 from cldnnc.ir.dtypes import Array, DType
 from cldnnc.ir.expr import Const, Expr, Tensor
 from cldnnc.ir.index import Index, axes, variable, with_axis
+from cldnnc.ir.layout import Digit, Layout
 from cldnnc.ir.quantized import Steps
 from cldnnc.ir.rewrite import at, loads, variables
 from cldnnc.passes.constants import worth_storing
@@ -119,7 +122,7 @@ class _Form:
 
         def word(codes: Sequence[Expr]) -> Expr:
             parts = (fn.cast(fn.cast(x, DType.u8), DType.u32) * (1 << 8 * n) for n, x in enumerate(codes))
-            return reduce(Expr.__or__, parts)
+            return reduce(operator.or_, parts)
 
         point = product.source_point(Index(), axes(product.window, "tap"))
         image, _, *cell = (index - index.low for index in point)
@@ -135,13 +138,21 @@ class _Form:
         words, kernels = stage(context, name, (images, *sides), DType.u32, pixel)
         return words[(image, *cell)], kernels
 
-    def in_runs(self, values: Array) -> Array:
-        """From `[group, column, channel, *window]` to `[run, quad, column, 4]`, by group, chunk and panel."""
-        product, width, length = self.product, self.panel.columns, self.blocks * self.block
-        room = np.zeros((product.groups, self.panels * width, self.chunks * length, product.taps), np.int8)
-        room[:, : product.columns, : product.channels] = values.reshape(*values.shape[:3], -1)
-        parts = room.reshape(product.groups, self.panels, width, self.chunks, length // QUAD, QUAD, -1)
-        return parts.transpose(0, 3, 1, 6, 4, 2, 5).reshape(-1, self.quads, width, QUAD)
+    def packing(self, offsets: Array) -> Packing:
+        """Less their columns' offsets, the weights as `[group, chunk, panel, *window, quad, column, 4]`."""
+        weights, width, length = self.product.weights, self.panel.columns, self.blocks * self.block
+        value = weights.value
+        if offsets.any():
+            value -= Tensor("offsets", offsets.shape, DType.i32, offsets)[axes(weights.shape)[:2]]
+        outer = Digit((0,)), Digit((2,), step=length), Digit((1,), step=width)
+        window = (Digit((axis,)) for axis in range(3, len(weights.shape)))
+        inner = (
+            Digit((2,), step=QUAD, block=length // QUAD),
+            Digit((1,), block=width),
+            Digit((2,), block=QUAD),
+        )
+        source = replace(weights, value=fn.cast(value, DType.i8))
+        return Packing(source, Layout("quads", (*outer, *window, *inner)), DType.i8)
 
 
 def byte_candidates(product: Product, context: KernelContext) -> Iterator[Candidate]:
@@ -178,20 +189,23 @@ def _seconds(form: _Form, tiling: _Tiling) -> float | None:
 
 def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
     product, panel, builder = form.product, form.panel, context.builder()
-    values, offsets = centred(evaluate_operand(product.weights, {}))
-    has_dot = any(each.dot_feature for each in context.target.instruction_sets)
-    weights = split(form.in_runs(values), has_dot, form.is_rectified)
-    name = loads(product.weights.value)[0].tensor.name
+    values = evaluate_operand(product.weights, {}).reshape(product.groups, product.columns, -1)
+    offsets = offsets_of(values)
+    packed = context.packed(form.packing(offsets))
+    assert packed.data is not None
+    weights = split(
+        packed.data.reshape(-1, form.quads, panel.columns, QUAD),
+        has_dot=any(each.dot_feature for each in context.target.instruction_sets),
+        is_rectified=form.is_rectified,
+        may_change=not context.options.packs_at_load,  # a launch could not make them
+    )
 
     def table(role: str, data: Array, dtype: DType = DType.i32) -> Accessor:
         flat = np.ascontiguousarray(data, dtype.numpy).reshape(-1)
-        return builder.start(role, Tensor(f"{name}#{role}", flat.shape, dtype, flat))
+        return builder.start(role, Tensor(f"{packed.name}#{role}", flat.shape, dtype, flat))
 
     def by_column(role: str, data: Array) -> Accessor:
         return table(role, np.pad(data, [(0, 0), (0, -product.columns % panel.columns)]))
-
-    def words(role: str, quads: Array) -> Accessor:
-        return table(role, np.ascontiguousarray(quads).view(np.int32))
 
     height = form.height(weights.span)
     strips = sz.ceiling(product.row_count, height)
@@ -217,11 +231,11 @@ def _kernels(form: _Form, context: KernelContext, tiling: _Tiling) -> list[Kerne
             "source", code, ("group", "row", "block", *taps), 1 if is_image else form.block
         ),
         read_zero=builder.reader("zero", fn.cast(form.steps.zero, DType.i32), ()),
-        weights=words("quads", weights.quads),
-        extras=has_extras and words("extras", weights.extras),
+        weights=table("quads", weights.quads, DType.i8) if has_extras else builder.start("quads", packed),
+        extras=has_extras and table("extras", weights.extras, DType.i8),
         places=has_extras and table("places", weights.places),
         starts=has_extras and table("starts", weights.starts),
-        totals=by_column("totals", values.reshape(*offsets.shape, -1).sum(-1, np.int32)),
+        totals=by_column("totals", values.sum(-1) - offsets * product.depth),
         offsets=offsets.any() and by_column("offsets", offsets),
         epilogue=cpu_epilogue(
             builder, product, 16 if product.columns % 16 == 0 else 8 if product.columns >= 8 else 4
