@@ -7,10 +7,10 @@ import numpy as np
 from cldnnc.errors import CompileError
 from cldnnc.ir import ops
 from cldnnc.ir.blocks import BlockWeights
-from cldnnc.ir.dtypes import Array, Shape
-from cldnnc.ir.expr import Expr, Load
+from cldnnc.ir.dtypes import Array, DType, Shape
+from cldnnc.ir.expr import Expr, Load, Tensor, subscript
 from cldnnc.ir.graph import Node
-from cldnnc.ir.index import Index, axes, with_axis
+from cldnnc.ir.index import axes, with_axis
 from cldnnc.reference.blocks import block_product
 from cldnnc.reference.expressions import Grid, Values, actual
 
@@ -178,18 +178,20 @@ def _scatter(op: ops.Scatter, shape: Shape, grid: Grid, values: Values) -> Array
 def _suppress(op: ops.Suppress, shape: Shape, values: Values) -> Array:
     grid = Grid(axes(op.shape), values, (), shape)
     candidates, thresholds = grid.full(op.candidate), grid.full(op.threshold)
-    kept = np.zeros(shape, bool)
-    for row in np.ndindex(*shape[:-1]):
-        threshold, chosen = thresholds[row][0], 0
-        dropped_by = np.full(shape[-1], -np.inf, np.float32)
-        for element in np.flatnonzero(candidates[row]):
-            if chosen < op.limit and not dropped_by[element] > threshold:
-                kept[row][element], chosen = True, chosen + 1
-                line = axes(op.shape[-1:])
-                overlaps = Grid(line, values, (), shape[-1:]).full(
-                    op.overlap.at([*map(Index, (*row, int(element))), *line])
-                )
-                dropped_by = np.fmax(dropped_by, overlaps)
-                if threshold > 0.5:
-                    threshold = threshold * np.float32(op.eta)
+    kept, is_open, threshold = np.zeros(shape, bool), candidates.astype(bool), thresholds[..., :1]
+    worst, places = np.full(shape, -np.inf, np.float32), np.arange(shape[-1])
+    # Each step keeps one more element of every row.
+    newest = np.zeros(shape[:-1], np.int32)
+    *row, own = axes(op.shape)
+    better = subscript(Tensor("", op.shape[:-1], DType.i32, newest)[tuple(row)], op.shape[-1])
+    overlap = op.overlap.at((*row, better, own))
+    for _ in range(op.limit):
+        survives = is_open & ~(worst > threshold)
+        if not survives.any():
+            break
+        newest[...] = survives.argmax(-1)
+        kept |= survives & (places == newest[..., None])
+        is_open &= survives.any(-1, keepdims=True) & (places > newest[..., None])
+        worst = np.fmax(worst, Grid(axes(op.shape), values, (), shape).full(overlap))
+        threshold = np.where(threshold > 0.5, threshold * np.float32(op.eta), threshold)
     return kept
