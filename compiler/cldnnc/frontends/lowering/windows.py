@@ -22,6 +22,9 @@ from cldnnc.ir.index import Index, axes, with_axis
 from cldnnc.ir.sizes import Dim, Size, Sizes
 
 PoolMode = Literal["max", "average", "average_no_padding"]
+# A second fold costs a launch and a pass over memory.
+_FEWEST_SEPARATED_TAPS = 49
+_LEAST_SAVING = 2.5
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,54 @@ def pool(
     """`average` counts padding but not overhang; `average_no_padding` and `max` see only real cells."""
     shape = (*source.sizes[:2], *sizes)
     extents = [window.size for window in windows]
+
+    def count(point: Point) -> Expr | int:
+        cells: Expr | int = 1
+        for window, index, extent in zip(windows, point[2:], source.sizes[2:], strict=True):
+            low, high = (-window.before, extent + window.after) if mode == "average" else (0, extent)
+            cells = cells * _cells_between(window, index, low, high)
+        return cells
+
+    def summand(term: Callable[..., Expr], point: Point, tap: Point) -> Expr:
+        value, real = window_value(source, windows, point, tap)
+        return fn.where(real, term(value, count(point)), 0)
+
+    if mode == "max":
+        for part, part_sizes in _steps(source, windows, sizes):
+            source = _window_maximum(builder, source, part, part_sizes)
+        return source
+    if source.dtype.is_float:
+        total, scale = _window_sum(builder, source, windows, sizes)
+        return builder.compute(shape, source.dtype, lambda point: total[point] / _scaled(count(point), scale))
+    terms = integers.mean_terms(source.dtype, math.prod(extents))
+    sums = [builder.fold("add", shape, extents, partial(summand, term)) for term in terms]
+    return builder.compute(
+        shape, source.dtype, lambda point: integers.mean_from(count(point), *(part[point] for part in sums))
+    )
+
+
+def _steps(
+    source: Tensor, windows: Sequence[Window], sizes: Sequence[Size]
+) -> list[tuple[Sequence[Window], Sequence[Size]]]:
+    """The windows and sizes of each fold: an axis at a time where that saves much, and else all at once."""
+    steps: list[tuple[Sequence[Window], Sequence[Size]]] = [
+        (with_axis([Window(1)] * len(windows), axis, window), (*sizes[: axis + 1], *source.sizes[axis + 3 :]))
+        for axis, window in enumerate(windows)
+    ]
+
+    def terms(part: Sequence[Window], part_sizes: Sequence[Size]) -> int:
+        return math.prod(
+            window.size * sz.highest(size) for window, size in zip(part, part_sizes, strict=True)
+        )
+
+    is_large = math.prod(window.size for window in windows) >= _FEWEST_SEPARATED_TAPS
+    saves = terms(windows, sizes) > _LEAST_SAVING * sum(terms(*step) for step in steps)
+    return steps if is_large and saves and source.size else [(windows, sizes)]
+
+
+def _window_maximum(
+    builder: Builder, source: Tensor, windows: Sequence[Window], sizes: Sequence[Size]
+) -> Tensor:
     # Without dilation, a clamped index repeats a cell of the same window, which no maximum notices.
     clamps = all(
         window.dilation == 1
@@ -174,28 +225,39 @@ def pool(
         value, real = window_value(source, windows, point, tap)
         return value if clamps else fn.where(real, value, fn.constant(value.dtype.lowest, value.dtype))
 
-    def count(point: Point) -> Expr | int:
-        cells: Expr | int = 1
-        for window, index, extent in zip(windows, point[2:], source.sizes[2:], strict=True):
-            low, high = (-window.before, extent + window.after) if mode == "average" else (0, extent)
-            cells = cells * _cells_between(window, index, low, high)
-        return cells
+    shape = (*source.sizes[:2], *sizes)
+    best = builder.fold("max", shape, [window.size for window in windows], candidate)
+    return builder.compute(shape, source.dtype, lambda point: best[point])
 
-    def summand(term: Callable[..., Expr], point: Point, tap: Point) -> Expr:
-        value, real = window_value(source, windows, point, tap)
-        return fn.where(real, term(value, count(point)), 0)
 
-    if mode == "max":
-        best = builder.fold("max", shape, extents, candidate)
-        return builder.compute(shape, source.dtype, lambda point: best[point])
-    if source.dtype.is_float:
-        total = builder.fold("add", shape, extents, partial(summand, lambda value, _: value))
-        return builder.compute(shape, source.dtype, lambda point: total[point] / count(point))
-    terms = integers.mean_terms(source.dtype, math.prod(extents))
-    sums = [builder.fold("add", shape, extents, partial(summand, term)) for term in terms]
-    return builder.compute(
-        shape, source.dtype, lambda point: integers.mean_from(count(point), *(part[point] for part in sums))
-    )
+def _window_sum(
+    builder: Builder, source: Tensor, windows: Sequence[Window], sizes: Sequence[Size]
+) -> tuple[Tensor, float]:
+    """The sum of each window's real cells times a scale, and that scale.
+
+    It is a power of two, which rounds nothing, and keeps partial sums within the range of a narrow type.
+    """
+
+    def summed(cells: Tensor, part: Sequence[Window], part_sizes: Sequence[Size]) -> Tensor:
+        def summand(point: Point, tap: Point) -> Expr:
+            value, real = window_value(cells, part, point, tap)
+            return fn.where(real, value, 0)
+
+        return builder.fold("add", (*cells.sizes[:2], *part_sizes), [x.size for x in part], summand)
+
+    *first, last = _steps(source, windows, sizes)
+    scale = 1.0
+    for part, part_sizes in first:
+        share = 0.5 ** (math.prod(window.size for window in part) - 1).bit_length()
+        source = builder.elementwise(partial(fn.apply, "mul", share), summed(source, part, part_sizes))
+        scale *= share
+    return summed(source, *last), scale
+
+
+def _scaled(count: Expr | int, scale: float) -> Expr | float:
+    if scale == 1:
+        return count
+    return fn.cast(count, DType.f32) * scale if isinstance(count, Expr) else count * scale
 
 
 def _cells_between(window: Window, output: Index, low: Size, high: Size) -> Expr | int:
