@@ -53,6 +53,19 @@ def top_k(net):
     return reductions.top_positions(net, net.image(2, 101), 1, 23, True)
 
 
+def few_of_many(net):
+    return reductions.top_positions(net, net.image(2, 101, dtype=DType.i64), 1, 30, False)
+
+
+def large_windows(net):
+    x = net.conv(net.pool(net.image(1, 4, 5, 11), "max", 7, 1, 3), 4, (1, 9), groups=4)
+    return net.conv(net.conv(x, 1), 1, (2, 9), 2)
+
+
+def joined_lines(net):
+    return net.pool(net.image(1, 96, net.sizing.range("n", 1, 19, 11)), "max", 3, 1, 1)
+
+
 def few_updates(net):
     return scatter(net, net.image(3, 2), 9, None)
 
@@ -156,6 +169,11 @@ def varying_depthwise(net):
     return net.conv(net.conv(net.conv(varying_images(net, 2), 8), 8, 3, groups=8), 2)
 
 
+def varying_windows(net):
+    x = net.image(1, 4, net.sizing.range("h", 1, 5, 3), net.sizing.range("w", 1, 11, 9))
+    return net.conv(net.pool(x, "average", 5, 1, 2), 4, (1, 9), groups=4)
+
+
 def varying_attention(net):
     queries, keys = net.sizing.range("m", 1, 19, 9), net.sizing.range("n", 0, 21, 9)
     scores = linear.matmul(net, net.image(1, queries, 16), net.image(1, 16, keys, name="key"))
@@ -207,6 +225,9 @@ SAMPLES = {
         Sample(square_convolution, "cpu_winograd"),
         Sample(rectified, "cpu_sparse"),
         Sample(depthwise, "cpu_depthwise"),
+        Sample(large_windows, "cpu_window"),
+        Sample(few_of_many, "cpu_sort"),
+        Sample(joined_lines, "cpu_lines"),
         Sample(attention, "cpu_attention"),
         Sample(wide_rows, "cpu_gemv"),
         Sample(blocks),
@@ -230,6 +251,8 @@ SAMPLES_WITH_RANGES = {
         Sample(varying_convolution, "cpu_gemm"),
         Sample(varying_convolution, "cpu_winograd"),
         Sample(varying_depthwise, "cpu_depthwise"),
+        Sample(varying_windows, "cpu_window"),
+        Sample(joined_lines, "cpu_lines"),
     ],
     "nvidia-sm80": [
         Sample(varying_sums, "tensor_tiles", "f16"),

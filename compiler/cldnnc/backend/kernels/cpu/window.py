@@ -1,0 +1,292 @@
+"""Large windows over one or two axes: pooling, and the depthwise convolutions that `depthwise` leaves.
+
+A tile copies a padded band, and vectors run along its features or, if it has one feature, along its lines.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+from cldnnc.backend.codegen.body import INT_MAX, lanes, literal
+from cldnnc.backend.codegen.kernel import Kernel, Point
+from cldnnc.backend.kernels.context import Candidate, KernelContext, candidates_of
+from cldnnc.backend.kernels.cpu import machine
+from cldnnc.backend.kernels.cpu.depthwise import depthwise_candidates
+from cldnnc.backend.kernels.cpu.grid import CpuGrid, TiledAxis
+from cldnnc.backend.kernels.maps import stage
+from cldnnc.backend.kernels.products import ConvAxis, padded, two_axes
+from cldnnc.backend.kernels.space import is_vector
+from cldnnc.common.arithmetic import ceil_div
+from cldnnc.ir import ops
+from cldnnc.ir import sizes as sz
+from cldnnc.ir.dtypes import DType
+from cldnnc.ir.expr import Expr
+from cldnnc.ir.extents import unflat
+from cldnnc.ir.graph import Node
+from cldnnc.ir.index import Clamped, Index, Quotient, Remainder, Var, axes, unflatten, variable, with_axis
+from cldnnc.ir.rewrite import indices_of, loads, rewrite, walk
+
+_FEWEST_POOLED_TAPS = 4  # along one axis; smaller windows are better off with no copy
+_FEWEST_WIDE_TAPS = 8
+_SUMS = 8  # vectors in registers
+_MOST_ROWS = 4
+_LINE_CYCLES = 20
+_CANDIDATES = 4
+_STILL = ConvAxis(1, 1, 1, 1, 0)
+
+
+@dataclass(frozen=True)
+class _Window:
+    node: Node
+    fold: ops.Fold  # only its kind and type count
+    down_axis: int | None  # across is the last
+    down: ConvAxis
+    across: ConvAxis
+    # Of a point that has a cell of the padded source, counted from its corner, on the axes down and across.
+    cell: Callable[[Point], Expr]
+
+    def point(self, lane_features: int, y: Index, x: Index) -> Point:
+        """Of the variable `group`, which counts the other axes."""
+        sizes = self.group_sizes(lane_features)
+        point = unflat(variable("group", sz.highest(sz.product(sizes))), sizes)
+        point = with_axis(point, 1, point[1] * lane_features + lanes(lane_features))
+        return (*(point if self.down_axis is None else with_axis(point, self.down_axis, y)), x)
+
+    def group_sizes(self, lane_features: int) -> sz.Sizes:
+        sizes = with_axis(self.node.output.sizes[:-1], 1, self.node.output.sizes[1] // lane_features)
+        return sizes if self.down_axis is None else with_axis(sizes, self.down_axis, 1)
+
+    @property
+    def height(self) -> sz.Size:
+        return 1 if self.down_axis is None else self.node.output.sizes[self.down_axis]
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    features: int  # in a vector
+    vectors: int  # of a strip
+    bands: int
+    columns: int  # tiles across
+
+
+def window_candidates(node: Node, context: KernelContext) -> Iterator[Candidate]:
+    op = node.op
+    if context.target.kind != "cpu" or not isinstance(op, ops.Conv | ops.Reduction) or not node.output.size:
+        return
+    window = _convolved(node, op, context) if isinstance(op, ops.Conv) else _pooled(node, op)
+    if (
+        window
+        and max(window.down.reach(window.down.extent), window.across.reach(op.shape[-1])) < INT_MAX // 2
+    ):
+        best = machine.cheapest(_CANDIDATES, _tilings(window, context), partial(_seconds, window, context))
+        yield from candidates_of("cpu_window", best, partial(_kernels, window, context))
+
+
+def _convolved(node: Node, op: ops.Conv, context: KernelContext) -> _Window | None:
+    if op.weights.shape[1] != 1 or len(op.shape) not in (3, 4):
+        return None
+    if op.source.value.dtype not in (DType.f32, DType.i32) or (op.groups == 1 and op.shape[1] > 1):
+        return None
+    # A narrow window on whole vectors of features comes here only if its lines are too long for `depthwise`.
+    is_narrow = max(op.weights.shape[2:]) < _FEWEST_WIDE_TAPS
+    if (is_narrow and op.shape[1] % 4) or any(depthwise_candidates(node, op, context)):
+        return None
+    source = replace(op.source, sizes=(*op.source.shape[:2], *op.source.sizes[2:]))
+
+    def cell(point: Point) -> Expr:
+        pixel = (index - pad for index, pad in zip(point[2:], op.pads, strict=True))
+        return padded(source, (point[0], point[1] // (op.shape[1] // op.groups), *pixel))
+
+    return _Window(
+        node, ops.Fold("add", source.value), 2 if len(op.shape) == 4 else None, *two_axes(op), cell
+    )
+
+
+def _affine_parts(index: Index) -> Iterator[tuple[Index, int | None]]:
+    """The sums within an index, each with the extent that it is clamped to."""
+    yield index, None
+    for atom in index.terms:
+        if isinstance(atom, Clamped):
+            yield atom.of, atom.extent
+        if isinstance(atom, Clamped | Quotient | Remainder):
+            yield from _affine_parts(atom.of)
+
+
+def _sums_in(value: Expr) -> list[tuple[Index, int | None]]:
+    return [part for expr in walk([value]) for index in indices_of(expr) for part in _affine_parts(index)]
+
+
+def _pooled(node: Node, op: ops.Reduction) -> _Window | None:
+    """A reduction whose terms depend on each tap only through the cell that it lies on."""
+    if op.counts or len(op.shape) < 3 or op.fold.body.dtype is DType.bool:
+        return None
+    point, last = axes(op.shape), len(op.shape) - 1
+    sums = sorted((dict[object, int](index.terms.items()) for index, _ in _sums_in(op.fold.body)), key=len)
+    slides = {axis: _STILL._replace(extent=op.shape[axis]) for axis in range(2, last + 1)}
+    taps: dict[int, Index] = {}
+    for tap in (tap for tap in axes(op.extents, "r") if tap.high):
+        found = (
+            (axis, terms[point[axis].atom], terms[tap.atom])
+            for terms, axis in product(sums, slides)
+            if terms.keys() >= {point[axis].atom, tap.atom}
+        )
+        axis, stride, dilation = next(found, (0, 0, 0))
+        if min(stride, dilation) != 1 or axis in taps:
+            return None
+        if any(
+            terms.get(point[axis].atom, 0) * dilation != terms.get(tap.atom, 0) * stride for terms in sums
+        ):
+            return None
+        slides[axis], taps[axis] = ConvAxis(op.shape[axis], tap.high + 1, stride, dilation, 0), tap
+    higher = [axis for axis in taps if axis != last]
+    overlaps = any(x.taps >= max(_FEWEST_POOLED_TAPS, 2 * x.stride) for x in slides.values())
+    if len(higher) > 1 or not overlaps:
+        return None
+
+    def cell(at: Point) -> Expr:
+        pairs = list(zip(point, at, strict=True))
+        for axis, tap in taps.items():
+            moved, still = (point[axis], tap) if slides[axis].stride == 1 else (tap, point[axis])
+            pairs[axis] = moved, at[axis]
+            pairs.append((still, Index()))
+        return rewrite(op.fold.body, bound={old.atom: new for old, new in pairs if isinstance(old.atom, Var)})
+
+    down_axis = higher[0] if higher else last - 1 if last > 2 else None
+    return _Window(node, op.fold, down_axis, slides[down_axis] if down_axis else _STILL, slides[last], cell)
+
+
+def _width(features: int, context: KernelContext) -> int:
+    return features if features > 1 else context.target.vector_width
+
+
+def _pixels(tiling: _Tiling, context: KernelContext) -> int:
+    """Of a strip."""
+    return tiling.vectors * _width(tiling.features, context) // tiling.features
+
+
+def _rows(window: _Window, tiling: _Tiling) -> int:
+    return min(_SUMS // tiling.vectors, _MOST_ROWS, window.down.extent)
+
+
+def _grid(window: _Window, tiling: _Tiling, context: KernelContext) -> CpuGrid:
+    strips = sz.ceiling(window.node.output.sizes[-1], _pixels(tiling, context))
+    return CpuGrid(
+        sz.product(window.group_sizes(tiling.features)),
+        TiledAxis("row", window.height, tiling.bands),
+        TiledAxis("strip", strips, tiling.columns),
+    )
+
+
+def _tilings(window: _Window, context: KernelContext) -> Iterator[_Tiling]:
+    _, features, *_, length = window.node.output.sizes
+    shared = math.gcd(features, context.target.vector_width) if isinstance(features, int) else 1
+    for count, vectors in product((shared, 1) if shared >= 4 else (1,), (8, 7, 4, 3, 2, 1)):
+        strips = ceil_div(max(1, sz.typical(length)), _pixels(_Tiling(count, vectors, 1, 1), context))
+        for bands, columns in product(*map(_tile_counts, (max(1, sz.typical(window.height)), strips))):
+            yield _Tiling(count, vectors, bands, columns)
+
+
+def _tile_counts(units: int) -> list[int]:
+    return [1 << power for power in range(units.bit_length())]
+
+
+def _inner(window: _Window, width: int) -> range:
+    """The cells of a line from which `width` neighbours are read with no clamp."""
+    reach = window.across.reach(window.across.extent)
+    x, y = variable("x", reach), variable("y", window.down.reach(window.down.extent))
+    edges = [
+        (-index.constant, extent - index.constant)
+        for index, extent in _sums_in(window.cell(window.point(1, y, x)))
+        if extent and index.terms == x.terms
+    ]
+    starts, ends = zip((0, reach), *edges, strict=True)
+    return range(max(starts), min(ends) - width + 1)
+
+
+def _moves_vectors(window: _Window, features: int, context: KernelContext) -> tuple[bool, bool]:
+    """Whether the source is read, and the output written, a vector at a time."""
+    width, output = _width(features, context), window.node.output
+    along = width // features
+    inner = _inner(window, along)
+    if not inner or window.across.extent < along:
+        return False, False
+    source = window.cell(window.point(features, Index(), lanes(along) + inner.start))
+    written = loads(output[window.point(features, Index(), lanes(along))])[-1]
+    reads = all(is_vector(context, load, width) for load in loads(source)[-1:])
+    return reads and (features > 1 or window.across.stride == 1), is_vector(context, written, width)
+
+
+def _seconds(window: _Window, context: KernelContext, tiling: _Tiling) -> float | None:
+    target, grid, rows = context.target, _grid(window, tiling, context), _rows(window, tiling)
+    lines, strips = grid.longest("row"), grid.longest("strip")
+    width, pixels = _width(tiling.features, context), strips * _pixels(tiling, context)
+    cells = window.down.reach(lines) * (window.across.reach(pixels) + window.across.stride) * tiling.features
+    held = cells * max(4, window.fold.body.dtype.size)
+    if held > target.stack_bytes or sz.highest(grid.tiles) > INT_MAX:
+        return None
+    reads, writes = (1 / width if whole else 1 for whole in _moves_vectors(window, tiling.features, context))
+    # Along a line, many loads straddle two cache lines.
+    tap = max(target.fma_latency, (rows * tiling.vectors + 1) * (0.5 if tiling.features > 1 else 0.7))
+    cycles = ceil_div(lines, rows) * strips * window.down.taps * (window.across.taps * tap + 4)
+    cycles += (
+        2 * cells * reads * (1 if held <= target.l1_bytes else 1.5) + window.down.reach(lines) * _LINE_CYCLES
+    )
+    cycles += 2 * lines * pixels * tiling.features * writes
+    tiles = max(1, sz.typical(grid.groups)) * tiling.bands * tiling.columns
+    return machine.seconds(target, tiles * cycles, tiles)
+
+
+def _kernels(window: _Window, context: KernelContext, tiling: _Tiling) -> list[Kernel]:
+    node, down, across, features = window.node, window.down, window.across, tiling.features
+    op, dtype, width = node.op, window.fold.body.dtype, _width(tiling.features, context)
+    builder, names, along = context.builder(), ("group", "y", "x"), width // features
+    read_weight, source_sizes, packing = None, None, list[Kernel]()
+    if isinstance(op, ops.Conv):
+        taps = op.weights.shape[2:]
+        weights, packing = stage(
+            context, f"{node.output.name}#weights", (op.shape[1] // features, *taps, features), dtype,
+            lambda point: op.weights.at((point[0] * features + point[-1], Index(), *point[1:-1])),
+        )  # fmt: skip
+        feature, tap = window.point(features, Index(), Index())[1], variable("tap", math.prod(taps))
+        weight = weights[(feature // features, *unflatten(tap, taps), feature % features)]
+        read_weight = builder.reader("weight", weight, ("group", "tap"), features)
+        source_sizes = (1, *op.source.sizes[2:])[-2:]
+
+    def cell(x: Index) -> Expr:
+        return window.cell(window.point(features, variable("y", down.reach(down.extent)), x))
+
+    def written(count: int) -> Point:
+        x = variable("x", across.extent - count + 1) + lanes(count)
+        return window.point(features, variable("y", down.extent), x)
+
+    read_inner, store_vector, inner = None, None, _inner(window, along)
+    if inner and (features > 1 or across.stride == 1):
+        read_inner = builder.reader(
+            "inner", cell(variable("x", len(inner)) + inner.start + lanes(along)), names, width
+        )
+    if features == 1 and across.extent >= width:
+        store_vector = builder.epilogue("store_vector", node, written(width), names, width, [(dtype, width)])
+    kernel = _grid(window, tiling, context).kernel(
+        builder,
+        "cpu_window",
+        dict(vars(tiling)),
+        dtype=dtype,
+        kind=window.fold.kind,
+        identity=literal(window.fold.identity),
+        down=down,
+        across=across,
+        width=width,
+        rows=_rows(window, tiling),
+        pixels=_pixels(tiling, context),
+        length=node.output.sizes[-1],
+        source_sizes=source_sizes,
+        inner=inner,
+        read_inner=read_inner,
+        read_cell=builder.reader("cell", cell(variable("x", across.reach(across.extent))), names, features),
+        read_weight=read_weight,
+        store_vector=store_vector,
+        store=builder.epilogue("store", node, written(1), names, features, [(dtype, features)]),
+    )
+    return [*packing, kernel]
