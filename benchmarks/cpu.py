@@ -59,12 +59,12 @@ def wait_until_idle() -> None:
             return
 
 
-def turn(run: Run) -> float:
+def turn(run: Run, seconds: float = TURN_SECONDS) -> float:
     """The median seconds of a few runs, after one that wakes the threads and fills the caches."""
     wait_until_idle()
     run()
     times: list[float] = []
-    while len(times) < 2 or sum(times) < TURN_SECONDS:
+    while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
