@@ -14,6 +14,7 @@ from cldnnrt.format import BlobEntry, Launch, Place, Program
 SLAB_ALIGNMENT = 128
 _WEIGHTS_PER_SLAB = 24  # on average
 MAX_SLAB_BYTES = 64 << 20
+_LARGE_MODEL_BYTES = 1 << 30  # a slab is a copy, so such a model's large weights stay out of them
 
 
 class _Bytes:
@@ -53,6 +54,8 @@ class Pool:
     def weights(self, arrays: Iterable[Array], slab_limit: int) -> list[Place]:
         """Those of up to `slab_limit` bytes go into slabs."""
         keys = side_by_side(_Bytes, arrays)
+        if sum(key.data.size for key in keys) > _LARGE_MODEL_BYTES:
+            slab_limit = min(slab_limit, MAX_SLAB_BYTES // 4)
         self._add_slabs(key for key in keys if 0 < slab_limit >= key.data.size)
         return [self._in_slabs.get(key) or self._blob(key) for key in keys]
 
