@@ -20,6 +20,7 @@ from cldnnc.bundle import writer
 from cldnnc.frontends.lowering.linear import block_matmul
 from tests.runtime import bundles, c_bundles
 from tests.runtime.c_runtime import HERE, SOURCE, build, call, posix_sources, run_example, succeed
+from tests.state.models import CACHE, DIMS, decoder
 from tests.support.blocks import seeded_blocks
 from tests.support.graphs import planned
 from tests.support.layers import Net
@@ -158,6 +159,15 @@ def test_windows_gives_pythons_bits_at_any_path(windows, tmp_path, target):
     assert assert_right(partial(program, CLDNN_DEVICE="cpu"), folder, compiled(target)) == expected
     assert len(list((folder / "a" / "cache").iterdir())) == 1  # the record of the self-test
     assert "absent 模型.pkg: " in program("absent 模型.pkg").stderr
+
+
+@pytest.mark.parametrize("target", ["cpu-neon", "cpu-avx2"])
+def test_a_cache_goes_through_the_self_tests_steps(arm, windows, save, target):
+    built, wine = windows
+    program = arm if target == "cpu-neon" else partial(wine, built / "cldnn-run.exe", CLDNN_DEVICE="cpu")
+    bundle = cldnnc.compile(decoder(1), target, "f16", DIMS, state=CACHE)
+    result = program(save(bundle.to_bytes()), "--self-test")
+    assert result.returncode == 0, result.stderr
 
 
 TIMEOUT = """
