@@ -26,7 +26,7 @@ _SAMPLED_RUNS = 16
 
 
 @dataclass(frozen=True)
-class ByteWeights:
+class SplitWeights:
     """A run is the quads of one chunk and panel."""
 
     span: int
@@ -42,7 +42,7 @@ def offsets_of(values: Array) -> Array:
     return np.asarray(np.maximum(values.max(-1) - 127, 0) + np.minimum(values.min(-1) + 128, 0))
 
 
-def split(quads: Array, *, has_dot: bool, is_rectified: bool, may_change: bool = True) -> ByteWeights:
+def split(quads: Array, *, has_dot: bool, is_rectified: bool, may_change: bool = True) -> SplitWeights:
     """In the way that is likely to be fastest. With a dot instruction, splitting would only cost time."""
     sample = quads[:: ceil_div(len(quads), _SAMPLED_RUNS)]
     allows_extras = may_change and not has_dot
@@ -60,7 +60,7 @@ def split(quads: Array, *, has_dot: bool, is_rectified: bool, may_change: bool =
     return next(weights for weights in options if allows_extras or not len(weights.places))
 
 
-def _split(quads: Array, span: int, largest: int) -> ByteWeights:
+def _split(quads: Array, span: int, largest: int) -> SplitWeights:
     kept = _within_budget(quads, span, largest) if span else quads
     runs, places = np.nonzero((quads != kept).reshape(*quads.shape[:2], -1).any(-1))
     rest = quads[runs, places] - kept[runs, places]
@@ -71,7 +71,7 @@ def _split(quads: Array, span: int, largest: int) -> ByteWeights:
     runs, places = np.concatenate([runs, runs[again]]), np.concatenate([places, places[again]])
     order = np.argsort(runs, kind="stable")
     starts = np.searchsorted(runs[order], np.arange(len(quads) + 1))
-    return ByteWeights(
+    return SplitWeights(
         span, largest, kept, extras[order], places[order].astype(np.int32), starts.astype(np.int32)
     )
 
