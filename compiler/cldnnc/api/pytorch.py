@@ -82,7 +82,7 @@ class Export:
 def export(request: Request) -> Export:
     log.debug("exporting the model from PyTorch")
     captured = capture(request.source, request.example_inputs, request.specs[0].shapes, request.conversions)
+    proto = to_onnx(captured)  # first, since it may find that two dimensions are one
     specs = tuple(with_own_bounds(captured, spec) for spec in request.specs)
-    proto = to_onnx(captured)
     model = onnx.read(proto, captured.title)
     return Export(replace(request, specs=specs), model, captured, is_random(proto))

@@ -97,3 +97,11 @@ def test_a_range_may_not_cross_a_branch_on_its_size(torch, nets, is_other):
     module = nets.Calls(lambda x: x * 2 if is_other(x.shape[0]) else x + 1)
     with pytest.raises(CompileError, match="takes another path"):
         cldnnc.compile(module, example_inputs=torch.rand(4), shapes={"x": ("1..200",)})
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_layer_takes_a_range_of_steps(torch, nets, kind):
+    module = getattr(torch.nn, kind)(4, 8, batch_first=True).eval()
+    bundle = cldnnc.compile(module, example_inputs=torch.rand(2, 5, 4), shapes={"input": (2, "1..20", 4)})
+    for steps in (1, 13):
+        nets.agrees(bundle, module, input=torch.rand(2, steps, 4))

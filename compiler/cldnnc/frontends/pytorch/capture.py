@@ -1,12 +1,14 @@
 """A module, a program or a .pt2 file as an exported program, with what it takes to run the original."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export import _patches
 from torch.utils import _pytree as pytree
 
 from cldnnc.errors import CompileError
@@ -59,6 +61,16 @@ def capture(source: Any, example_inputs: Any, shapes: Shapes, conversions: Seque
     return captured
 
 
+@contextmanager
+def any_number_of_steps(is_ranged: bool) -> Iterator[None]:
+    """Without these patches of PyTorch's own, tracing a recurrent layer fixes its number of steps."""
+    with ExitStack() as stack:
+        if is_ranged:
+            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+            stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        yield
+
+
 def _load(path: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -98,7 +110,12 @@ def _export(module: Any, example_inputs: Any, shapes: Shapes, conversions: Seque
         # With bounds, PyTorch refuses whatever it cannot prove for all sizes, as in most strided networks.
         axes = [axis for axis, size in enumerate(shape) if isinstance(size, Range)]
         dynamic[tensors[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-    with refusals.explained(f"PyTorch cannot export {title}"), torch.no_grad():
+    is_ranged = any(isinstance(size, Range) for shape in shapes.values() for size in shape)
+    with (
+        refusals.explained(f"PyTorch cannot export {title}"),
+        torch.no_grad(),
+        any_number_of_steps(is_ranged),
+    ):
         program = torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic if shapes else None, strict=False
         )

@@ -8,18 +8,22 @@ import torch
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.pytorch import refusals
-from cldnnc.frontends.pytorch.capture import Captured
+from cldnnc.frontends.pytorch.capture import Captured, any_number_of_steps
 from cldnnc.frontends.pytorch.examples import distinct
-from cldnnc.frontends.pytorch.ranges import dimensions
+from cldnnc.frontends.pytorch.ranges import dimensions, varying_axes
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 
 def to_onnx(captured: Captured) -> onnx.ModelProto:
-    with refusals.explained(f"PyTorch's ONNX exporter refuses {captured.title}"):
+    varying, refusal = varying_axes(captured), f"PyTorch's ONNX exporter refuses {captured.title}"
+    with refusals.explained(refusal), any_number_of_steps(bool(varying)):
         exported = torch.onnx.export(captured.program, dynamo=True, verbose=False)
         refusals.require_constant_weights(exported.exported_program)
         model: onnx.ModelProto = exported.model_proto
+    if fixed := varying - varying_axes(captured):
+        name, axis = min(fixed)
+        raise CompileError(f"{refusal} with a range on axis {axis} of {name!r}; give that axis one size")
     inputs, outputs = captured.inputs, list(filter(None, captured.outputs))
     if (len(model.graph.input), len(model.graph.output)) != (len(inputs), len(outputs)):
         raise CompileError(f"{captured.title} takes or returns something that varies and is no tensor")

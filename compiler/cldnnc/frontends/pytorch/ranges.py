@@ -35,6 +35,11 @@ def dimensions(captured: Captured) -> dict[Any, Dimension]:
     return found
 
 
+def varying_axes(captured: Captured) -> set[tuple[str, int]]:
+    shapes = _symbolic_shapes(captured)
+    return {(name, axis) for name in shapes for axis, size in enumerate(shapes[name]) if size.free_symbols}
+
+
 def with_own_bounds(captured: Captured, spec: Specialization) -> Specialization:
     """A program's bounds stand in for the ranges that were not asked for, and limit those that were."""
     known, dims = dimensions(captured), dict(spec.dims)
