@@ -17,7 +17,8 @@ from cldnnc.backend.native.images import with_images
 from cldnnc.backend.options import Options
 from cldnnc.backend.targets import TARGETS
 from cldnnc.bundle import writer
-from cldnnc.frontends.lowering.linear import block_matmul
+from cldnnc.frontends.lowering.linear import block_matmul, matmul
+from cldnnc.ir.dtypes import DType
 from tests.runtime import bundles, c_bundles
 from tests.runtime.c_runtime import HERE, SOURCE, build, call, posix_sources, run_example, succeed
 from tests.state.models import CACHE, DIMS, decoder
@@ -131,6 +132,22 @@ def test_arm_sums_bytes(arm, tmp_path, cpu):
     results = run_example(program, tmp_path, path, {"x": rows}, list(graph.outputs))
     for bits, (_, matrix) in zip(results.values(), forms, strict=True):
         np.testing.assert_allclose(np.frombuffer(bits, np.float32), (rows @ matrix).ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"])
+def test_arm_sums_quantised_products_exactly(arm, tmp_path, cpu):
+    net, target = Net(), TARGETS["cpu-neon"]
+    rows, weights = net.rng.integers(0, 256, (7, 70), np.uint8), net.rng.integers(0, 256, (70, 19), np.uint8)
+    rows[0], weights[:, 0] = 0, 0
+    zeros = net.constant(np.uint8(9)), net.constant(np.uint8(128 + 3))
+    graph = net.done(matmul(net, net.image(7, 70, dtype=DType.u8), net.constant(weights), zeros))
+    (path := tmp_path / "model.pkg").write_bytes(
+        writer.to_bytes(with_images(planned(graph, target, Options()), [target]))
+    )
+    program = partial(call, *(cpu if word == "cortex-a53" else word for word in arm.args))
+    (sums,) = run_example(program, tmp_path, path, {"x": rows}, list(graph.outputs)).values()
+    expected = (rows.astype(int) - 9) @ (weights.astype(int) - 131)
+    np.testing.assert_array_equal(np.frombuffer(sums, np.int32), expected.ravel())
 
 
 def test_each_architecture_refuses_the_others_code(c, arm, save):

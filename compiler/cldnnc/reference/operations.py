@@ -1,5 +1,6 @@
 """The core operations in numpy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,10 @@ def _results(op: ops.Op, shape: Shape, values: Values) -> list[Array]:
                 return [block_product(left, weights, shape[-1])]
             right = _matrices(op.right, (*shape[:-2], depth, shape[-1]), values)
             if depth and right.size == depth * shape[-1]:  # one product, instead of one for each of a batch
-                return [(left.reshape(-1, depth) @ right.reshape(depth, -1)).reshape(*left.shape[:-1], -1)]
-            return [left @ right]
+                return [
+                    _product(left.reshape(-1, depth), right.reshape(depth, -1)).reshape(*left.shape[:-1], -1)
+                ]
+            return [_product(left, right)]
         case ops.Gemv():
             rows = Grid(axes(op.left.shape), values, (), (*shape[:-1], op.left.shape[-1]))
             _folded(tuple(ops.Fold("add", each.value) for each in op.sums), rows, (len(shape) - 1,))
@@ -134,8 +137,18 @@ def _convolution(op: ops.Conv, shape: Shape, values: Values) -> Array:
     for first in range(0, sizes[0], rows):
         part = windows[(slice(None),) * (2 + len(window)) + (slice(first, first + rows),)]
         columns = np.ascontiguousarray(part).reshape(batch, op.groups, matrices.shape[-1], -1)
-        parts.append(matrices @ columns)
+        parts.append(_product(matrices, columns))
     return np.reshape(parts[0] if len(parts) == 1 else np.concatenate(parts, -1), shape)
+
+
+def _product(left: Array, right: Array) -> Array:
+    """numpy multiplies integer matrices without BLAS, so small integers go as floats that hold every sum."""
+    if left.dtype.kind == "i" and left.size and right.size:
+        bound = left.shape[-1] * math.prod(max(-int(x.min()), int(x.max())) for x in (left, right))
+        if bound < 1 << 53:
+            real = np.float32 if bound < 1 << 24 else np.float64
+            return np.asarray(left.astype(real) @ right.astype(real)).astype(np.int64).astype(left.dtype)
+    return np.asarray(left @ right)
 
 
 def _matrices(operand: ops.Operand, shape: Shape, values: Values) -> Array:
