@@ -119,6 +119,18 @@ def test_tensors_stay_bytes_between_layers():
     assert len(plan.launches) <= 7
 
 
+def test_windows_over_bytes():
+    net = Quantized()
+    x = net.real(net.input(np.int8, 1, 16, 10, 9), np.int8(-3))
+    net.outputs += [
+        net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4),
+        net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        net.op("AveragePool", x, kernel_shape=[4, 4], pads=[1] * 4, count_include_pad=1),
+        net.op("Conv", x, net.filters(50, 16, 1, 9, 9), group=16, pads=[4] * 4),
+    ]
+    net.check()
+
+
 def test_operators_on_integers_and_ranges():
     net, scale = Quantized(), np.float32(2.0**-6)
     x = net.input(np.int8, 1, 8, 5, 6, declared=(1, 8, "height", 6))
