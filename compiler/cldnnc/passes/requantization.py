@@ -84,10 +84,8 @@ def _is_moderate(expr: Expr) -> bool:
 
 
 def _summed_as_floats(node: Node, op: ops.Conv, steps: Steps) -> Node:
-    """No dot instruction suits a depthwise convolution, and floats multiply faster than integers."""
-    is_short = (
-        op.groups > 1 and op.weights.shape[1] == 1 and math.prod(op.weights.shape[2:]) <= _MOST_FLOAT_TERMS
-    )
+    """No dot instruction suits a sum over one channel, and floats multiply faster than integers."""
+    is_short = op.weights.shape[1] == 1 and math.prod(op.weights.shape[2:]) <= _MOST_FLOAT_TERMS
     if not is_short or not Steps.of(op.weights.value) or not _is_constant(op.weights.value):
         return node
     data = evaluate_operand(op.weights, {}).astype(DType.f32.numpy)

@@ -122,11 +122,13 @@ def test_tensors_stay_bytes_between_layers():
 def test_windows_over_bytes():
     net = Quantized()
     x = net.real(net.input(np.int8, 1, 16, 10, 9), np.int8(-3))
+    grey = net.real(net.input(np.uint8, 1, 1, 10, 9), np.uint8(77))
     net.outputs += [
         net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4),
         net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
         net.op("AveragePool", x, kernel_shape=[4, 4], pads=[1] * 4, count_include_pad=1),
         net.op("Conv", x, net.filters(50, 16, 1, 9, 9), group=16, pads=[4] * 4),
+        net.op("Conv", grey, net.filters(50, 20, 1, 3, 3), pads=[1] * 4),
     ]
     net.check()
 
