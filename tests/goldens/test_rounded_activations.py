@@ -81,6 +81,7 @@ def test_a_network_that_amplifies_the_rounding_is_probed_early():
         sums.append(x := net.elementwise(Expr.__add__, x, wave))
     graph = net.done(x)
     test = given_test(graph, Sample(random_inputs(graph)), "native")
-    ((tensor, probe),) = test.probes.items()
-    assert tensor in sums[:4]
-    assert probe.atol < test.outputs["y0"].atol / 4
+    first, second = sorted(test.probes, key=sums.index)
+    assert first in sums[:4]
+    assert test.probes[first].atol < test.outputs["y0"].atol / 4
+    assert test.probes[second].atol < test.outputs["y0"].atol

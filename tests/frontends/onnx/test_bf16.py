@@ -85,7 +85,7 @@ def test_the_self_test_compares_what_comes_before_a_tie():
 def test_the_tools_pass_a_sound_bundle_and_find_a_fault(tmp_path, kind, precision):
     source, path, faulty = (tmp_path / name for name in ("m.onnx", "m.pkg", "faulty.pkg"))
     onnx.save(network(kind, 8), source)
-    commands.cldnnc("compile", source, "-o", path, "--precision", precision)
+    commands.cldnnc("compile", source, "-o", path, "--precision", precision, "--no-persistent")
     assert "bf16[8,96]" in commands.cldnnc("inspect", path).out
     assert "passed" in commands.cldnnc("verify", path, "--against", source).out
 

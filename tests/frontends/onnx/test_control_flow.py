@@ -244,7 +244,7 @@ def test_a_long_lstm_is_the_same_program_as_a_short_one(target):
         assert_same(cldnnrt.load(bundle.to_bytes()).run(feeds), in_onnx_runtime(model, feeds), 1e-4)
         plans.append(bundle._contents.plans[0])
     assert len(plans[0].launches) == len(plans[1].launches)
-    assert all(region.end_step - region.first_step <= 5 for region in plans[1].regions)
+    assert sum(region.end_step - region.first_step for region in plans[1].regions) <= 2 * 5  # directions
     assert list(plans[1].golden.outputs) == ["out0", "out1", "out2"]
 
 
