@@ -57,3 +57,8 @@ def test_a_model_with_nothing_to_compute_has_one_tier():
     model = parse("g (float[n] x) => (int64[0] y) { y = Shape<start = 1, end = 0>(x) }")
     bundle = cldnnc.compile(model, "nvidia-sm90", dims={"n": "1..64"}, golden="none")
     assert len(container.Container(bundle.to_bytes()).contents.plans) == 1
+
+
+def test_the_largest_sizes_get_a_tier_before_the_very_least(wide):
+    assert max(np.prod(typical(plan)) for plan in wide.plans) > 8 * 64
+    assert not {"gemv", "query_attention"} & {step.template for plan in wide.plans for step in plan.steps}

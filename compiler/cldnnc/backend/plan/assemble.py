@@ -1,5 +1,6 @@
 """Assembles one plan."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,7 @@ from cldnnc.backend.plan.joining import join_launches
 from cldnnc.backend.plan.launches import launch_of
 from cldnnc.backend.plan.packed import PackedWeights
 from cldnnc.backend.plan.places import Places
-from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, Pool
+from cldnnc.backend.plan.pool import Pool
 from cldnnc.backend.plan.regions import fixed_passes, spans_of
 from cldnnc.ir import ops
 from cldnnc.ir.control import Marker, Variable
@@ -65,7 +66,7 @@ class Assembler:
         roots = [root for item in in_model_order for root in item.roots()]
         in_slabs = target.guarantees_progress and options.persistent and options.optimize
         packed = PackedWeights(roots, self._context, self._pool, in_slabs)
-        slab_limit = _SHARED_SLAB_MEMBER_BYTES if options.packs_at_load else MAX_SLAB_BYTES // 2
+        slab_limit = _SHARED_SLAB_MEMBER_BYTES if options.packs_at_load else math.inf
         self._places.add_weights(roots, packed.places, slab_limit if in_slabs else 0)
         launch = partial(launch_of, programs=programs, pool=self._pool, place_of=self._places.of)
         directions = zip(kernels, runs_backwards(kernels, target), strict=True)

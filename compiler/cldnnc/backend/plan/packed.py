@@ -13,7 +13,7 @@ from cldnnc.backend.kernels.context import KernelContext
 from cldnnc.backend.kernels.maps import map_kernel
 from cldnnc.backend.plan.launches import launch_of
 from cldnnc.backend.plan.origins import Origins
-from cldnnc.backend.plan.pool import MAX_SLAB_BYTES, SLAB_ALIGNMENT, PackedBuffer, Pool
+from cldnnc.backend.plan.pool import SLAB_ALIGNMENT, SLAB_BYTES, PackedBuffer, Pool
 from cldnnc.common.arithmetic import round_up
 from cldnnc.common.threads import side_by_side
 from cldnnc.ir.expr import Tensor
@@ -58,7 +58,7 @@ class PackedWeights:
         def place_of(offset: int, root: Tensor) -> Place:
             return stored.get(root) or Place("packed", 0, offset)
 
-        for offsets, size in _slabs(roots, MAX_SLAB_BYTES if in_slabs else 0):
+        for offsets, size in _slabs(roots, SLAB_BYTES if in_slabs else 0):
             launches = []
             for key, offset in offsets.items():
                 launch = launch_of(kernels[key], programs, pool, partial(place_of, offset))

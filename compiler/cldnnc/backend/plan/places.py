@@ -37,7 +37,7 @@ class Places:
         words = np.array([0, 0, *self._fault_numbers.values()], np.uint32)
         return self.kernel_state(self._status, self.pool.blob(words))
 
-    def add_weights(self, roots: Iterable[Tensor], packed: Mapping[Tensor, Place], slab_limit: int) -> None:
+    def add_weights(self, roots: Iterable[Tensor], packed: Mapping[Tensor, Place], slab_limit: float) -> None:
         arrays = {root: root.data for root in roots if root.data is not None and root not in packed}
         self._known.update(zip(arrays, self.pool.weights(arrays.values(), slab_limit), strict=True))
         self._known.update(packed)

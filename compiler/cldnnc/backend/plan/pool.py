@@ -13,8 +13,9 @@ from cldnnrt.format import BlobEntry, Launch, Place, Program
 
 SLAB_ALIGNMENT = 128
 _WEIGHTS_PER_SLAB = 24  # on average
-MAX_SLAB_BYTES = 64 << 20
-_LARGE_MODEL_BYTES = 1 << 30  # a slab is a copy, so such a model's large weights stay out of them
+SLAB_BYTES = 64 << 20
+_SLABS_OF_A_LARGE_MODEL = 4  # whose slabs are longer. A device allocates a quarter of its memory at once.
+_MOST_COPIED_BYTES = 3 << 30  # a slab is a copy, so a larger model's large weights stay out of them
 
 
 class _Bytes:
@@ -51,12 +52,14 @@ class Pool:
         """The number of the blob that holds just `values`."""
         return self._blob(_Bytes(values)).index
 
-    def weights(self, arrays: Iterable[Array], slab_limit: int) -> list[Place]:
-        """Those of up to `slab_limit` bytes go into slabs."""
+    def weights(self, arrays: Iterable[Array], slab_limit: float) -> list[Place]:
+        """Those of up to `slab_limit` bytes may go into slabs."""
         keys = side_by_side(_Bytes, arrays)
-        if sum(key.data.size for key in keys) > _LARGE_MODEL_BYTES:
-            slab_limit = min(slab_limit, MAX_SLAB_BYTES // 4)
-        self._add_slabs(key for key in keys if 0 < slab_limit >= key.data.size)
+        total, room = sum(key.data.size for key in keys), SLAB_BYTES
+        if total <= _MOST_COPIED_BYTES:
+            room = max(room, total // _SLABS_OF_A_LARGE_MODEL)
+        largest = min(slab_limit, room // (2 if total <= _MOST_COPIED_BYTES else 4))
+        self._add_slabs((key for key in keys if 0 < largest >= key.data.size), room)
         return [self._in_slabs.get(key) or self._blob(key) for key in keys]
 
     def program(self, program: Program) -> int:
@@ -68,20 +71,21 @@ class Pool:
             self.blobs.append(key.data.data)
         return place
 
-    def _add_slabs(self, keys: Iterable[_Bytes]) -> None:
+    def _add_slabs(self, keys: Iterable[_Bytes], room: int) -> None:
         """Stores weights several to a blob, since each buffer adds a microsecond to a launch that takes it.
 
-        A slab ends where a checksum says so. Models that share a run of layers thus share most of its slabs.
+        A short slab ends where a checksum says so, so models that share a run of layers share most of them.
         """
         slab: dict[_Bytes, None] = {}
         size = 0
         for key in keys:
-            if size + key.data.size > MAX_SLAB_BYTES:
+            if size + key.data.size > room:
                 self._add_slab(slab)
                 slab, size = {}, 0
             if key not in slab and key not in self._in_slabs and key not in self._alone:
                 slab[key] = None
-                size = size + key.data.size if key.checksum % _WEIGHTS_PER_SLAB else MAX_SLAB_BYTES
+                is_last = room == SLAB_BYTES and not key.checksum % _WEIGHTS_PER_SLAB
+                size = room if is_last else size + key.data.size
         self._add_slab(slab)
 
     def _add_slab(self, members: Collection[_Bytes]) -> None:

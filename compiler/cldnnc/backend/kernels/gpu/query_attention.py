@@ -39,7 +39,7 @@ class _Tiling:
 def query_attention_candidates(node: Node, op: ops.Attention, context: KernelContext) -> Iterator[Candidate]:
     target, sizes = context.target, (op.key.sizes[-2], node.output.sizes[-1])
     *heads, queries, keys = (max(1, sz.typical(x)) for x in (*node.output.sizes[:-1], op.key.sizes[-1]))
-    if not target.matrix_instruction or queries > _MOST_QUERIES or not sz.is_fixed(sizes):
+    if not target.matrix_instruction or op.shape[-2] > _MOST_QUERIES or not sz.is_fixed(sizes):
         return
     if any(x.value.dtype is not DType.f32 for x in (op.query, op.key, op.value, op.score)):
         return
