@@ -31,10 +31,25 @@ int __wrap_mprotect(void *at, size_t size, int protection) {
     return refuses_code && protection & PROT_EXEC ? -1 : __real_mprotect(at, size, protection);
 }
 
+typedef struct beginning {
+    void *(*work)(void *), *with;
+    bool is_under_way;
+} beginning;
+
+static void *begin(void *given) {
+    beginning own = *(beginning *)given;
+    __atomic_store_n(&((beginning *)given)->is_under_way, true, __ATOMIC_RELEASE);
+    return own.work(own.with);
+}
+
+/* A thread that is starting can hold the sanitizer's own locks, which the child of a fork would never get. */
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*work)(void *), void *with) {
     if (started == thread_limit) return EAGAIN;
     started++;
-    return __real_pthread_create(thread, how, work, with);
+    beginning own = {work, with, false};
+    int code = __real_pthread_create(thread, how, begin, &own);
+    while (!code && !__atomic_load_n(&own.is_under_way, __ATOMIC_ACQUIRE)) sched_yield();
+    return code;
 }
 
 int __wrap_pthread_join(pthread_t thread, void **result) {

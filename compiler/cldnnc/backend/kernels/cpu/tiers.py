@@ -17,7 +17,7 @@ from cldnnc.ir import sizes as sz
 from cldnnc.ir.graph import Node
 
 # The way from each symbol's lowest value to its typical one, on a logarithmic scale.
-_SHARES = (0.2, 0.7)
+_SHARES = (0.2, 0.42, 0.7)
 _LEAST_SPAN = 2  # by which the work of two tiers differs
 _WORTH_MORE_WEIGHTS = 1.25
 # Of a layer that may have several of Winograd's forms, each some times as large.
