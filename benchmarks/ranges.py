@@ -30,7 +30,7 @@ from cldnnrt import devices
 RANGES = {"minilm": ("1..8", "1..256"), "resnet18": ("32..512", "32..512")}
 SIZES = {"minilm": ((1, 9), (5, 70), (8, 256)), "resnet18": ((33, 47), (97, 131), (225, 223), (511, 509))}
 TOLERANCES = {"native": 1e-4, "tf32": 1e-2, "f16": 2e-2}
-ROUNDS, TURN_SECONDS = 7, 0.05
+ROUNDS, TURN_SECONDS = 12, 0.05
 HEAD = (
     "Model", "Size", "Range, ms", "Fixed, ms", "Over fixed", "Over ONNX Runtime", "Tuned for",
     "Bytes over ONNX", "Error",
@@ -105,7 +105,10 @@ def prepare(case: Case) -> Callable[[], list[str]]:
             for model in loaded:
                 model.upload(inputs)
             runs = [model.execute for model in loaded]
-        rounds = np.array([list(map(turn, runs)) for _ in range(ROUNDS)])
+        # Whoever follows ONNX Runtime is a few percent slower, so our two take that place in turn.
+        orders = [runs, [runs[1], runs[0], *runs[2:]]] * (ROUNDS // 2)
+        timed = ({run: turn(run) for run in order} for order in orders)
+        rounds = np.array([[times[run] for run in runs] for times in timed])
         ours, fixed = 1e3 * np.median(rounds[:, :2], 0)
         ratios = [f"{ratio:.2f}" for ratio in np.median(rounds[:, :1] / rounds[:, 1:], 0)]
         size, tuned = ("\N{MULTIPLICATION SIGN}".join(map(str, x)) for x in (case.size, tier))
