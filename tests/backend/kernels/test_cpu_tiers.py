@@ -37,7 +37,7 @@ def test_each_size_takes_one_tier_and_is_right():
             tiers = tiers_that_ran(model)
             assert [len(own) for own in tiers] == [1, 1]
             seen.add(tiers[-1][0])
-    assert seen == {0, 1, 2}
+    assert seen == {0, 1, 2, 3}
 
 
 def test_the_tiers_of_a_matmul_share_its_weights():
