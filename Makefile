@@ -39,7 +39,7 @@ test-tools:
 	@$(SET_UP) test cpu
 
 slow-tools:
-	@$(SET_UP) test cpu models ray
+	@$(SET_UP) test cpu models ray chat whisper
 
 clean:
 	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
