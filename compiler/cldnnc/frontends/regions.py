@@ -34,7 +34,7 @@ class Regions:
         places |= {x: places[marker] - 0.5 for x, marker in self.anchors.items() if x in made}
         for check in (check for own in checks.values() for check in own):
             made[check.output] = check
-            earlier = (*_sources(check), self.floors[check.output])
+            earlier = (*check.sources, self.floors[check.output])
             places[check.output] = max((places.get(x, -1) for x in earlier if x), default=-1)
         ordered = sorted(made.values(), key=lambda node: places[node.output])
         further = {tensor: [check.output for check in own] for tensor, own in checks.items()}
@@ -48,9 +48,5 @@ class Regions:
         while pending:
             if (tensor := pending.pop()) not in needed and tensor in made:
                 needed.add(tensor)
-                pending += [*_sources(made[tensor]), *further.get(tensor, ()), regions[tensor] or tensor]
+                pending += [*made[tensor].sources, *further.get(tensor, ()), regions[tensor] or tensor]
         return [node for node in ordered if node.output in needed]
-
-
-def _sources(node: Node) -> list[Tensor]:
-    return [*node.inputs, *(symbol.tensor for symbol in node.symbols)]

@@ -53,6 +53,11 @@ class Node:
         return symbols_of([*self.output.sizes, *(x.dim for x in self.inputs if x.dim is not None)])
 
     @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """Its inputs, and the tensors that hold its symbols."""
+        return (*self.inputs, *(symbol.tensor for symbol in self.symbols))
+
+    @property
     def is_view(self) -> bool:
         """Whether the node only moves elements, to places known at compile time."""
         moves = isinstance(self.op, Map) and isinstance(self.value, Load) and len(self.loads) == 1

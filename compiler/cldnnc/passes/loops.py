@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from cldnnc.ir.compare import structure
 from cldnnc.ir.control import Assign, Enter, Exit, Marker
-from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.rewrite import memory_loads
 
@@ -33,18 +32,14 @@ def _joined(first: list[Node], between: list[Node], second: list[Node], graph: G
     changed = {node.op.variable for node in first if isinstance(node.op, Assign)}
     before, after = list[Node](), list[Node]()
     for node in between:
-        if changed.isdisjoint(_sources(node)):
+        if changed.isdisjoint(node.sources):
             before.append(node)
         else:
             after.append(node)
             changed.add(node.output)
-    if any(not changed.isdisjoint(_sources(node)) for node in second):
+    if any(not changed.isdisjoint(node.sources) for node in second):
         return None
     return [*before, *first[:-1], *second[1:-1], first[-1], *after]
-
-
-def _sources(node: Node) -> list[Tensor]:
-    return [*node.inputs, *(symbol.tensor for symbol in node.symbols)]
 
 
 def _count(loop: Sequence[Node], graph: Graph) -> Hashable | None:

@@ -76,8 +76,7 @@ def choose_dispatches(
         return found
 
     def add(node: Node, first: Iterable[int] = ()) -> None:
-        sources = (*node.inputs, *(symbol.tensor for symbol in node.symbols))
-        after = {position for tensor in sources for position in writers_of(tensor)}
+        after = {position for tensor in node.sources for position in writers_of(tensor)}
         after.update(readers.get(node.output, ()), first)
         for tensor in node.inputs:
             if tensor in readers:
