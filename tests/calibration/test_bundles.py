@@ -18,7 +18,7 @@ from cldnnc.ir.quantized import rounding_of
 from cldnnc.ir.rewrite import rewrite
 from cldnnrt.compare import mismatch
 from tests.calibration.models import calibrated, compiled, convolutional, perceptron, samples
-from tests.frontends.onnx.models import normal
+from tests.frontends.onnx.models import normal, parse
 from tests.support.commands import DIGITS, cldnnc
 
 
@@ -87,15 +87,13 @@ def test_another_processor_chooses_the_same_integers(folder):
     assert (folder / "here.pkg").read_bytes() == (folder / "there.pkg").read_bytes()
 
 
-def test_a_sample_leaves_no_trace_but_its_range():
-    """Two that have the same values in another order give the same bundle."""
-    x, bundles = normal(1, 32), []
-    model = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(perceptron("1, 32"))).extract_model(
-        ["x"], ["a"]
-    )
-    for sample in (x, x[:, ::-1]):
-        bundles.append(compiled(model, [{"x": sample}], "generic").to_bytes())
-    assert bundles[0] == bundles[1]
+@pytest.mark.parametrize(("batch", "copies"), [(1, 1), (16, 1), (1, 40)])
+def test_a_sample_leaves_no_trace_but_its_range(batch, copies):
+    """Two that have the same values in another order give the same bundle, also as copies."""
+    x = normal(1, 32)
+    model = parse(f"g (float[{batch}, 32] x) => (y) {{ y = MatMul(x, w) }}", w=normal(32, 64))
+    first, second = (compiled(model, [sample] * copies, "generic").to_bytes() for sample in (x, x[:, ::-1]))
+    assert first == second
 
 
 def test_a_damaged_record():

@@ -18,8 +18,6 @@ from cldnnc.calibration.weights import LARGEST, column_scales, fits_span, scaled
 from cldnnc.ir import ops
 from cldnnc.ir.dtypes import Array, DType
 
-# With fewer, a channel's range says little, and its mean would give a sample away.
-_FEWEST_ROWS = 16
 _MEAN_GAP = 1.39  # between two peaks, in lengths of their tail
 _CLIPPING_COST = 12 * 128**2  # over that of rounding
 _QUIET, _WAKING = 8, 1 / 3
@@ -73,7 +71,7 @@ class _Noise:
 
 def choose_scales(family: Sequence[Layer], seen: Statistics) -> tuple[Quantizer, dict[str, int]]:
     """With the span of each layer, by its key."""
-    has_rows = seen.rows >= _FEWEST_ROWS
+    has_rows = seen.has_enough_rows
     seen = seen if has_rows else seen.pooled()
     noises = [_Noise(layer, seen) for layer in {layer.key: layer for layer in family}.values()]
     gains = np.sum([noise.gains / noise.plain for noise in noises], 0)
@@ -105,7 +103,7 @@ def useful_spans(layer: Layer) -> list[int]:
 
 def branch_scales(seen: Statistics) -> Quantizer:
     """For a tensor that is only added to another."""
-    below, above = _ranges(seen if seen.rows >= _FEWEST_ROWS else seen.pooled())
+    below, above = _ranges(seen if seen.has_enough_rows else seen.pooled())
     scales = np.maximum(below, above) / LARGEST
     return _on_grid(DType.i8, 0, _rounded_up(float(scales.max())), scales)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cldnnc.ir.dtypes import Array
+
+# With fewer different ones, a channel's range says little, and its mean would give a sample away.
+_FEWEST_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Statistics:
     lows: Array  # [2, channel], for two halves of the samples. How those differ tells how far others may go.
     highs: Array
     sums: Array  # [3, channel]: of the values, of their squares, and the count of those that are not 0
+    digests: Array  # of different rows, up to `_FEWEST_ROWS`
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -24,12 +28,20 @@ class Statistics:
         lows, highs = np.zeros((2, 2, len(table)), np.float32)
         lows[half], highs[half] = table.min(1, initial=0), table.max(1, initial=0)
         sums = table.sum(1, np.float64), np.square(table, dtype=np.float64).sum(1), (table != 0).sum(1)
-        return Statistics(table.shape[1], lows, highs, np.array(sums, np.float64))
+        factors = np.random.default_rng(0).integers(1 << 32, size=len(table), dtype=np.uint64)
+        digests = np.einsum("c,cr->r", factors, table.view(np.uint32))
+        return Statistics(table.shape[1], lows, highs, np.array(sums, np.float64), _some(digests))
 
     @np.errstate(all="ignore")
     def __add__(self, other: Statistics) -> Statistics:
         lows, highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return Statistics(self.rows + other.rows, lows, highs, self.sums + other.sums)
+        digests = _some(np.concatenate([self.digests, other.digests]))
+        return Statistics(self.rows + other.rows, lows, highs, self.sums + other.sums, digests)
+
+    @property
+    def has_enough_rows(self) -> bool:
+        """Copies do not count, such as those that fill a batch."""
+        return len(self.digests) == _FEWEST_ROWS
 
     @property
     def is_finite(self) -> bool:
@@ -59,4 +71,10 @@ class Statistics:
         """As if all channels were alike."""
         ones = np.ones(self.sums.shape[1], np.float32)
         lows, highs = self.lows.min(1, keepdims=True), self.highs.max(1, keepdims=True)
-        return Statistics(self.rows, lows * ones, highs * ones, self.sums.mean(1, keepdims=True) * ones)
+        return replace(
+            self, lows=lows * ones, highs=highs * ones, sums=self.sums.mean(1, keepdims=True) * ones
+        )
+
+
+def _some(digests: Array) -> Array:
+    return np.unique(digests)[:_FEWEST_ROWS].copy()
