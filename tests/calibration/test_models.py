@@ -78,6 +78,17 @@ def test_channels_in_any_units_keep_their_digits():
     assert error_in_numpy(graph, model, {"x": normal(8, 32) * units}) < 0.03
 
 
+def test_layers_with_the_same_pruned_features_have_their_own_scales():
+    matrices = {name: weights(32, 32, seed=seed) for seed, name in enumerate("uv")}
+    for matrix in matrices.values():
+        matrix[:, [0, 16, 31]] = 0
+    text = "g (float[8, 32] x) => (y) { a = MatMul(x, u)  b = Mul(a, gain)  y = MatMul(b, v) }"
+    model = parse(text, gain=np.float32(8), **matrices)
+    graph = calibrated(model, samples(8, 32))
+    assert integer_layers(graph) == {"a", "y"}
+    assert error_in_numpy(graph, model, {"x": normal(8, 32)}) < 0.03
+
+
 def test_a_window_whose_outer_taps_meet_only_padding():
     text = "g (float[1, 16, 4, 9] x) => (y) { y = Conv<dilations = [6, 6], pads = [6, 6, 6, 6]>(x, w) }"
     model = parse(text, w=weights(16, 16, 3, 3))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -61,7 +62,8 @@ class Layer:
     @cached_property
     def key(self) -> str:
         """The same in every plan and compile. Layers with the same weights have one."""
-        return "-".join(map(str, (self.matrix.key, self.groups, *self.matrix.values.shape)))
+        checksum = f"{zlib.crc32(self.weights.data):08x}"  # of all, since pruned layers have rows in common
+        return "-".join(map(str, (checksum, self.groups, *self.matrix.values.shape)))
 
     @property
     def branch_key(self) -> str:
