@@ -55,7 +55,12 @@ def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
     try:
         with Path(path).open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            members = dict(loaded)
+            if not all(isinstance(member, np.ndarray) for member in members.values()):
+                raise ValueError  # another kind of zip file, such as PyTorch's
+            return members
     except OSError as error:
         raise InputError(f"cannot read {path!r}: {error.strerror or error}") from None
     except _UNREADABLE:

@@ -2,6 +2,7 @@
 
 import logging
 import tracemalloc
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -34,14 +35,20 @@ def test_every_form_gives_the_same_model(tmp_path):
     (folder := tmp_path / "folder").mkdir()
     (folder / "notes.txt").write_text("no sample")
     for number, batch in enumerate(batches):
-        saved(folder / f"{number:02}{('.npz', '.npy', '.safetensors')[number % 3]}", x=batch)
+        saved(folder / f"{number}{('.npz', '.npy', '.safetensors')[number % 3]}", x=batch)
 
     def refilled():
         array = np.empty((4, 32))
         for array[...] in batches:
             yield {"x": array}
 
+    class DataSet(list):
+        shape = (12, 1)
+
+    np.savez(tmp_path / "unnamed.npz", *batches)
     forms = [
+        DataSet({"x": batch} for batch in batches),
+        tmp_path / "unnamed.npz",
         [{"x": batch} for batch in batches],
         refilled(),
         list(batches),
@@ -62,14 +69,26 @@ def test_each_input_may_have_a_file(tmp_path):
     arrays = {"x": ROWS, "at": np.arange(48) % 4}
     files = [f"{name}={saved(tmp_path / f'{name}.npy', x=array)}" for name, array in arrays.items()]
     feeds = {"x": normal(4, 32), "at": np.arange(4)}
-    assert error_in_numpy(calibrated(TWO_INPUTS, files), TWO_INPUTS, feeds) < 0.03
+    np.savez(tmp_path / "unnamed.npz", *arrays.values())
+    for form in (files, tmp_path / "unnamed.npz"):
+        assert error_in_numpy(calibrated(TWO_INPUTS, form), TWO_INPUTS, feeds) < 0.03
 
 
+@pytest.mark.parametrize("row", [(1, 32), (32,)])
 @pytest.mark.parametrize("batch", ["n", "64"])
-def test_single_rows_serve_a_large_batch(batch):
+def test_single_rows_serve_a_large_batch(batch, row):
     model = perceptron(f"{batch}, 32")
-    graph = calibrated(model, samples(1, 32, count=40), dims={"n": 64} if batch == "n" else None)
+    graph = calibrated(model, samples(*row, count=40), dims={"n": 64} if batch == "n" else None)
     assert error_in_numpy(graph, model, {"x": normal(64, 32, seed=9)}) < 0.04
+
+
+@pytest.mark.parametrize(("shape", "wrong"), [([32], (31,)), ([32], (33,)), ([3, 4, 4], (4, 4, 4))])
+def test_features_are_not_taken_for_rows(shape, wrong):
+    text = f"g (float{shape} x) => (y) {{ a = Flatten<axis = 0>(x)  y = MatMul(a, w) }}"
+    model = parse(text, w=weights(np.prod(shape), 16))
+    assert error_in_numpy(calibrated(model, normal(40, *shape)), model, {"x": normal(*shape)}) < 0.04
+    with pytest.raises(CompileError, match="number 1 does not fit: input 'x' has shape"):
+        calibrated(model, samples(*wrong))
 
 
 def test_memory_does_not_grow_with_the_samples():
@@ -85,9 +104,9 @@ def test_memory_does_not_grow_with_the_samples():
     assert peak(280) < few + 200 * normal(512, 32).nbytes / 4
 
 
-def spoilt(value):
+def spoilt(value, at=2):
     given = samples(4, 32)
-    given[2]["x"][1, 2] = value
+    given[at]["x"][1, 2] = value
     return given
 
 
@@ -108,6 +127,8 @@ def spoilt(value):
         ({"x": normal(0, 32)}, "does not fit"),
         (spoilt(np.nan), "number 3 has NaN in 'x'"),
         (spoilt(np.inf), "number 3 has an infinity in 'x'"),
+        (spoilt(np.inf, at=1), "number 2 has an infinity in 'x'"),
+        ({"x": "rows.npy"}, "has type <U8"),
         ([{"x": np.zeros((4, 32))}] * 9, "all zeros"),
     ],
 )
@@ -123,6 +144,10 @@ def test_bad_files(tmp_path):
         (tmp_path / name).write_bytes(b"no arrays")
         with pytest.raises(CompileError, match=f"--calibration: .*{name}"):
             calibrated(MODEL, tmp_path / name)
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", "no array")
+    with pytest.raises(CompileError, match=r"a\.pt' is not a whole \.npz"):
+        calibrated(MODEL, tmp_path / "a.pt")
     with pytest.raises(CompileError, match="a type that numpy lacks"):
         calibrated(MODEL, saved(tmp_path / "a.safetensors", x=ROWS.astype(ml_dtypes.float8_e4m3fn)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -46,6 +47,9 @@ class Fitter:
         self._unread, self._has_batch = set(known) - graphs[0].inputs.keys(), has_batch
         self._links = {name: output for name, output in links.items() if name in graphs[0].inputs}
         self._state: Arrays = {}
+        # Where no output has an input's first axis, that may count features, which must not be repeated.
+        pairs = product(graphs[0].inputs.values(), graphs[0].outputs.values())
+        self._has_rows = any(x.sizes[:1] == y.sizes[:1] and max(x.rank, y.rank) > 1 for x, y in pairs)
         self.names = [name for name in graphs[0].inputs if name not in links]
 
     def fitted(self, label: str, arrays: Arrays, is_alone: bool) -> Iterator[FittedSample]:
@@ -54,7 +58,10 @@ class Fitter:
         whole: _Cut = 1, lambda _: arrays
         is_large = is_alone or sum(array.nbytes for array in arrays.values()) > _BATCH_BYTES
         cuts, failure = self._cuts(arrays), None
-        for cut in [*cuts, whole] if is_large and self._has_batch else [whole, *cuts]:
+        tries = [*cuts, whole] if is_large and self._has_batch else [whole, *cuts]
+        if self._has_batch:  # a row may lack that axis
+            tries += self._cuts({name: array[None] for name, array in arrays.items()})
+        for cut in tries:
             count, part = cut
             for number in range(count):
                 own = f"{label} (part {number + 1})" if count > 1 else label
@@ -67,11 +74,11 @@ class Fitter:
                     break
             else:
                 return
-        failure = self._type_fault(part(0) for _, part in cuts) or failure
+        failure = self._type_fault(part(0) for _, part in cuts or [whole]) or failure
         raise CompileError(f"the calibration sample {label} does not fit: {failure}")
 
     def _type_fault(self, parts: Iterable[Arrays]) -> InputError | None:
-        """Of a stack, whose own shape is then not the cause."""
+        """The shape is then not the cause, though a stack's own never fits."""
         inputs = self._graphs[0].inputs
         try:
             for name, array in (item for part in parts for item in part.items() if item[0] in inputs):
@@ -95,7 +102,12 @@ class Fitter:
         firsts = [
             x.sizes[:1] + x.shape[:1] for graph in self._graphs for x in graph.inputs.values() if x.rank
         ]
-        sizes = {max(min(most, int(high)), lowest(size), 1) for size, high in firsts if isinstance(high, int)}
+        sizes = {
+            max(min(most, high), lowest(size), 1)
+            for size, high in firsts
+            if isinstance(high, int) and high
+            if self._has_rows or lowest(size) < high or length == 1 or length % high == 0
+        }
         ordered = sorted(sizes, key=lambda size: (size > most, abs(size - most)))
         batches = [(ceil_div(length, size), partial(batch, size)) for size in ordered]
         return [(length, lambda number: {name: array[number] for name, array in arrays.items()}), *batches]

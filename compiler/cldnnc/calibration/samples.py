@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,12 +41,12 @@ def is_one_item(given: Given) -> bool:
         return is_one_item(given[0])
     if isinstance(given, str | os.PathLike):
         return len(_files(split(os.fspath(given))[1])) == 1
-    return isinstance(given, Mapping) or hasattr(given, "shape")
+    return isinstance(given, Mapping) or _is_array(given)
 
 
 def named_arrays(given: Given, names: Sequence[str]) -> Iterator[tuple[str, dict[str, Array]]]:
     """Each with its label. `names` are the inputs that a sample without names has, in their order."""
-    items = [given] if isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "shape") else given
+    items = [given] if isinstance(given, str | os.PathLike | Mapping) or _is_array(given) else given
     joined: dict[str, Array] = {}  # from NAME=FILE.npy
     for number, item in enumerate(items, 1):
         if not isinstance(item, str | os.PathLike):
@@ -61,9 +62,24 @@ def named_arrays(given: Given, names: Sequence[str]) -> Iterator[tuple[str, dict
             if name:
                 joined |= _named(arrays, [name], label)
             else:
-                yield label, _named(arrays, names, label)
+                yield from ((own, _named(x, names, own)) for own, x in _items(label, arrays, names))
     if joined:
         yield f"of {', '.join(map(repr, joined))}", joined
+
+
+def _is_array(value: object) -> bool:
+    """A data set may have a shape too."""
+    return hasattr(value, "__array__")
+
+
+def _items(label: str, arrays: Array | Mapping[str, Array], names: Sequence[str]) -> list[tuple[str, Any]]:
+    """The arrays that `np.savez` has numbered are the inputs in their order, or samples of the only one."""
+    is_numbered = isinstance(arrays, Mapping) and list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
+    if not is_numbered or not arrays or "arr_0" in names:
+        return [(label, arrays)]
+    if len(names) == 1:
+        return [(f"{key!r} in {label}", arrays[key]) for key in arrays]
+    return [(label, [arrays[key] for key in arrays])]
 
 
 def _files(place: str) -> list[Path]:
@@ -80,7 +96,8 @@ def _files(place: str) -> list[Path]:
         raise CompileError(f"--calibration: cannot read {str(path)!r}: {cause}") from None
     if not found:
         raise CompileError(f"--calibration: the folder {str(path)!r} has no .npz, .npy or .safetensors file")
-    return sorted(found, key=lambda each: each.name)
+    # Steps must come in their order: 9 before 10.
+    return sorted(found, key=lambda x: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), x.name), x.name))
 
 
 def _read(path: Path) -> Array | Mapping[str, Array]:
@@ -109,7 +126,7 @@ def _safetensors(path: Path) -> Mapping[str, Array]:
 
 def _named(item: Any, names: Sequence[str], label: str) -> dict[str, Array]:
     if not isinstance(item, Mapping):
-        parts = [item] if hasattr(item, "shape") else item
+        parts = [item] if _is_array(item) else item
         if not isinstance(parts, tuple | list) or len(parts) != len(names):
             raise CompileError(
                 f"the calibration sample {label} must name its arrays, as a dict or an .npz file does; "

@@ -28,12 +28,10 @@ _KEPT_BYTES = 128 << 20  # of each kind of sample that is kept, beyond the first
 
 @dataclass
 class Survey:
-    sources: dict[Hashable, Statistics] = field(
-        default_factory=dict
-    )  # by a family's number, or a branch's key
-    inputs: dict[Hashable, Statistics] = field(
-        default_factory=dict
-    )  # by name, with all values as one channel
+    # By a family's number, or a branch's key.
+    sources: dict[Hashable, Statistics] = field(default_factory=dict)
+    # By name, with all values as one channel.
+    inputs: dict[Hashable, Statistics] = field(default_factory=dict)
     count: int = 0  # of the samples behind those
     probes: list[FittedSample] = field(default_factory=list)  # some of them
     held_out: list[FittedSample] = field(default_factory=list)
@@ -106,6 +104,9 @@ def survey(
         for _, sample in batch:
             if _has_room([*found.probes, sample], _MOST_PROBES):
                 found.probes.append(sample)
+    for sample in found.held_out:
+        if any(np.isinf(values).any() for values in sample.arrays.values()):
+            measured((0, sample))  # which refuses it if that reaches a product
     if not found.count:
         raise CompileError("--precision int8 got no calibration samples; a generator gives its own only once")
     is_float = found.inputs.keys() == found.probes[0].arrays.keys()
