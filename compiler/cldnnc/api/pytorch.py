@@ -45,6 +45,8 @@ class Export:
                 if shapes == {name: list(x.shape) for name, x in captured.example.tensors.items()}:
                     raise
                 continue  # PyTorch has no result at this size to differ from
+            if not number and captured.module is not None:
+                self._require_no_memory(example, expected)
             if fault := self._difference(example, expected, spec):
                 sizes = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
                 raise CompileError(
@@ -52,6 +54,25 @@ class Export:
                     f"holds one path: {fault}. Narrow the ranges in `shapes`"
                     if number
                     else f"the export of {captured.title} disagrees with PyTorch on the example: {fault}"
+                )
+
+    def _require_no_memory(self, example: Example, expected: Mapping[str, Array]) -> None:
+        """An export shows no write to a plain attribute, and only some of those, unlike caches, matter."""
+        arrays = {name: to_numpy(x) for name, x in example.tensors.items() if x.is_floating_point()}
+        other = example.with_values({name: np.asarray(x / 2 + 0.25) for name, x in arrays.items()})
+        try:
+            later = self.captured.run(example, after=other)
+        except CompileError:
+            return
+        for name, first in expected.items():
+            # A GPU's sums may come in another order.
+            rounding = 32 * float(np.finfo(first.dtype).eps) if first.dtype.kind == "f" else 0.0
+            peak = float(np.abs(first[np.isfinite(first)]).max(initial=0))
+            if mismatch(later[name], first, rounding, rounding * peak):
+                raise CompileError(
+                    f"the output {name!r} of {self.captured.title} depends on earlier calls, and a bundle "
+                    "would repeat the first; take what forward remembers as an argument, return its new "
+                    "value, and link the two with `state`"
                 )
 
     def _difference(

@@ -1,8 +1,9 @@
 """`torch.compile(module, backend="cldnnc")`. PyTorch finds `backend` through an entry point."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -91,12 +92,15 @@ class _Specialized:
         self._weights = {at: copies[at] for at in weights if at not in self._written}
         self._own = [(x, x.detach().clone()) for x in (*graph.parameters(), *graph.buffers())]
         self._passed = [at for at in tensors if at not in self._weights]
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        self._used = [at for at in tensors if any(user.op != "output" for user in placeholders[at].users)]
         self._views = {n: view for n, x in enumerate(results) if (view := _as_view(x, copies, tensors))}
         self._computed = [n for n, x in enumerate(results) if x is not None and n not in self._views]
         self._types = [x.dtype if isinstance(x, torch.Tensor) else None for x in results]
+        self._places = _places({n: results[n] for n in self._computed if _memory(results[n])})
 
         def forward(*inputs: Any) -> list[Any]:
-            given = dict(zip(self._passed, inputs, strict=True))
+            given = {at: _ordered_like(x, copies[at]) for at, x in zip(self._passed, inputs, strict=True)}
             given |= {at: given[at].clone() for at in self._written}
             made = graph(*(given.get(at, x) for at, x in enumerate(fixed)))
             outputs = [(made[n], _SCALARS.get(type(results[n]))) for n in self._computed]
@@ -120,15 +124,18 @@ class _Specialized:
 
     def run(self, args: Sequence[Any], needs_gradient: Sequence[bool]) -> list[Any]:
         for at in self._written:
-            if sum(_memory(x) == _memory(args[at]) for x in args) > 1:
+            if any(_overlap(args[at], args[other]) for other in self._used if other != at):
                 raise CompileError("the graph writes to an input that shares its memory with another")
         inputs = {f"inputs_{n}": to_numpy(args[at]) for n, at in enumerate(self._passed)}
         arrays = self._model.run(inputs) if self._model else {}
         made = (torch.from_numpy(np.asarray(arrays[f"output_{n}"])) for n in range(len(arrays)))
         results: list[Any] = [None] * len(self._types)
         tracked = [x for x in (*args, *(x for x, _ in self._own)) if getattr(x, "requires_grad", False)]
+        storages: dict[int | None, Any] = {}
         for n in self._computed:
             value, dtype = next(made), self._types[n]
+            if n in self._places and value.shape == self._places[n].shape:
+                value = self._places[n].holding(value.to(dtype), storages)
             results[n] = _guarded(value.to(dtype), tracked * needs_gradient[n]) if dtype else value.item()
         for at, value in zip(self._written, made, strict=True):
             if (
@@ -145,6 +152,42 @@ class _Specialized:
         return results
 
 
+class _Place(NamedTuple):
+    """Where a result lies in eager PyTorch."""
+
+    memory: int | None
+    memory_bytes: int
+    offset: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+
+    def holding(self, value: Any, storages: dict[int | None, Any]) -> Any:
+        if self.memory not in storages:
+            storages[self.memory] = torch.UntypedStorage(self.memory_bytes)
+        result = value.new_empty(0).set_(storages[self.memory], self.offset, self.shape, self.strides)
+        once = tuple(slice(None if stride else 1) for stride in self.strides)  # of an expanded axis
+        result[once] = value[once]
+        return result
+
+
+def _places(results: Mapping[int, Any]) -> dict[int, _Place]:
+    """Of results that share memory or are not contiguous. Later code may view them, or write through them."""
+    users = Counter(map(_memory, results.values()))
+    return {
+        n: _Place(_memory(x), x.untyped_storage().nbytes(), x.storage_offset(), x.shape, x.stride())
+        for n, x in results.items()
+        if users[_memory(x)] > 1 or not x.is_contiguous()
+    }
+
+
+def _ordered_like(contiguous: Any, other: Any) -> Any:
+    """With its axes in the same order in memory, so that `view` accepts what it does in eager PyTorch."""
+    if other.is_contiguous():
+        return contiguous
+    order = sorted(range(other.ndim), key=lambda axis: -other.stride(axis))
+    return contiguous.permute(order).contiguous().movedim(tuple(range(other.ndim)), tuple(order))
+
+
 def _signature(value: Any) -> object:
     is_tensor = isinstance(value, torch.Tensor)
     return (value.shape, value.stride(), value.dtype, value.device) if is_tensor else repr(value)
@@ -152,6 +195,13 @@ def _signature(value: Any) -> object:
 
 def _memory(value: Any) -> int | None:
     return value.untyped_storage().data_ptr() if isinstance(value, torch.Tensor) and value.numel() else None
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if not _memory(a) or _memory(a) != _memory(b):
+        return False
+    arrays = (x.detach().view(torch.int16) if x.dtype is torch.bfloat16 else x.detach() for x in (a, b))
+    return bool(np.shares_memory(*(x.numpy() for x in arrays)))
 
 
 def _as_view(result: Any, copies: Mapping[int, Any], args: Mapping[int, Any]) -> tuple[Any, ...] | None:

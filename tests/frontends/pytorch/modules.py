@@ -51,6 +51,21 @@ class Counter(nn.Module):
         return x * self.count
 
 
+class Remembers(nn.Module):
+    """Stores a table and its inputs in plain attributes. With a `weight` of 0, no result depends on that."""
+
+    def __init__(self, weight):
+        super().__init__()
+        self.weight, self.table, self.seen = weight, None, []
+        self.eval()
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(3.0)
+        self.seen.append(x)
+        return x + self.table + self.weight * sum(self.seen)
+
+
 class Nested(nn.Module):
     def forward(self, pair, scale, *, extra):
         return pair[0] * scale + extra["bias"], pair[1].relu_()

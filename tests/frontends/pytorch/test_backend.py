@@ -47,6 +47,18 @@ def test_writes_and_views_cross_a_graph_break(torch, nets, compiled):
         torch.testing.assert_close((fast(x, ours), x, ours.count), (function(y, theirs), y, theirs.count))
 
 
+def test_results_keep_their_strides_and_shared_memory_across_a_graph_break(torch, compiled):
+    def function(x):
+        whole, turned, wide = x + 1, (x * 2).t(), (x[0] - 1).expand(2, 4)
+        left, right = whole.chunk(2, 1)
+        torch._dynamo.graph_break()
+        left.mul_(right)
+        return whole, turned.t().view(-1), wide
+
+    x = torch.rand(3, 4)
+    torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
+
+
 def test_a_number_that_changes(torch, compiled):
     fast, x = compiled(lambda x, scale: x * scale), torch.rand(3)
     for scale in (0.5, 1.5, 2.5):

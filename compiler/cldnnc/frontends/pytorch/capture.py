@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from cldnnc.errors import CompileError
 from cldnnc.frontends.camera import model_shapes
-from cldnnc.frontends.pytorch import examples, refusals
+from cldnnc.frontends.pytorch import attributes, examples, refusals
 from cldnnc.frontends.pytorch.examples import Example
 from cldnnc.frontends.source import Range, Shapes
 from cldnnc.ir.dtypes import Array
@@ -41,12 +41,19 @@ class Captured:
         names = examples.output_names(self.program, self.inputs)
         return [None if hasattr(x.arg, "value") else name for name, x in zip(names, specs, strict=True)]
 
-    def run(self, example: Example) -> dict[str, Array]:
-        args, kwargs = example.arguments()
-        with refusals.explained(f"{self.title} fails in PyTorch on the example"), torch.no_grad():
-            result = (self.program.module() if self.module is None else self.module)(*args, **kwargs)
+    def run(self, example: Example, after: Example | None = None) -> dict[str, Array]:
+        """The results of a first call, or of one that follows a call with `after`."""
+        function = self.program.module() if self.module is None else self.module
+        with (
+            refusals.explained(f"{self.title} fails in PyTorch on the example"),
+            torch.no_grad(),
+            attributes.restored(self.module),
+            _no_fast_path(),
+        ):
+            for args, kwargs in (x.arguments() for x in (after, example) if x):
+                result = function(*args, **kwargs)
             leaves = zip(self.outputs, pytree.tree_leaves(result), strict=True)
-            return {name: examples.to_numpy(torch.as_tensor(leaf)) for name, leaf in leaves if name}
+            return {name: examples.to_numpy(torch.as_tensor(leaf)).copy() for name, leaf in leaves if name}
 
 
 def capture(source: Any, example_inputs: Any, shapes: Shapes, conversions: Sequence[str] = ()) -> Captured:
@@ -58,6 +65,7 @@ def capture(source: Any, example_inputs: Any, shapes: Shapes, conversions: Seque
         captured = Captured(title, program, None, examples.for_program(program, example_inputs), {})
         captured = replace(captured, shapes=_own_shapes(shapes, conversions, captured.inputs))
     refusals.require_inference(captured.program)
+    refusals.require_translatable(captured.program)
     return captured
 
 
@@ -69,6 +77,17 @@ def any_number_of_steps(is_ranged: bool) -> Iterator[None]:
             stack.enter_context(_patches.register_lstm_while_loop_decomposition())
             stack.enter_context(_patches.register_gru_while_loop_decomposition())
         yield
+
+
+@contextmanager
+def _no_fast_path() -> Iterator[None]:
+    """Under `no_grad` alone, `nn.TransformerEncoder` skips padded positions and gives zeros there."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _load(path: Path) -> Any:
@@ -114,6 +133,7 @@ def _export(module: Any, example_inputs: Any, shapes: Shapes, conversions: Seque
     with (
         refusals.explained(f"PyTorch cannot export {title}"),
         torch.no_grad(),
+        attributes.restored(module),
         any_number_of_steps(is_ranged),
     ):
         program = torch.export.export(

@@ -3,10 +3,12 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import onnx
 import torch
 
+from cldnnc.common.log import log
 from cldnnc.errors import CompileError
 from cldnnc.frontends.pytorch import refusals
 from cldnnc.frontends.pytorch.capture import Captured, any_number_of_steps
@@ -36,6 +38,7 @@ def to_onnx(captured: Captured) -> onnx.ModelProto:
     inputs, outputs = captured.inputs, list(filter(None, captured.outputs))
     if (len(model.graph.input), len(model.graph.output)) != (len(inputs), len(outputs)):
         raise CompileError(f"{captured.title} takes or returns something that varies and is no tensor")
+    _warn_of_writes(exported.exported_program.graph_signature, captured)
     _name_nodes(model.graph)
     _name_ports(model.graph, list(inputs), outputs)
     names = {str(size): own.name for size, own in dimensions(captured).items()}
@@ -49,6 +52,18 @@ def to_onnx(captured: Captured) -> onnx.ModelProto:
 def is_random(model: onnx.ModelProto) -> bool:
     operators = (node.op_type for graph in _graphs(model.graph) for node in graph.node)
     return any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators)
+
+
+def _warn_of_writes(signature: Any, captured: Captured) -> None:
+    written = signature.user_inputs_to_mutate.values()
+    specs = [x for x in signature.input_specs if x.kind.name == "USER_INPUT"]
+    tensors = [x.arg.name for x in specs if isinstance(x.arg, torch.export.graph_signature.TensorArgument)]
+    if names := [name for name, own in zip(captured.inputs, tensors, strict=True) if own in written]:
+        log.warning(
+            "%s writes to %s, but a run leaves its inputs as they are; return any new value that you need",
+            captured.title,
+            " and ".join(map(repr, names)),
+        )
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import sympy
@@ -137,39 +138,66 @@ def sizes_to_check(captured: Captured, spec: Specialization) -> list[dict[str, l
     ends = {size: _ends(asked) for size, asked in _asked(captured, spec).items()}
     given = {x: n for name in symbolic for x, n in zip(symbolic[name], tensors[name].shape, strict=True)}
     usual = {size: min(max(given[size], low), high) for size, (low, high) in ends.items()}
-    choices = [usual, *(_doubts(captured, usual, ends) if captured.module is not None else ())]
+    choices = [usual]
+    if ends and captured.module is not None:
+        choices += [*_least(usual, ends)[:_MOST_DOUBTS], *_doubts(captured, usual, ends)[:_MOST_DOUBTS]]
     distinct = [dict(items) for items in dict.fromkeys(tuple(sizes.items()) for sizes in choices)]
     return [
         {name: [int(sizes.get(size, size)) for size in shape] for name, shape in symbolic.items()}
-        for sizes in distinct[: 1 + _MOST_DOUBTS]
+        for sizes in distinct
     ]
+
+
+def _least(usual: dict[Any, int], ends: Mapping[Any, tuple[int, int]]) -> list[dict[Any, int]]:
+    """PyTorch assumes without a guard that no size is 0 or 1. Sizes that look alike change together."""
+    alike: dict[object, list[Any]] = {}
+    for size in ends:
+        alike.setdefault((usual[size], ends[size]), []).append(size)
+    changes = (
+        tuple((size, value) for size in sizes if ends[size][0] <= value <= ends[size][1])
+        for sizes in (list(ends), *alike.values())
+        for value in (1, 0)
+    )
+    return [usual | dict(change) for change in dict.fromkeys(changes) if change]
 
 
 def _doubts(
     captured: Captured, usual: dict[Any, int], ends: Mapping[Any, tuple[int, int]]
-) -> Iterator[dict[Any, int]]:
-    if not ends:
-        return
-    # PyTorch assumes without a guard that no size is 1.
-    lowest = {size: max(low, 1) for size, (low, _) in ends.items()}
-    if 1 in lowest.values():
-        yield {size: 1 if lowest[size] == 1 else own for size, own in usual.items()}
+) -> list[dict[Any, int]]:
+    """Sizes that break guards. Those of the user's code come before the many of PyTorch's operators."""
     sizes = (size for x in captured.inputs.values() for size in x.shape if not isinstance(size, int))
     shape_env = next(sizes).node.shape_env
-    guards = [shape_env.replace(item.expr) for item in shape_env.guards]
-    guards = [guard for guard in dict.fromkeys(guards) if guard.free_symbols <= usual.keys()]
-    failed: set[Any] = set()
-    for size, (_, high) in ends.items():
-        own, low = [guard for guard in guards if size in guard.free_symbols], lowest[size]
-        named = {int(x) + step for guard in own for x in guard.atoms(sympy.Integer) for step in (-1, 0, 1)}
-        for value in sorted({*range(low, low + _SWEPT), *named, *usual.values(), high}):
-            if not max(low, 2) <= value <= high:
-                continue
-            values = {x: sympy.Integer(n) for x, n in (usual | {size: value}).items()}
-            broken = {guard for guard in own if guard not in failed and not _holds(guard, values)}
-            if broken or (not size.is_Symbol and value <= low + 1):  # 2 * s is a guard too
-                failed |= broken
-                yield usual | {size: value}
+    guards = {shape_env.replace(item.expr): item.sloc.framework_loc for item in shape_env.guards}
+    guards = {guard: place for guard, place in guards.items() if guard.free_symbols <= usual.keys()}
+    folder = Path(torch.__file__).parent
+    users = {
+        x
+        for x, place in guards.items()
+        if not Path(getattr(place, "filename", folder)).is_relative_to(folder)
+    }
+    holding, found = set(guards), []
+    for change in _changes(guards, usual, ends):
+        values = {x: sympy.Integer(n) for x, n in (usual | change).items()}
+        broken = {x for x in holding if x.free_symbols & change.keys() and not _holds(x, values)}
+        # 2 * s is a guard too
+        is_derived = any(not x.is_Symbol and n <= max(ends[x][0], 1) + 1 for x, n in change.items())
+        if broken or (is_derived and len(change) == 1):
+            holding -= broken
+            found.append((not (broken & users or is_derived), usual | change))
+    return [sizes for _, sizes in sorted(found, key=lambda item: item[0])]
+
+
+def _changes(
+    guards: Collection[Any], usual: dict[Any, int], ends: Mapping[Any, tuple[int, int]]
+) -> Iterator[dict[Any, int]]:
+    """Each size alone, and then all together, for a guard on an area or a sum."""
+    for size, (low, high) in ends.items():
+        numbers = (x for guard in guards if size in guard.free_symbols for x in guard.atoms(sympy.Integer))
+        named = {int(x) + step for x in numbers for step in (-1, 0, 1)}
+        values = sorted({*range(low, low + _SWEPT), *named, *usual.values(), high})
+        yield from ({size: value} for value in values if max(low, 2) <= value <= high)
+    for eighths in range(9):
+        yield {x: min(max(low + (high - low) * eighths // 8, 2), high) for x, (low, high) in ends.items()}
 
 
 def _holds(guard: Any, values: Mapping[Any, Any]) -> bool:

@@ -46,6 +46,21 @@ def require_inference(program: Any) -> None:
             )
 
 
+def require_translatable(program: Any) -> None:
+    """Of what the exporter would change without a word."""
+    for node in (node for part in _graphs(program) for node in part.nodes):
+        if "scatter_reduce" in str(node.target) and "mean" in (*node.args, *node.kwargs.values()):
+            raise CompileError(
+                f"the exporter has no scatter_reduce by the mean{_place(node)}; divide a sum by a count"
+            )
+    ports = {*program.graph_signature.user_inputs, *program.graph_signature.user_outputs}
+    values = (node.meta.get("val") for node in program.graph.nodes if node.name in ports)
+    if any(isinstance(x, torch.Tensor) and x.is_complex() for x in values):
+        raise CompileError(
+            "forward takes or returns a complex tensor; use real ones there, as by torch.view_as_real"
+        )
+
+
 def require_constant_weights(program: Any) -> None:
     """Of a functional program. The exporter would drop the update without a word."""
     for spec in program.graph_signature.output_specs:
@@ -95,6 +110,8 @@ def _cause(error: BaseException) -> str:
         lines = [f"forward {verb} an object of type {held_in[1]}; use tensors, or lists and dicts of them"]
         if held_in[1].endswith("Cache"):
             lines.append('Add "use_cache": False to example_inputs, or make the cache `state`.')
+    elif re.fullmatch("'(int|float|bool|str)' object has no attribute 'name'", text):
+        lines = ["forward returns a constant that is no tensor; leave it out, or wrap it in torch.tensor"]
     elif "specialized it to be a constant" in text:
         lines.append("Give that axis one size, or give the same range to every input that shares it.")
     return f"{place}: " + "\n  ".join(lines or [kind])
