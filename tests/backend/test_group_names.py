@@ -6,6 +6,7 @@ import pytest
 import cldnnc
 import cldnnrt
 from cldnnrt.container import Container
+from tests.frontends.onnx.models import normal, parse
 from tests.support.commands import data, input_layout, layer, topology
 
 MODEL = topology(
@@ -39,3 +40,13 @@ def test_an_overflow_names_the_layer_that_computed_it():
 def test_keep_f32_still_matches_a_view(keep, stored):
     (plan,) = Container(compiled(precision="f16", keep_f32=keep)).contents.plans
     assert [group.result.data_type for group in plan.groups[:2]] == stored.split()
+
+
+def test_a_kernels_name_may_end_with_that_of_another(on_a_cpu):
+    source = parse("g (float[n, 8] a, float[4, 8] b) => (x, y) { x = Relu(a) y = Neg(b) }")
+    source.graph.node[0].name, source.graph.node[1].name = "k1_last", "last"
+    bundle = cldnnc.compile(source, "cpu-avx2", dims={"n": "1..9"}, golden="none").to_bytes()
+    (plan,) = Container(bundle).contents.plans
+    assert [launch.kernel for launch in plan.launches] == ["k0_k1_last_run", "k1_last_run"]
+    with cldnnrt.load(bundle) as model:
+        np.testing.assert_array_equal(model.run({"a": normal(2, 8), "b": normal(4, 8)})["y"], -normal(4, 8))
