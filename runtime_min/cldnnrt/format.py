@@ -83,6 +83,7 @@ class Port:
     # lie without gaps. Extents count the plan's `ranges`, and then the i64 in its `found_extents`.
     extents: tuple[int | None, ...] = ()
     # Of a native plan's input: launches only read it, and only its actual elements, so it may lie anywhere.
+    # Of its output: the sizes of the inputs give its own, and launches only write its actual elements.
     in_place: bool = False
 
     def shape_at(self, extents: Sequence[int]) -> tuple[int, ...]:

@@ -92,11 +92,13 @@ class Rerun:
     def _take_outputs(self) -> None:
         plan = self._run.plan
         self._outputs = self._views(plan.outputs)
-        self._direct = {
-            name: plan.outputs[name].block
-            for name, place in self._outputs
-            if place.nbytes >= _DIRECT_BYTES and _can_move(plan.outputs[name], plan, place.nbytes)
-        }
+        self._direct: dict[str, tuple[int, int]] = {}  # the block of each, and the bytes that launches touch
+        for name, place in self._outputs:
+            port = plan.outputs[name]
+            size = place.nbytes if port.in_place else plan.blocks[port.block].size
+            # The result should not hold on to much more than itself.
+            if place.nbytes >= _DIRECT_BYTES and size <= _MOST_SPARE * place.nbytes and _is_own(port, plan):
+                self._direct[name] = port.block, size
 
     def _launch_in_place(self, inputs: Any, deadline: float | None) -> dict[str, Address]:
         """The kernels read large inputs where the caller has them, and write large outputs to new memory."""
@@ -108,8 +110,8 @@ class Rerun:
                 array, start = place, address_of(place)
             blocks[block] = array, 0
             starts.append(start)
-        for block in self._direct.values():
-            memory = np.empty(run.plan.blocks[block].size + 2 * _ALIGNMENT, np.uint8)
+        for block, size in self._direct.values():
+            memory = np.empty(size + 2 * _ALIGNMENT, np.uint8)
             start = address_of(memory)
             blocks[block] = memory, -start % _ALIGNMENT
             starts.append(start + -start % _ALIGNMENT)
@@ -119,10 +121,10 @@ class Rerun:
             run.launch(deadline, start=partial(run.instance.launch_with, blocks, starts))
         finally:
             run.executed &= not self._direct  # the arena lacks them
-        return {name: blocks[block] for name, block in self._direct.items()}
+        return {name: blocks[block] for name, (block, _) in self._direct.items()}
 
 
-def _can_move(port: Port, plan: Plan, size: int) -> bool:
-    """Whether only kernels use its block, and the result would not hold on to much more than itself."""
+def _is_own(port: Port, plan: Plan) -> bool:
+    """Whether no other port has its block."""
     uses = [each.block for each in (*plan.inputs.values(), *plan.outputs.values())]
-    return uses.count(port.block) == 1 and plan.blocks[port.block].size <= _MOST_SPARE * size
+    return uses.count(port.block) == 1

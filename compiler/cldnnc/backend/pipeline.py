@@ -45,7 +45,7 @@ def lay_out(graph: Graph, target: Target, options: Options) -> LaidOut:
     fragility = find_fragility(graph)
     sparse = densities(graph.nodes) if target.kind == "cpu" else {}
     graph = fit_to_kernels(graph, target, options, sparse)
-    nodes, storage = place_tensors(graph, ports, in_place=options.optimize)
+    nodes, storage = place_tensors(graph, ports, in_place=options.optimize, closes_gaps=target.kind == "cpu")
     nodes = lower_variables(graph, nodes, ports, storage, in_place=options.optimize)
     if options.optimize:
         storage.layouts = select_layouts(nodes, storage, ports.layouts, target)

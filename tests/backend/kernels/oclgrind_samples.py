@@ -68,7 +68,7 @@ def deep_window(net):
 
 
 def joined_lines(net):
-    return net.pool(net.image(1, 96, net.sizing.range("n", 1, 19, 11)), "max", 3, 1, 1)
+    return net.conv(net.image(1, 1, net.sizing.range("n", 1, 19, 11)), 96)
 
 
 def copied_lines(net):

@@ -11,6 +11,7 @@ from functools import cache
 from cldnnc.backend.codegen import idioms
 from cldnnc.backend.codegen.environment import spelling
 from cldnnc.backend.codegen.shuffles import LANE, Piece, shuffled
+from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnc.ir.expr import Apply, Const, Expr, Load, Position, Result, Tensor
 from cldnnc.ir.index import Atom, Clamped, Index, Lookup, Quotient, Var, bounds, variable
@@ -102,18 +103,32 @@ class AccessorBody:
         self._compute([root])
         return self._spread(self._values[root], self._width)
 
-    def store(self, tensor: Tensor, indices: Sequence[Index], value: Value) -> None:
+    def store(self, tensor: Tensor, indices: Sequence[Index], value: Value, is_bounded: bool) -> None:
+        """With `is_bounded`, the lanes that lie past an extent are left out."""
         buffer, address = self._locate(tensor, indices, True)
         self._compute(_lookups(address))
-        start = self._vector_start(address)
-        if start is not None:
-            aligned = self._is_aligned(start, tensor.dtype)
-            pointer = self._pointer(buffer, start)
-            self.statements.append(self._c.store(tensor.dtype, self._width, pointer, aligned, value))
-            return
-        for lane in range(self._width):
+        start, last = self._vector_start(address), self._width - 1
+
+        def exists(lane: int) -> str:
+            point = [x.substitute(lambda leaf: Index(lane) if _is_lane(leaf) else None) for x in indices]
+            self._compute([test := fn.present(point, tensor.sizes)])
+            found = self._values[test]
+            return str(self._c.component(found, lane) if found.width > 1 else found)
+
+        def single(lane: int) -> str:
             pointer, element = self._pointer(buffer, address, lane), self._c.component(value, lane)
-            self.statements.append(self._c.store(tensor.dtype, 1, pointer, False, element))
+            text = self._c.store(tensor.dtype, 1, pointer, False, element)
+            return str(self._c.only_if(exists(lane), text) if is_bounded else text)
+
+        if start is None:
+            for lane in range(self._width):
+                self.statements.append(single(lane))
+            return
+        aligned = self._is_aligned(start, tensor.dtype)
+        text = self._c.store(tensor.dtype, self._width, self._pointer(buffer, start), aligned, value)
+        if is_bounded:  # neighbours in memory lie in order, so the last is the first to pass an extent
+            text = self._c.usually(exists(last), text, " ".join(map(single, range(last))))
+        self.statements.append(text)
 
     def pointer(self, load: Load) -> str:
         buffer, address = self._locate(load.tensor, load.indices, False)

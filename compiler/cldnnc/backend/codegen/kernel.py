@@ -129,8 +129,8 @@ class KernelBuilder:
         self._keeps_within = False
         self._walked: set[Tensor] = set()  # through pointers
 
-    def keep_within_inputs(self) -> None:
-        """Before any accessor: their loads then stop at the end of an input whose size varies."""
+    def keep_within_extents(self) -> None:
+        """For a template that stores nothing past an extent. Later accessors stop at the end of an input."""
         self._keeps_within = True
 
     def size(self, size: Size) -> str:
@@ -170,7 +170,8 @@ class KernelBuilder:
         """Stores `value` at `point` of `tensor`. A template must not store an element twice."""
         body = self._body(width, results, at_output=True)
         stored = body.vector(value)
-        body.store(tensor, point, stored)
+        is_bounded = not self._keeps_within and self._storage.root(tensor) in self._storage.gapless
+        body.store(tensor, point, stored, is_bounded)
         if tensor.may_overflow:
             counted = body.vector(where(fn.present(point, tensor.sizes), value, 0))
             body.statements.append(spelling().note_peak(counted))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from cldnnc.backend.layouts.carried import state_storage
+from cldnnc.backend.layouts.gapless import close_gaps
 from cldnnc.backend.layouts.ports import OWN_BUFFER, Ports
 from cldnnc.backend.layouts.storage import Storage
 from cldnnc.ir import ops
@@ -17,9 +18,12 @@ from cldnnc.ir.inverse import inverse
 from cldnnc.ir.sizes import Size
 
 
-def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node], Storage]:
+def place_tensors(
+    graph: Graph, ports: Ports, in_place: bool, closes_gaps: bool
+) -> tuple[list[Node], Storage]:
     """The nodes that still have work to do, and the alias of each tensor that has no buffer of its own."""
     storage = replace(state_storage(graph), inputs=frozenset(graph.inputs.values()))
+    replaced = close_gaps(graph, storage) if in_place and closes_gaps else {}
     nodes: list[Node] = []
     region: Tensor | None = None  # of the node at hand
 
@@ -48,7 +52,9 @@ def place_tensors(graph: Graph, ports: Ports, in_place: bool) -> tuple[list[Node
     # From the outputs back, so that the whole has its place before its parts get theirs.
     for node in reversed(graph.nodes):
         whole, region = node.output, graph.regions[node.output]
-        if isinstance(node.op, ops.Concat):
+        if whole in replaced:
+            nodes += reversed(replaced[whole])
+        elif isinstance(node.op, ops.Concat):
             if not why_fixed(whole, whole) and _adopt_neighbours(node.op, whole, storage):
                 storage.parts[whole] = list(node.inputs)
                 continue

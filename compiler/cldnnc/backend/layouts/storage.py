@@ -21,6 +21,8 @@ class Storage:
     parts: dict[Tensor, list[Tensor]] = field(default_factory=dict)
     journals: dict[Tensor, Journal] = field(default_factory=dict)  # by the memory of their states
     inputs: frozenset[Tensor] = frozenset()
+    # Roots that hold tensors with no gaps, where a store past an extent would hit another element.
+    gapless: set[Tensor] = field(default_factory=set)
 
     def root(self, tensor: Tensor) -> Tensor:
         return self.aliases[tensor].tensor if tensor in self.aliases else tensor

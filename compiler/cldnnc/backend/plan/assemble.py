@@ -28,7 +28,7 @@ from cldnnc.ir.control import Marker, Variable
 from cldnnc.ir.expr import Tensor
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.layout import plain
-from cldnnc.ir.sizes import product, typical
+from cldnnc.ir.sizes import product, symbols_of, typical
 from cldnnrt import format as bundle
 
 _MOST_NOTES = 4
@@ -131,16 +131,28 @@ class Assembler:
         )
         states = {state.tensor for state in self._graph.states}
         updates = zip(self._dispatches, self._first_launches, strict=False)
+        uses = [(kernel, x) for each in self._dispatches for kernel in each.kernels for x in kernel.arguments]
         copied = {
             item.tensor
-            for kernel in (kernel for each in self._dispatches for kernel in each.kernels)
-            for item in kernel.arguments
+            for kernel, item in uses
             if item.tensor not in kernel.bounded or kernel.template not in _STREAMING
         }
+        gapless = self._context.storage.gapless
+        overrun = {
+            item.tensor
+            for kernel, item in uses
+            if not (item.written and (item.tensor in gapless or kernel.template == "cpu_lines"))
+        }
         inputs = self._graph.inputs
+        exact = {
+            name
+            for name, output in self._graph.outputs.items()
+            if output not in overrun and all(symbol.is_given for symbol in symbols_of(output.sizes))
+        }
         return replace(
             plan,
             inputs={name: replace(x, in_place=inputs[name] not in copied) for name, x in plan.inputs.items()},
+            outputs={name: replace(x, in_place=name in exact) for name, x in plan.outputs.items()},
             launches=tuple(replace(each, cycles=n) for each, n in zip(plan.launches, cycles, strict=True)),
             commit=next((first for item, first in updates if item.node.output in states), None),
         )

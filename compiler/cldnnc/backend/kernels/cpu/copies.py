@@ -57,7 +57,7 @@ def _is_line(node: Node, first: int, context: KernelContext) -> bool:
 
 def _kernels(node: Node, first: int, context: KernelContext) -> list[Kernel]:
     builder, sizes, width = context.builder(), node.output.sizes, context.target.vector_width
-    builder.keep_within_inputs()
+    builder.keep_within_extents()
     length = sz.product(sizes[first:])
     pieces = sz.ceiling(length, _PIECE)
 

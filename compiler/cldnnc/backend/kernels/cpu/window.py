@@ -209,7 +209,7 @@ def _kernels(window: SlidingWindow, context: KernelContext, tiling: _Tiling) -> 
     node, down, across, features = window.node, window.down, window.across, tiling.features
     op, dtype, width = node.op, window.fold.body.dtype, _width(tiling.features, context)
     builder, names, along = context.builder(), ("group", "y", "x"), width // features
-    builder.keep_within_inputs()
+    builder.keep_within_extents()
     read_weight, source_sizes, has_plane, packing = None, None, None, list[Kernel]()
     in_plane = ("plane",) * (window.planes > 1)
     if isinstance(op, ops.Conv):
