@@ -37,3 +37,8 @@ def pinned(graph, target, template, seed=0, where=lambda _: True, **options):
             tuning[choice_key(node, laid_out.context)] = {"template": template, **rng.choice(fitting)}
     assert tuning, f"no node can take {template}"
     return {"tuning": tuning, **options}
+
+
+def takes_newest(target):
+    """Picks the variants that use the target's newest matrix instruction."""
+    return lambda chosen: chosen.get("instruction", "mma") == target.matrix_instruction

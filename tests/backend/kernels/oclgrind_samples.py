@@ -18,7 +18,7 @@ from cldnnc.ir.layout import FORMATS
 from tests.fuzz import judge
 from tests.fuzz.generator import generate
 from tests.support.blocks import seeded_blocks
-from tests.support.gpu import pinned, runnable
+from tests.support.gpu import pinned, runnable, takes_newest
 from tests.support.graphs import check, run
 from tests.support.layers import Net
 from tests.support.ranges import check_sizes
@@ -253,6 +253,8 @@ class Sample(NamedTuple):
         target = replace(target, compute_units=1) if self.persistent else target
         if "past" in graph.inputs:
             (graph,) = with_state([graph], {"past": "y0"}, ["y0"])
+        if self.template == "attention":
+            options["where"] = takes_newest(target)
         return graph, target, pinned(graph, target, self.template, **options) if self.template else options
 
 
@@ -302,6 +304,7 @@ SAMPLES = {
     "nvidia-sm90": [
         Sample(square_convolution, "tensor_windows", "f16"),
         Sample(byte_residual, "tensor_bands"),
+        Sample(attention, "attention", "f16"),
     ],
 }
 _VARYING = list(map(Sample, (varying_sort, varying_updates, varying_attention)))

@@ -5,7 +5,7 @@ import pytest
 
 from cldnnc.frontends.lowering import linear, reductions, views
 from cldnnc.ir.dtypes import DType
-from tests.support.gpu import pinned, runnable
+from tests.support.gpu import pinned, runnable, takes_newest
 from tests.support.graphs import TOLERANCES, check, contents_of, random_inputs, run
 from tests.support.layers import Net
 
@@ -107,8 +107,9 @@ def test_products_of_one_row():
     assert "gemv" in {x.template for x in check(graph, target, beyond_f16(graph), **options).launches}
 
 
+@pytest.mark.parametrize("name", ["nvidia-sm80", "nvidia-sm90"])
 @pytest.mark.parametrize("is_declared", [False, True])
-def test_attention_on_tensor_cores(is_declared):
+def test_attention_on_tensor_cores(is_declared, name):
     """By the precision, or because the model's own tensors are bf16."""
     net, dtype = Net(), DType.bf16 if is_declared else DType.f32
     query, key, value = (net.image(2, 40, 32, name=name, dtype=dtype) for name in "qkv")
@@ -117,8 +118,11 @@ def test_attention_on_tensor_cores(is_declared):
     graph = net.done(linear.matmul(net, weights, value, dtype=dtype))
     inputs = random_inputs(graph)
     inputs["v"] *= 1e12
-    precision = "native" if is_declared else "bf16"
-    plan = check(graph, runnable("nvidia-sm80"), inputs, ERROR, precision=precision, persistent=False)
+    precision, target = "native" if is_declared else "bf16", runnable(name)
+    options = pinned(
+        graph, target, "attention", 0, takes_newest(target), precision=precision, persistent=False
+    )
+    plan = check(graph, target, inputs, ERROR, **options)
     assert "attention" in {launch.template for launch in plan.launches}
 
 

@@ -12,7 +12,7 @@ from cldnnc.frontends.lowering import linear, reductions, views
 from cldnnc.ir import functions as fn
 from cldnnc.ir.dtypes import DType
 from cldnnrt import container
-from tests.support.gpu import pinned, runnable
+from tests.support.gpu import pinned, runnable, slow_without_a_gpu
 from tests.support.graphs import TOLERANCES, check, compiled, random_inputs, relative_error
 from tests.support.layers import Net
 
@@ -172,13 +172,33 @@ def attention(queries, length, size, width, zeroes_nan=False):
 
 
 # Values are wider than 16: below that, PoCL 3.0 shares the stand-ins' sums between work-items.
-@pytest.mark.parametrize("sizes", [(19, 70, 32, 32), (131, 37, 20, 25)])
-def test_attention_is_one_kernel(sizes):
-    graph = attention(*sizes, zeroes_nan=True)
+@pytest.mark.parametrize(
+    ("sizes", "instruction", "keys"),
+    [
+        ((19, 70, 32, 32), None, 48),
+        ((131, 37, 20, 25), None, 48),
+        ((131, 37, 20, 25), "wgmma", 48),
+        ((70, 70, 72, 80), "wgmma", 32),
+        *(
+            pytest.param((200, 230, size, width), "wgmma", keys, marks=slow_without_a_gpu)
+            for size, width, keys in ((64, 64, 112), (128, 128, 64), (40, 88, 80), (96, 24, 16), (64, 48, 96))
+        ),
+    ],
+)
+def test_attention_is_one_kernel(sizes, instruction, keys):
+    graph, target = (
+        attention(*sizes, zeroes_nan=True),
+        runnable("nvidia-sm90" if instruction else "nvidia-sm80"),
+    )
+
+    def is_wanted(chosen):
+        return (chosen.get("instruction"), chosen["keys"]) == (instruction, keys)
+
+    options = pinned(graph, target, "attention", where=is_wanted, precision="f16", persistent=False)
     inputs = random_inputs(graph)
     inputs["mask"][1] = inputs["mask"][2, :-1] = -np.inf
     inputs["mask"][3] = np.finfo(np.float32).min
-    plan = check(graph, runnable("nvidia-sm80"), inputs, precision="f16", persistent=False)
+    plan = check(graph, target, inputs, **options)
     assert [group.operation for group in plan.groups] == ["attention"]
     assert plan.launches[-1].template == "attention"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cldnnc.frontends.lowering import linear, reductions, views
-from tests.support.gpu import pinned, runnable
+from tests.support.gpu import pinned, runnable, takes_newest
 from tests.support.layers import Net
 from tests.support.ranges import check_sizes
 
@@ -109,9 +109,10 @@ def test_windows_in_strips(length, stride):
     assert [launch.template for launch in plan.launches].count("strips") == 3
 
 
+@pytest.mark.parametrize("name", ["nvidia-sm80", "nvidia-sm90"])
 @pytest.mark.parametrize(("size", "width"), [(32, 32), pytest.param(20, 25, marks=pytest.mark.slow)])
-def test_attention(size, width):
-    net = Net()
+def test_attention(size, width, name):
+    net, target = Net(), runnable(name)
     heads, queries, keys = map(net.sizing.range, "bmn", (1, 1, 0), (2, 131, 70), (2, 9, 30))
     scores = net.elementwise(
         lambda score, mask: score * size**-0.5 + mask,
@@ -121,7 +122,10 @@ def test_attention(size, width):
     values = net.image(heads, keys, width, name="value")
     graph = net.done(linear.matmul(net, reductions.softmax(net, scores, [2]), values))
     runs = [(2, 131, 70), (2, 19, 37), (1, 1, 1), (1, 3, 0)]
-    plan = check_sizes(graph, runnable("nvidia-sm80"), runs, precision="f16", persistent=False)
+    options = pinned(
+        graph, target, "attention", where=takes_newest(target), precision="f16", persistent=False
+    )
+    plan = check_sizes(graph, target, runs, **options)
     assert "attention" in {launch.template for launch in plan.launches}
 
 

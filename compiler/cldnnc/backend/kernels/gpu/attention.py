@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cldnnc.backend.codegen.body import lanes
 from cldnnc.backend.codegen.kernel import Accessor, Kernel
 from cldnnc.backend.kernels.context import Candidate, KernelContext
 from cldnnc.backend.kernels.gpu.matrices import in_chunks, operand_type
+from cldnnc.backend.options import Parameters
 from cldnnc.common.arithmetic import ceil_div
 from cldnnc.ir import ops
 from cldnnc.ir import sizes as sz
@@ -22,6 +23,35 @@ from cldnnc.ir.sizes import Size
 
 _MAX_HEAD = 128
 _QUERIES = 128  # per tile: 16 for each of eight warps
+_SMALL_HEADS = 128  # the sizes of a query and a value together, up to which two work-groups share a unit
+
+
+@dataclass(frozen=True)
+class _Tile:
+    op: ops.Attention
+    instruction: str
+    keys: int  # in a block
+
+    @property
+    def pitches(self) -> list[int]:
+        """The bytes of a key and of a value. For mma, a spare chunk in each spreads them over the banks."""
+        sizes = self.op.query.shape[-1], self.op.shape[-1]
+        if self.instruction == "wgmma":
+            return [128 * ceil_div(size, 64) for size in sizes]
+        return [32 * ceil_div(size, 16) + 16 for size in sizes]
+
+    @property
+    def block_bytes(self) -> int:
+        """Of the blocks that are in local memory at once."""
+        return min(2, ceil_div(self.op.key.shape[-1], self.keys)) * self.keys * sum(self.pitches)
+
+    @property
+    def local_bytes(self) -> int:
+        return self.block_bytes + _QUERIES * self.pitches[0] * (self.instruction == "wgmma")
+
+    @property
+    def parameters(self) -> Parameters:
+        return {"keys": self.keys} | ({"instruction": "wgmma"} if self.instruction == "wgmma" else {})
 
 
 def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) -> Iterator[Candidate]:
@@ -33,28 +63,25 @@ def attention_candidates(node: Node, op: ops.Attention, context: KernelContext) 
     if not sz.is_fixed((op.key.sizes[-2], node.output.sizes[-1])):
         return
     *heads, queries, length = (max(1, sz.typical(x)) for x in (*node.output.sizes[:-1], op.key.sizes[-1]))
-    # Alone on its compute unit, a work-group has registers for longer blocks.
-    for keys in range(16, 129 if node in context.persistent else 65, 16):
-        if _local_bytes(op, keys) <= context.target.local_memory - 8192:
-            tiles = math.prod(heads) * ceil_div(queries, _QUERIES)
-            cycles = ceil_div(length, keys) * (keys + 16) * (16 + (op.query.shape[-1] + op.shape[-1]) / 6)
-            seconds = (
-                (2500 + cycles) * ceil_div(tiles, context.target.compute_units) / context.target.clock_hz
-            )
-            build = partial(_build, node, op, context, dtype, keys)
-            yield Candidate("attention", {"keys": keys}, seconds, build)
+    target, sizes = context.target, op.query.shape[-1] + op.shape[-1]
+    waves = ceil_div(math.prod(heads) * ceil_div(queries, _QUERIES), target.compute_units)
+    for instruction in dict.fromkeys(["mma", target.matrix_instruction or "mma"]):
+        is_wgmma = instruction == "wgmma"
+        # Alone on its compute unit, a work-group has registers for longer blocks. So it has with wgmma.
+        is_lean = is_wgmma and sizes <= _SMALL_HEADS and context.options.narrow_type
+        for keys in range(16, 1 + (128 if node in context.persistent else 112 if is_lean else 64), 16):
+            tile = _Tile(op, instruction, keys)
+            if tile.local_bytes <= target.local_memory - 8192:
+                per_key = 16 + sizes / (12 if is_wgmma else 6)
+                # Other work-groups hide the longer waits of wgmma.
+                first = 2500 + 1000 * (is_wgmma and waves == 1)
+                cycles = waves * (first + ceil_div(length, keys) * (keys + 16) * per_key)
+                build = partial(_build, node, context, dtype, tile)
+                yield Candidate("attention", tile.parameters, cycles / target.clock_hz, build)
 
 
-def _steps(size: int) -> int:
-    return ceil_div(size, 16)
-
-
-def _local_bytes(op: ops.Attention, keys: int) -> int:
-    """Two blocks of keys and values. A spare chunk in each row spreads the rows over the banks."""
-    return 2 * keys * 16 * (2 * _steps(op.query.shape[-1]) + 2 * _steps(op.shape[-1]) + 2)
-
-
-def _build(node: Node, op: ops.Attention, context: KernelContext, dtype: DType, keys: int) -> list[Kernel]:
+def _build(node: Node, context: KernelContext, dtype: DType, tile: _Tile) -> list[Kernel]:
+    op = tile.op
     builder, staging = context.builder(), list[Kernel]()
     (queries, width), (head_size, length) = op.shape[-2:], op.key.shape[-2:]
     (*heads, query_count, _), key_count = node.output.sizes, op.key.sizes[-1]
@@ -69,24 +96,26 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, dtype: DType, 
         start = element((*head, variable("row", sz.highest(count))), variable("chunk", ceil_div(size, 8)) * 8)
         return builder.pointer(name, start, ("head", "row", "chunk"))
 
-    def vectors(size: int) -> tuple[int, tuple[Index, ...]]:
-        pair = math.gcd(size, 2)
-        return pair, (*head, variable("row", queries), variable("column", size // pair) * pair + lanes(pair))
+    def vectors(size: int, widest: int) -> tuple[int, tuple[Index, ...]]:
+        run = math.gcd(size, widest)
+        return run, (*head, variable("row", queries), variable("column", size // run) * run + lanes(run))
 
     names = ("head", "row", "column")
-    (score_width, score_point), (store_width, point) = vectors(length), vectors(width)
+    score_width, score_point = vectors(length, 2)
+    store_width, point = vectors(width, 2 if width % 16 else 4)
     kernel = builder.finish(
         "attention",
         tiles=sz.product(heads) * sz.ceiling(query_count, _QUERIES),
         group_size=256,
-        local_bytes=_local_bytes(op, keys),
-        parameters={"keys": keys},
+        local_bytes=tile.local_bytes,
+        parameters=tile.parameters,
+        sizes=tile,
         queries=queries,
         length=length,
         query_count=builder.bound(query_count),
         key_count=builder.bound(key_count),
         tiles_per_head=builder.bound(sz.ceiling(query_count, _QUERIES)),
-        block_count=builder.bound(sz.ceiling(key_count, keys)),
+        block_count=builder.bound(sz.ceiling(key_count, tile.keys)),
         may_lack_keys=sz.lowest(key_count) == 0,
         head_size=head_size,
         width=width,
@@ -103,4 +132,5 @@ def _build(node: Node, op: ops.Attention, context: KernelContext, dtype: DType, 
         store=builder.epilogue("store", node, point, names, store_width, [(DType.f32, store_width)]),
         store_width=store_width,
     )
-    return [*staging, replace(kernel, registers=128 if head_size + width <= 128 and keys <= 64 else 0)]
+    shares_unit = head_size + width <= _SMALL_HEADS and (tile.keys <= 64 or tile.instruction == "wgmma")
+    return [*staging, replace(kernel, registers=128 if shares_unit else 0)]
