@@ -26,7 +26,7 @@ PRICES: dict[str, dict[str, float]] = {
         "launch": 3390, "second_launch": 4320, "share": 0.00414, "tile": 116, "step": 82.8,
         "epilogue": 0.0228, "crowding": 1.23, "shallow_step": 111, "fill": 0.000486, "output": 0.0203,
         "residual": 0.00576, "operation": 0.00509, "left": 0.139, "window": 0.0871, "right": 0.14,
-        "wgmma": 0.0026, "matrices": 0.14, "byte": 0.00018, "mma": 0.00353, "turn": 700,
+        "wgmma": 0.0026, "matrices": 0.14, "byte": 0.00018, "mma": 0.00353, "turn": 700, "drain": 35,
     },
     "tensor_warps": {
         "launch": 4070, "tile": 301, "round": 82.1, "turn": 700,

@@ -142,6 +142,9 @@ def _workload(sizes: ProductSizes, tile: TensorTile) -> Workload:
     serial |= grid.epilogue(grid.filled) | grid.turns()
     if sizes.dtype in BYTES:
         serial |= {"wait": waves * (steps - tile.stages) / tile.stages, **narrow_stores(grid, tile)}
+    elif tile.instruction == "wgmma" and grid.per_unit == 1:
+        # With few stages each step waits for its wgmma, and no other work-group fills the gap.
+        serial |= {"drain": steps * (tile.stages < min(4, steps))}
     left, right = chunks * tile.rows, chunks * tile.columns
     copied = {"left": left, "window": left * (sizes.taps > 1), "right": right * grid.filled}
     multiplied = {tile.instruction: chunks * area, "matrices": (left + right) * (tile.instruction == "mma")}
@@ -150,6 +153,13 @@ def _workload(sizes: ProductSizes, tile: TensorTile) -> Workload:
 
 def narrow_stores(grid: GpuGrid, tile: TensorTile) -> dict[str, float]:
     return {"narrow": grid.epilogue(grid.filled)["output"] * (tile.warp_columns % 64 > 0)}
+
+
+def _refills_first(sizes: ProductSizes, tile: TensorTile) -> bool:
+    """A warp waits while it issues wgmma, which would hold its copies back. But a window's addresses take
+    long, so they go first only under a long wgmma of the step before."""
+    is_covered = tile.stages >= 4 and tile.own_sums >= 64
+    return sizes.dtype.is_float and (sizes.taps == 1 or is_covered)
 
 
 def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: TensorTile) -> list[Kernel]:
@@ -167,6 +177,7 @@ def _build(product: Product, sizes: ProductSizes, context: KernelContext, tile: 
         grid=grid,
         sizes=tile,
         is_persistent=product.node in context.persistent,
+        refills_first=_refills_first(sizes, tile),
         steps=ceil_div(operands.count, tile.chunks * tile.splits),
         step_count=builder.bound(ceiling(operands.actual_count, tile.chunks * tile.splits)),
         chunk_count=builder.bound(operands.actual_count),
