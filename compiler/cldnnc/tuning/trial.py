@@ -48,6 +48,8 @@ class Trial:
     def __init__(self, node: Node, context: KernelContext) -> None:
         self._node, self._context = node, context
         self._sources = [tensor for tensor in node.inputs if tensor.data is None and tensor.dim is None]
+        # After a pause a GPU's first launch takes microseconds longer, so the first candidate runs twice.
+        self._lead = int(context.target.kind == "gpu")
         self._sizes: dict[Tensor, Array] = {}  # which lie in the arena here, like any input
         # Where a tensor lies in a state depends on sizes too.
         places = [
@@ -67,7 +69,8 @@ class Trial:
     def bundle(self, candidates: Sequence[Candidate]) -> bytes:
         """A plan with a group for each candidate. Its inputs are whole buffers, the output's included."""
         context, pool = self._context, Pool()
-        work = [Dispatch(self._node, tuple(candidate.build()), (), 0) for candidate in candidates]
+        led = [*candidates[: self._lead], *candidates]
+        work = [Dispatch(self._node, tuple(candidate.build()), (), 0) for candidate in led]
         kernels = [kernel for item in work for kernel in item.kernels]
         boundary = Boundary(self._roots, (), lambda t: t.data is None and not isinstance(t, FaultSlot))
         arena = plan_arena(kernels, boundary, context.storage, reuse=False)
@@ -90,8 +93,8 @@ class Trial:
             for number, root in enumerate(self._roots)
         }
         output = self._context.storage.root(self._node.output)
-        faults = []
-        for group in plan.groups:
+        groups, faults = plan.groups[self._lead :], []
+        for group in groups:
             debug.run_until(model, inputs, group.end_launch, first_launch=group.first_launch)
             block = debug.read_block(model, plan.inputs[str(self._roots.index(output))].block)
             faults.append(self._fault(np.frombuffer(block, output.dtype.numpy)))
@@ -100,7 +103,7 @@ class Trial:
         repeats = min(max(int(_TIMING_SECONDS / max(once, 1e-9)), _FEWEST_REPEATS), _MOST_REPEATS)
         with own_core():
             times = debug.launch_times(model, repeats)
-        spans = [times[group.first_launch : group.end_launch] for group in plan.groups]
+        spans = [times[group.first_launch : group.end_launch] for group in groups]
         return [Outcome(sum(span), len(span), fault) for span, fault in zip(spans, faults, strict=True)]
 
     def _length(self, root: Tensor) -> int:
