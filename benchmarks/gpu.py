@@ -16,12 +16,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -29,6 +31,8 @@ import cldnnc
 import cldnnrt
 from benchmarks import models
 from benchmarks.turns import Measure, in_turns
+from cldnnc.backend import pipeline
+from cldnnc.backend.memory.arena import Boundary
 from cldnnc.bundle import debug, writer
 from cldnnrt.container import Container
 
@@ -57,6 +61,20 @@ class Case(NamedTuple):
 
 def relative_error(actual: Any, expected: Any) -> float:
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+@contextmanager
+def lasting_inputs() -> Iterator[None]:
+    """What is compiled here gives its inputs' memory to no other tensor, so `execute` can be repeated.
+
+    A repeat would otherwise run on leftovers. On NaN a GPU draws less power, and is up to 6% faster.
+    """
+
+    def boundary(inputs: Any, outputs: Any, in_arena: Any) -> Boundary:
+        return Boundary(inputs, outputs | inputs, in_arena)
+
+    with mock.patch.object(pipeline, "Boundary", boundary):
+        yield
 
 
 def in_half(module: Any, tensors: list[Any]) -> tuple[Any, list[Any]]:
@@ -135,6 +153,7 @@ def exported(case: Case, folder: Path) -> tuple[Any, dict[str, Any], Any, Path]:
     return module, inputs, expected, path
 
 
+@lasting_inputs()
 def prepare(text: str, folder: Path, with_peer: bool = True) -> Measure:
     """Builds and checks both sides, and returns what times them. The bundle stays in `folder`."""
     case = Case(*text.split(":"))
@@ -169,9 +188,8 @@ def prepare(text: str, folder: Path, with_peer: bool = True) -> Measure:
 
     def measure() -> dict[str, Any]:
         found = facts | milliseconds(runs)
-        found["right"] = facts["error"] <= TOLERANCES[case.precision] and np.array_equal(
-            model.run(arrays)["output"], output
-        )
+        timed = model.download()["output"]
+        found["right"] = facts["error"] <= TOLERANCES[case.precision] and np.array_equal(timed, output)
         if "peer_ms" in found:
             found["ratio"] = round(found["ms"] / found["peer_ms"], 3)
         return found

@@ -13,6 +13,7 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
@@ -23,6 +24,7 @@ import numpy as np
 import cldnnc
 import cldnnrt
 from benchmarks import models
+from benchmarks.gpu import lasting_inputs
 from cldnnc.backend.targets import target_for
 from cldnnc.bundle import debug
 from cldnnrt import devices
@@ -57,7 +59,8 @@ def inputs_of(case: Case) -> dict[str, Any]:
 def compiled(name: str, device: str, precision: Any, sizes: tuple[int | str, ...]) -> bytes:
     dims = dict(zip(models.open_axes(name).values(), sizes, strict=True))
     target = target_for(devices.best(device)).name
-    return cldnnc.compile(models.export_open(name), target, precision, dims, golden="none").to_bytes()
+    with nullcontext() if device == "cpu" else lasting_inputs():
+        return cldnnc.compile(models.export_open(name), target, precision, dims, golden="none").to_bytes()
 
 
 def peer(case: Case, path: Path, inputs: dict[str, Any]) -> Run:
