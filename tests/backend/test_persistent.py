@@ -51,6 +51,16 @@ def test_a_launch_ends_where_its_table_is_full():
     assert [launch.parameters.get("kernels") for launch in plan.launches] == [3, None, None]
 
 
+def test_one_large_tensor_does_not_part_the_small_layers():
+    net = Net()
+    x = net.pool(net.image(1, 64, 1024, 1024), "max", 32, 32)
+    for _ in range(12):
+        x = net.relu(net.conv(x, 64, 3))
+    plan = plan_of(net.done(x), "nvidia-sm90", precision="f16")
+    assert plan.arena_bytes > 256 << 20
+    assert plan.launches[-1].parameters["kernels"] >= 12
+
+
 def test_it_can_be_switched_off_and_needs_a_guarantee_of_progress():
     for plan in (plan_of(blocks(), "nvidia-sm90", persistent=False), plan_of(blocks(), "generic")):
         assert "persistent" not in {launch.template for launch in plan.launches}

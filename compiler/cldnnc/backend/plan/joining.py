@@ -15,8 +15,8 @@ from cldnnc.ir.expr import Tensor
 from cldnnc.ir.sizes import tuned_for
 from cldnnrt.format import Block, Launch, Place, Plan
 
-# A persistent kernel takes the arena as one buffer, and every device can allocate this much in one piece.
-_MAX_ARENA_BYTES = 128 << 20
+# A persistent kernel takes the arena as one buffer, which may have a quarter of an NVIDIA GPU's 2 GB or more.
+_MAX_ARENA_BYTES = 448 << 20
 _LOOP_SECONDS = 5e-3  # of one launch, after which the host may look at the clock
 _LEAST_SECONDS = 1e-6  # of a kernel in it
 
