@@ -23,6 +23,7 @@ settings = pytest.MonkeyPatch()
 
 def take(item):
     if item.config.getoption("--thorough") or any(map(item.get_closest_marker, ("slow", "thorough"))):
+        settings.setattr(Programs, "_build", _thorough_build)
         return
     if not item.nodeid.startswith(_ABOUT_IMAGES):
         settings.setattr(images, "_instruction_sets", _without_older_processors)
@@ -49,13 +50,22 @@ def _without_older_processors(target, targets):
     return sets[: sets.index(here[0]) + 1] if here and here[0] in sets else sets
 
 
+def _thorough_build(programs, program):
+    """PoCL 3's optimiser miscompiles some stand-ins for PTX, which no user's bundle has."""
+    return (_quick_build(optimises=False) if _has_stand_ins(program) else _build)(programs, program)
+
+
+def _has_stand_ins(program):
+    return "#define STAND_IN" in program.source
+
+
 def _quick_build(optimises):
     def build(programs, program):
         is_custom = program.source.startswith("#line")
         if is_custom or not (programs.is_pocl and pocl_header.is_used_by(programs._device)):
             return _build(programs, program)
         quick = pocl_header.trimmed(program)
-        if not optimises or "#define STAND_IN" in program.source:
+        if not optimises or _has_stand_ins(program):
             # Not in POCL_EXTRA_BUILD_FLAGS, whose first value PoCL keeps for the rest of the process.
             quick = replace(quick, options=f"{quick.options} -cl-opt-disable")
         return _build(programs, quick)

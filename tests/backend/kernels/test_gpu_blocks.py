@@ -1,5 +1,7 @@
 """Products of many rows with weights in blocks, which no kernel of a GPU may decode into memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,8 @@ def test_zero_points_between_the_codes(seed):
 @pytest.mark.parametrize(("target", "instruction"), KINDS)
 def test_a_chain_with_ranges(target, instruction, persistent, seed):
     net, target = Net(seed), runnable(target)
+    if persistent and not target.ptx:  # stand-ins take longer than a work-group waits for another
+        target = replace(target, compute_units=1)
     x = net.image(net.sizing.range("b", 1, 2, 1), net.sizing.range("n", 0, 70, 30), 96)
     inner = net.relu(in_blocks(net, x, 320, scale_type=np.float16))
     graph = net.done(net.add(x, in_blocks(net, inner, 96, bits=8)))
