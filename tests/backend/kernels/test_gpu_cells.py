@@ -1,10 +1,13 @@
 """On tensor cores, a recurrent layer's kernel makes all its steps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import cldnnc
 import cldnnrt
+from cldnnc.backend.plan.persistent import program
 from cldnnc.backend.targets import TARGETS
 from cldnnc.bundle import debug
 from tests.backend.kernels.test_cpu_cells import layers
@@ -15,9 +18,13 @@ _TOLERANCES = {"f16": 4e-3, "bf16": 3e-2}
 _BOTH, _AFTER = ', direction = "bidirectional"', ", linear_before_reset = 1"
 
 
-def loaded(source, precision="f16", **options):
+def loaded(source, precision="f16", is_wide=False, **options):
+    target = runnable("nvidia-sm80")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(TARGETS, "nvidia-sm80", runnable("nvidia-sm80"))
+        if not target.ptx:  # stand-ins keep others waiting for long, and a wide cell needs more work-groups
+            patch.setattr(program, "_MAX_POLLS", 1 << 28)
+            target = replace(target, compute_units=32) if is_wide else target
+        patch.setitem(TARGETS, "nvidia-sm80", target)
         return cldnnrt.load(cldnnc.compile(source, "nvidia-sm80", precision, golden="none", **options))
 
 
@@ -42,7 +49,7 @@ def slow(*values):
 )
 def test_each_kind_of_cell(kind, batch, precision):
     source, feeds = layers(kind, batch=batch), {"x": normal(7, batch, 5)}
-    with loaded(source, precision) as model:
+    with loaded(source, precision, is_wide=kind[1] >= 200) as model:
         assert cells(model) == 1 + (_BOTH in kind[2])
         for _ in range(2):
             assert_same(
