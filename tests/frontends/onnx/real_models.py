@@ -10,6 +10,13 @@ FOLDER = Path(os.environ.get("CLDNNC_TEST_MODELS", Path.home() / ".cache" / "cld
 EXPORTERS = ("torchscript", "dynamo")
 
 
+def _photograph(height, width):
+    from skimage import data
+
+    pixels = data.chelsea()[:height, :width].transpose(2, 0, 1)[None]
+    return ((pixels / 255 - 0.45) / 0.225).astype(np.float32, order="C")
+
+
 def _image(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
@@ -76,7 +83,8 @@ NETWORKS = {
     ),
     "detr": (
         lambda: _pretrained("DetrForObjectDetection", "facebook/detr-resnet-50", ["logits", "pred_boxes"]),
-        {"pixel_values": _image(1, 3, 256, 320)},
+        # On noise its boxes are chaotic: weights that are off by f16's rounding move ONNX Runtime's by 1%.
+        lambda: {"pixel_values": _photograph(256, 320)},
     ),
 }
 
@@ -84,6 +92,7 @@ NETWORKS = {
 def exported(name, exporter):
     """The path of the ONNX file, and inputs for it."""
     make, inputs = NETWORKS[name]
+    inputs = inputs() if callable(inputs) else inputs
     folder = FOLDER / f"{name}-{exporter}"
     if not (folder / "done").exists():
         folder.mkdir(parents=True, exist_ok=True)
