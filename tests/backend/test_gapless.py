@@ -1,4 +1,4 @@
-"""A pooling or a concatenation of inputs writes straight into an output whose inner axes vary."""
+"""A light layer that reads only inputs writes straight into an output whose inner axes vary."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,16 @@ def test_no_store_lands_on_the_next_line(is_simple):
     plan = check_sizes(graph, target, [(2, 9, 48), (1, 3, 3), (2, 5, 17), (1, 8, 41)], **options)
     assert "cpu_lines" not in {x.template for x in plan.launches}
     assert all(port.in_place for port in plan.outputs.values())
+
+
+@pytest.mark.parametrize(("template", "seed"), [("simple", 0), *(("cpu_window", seed) for seed in range(3))])
+def test_a_wide_depthwise_convolution(template, seed):
+    net, target = Net(), find_target("cpu-avx2")
+    a, b = images(net, 3, 16)
+    graph = net.done(net.relu(net.conv(a, 3, 9, groups=3)), net.conv(b, 16, (3, 11), 2, groups=16))
+    sizes = [(2, 9, 48), (1, 3, 3), (2, 5, 17), (1, 8, 41)]
+    plan = check_sizes(graph, target, sizes, **pinned(graph, target, template, seed))
+    assert "cpu_lines" not in {x.template for x in plan.launches}
 
 
 def test_parts_of_one_shape_share_a_kernel():

@@ -15,9 +15,11 @@ from cldnnc.ir.extents import looked_up, reshaped, times
 from cldnnc.ir.graph import Graph, Node
 from cldnnc.ir.index import Index, axes, with_axis
 
+_MOST_BLOCKED_TAPS = 7
+
 
 def close_gaps(graph: Graph, storage: Storage) -> dict[Tensor, list[Node]]:
-    """Places the poolings and concatenations of inputs. Returns what replaces a node, by its output."""
+    """Places the light layers that read only inputs. Returns what replaces a node, by its output."""
     replaced: dict[Tensor, list[Node]] = {}
     for output in graph.outputs.values():
         layer = _light_layer(output, graph)
@@ -44,9 +46,17 @@ def _light_layer(output: Tensor, graph: Graph) -> Node | None:
     layer = graph.producers.get(source)
     if layer is None or source in graph.pinned or len(graph.readers[source]) > 1:
         return None
-    is_pooling = isinstance(layer.op, ops.Reduction) and len(layer.op.extents) == source.rank - 2
     reads_inputs = not any(tensor in graph.producers for tensor in layer.inputs)
-    return layer if (is_pooling or type(layer.op) is ops.Concat) and reads_inputs else None
+    return layer if reads_inputs and _is_light(layer) else None
+
+
+def _is_light(layer: Node) -> bool:
+    """A pooling, a concatenation, or a depthwise convolution too wide for the kernel of blocked features."""
+    op = layer.op
+    if isinstance(op, ops.Conv):
+        return op.weights.shape[1] == 1 and op.weights.shape[-1] > _MOST_BLOCKED_TAPS
+    is_pooling = isinstance(op, ops.Reduction) and len(op.extents) == layer.output.rank - 2
+    return is_pooling or type(op) is ops.Concat
 
 
 def _reshaped_tensor(operand: ops.Operand) -> Tensor | None:
