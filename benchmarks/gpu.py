@@ -67,7 +67,7 @@ def relative_error(actual: Any, expected: Any) -> float:
 def lasting_inputs() -> Iterator[None]:
     """What is compiled here gives its inputs' memory to no other tensor, so `execute` can be repeated.
 
-    A repeat would otherwise run on leftovers. On NaN a GPU draws less power, and is up to 6% faster.
+    A repeat would otherwise run on leftovers, which took from 0.94 to 1.35 of the time of real inputs.
     """
 
     def boundary(inputs: Any, outputs: Any, in_arena: Any) -> Boundary:
